@@ -1,0 +1,1 @@
+"""Seed and hyperparameter sweeps for reinforcement learning."""

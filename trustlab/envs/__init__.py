@@ -1,0 +1,1 @@
+"""Tasks to learn, stepped for many runs at once."""

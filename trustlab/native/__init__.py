@@ -1,0 +1,1 @@
+"""Kernels in C, compiled once for the machine's vector instructions."""

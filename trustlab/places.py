@@ -1,0 +1,21 @@
+"""Where trustlab keeps its own files."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+PACKAGE = Path(__file__).parent
+
+
+def bundled(folder: str) -> Path:
+    """`tuning` or `dashboards`: inside the package in a wheel, beside it in a checkout."""
+    packaged = PACKAGE / folder
+    return packaged if packaged.is_dir() else PACKAGE.parent / folder
+
+
+def cache() -> Path:
+    """The folder for what can be rebuilt at any time: question banks and compiled kernels."""
+    folder = Path(os.environ.get("TRUSTLAB_CACHE") or user_cache_path("trustlab"))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

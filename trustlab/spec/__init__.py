@@ -1,0 +1,1 @@
+"""What a sweep asks for: settings, presets, loading, and expansion into runs."""

@@ -1,0 +1,25 @@
+"""What training hands to storage."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+State = dict[str, Any]
+"""Nested dictionaries (with string keys) and lists, whose leaves are NumPy arrays or JSON values."""
+
+Curves = dict[str, list[tuple[int, float]]]
+"""For each curve's name, its (step, value) points in order of step."""
+
+Metrics = dict[str, dict[str, float]]
+"""For each condition, the value of each metric."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One run at one moment: enough to evaluate it, or to train on as if it had never stopped."""
+
+    steps: int
+    state: State
+    curves: Curves = field(default_factory=dict)
+    diverged: bool = False
+    notes: list[str] = field(default_factory=list)
+    """What a reader of the results should know, such as that episodes restarted on resuming."""

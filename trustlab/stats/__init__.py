@@ -1,0 +1,1 @@
+"""Intervals, tests and stopping rules: arrays in, numbers out."""

@@ -1,0 +1,1 @@
+"""The sweep folder and its MLflow mirror."""

@@ -1,0 +1,1 @@
+"""Packing, the Tune driver, studies and job submission."""
