@@ -1,0 +1,68 @@
+"""Where each weight lies in a run's flat parameter vector. Shared by the fused and the torch paths."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal
+
+Head = Literal["categorical", "gaussian", "state_gaussian"]
+"""The actor's outputs: logits; means, with a log std of its own in the vector; or means, then log stds."""
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """Tanh hidden layers and a linear last one. Each layer is `W[in, out]`, row-major, then its bias."""
+
+    widths: tuple[int, ...]
+    """Inputs, hidden layers, outputs."""
+    start: int = 0
+    """Its first position in the vector."""
+
+    @cached_property
+    def size(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    def layers(self, parameters: Any) -> list[tuple[Any, Any]]:
+        """Views `[..., in, out]` and `[..., out]` of each layer, from an array or a tensor `[..., P]`."""
+        views, at = [], self.start
+        for inputs, outputs in pairwise(self.widths):
+            bias = at + inputs * outputs
+            weights = parameters[..., at:bias].reshape(*parameters.shape[:-1], inputs, outputs)
+            at = bias + outputs
+            views.append((weights, parameters[..., bias:at]))
+        return views
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One run's vector: actor, then critic, then the log std (for the head `gaussian` only)."""
+
+    features: int
+    actions: int
+    """Choices, or dimensions of a continuous action."""
+    head: Head
+    actor_hidden: tuple[int, ...] = (64, 64)
+    critic_hidden: tuple[int, ...] = (64, 64)
+
+    @cached_property
+    def actor(self) -> Mlp:
+        outputs = self.actions * (2 if self.head == "state_gaussian" else 1)
+        return Mlp((self.features, *self.actor_hidden, outputs))
+
+    @cached_property
+    def critic(self) -> Mlp:
+        return Mlp((self.features, *self.critic_hidden, 1), start=self.actor.size)
+
+    @cached_property
+    def log_std(self) -> slice:
+        """Empty unless the head is `gaussian`."""
+        start = self.critic.span.stop
+        return slice(start, start + (self.actions if self.head == "gaussian" else 0))
+
+    @property
+    def size(self) -> int:
+        return self.log_std.stop
