@@ -1,0 +1,150 @@
+"""The settings of PPO, and the presets that use no experience trust."""
+
+from collections.abc import Hashable
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from trustlab.spec.base import (
+    AgentSettings,
+    Count,
+    EnvSettings,
+    NonNegative,
+    Number,
+    Positive,
+    Probability,
+    Whole,
+)
+from trustlab.spec.trust import TrustSettings
+
+ADVISOR_TASK = "trustlab/Advisor-v0"
+_WITHOUT_ACTIONS = ("trustlab/Belief-v0", "trustlab/Labels-v0")
+_SHAPING = ("advisor_save_bonus", "early_consult_bonus", "force_first_disagree")
+_SHAPE = (
+    "num_envs",
+    "rollout",
+    "epochs",
+    "minibatch",
+    "hidden",
+    "activation",
+    "state_dependent_std",
+    "normalize_observations",
+    "normalize_rewards",
+    "eval_every",
+)
+
+
+class PPOSettings(AgentSettings):
+    """Proximal policy optimisation. The defaults are the standard ones for MuJoCo."""
+
+    kind: Literal["ppo"] = "ppo"
+
+    lr: Positive = 3e-4
+    """Adam's learning rate for the actor."""
+    critic_lr: Positive | None = None
+    """Adam's learning rate for the critic. Left out, it is `lr`."""
+    lr_decay: bool = True
+    """Whether both learning rates fall linearly to zero over training."""
+    num_envs: Annotated[Count, Field(le=4096)] = 1
+    """Copies of the environment that a run steps together."""
+    rollout: Annotated[Count, Field(le=1_000_000)] = 2048
+    """Steps of each copy between updates. An update learns from `num_envs` x `rollout` samples."""
+    epochs: Annotated[Count, Field(le=1000)] = 10
+    """Passes over those samples in an update."""
+    minibatch: Count = 64
+    """Samples in a gradient step. The last minibatch of a pass may be shorter."""
+    gamma: Probability = 0.99
+    """The discount."""
+    gae_lambda: Probability = 0.95
+    """The λ of generalised advantage estimation."""
+    clip: Positive = 0.2
+    """How far the probability ratio may move from 1 before the objective stops rewarding it."""
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's mean squared error in the loss."""
+    entropy_weight: NonNegative = 0.0
+    """The weight of the entropy bonus."""
+    max_grad_norm: Positive = 0.5
+    """The longest gradient, over actor and critic together."""
+
+    hidden: Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8)] = (
+        64,
+        64,
+    )
+    """The widths of the hidden layers. Actor and critic share none."""
+    activation: Literal["tanh", "relu", "elu"] = "tanh"
+    """The hidden layers' activation. The fused update serves `tanh`, and torch the others."""
+    state_dependent_std: bool = False
+    """For continuous actions, whether the actor also puts out the log standard deviation."""
+    initial_log_std: Annotated[Number, Field(ge=-10, le=2)] = 0.0
+    """For continuous actions, the log standard deviation that training starts from."""
+    normalize_observations: bool = True
+    """Whether observations are standardised by running statistics, and clipped at ±10."""
+    normalize_rewards: bool = True
+    """Whether rewards are divided by the running deviation of the discounted return, and clipped at ±10."""
+
+    eval_every: Count = 10_000
+    """On Gymnasium tasks, steps between clean, deterministic evaluations. One more ends training."""
+    eval_episodes: Count = 1
+    """Episodes in each of those evaluations. Their steps cost about as much as training steps."""
+
+    advisor_save_bonus: Number = 0.0
+    """Advisor task, training only: a reward for taking advice that turns a wrong answer right."""
+    early_consult_bonus: Number = 0.0
+    """Advisor task, training only: a reward for taking advice in an episode's first steps."""
+    early_consult_steps: Annotated[Whole, Field(ge=0)] = 3
+    """How many of an episode's steps earn `early_consult_bonus`."""
+    force_first_disagree: bool = False
+    """Advisor task, training only: whether an episode's first disagreement always takes the advice."""
+
+    trust: TrustSettings | None = None
+    """The Monitor–Trust–Regulator loop. Left out, all experience is trusted."""
+
+    largest_pack = 32
+
+    @property
+    def batch(self) -> int:
+        """Environment steps in an update."""
+        return self.num_envs * self.rollout
+
+    def shape(self) -> Hashable:
+        return tuple(getattr(self, name) for name in _SHAPE)
+
+    def imports(self) -> list[str]:
+        return self.trust.imports() if self.trust else []
+
+    def check(self, env: EnvSettings) -> None:
+        if env.id in _WITHOUT_ACTIONS:
+            raise ValueError(f"{env.id} has no actions for PPO to learn; choose a preset made for it")
+        shaping = [f"agent.{name}" for name in _SHAPING if getattr(self, name)]
+        if shaping and env.id != ADVISOR_TASK:
+            raise ValueError(
+                f"{' and '.join(shaping)} can only shape {ADVISOR_TASK}; on {env.id} use the preset ppo"
+            )
+        if self.minibatch > self.batch:
+            raise ValueError(
+                f"agent.minibatch is {self.minibatch}, but an update has only {self.batch} samples; "
+                "lower it, or raise agent.rollout or agent.num_envs"
+            )
+
+
+# Ancone and Chen, Appendix A.
+_HEURISTIC: dict[str, Any] = {
+    "kind": "ppo",
+    "lr": 3e-4,
+    "critic_lr": 3e-4,
+    "lr_decay": False,
+    "num_envs": 16,
+    "rollout": 10,
+    "epochs": 4,
+    "gamma": 0.95,
+    "entropy_weight": 0.01,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "early_consult_bonus": 0.1,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "ppo": {"kind": "ppo"},
+    "heuristic": _HEURISTIC,
+    "adaptive": _HEURISTIC | {"lr": 1e-4, "advisor_save_bonus": 0.7, "force_first_disagree": True},
+}
