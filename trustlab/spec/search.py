@@ -1,0 +1,218 @@
+"""The two sections that let results decide what trains next: `search` (a study) and `until` (more seeds)."""
+
+import difflib
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, JsonValue, model_validator
+
+from trustlab.spec.base import Count, Number, Positive, Probability, Seed, Settings, Whole
+
+MOST_POINTS = 10_000
+MOST_LOOKS = 20
+RANGE_FORMS = "a list of choices, or bounds such as {low: 1e-5, high: 1e-3, log: true}"
+
+
+class Range(Settings):
+    """The values that a study may give one setting: bounds, or a list of choices."""
+
+    low: Number | None = None
+    """The least value."""
+    high: Number | None = None
+    """The greatest value."""
+    log: bool = False
+    """Sample evenly in the logarithm."""
+    int: bool = False
+    """Whole numbers only."""
+    step: Positive | None = None
+    """Only `low`, `low + step` and so on."""
+    choices: tuple[JsonValue, ...] | None = None
+    """The values to choose from, of any kind. A bare list means this."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_means_choices(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return {"choices": given}
+        if not isinstance(given, dict | cls):
+            raise ValueError(f"expected {RANGE_FORMS}")
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.choices is not None:
+            if self.low is not None or self.high is not None or self.log or self.int or self.step:
+                raise ValueError("give choices or bounds, not both")
+            if not self.choices:
+                raise ValueError("give at least one choice")
+            if any(choice in self.choices[:place] for place, choice in enumerate(self.choices)):
+                raise ValueError("a choice is listed twice")
+            return self
+        if self.low is None or self.high is None:
+            raise ValueError(f"expected {RANGE_FORMS}")
+        if self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be less than high ({self.high:g})")
+        if self.log and (self.low <= 0 or self.step):
+            raise ValueError("a log range needs a low above 0, and takes no step")
+        if self.int and any(number % 1 for number in (self.low, self.high, self.step or 1)):
+            raise ValueError("with int: true, low, high and step must be whole numbers")
+        steps = (self.high - self.low) / self.step if self.step else 1
+        if not math.isclose(steps, round(steps)):
+            raise ValueError(f"steps of {self.step:g} from {self.low:g} never land on {self.high:g}")
+        return self
+
+    def extremes(self) -> list[Any]:
+        """Every choice; or both bounds and a value between them, which a whole-number setting refuses."""
+        if self.choices is not None:
+            return list(self.choices)
+        assert self.low is not None and self.high is not None
+        if self.int:
+            return [round(self.low), round(self.high)]
+        return [self.low, self.high, self.low + (self.step or (self.high - self.low) / math.pi)]
+
+
+class Objective(Settings):
+    """A score that a study optimises. It may be written as the metric's name alone."""
+
+    metric: str
+    """A metric of results.csv."""
+    condition: str | None = None
+    """One condition. By default, the mean over the conditions without a comma in their name."""
+    goal: Literal["max", "min"] | None = None
+    """Which way is better. By default, as `trustlab compare` ranks this metric."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_means_metric(cls, given: Any) -> Any:
+        return {"metric": given} if isinstance(given, str) else given
+
+    @property
+    def name(self) -> str:
+        return self.metric if self.condition is None else f"{self.metric} at {self.condition}"
+
+
+class Pruning(Settings):
+    """Stops a batch's worse points early. It may be written as `seeds` or `steps` alone."""
+
+    by: Literal["seeds", "steps"]
+    """Whether a rung is a share of the tuning seeds or of training."""
+    rungs: Annotated[tuple[Annotated[Number, Field(gt=0, lt=1)], ...], Field(min_length=1)] = (0.25, 0.5)
+    """The shares at which all points of a batch wait and are ranked."""
+    keep: Annotated[Probability, Field(gt=0, lt=1)] = 0.5
+    """A point goes on if it is in this best share of all the points that have reached the rung."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_means_by(cls, given: Any) -> Any:
+        return {"by": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if list(self.rungs) != sorted(set(self.rungs)):
+            raise ValueError("rungs must rise, as in [0.25, 0.5]")
+        return self
+
+
+class Search(Settings):
+    """The `search` section. Each dotted key in it, such as `agent.lr`, gives that setting's range."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Range] = Field(init=False)
+
+    budget: Annotated[Count, Field(le=MOST_POINTS)] = 24
+    """How many points to try. Raising it extends the study."""
+    batch: Count = 8
+    """How many points are proposed and trained together."""
+    sampler: Literal["tpe", "random", "qmc", "grid"] = "tpe"
+    """What proposes the points. `grid` needs choices, whole numbers or a step in every range."""
+    sampler_seed: Seed = 0
+    """Decides the sampler's draws."""
+    objectives: tuple[Objective, ...] = ()
+    """What to optimise; by default the spec's metric. With several, the first picks the winner."""
+    score: Literal["mean", "iqm"] = "mean"
+    """How a point's tuning seeds become its score."""
+    pruning: Pruning | None = None
+    """Stops poor points early. For one objective only."""
+    finalists: Count = 3
+    """How many of the best points are trained again on the test seeds."""
+    test_seeds: Annotated[Whole, Field(ge=2, le=10_000)] | tuple[Seed, ...] = 10
+    """Seeds that the search never sees: a count (from 1000 up, skipping tuning seeds), or a list."""
+    storage: str | None = Field(default=None, exclude=True, repr=False)
+    """A database URL, which is never stored or shown. By default TRUSTLAB_OPTUNA_URL or WORKSPACE/optuna.db."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_dotted_keys_are_ranges(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields and not str(key).startswith(("agent.", "env.", "train.")):
+                close = difflib.get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f'did you mean "{close[0]}"?' if close else "a range's key is dotted, as in agent.lr"
+                raise ValueError(f'unknown key "{key}"; {hint}')
+        if isinstance(given.get("objectives"), str | dict):
+            return {**given, "objectives": [given["objectives"]]}
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.ranges:
+            raise ValueError("give at least one range, such as agent.lr: {low: 1e-5, high: 1e-3, log: true}")
+        if self.pruning and len(self.objectives) > 1:
+            raise ValueError("pruning ranks points by one objective; remove it, or keep one objective")
+        if len({objective.name for objective in self.objectives}) < len(self.objectives):
+            raise ValueError("an objective is listed twice")
+        if isinstance(self.test_seeds, tuple) and len(set(self.test_seeds)) < max(2, len(self.test_seeds)):
+            raise ValueError("test_seeds must list at least two seeds, each once")
+        for key, values in self.ranges.items():
+            if self.sampler == "grid" and not (values.choices or values.int or values.step):
+                raise ValueError(f"the grid sampler needs a list of choices or a step for {key}")
+        return self
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        """The range of each searched setting, by dotted key, in alphabetical order."""
+        return dict(sorted(self.__pydantic_extra__.items()))
+
+    def extremes(self) -> dict[str, list[Any]]:
+        """A few values for each dotted key. If a setting accepts them, it should accept its whole range."""
+        return {key: values.extremes() for key, values in self.ranges.items()}
+
+    def held_out(self, tuning: tuple[int, ...]) -> tuple[int, ...]:
+        """The test seeds. Raises ValueError if one of them is among the `tuning` seeds."""
+        if not isinstance(self.test_seeds, tuple):
+            free = sorted(set(range(1000, 1000 + self.test_seeds + len(tuning))) - set(tuning))
+            return tuple(free[: self.test_seeds])
+        if shared := sorted(set(self.test_seeds) & set(tuning)):
+            raise ValueError(f"seed {shared[0]} is in both seeds and test_seeds; a test seed must be new")
+        return self.test_seeds
+
+
+class Until(Settings):
+    """The `until` section: seeds are added in batches until two arms are told apart."""
+
+    compare: tuple[str, str]
+    """The names of the two arms."""
+    max_seeds: Annotated[Whole, Field(ge=2, le=10_000)] = 30
+    """The most seeds an arm. The error rate is spread over the looks up to it, so choose it in advance."""
+    batch: Count | None = None
+    """Seeds added at each look. By default, as many as the spec's `seeds`."""
+    alpha: Annotated[Number, Field(ge=0.001, le=0.2)] = 0.05
+    """The chance, over all looks, of telling apart two arms that are equally good."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.compare[0] == self.compare[1]:
+            raise ValueError("compare must name two different arms")
+        return self
+
+    def looks(self, first: int) -> tuple[int, ...]:
+        """The number of seeds at each look, after a `first` batch. Raises ValueError if they can't work."""
+        if first < 2:
+            raise ValueError("the first look needs at least 2 seeds; raise seeds")
+        if first > self.max_seeds:
+            raise ValueError(f"max_seeds ({self.max_seeds}) is less than the first batch of {first} seeds")
+        looks = (*range(first, self.max_seeds, self.batch or first), self.max_seeds)
+        if len(looks) > MOST_LOOKS:
+            raise ValueError(f"that makes {len(looks)} looks and the limit is {MOST_LOOKS}; raise batch")
+        return looks
