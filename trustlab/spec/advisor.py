@@ -141,9 +141,9 @@ class AdvisorSettings(EnvSettings):
     mask: Annotated[tuple[Feature, ...], BeforeValidator(_as_list)] = ()
     """Features that are zero, in training and in evaluation."""
     history: bool = False
-    """Appends three features: the rate of solid reasoning so far, and counts of advice seen right and wrong."""
+    """Appends the rate of solid reasoning so far, and how much advice was seen to be right and wrong."""
     observed_accuracy: Literal["disagreements", "consults"] = "disagreements"
-    """Which of the steps that took advice count toward the observed advisor accuracy: disagreements, or all."""
+    """Which steps that took advice count toward the observed advisor accuracy: disagreements, or all."""
     curriculum: Annotated[tuple[Stage, ...], Field(min_length=1)] = CURRICULUM
     """The stages of training, in order from 0. `none` is the paper's last stage from the start."""
     continuous: bool = False
