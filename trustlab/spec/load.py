@@ -1,0 +1,121 @@
+"""Finding and reading a spec: a file, a bundled sweep's name or a mapping, with `--set` on top."""
+
+import copy
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trustlab.errors import InputError
+from trustlab.places import bundled
+from trustlab.spec.document import MAX_BYTES, Document, given, parse
+from trustlab.spec.overrides import flatten, overlay
+from trustlab.spec.resolve import SECTIONS
+from trustlab.spec.sweep import Spec
+from trustlab.spec.validation import suggestion
+
+Source = str | Path | Mapping[str, Any]
+
+
+def bundled_sweeps() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("tuning").glob("*.yaml"))}
+
+
+def find(source: str | Path) -> Path:
+    path, sweeps = Path(source).expanduser(), bundled_sweeps()
+    if path.exists() and not path.is_dir():
+        return path
+    if str(source) in sweeps:
+        return sweeps[str(source)]
+    nearby = [str(file) for file in path.parent.glob("*.y*ml")]
+    raise InputError(
+        f'"{source}" is no file and no bundled sweep{suggestion(str(source), [*sweeps, *nearby])}'
+    )
+
+
+def load(source: Source, assignments: Sequence[str] = ()) -> Spec:
+    """Each assignment is `KEY=VALUE`, the value in YAML. Every arm is checked before this returns."""
+    if isinstance(source, Mapping):
+        document, folder = given(_as_json(source), "the spec"), Path.cwd()
+    else:
+        path = find(source)
+        document, folder = _read(path), path.resolve().parent
+    for assignment in assignments:
+        document = _assign(document, assignment)
+    spec = Spec(document, folder)
+    assert spec.arms
+    return spec
+
+
+def _as_json(mapping: Mapping[str, Any]) -> Any:
+    """Paths, ranges and NumPy values become what they would be in a file."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Path | range | Mapping):
+            return (
+                str(value)
+                if isinstance(value, Path)
+                else list(value)
+                if isinstance(value, range)
+                else dict(value)
+            )
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise InputError(f'the spec: {value!r} can\'t be a setting; name code as "module:name"')
+
+    return json.loads(json.dumps(mapping, default=plain))
+
+
+def _read(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            document = parse(file.read(MAX_BYTES + 1), path.name)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if not isinstance(document.value, dict):
+        raise document.refuse((), "a spec is lines of `key: value`, such as `env: {id: CartPole-v1}`")
+    return Document({"name": path.stem} | document.value, document.places)
+
+
+def _assign(document: Document, assignment: str) -> Document:
+    place = f"--set {assignment[:60]}"
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not key or not equals or not text:
+        raise InputError(f"{place}: write KEY=VALUE, such as train.steps=1e5")
+    value = given(text if key in ("name", "description") else parse(text, place).value, place)
+    section, _, rest = key.partition(".")
+    if section not in SECTIONS:
+        return _replace(document, key, value)
+    arms = document.value.get("arms")
+    if isinstance(arms, dict) and arms and all(_sets(arm, key) for arm in arms.values()):
+        raise InputError(f"{place}: every arm sets this itself; change one with --set arms.NAME.{key}=...")
+    if isinstance(document.value.get("grid"), dict):  # One value for a key takes it out of the grid.
+        grid = {name: axis.value for name, axis in flatten(document["grid"]).items() if name != key}
+        document = Document(document.value | {"grid": grid}, document.places)
+    if section == "env" and rest and isinstance(document.value.get("env"), list):
+        tasks = [overlay(given({"env": task}, place), value.under(key)) for task in document.value["env"]]
+        return _replace(document, "env", given([task.value["env"] for task in tasks], place))
+    return overlay(document, value.under(key))
+
+
+def _sets(arm: Any, key: str) -> bool:
+    return isinstance(arm, dict) and key in flatten(given(arm, ""))
+
+
+def _replace(document: Document, key: str, value: Document) -> Document:
+    """Sets a key outside the settings' sections, where a mapping's own keys may contain dots."""
+    top = copy.deepcopy(document.value)
+    inside, path = top, []
+    while key not in inside and "." in key:
+        written = [name for name in inside if key.startswith(f"{name}.")]
+        if not written and path and key.partition(".")[0] in SECTIONS:
+            break
+        name = max(written, key=len) if written else key.partition(".")[0]
+        if not isinstance(inside.get(name), dict):
+            inside[name] = {}
+        inside, key = inside[name], key[len(name) + 1 :]
+        path.append(name)
+    inside[key] = value.value
+    changed = (*path, key)
+    places = {at: place for at, place in document.places.items() if at[: len(changed)] != changed}
+    return Document(top, places | {changed: value.place(())})

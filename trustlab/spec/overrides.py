@@ -1,0 +1,48 @@
+"""Laying one set of keys over another: presets, arms, grids and `--set` all do it this way."""
+
+from typing import Any
+
+from trustlab.spec.document import Document, Key
+
+SHORTHANDS = {("env",): "id", ("agent",): "preset"}
+"""A section written as one word stands for this key of it. Anywhere else, for `name`."""
+
+SELECTORS = {"preset", "rllib", "function"}
+"""The keys of `agent` that say what trains. One agent's keys mean nothing to another."""
+
+
+def overlay(base: Document, over: Document) -> Document:
+    """`base` with `over` merged in. Mappings merge, anything else replaces, and dots in keys nest."""
+    places = dict(base.places)
+    return Document(_merge(base.value, over, (), places), places)
+
+
+def _merge(old: Any, over: Document, key: Key, places: dict[Key, str]) -> Any:
+    new, word = over.value, SHORTHANDS.get(key, "name")
+    if isinstance(new, str) and (key in SHORTHANDS or (isinstance(old, dict) and word in old)):
+        over = Document({word: new}, over.places)
+    elif not isinstance(new, dict):
+        for stale in [path for path in places if path[: len(key)] == key]:
+            del places[stale]
+        places.update({(*key, *path): place for path, place in over.places.items()})
+        return new
+    merged = dict(old) if isinstance(old, dict) else {word: old} if isinstance(old, str) else {}
+    places.setdefault(key, over.places[()])
+    for dotted in over.value:
+        name, _, rest = dotted.partition(".")
+        if key == ("agent",) and name in SELECTORS and (SELECTORS - {name}) & merged.keys():
+            merged = {kept: value for kept, value in merged.items() if kept in over.value}
+        child = over[dotted].under(rest) if rest else over[dotted]
+        merged[name] = _merge(merged.get(name), child, (*key, name), places)
+    return merged
+
+
+def flatten(section: Document) -> dict[str, Document]:
+    """The leaves of nested mappings, by dotted key."""
+    leaves = {}
+    for name, value in section.value.items():
+        if isinstance(value, dict) and value:
+            leaves.update({f"{name}.{rest}": leaf for rest, leaf in flatten(section[name]).items()})
+        else:
+            leaves[name] = section[name]
+    return leaves

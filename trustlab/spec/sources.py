@@ -1,0 +1,62 @@
+"""The user's files that decide training: data that settings name, and code that they import."""
+
+import ast
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+CODE = "code/"
+"""Begins the name of a source that is a Python file. The name of a data file is its setting's key."""
+
+
+def file_digest(path: Path) -> str:
+    status = path.stat()
+    return _file_digest(path, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=256)
+def _file_digest(path: Path, size: int, changed: int) -> str:
+    """Every arm asks, so a file is read again only once it has changed."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def code_files(imports: Iterable[str], folders: Iterable[Path]) -> dict[str, Path]:
+    """The modules behind `module:name` paths that lie in `folders`, and all there that they import.
+
+    Installed libraries are not followed: their versions are part of a run's provenance.
+    """
+    roots = list(folders)
+    found: dict[str, Path] = {}
+    waiting = [name.partition(":")[0] for name in imports]
+    while waiting:
+        for relative, path in _files_of(waiting.pop(), roots):
+            if CODE + relative.as_posix() not in found:
+                found[CODE + relative.as_posix()] = path
+                waiting.extend(_imported_by(path, relative.parent.parts))
+    return found
+
+
+def _files_of(module: str, roots: list[Path]) -> Iterator[tuple[Path, Path]]:
+    """A module's file and those of the packages around it."""
+    parts = module.split(".")
+    if parts[0] == "trustlab" or not all(part.isidentifier() for part in parts):
+        return
+    for depth in range(1, len(parts) + 1):
+        stem = Path(*parts[:depth])
+        options = [
+            (name, root / name) for root in roots for name in (stem / "__init__.py", Path(f"{stem}.py"))
+        ]
+        yield from [option for option in options if option[1].is_file()][:1]
+
+
+def _imported_by(path: Path, package: tuple[str, ...]) -> Iterator[str]:
+    for node in ast.walk(ast.parse(path.read_bytes(), str(path))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parent = [*package[: len(package) + 1 - node.level]] if node.level else []
+            parent += [node.module] if node.module else []
+            yield ".".join(parent)
+            yield from (".".join([*parent, alias.name]) for alias in node.names)

@@ -1,0 +1,76 @@
+"""A folder on a disk or on S3, whose files are written whole or not at all."""
+
+import os
+import uuid
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from trustlab.errors import InputError
+
+
+class Folder:
+    """`location` is a path or `s3://bucket/prefix`. Names inside it use `/`."""
+
+    def __init__(self, location: str | Path) -> None:
+        text = str(location)
+        if "://" in text and not text.startswith("s3://"):
+            raise InputError(
+                f"a workspace is a folder or s3://BUCKET/PREFIX, not {text.partition('://')[0]}://"
+            )
+        if text.startswith("s3://") and "@" in text.split("/")[2]:
+            raise InputError("keep credentials out of the workspace's address: set them in the environment")
+        self.local: Path | None = None if text.startswith("s3://") else Path(text).expanduser().absolute()
+        self.location = str(self.local or text.rstrip("/"))
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.location}/{name}")
+
+    def __str__(self) -> str:
+        return self.location
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+        try:
+            if self.local:
+                return (self.local / name).read_bytes()
+            with _s3().open_input_stream(self._key(name), compression=None) as file:
+                return bytes(file.read())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes | str) -> None:
+        data = content.encode() if isinstance(content, str) else content
+        if not self.local:
+            with _s3().open_output_stream(self._key(name), compression=None) as file:
+                file.write(data)
+            return
+        target = self.local / name
+        draft = target.with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(data)
+            draft.replace(target)
+        except OSError as error:
+            if draft.exists():
+                draft.unlink()
+            raise OSError(error.errno, error.strerror, str(target)) from None
+
+    def names(self) -> list[str]:
+        """What lies directly inside."""
+        if self.local:
+            return sorted(path.name for path in self.local.iterdir()) if self.local.is_dir() else []
+        from pyarrow.fs import FileSelector
+
+        found = _s3().get_file_info(FileSelector(self._key("").rstrip("/"), allow_not_found=True))
+        return sorted(info.base_name for info in found)
+
+    def _key(self, name: str) -> str:
+        return f"{self.location.removeprefix('s3://')}/{name}"
+
+
+@cache
+def _s3() -> Any:
+    from pyarrow.fs import S3FileSystem
+
+    return S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"))

@@ -1,0 +1,43 @@
+"""What a result was computed with."""
+
+import platform
+import subprocess
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+LIBRARIES = ("trustlab", "ray", "torch", "numpy", "gymnasium", "mujoco", "scipy", "mlflow", "optuna")
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Of this process: Python, the libraries that it has, and the kind of CPU."""
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
+    installed = {name: distribution.version for name, distribution in found.items() if distribution}
+    return {"python": platform.python_version(), **installed, "cpu": _cpu()}
+
+
+def commit(folder: Path) -> dict[str, str]:
+    """The git commit that `folder` is at, and whether tracked files differ from it. Empty outside git."""
+    describe = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        described = subprocess.run(describe, capture_output=True, text=True, check=True, timeout=10).stdout
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    sha, _, dirty = described.strip().partition("-")
+    return {"git_commit": sha, "git_dirty": str(bool(dirty)).lower()}
+
+
+def differences(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    """Such as `torch 2.13.0 → 2.14.0`, for what can change a run's bits."""
+    ignored = ("mlflow", "git_commit", "git_dirty")
+    changed = [name for name in before if name not in ignored and before[name] != now.get(name, before[name])]
+    return [f"{name} {before[name]} → {now[name]}" for name in changed]
+
+
+def _cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next(
+        (line.partition(":")[2].strip() for line in lines if "model name" in line), platform.machine()
+    )

@@ -1,0 +1,90 @@
+"""What is stored for each run: its record, its curves and its checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from trustlab.errors import InputError
+from trustlab.state import Curves, Metrics, Snapshot
+from trustlab.store import formats
+from trustlab.store.files import Folder
+
+CHECKPOINT = "checkpoint.npz"
+Outcome = Literal["pending", "training", "done", "diverged", "failed"]
+
+
+@dataclass
+class Record:
+    """All that is known of a run but for its arrays and curves. Written after those, so never ahead."""
+
+    seed: int
+    settings: dict[str, Any]
+    started: float
+    """When its first attempt began, in seconds since 1970. `updated` is when it was last written."""
+    updated: float = 0.0
+    steps: int = 0
+    tests: dict[str, Metrics] = field(default_factory=dict)
+    """The metrics of each evaluation so far, by `Arm.test`."""
+    diverged: bool = False
+    error: str | None = None
+    """The traceback, if its last attempt raised."""
+    attempts: int = 0
+    host: str = ""
+    update: str | None = None
+    """The path that trained it, for the agents that have two."""
+    provenance: dict[str, str] = field(default_factory=dict)
+    """Versions, CPU and git commit at its first attempt."""
+    cpu_seconds: float = 0.0
+    """Its share of its packs' training and evaluation."""
+    notes: list[str] = field(default_factory=list)
+
+
+def outcome(record: Record | None, test: str) -> Outcome:
+    """How far a run is towards one arm's `test`. `training` includes runs that were interrupted."""
+    if record is None:
+        return "pending"
+    if test in record.tests:
+        return "done"
+    return "diverged" if record.diverged else "failed" if record.error else "training"
+
+
+class Runs:
+    """The `runs` folder of a sweep, by run id. Workers write here, and need nothing else."""
+
+    def __init__(self, sweep: Folder) -> None:
+        self.folder = sweep / "runs"
+
+    def record(self, run: str) -> Record | None:
+        document = self._document(f"{run}/record.json")
+        return Record(**document) if document else None
+
+    def curves(self, run: str) -> Curves:
+        """Up to its last checkpoint."""
+        curves = self._document(f"{run}/curves.json").get("curves", {})
+        return {name: [(step, value) for step, value in points] for name, points in curves.items()}
+
+    def snapshot(self, run: str) -> Snapshot | None:
+        """Raises DamagedCheckpoint."""
+        from trustlab.store import checkpoint
+
+        content = self.folder.read(f"{run}/{CHECKPOINT}")
+        return None if content is None else checkpoint.decode(content, f"{self.folder}/{run}/{CHECKPOINT}")
+
+    def save(self, run: str, record: Record, snapshot: Snapshot | None = None) -> None:
+        from trustlab.store import checkpoint
+
+        if snapshot is not None:
+            self.folder.write(f"{run}/{CHECKPOINT}", checkpoint.encode(snapshot))
+            curves = {
+                name: [(int(s), float(v)) for s, v in points] for name, points in snapshot.curves.items()
+            }
+            self.folder.write(f"{run}/curves.json", formats.encode({"curves": curves}))
+        self.folder.write(f"{run}/record.json", formats.encode(vars(record)))
+
+    def _document(self, name: str) -> dict[str, Any]:
+        """Empty for a damaged file as for a missing one: the next `run` rebuilds a record either way."""
+        try:
+            return formats.decode(self.folder.read(name) or b"", f"{self.folder}/{name}")
+        except InputError:
+            raise
+        except ValueError:
+            return {}

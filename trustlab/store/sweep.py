@@ -1,0 +1,211 @@
+"""A stored sweep: the arms that its spec last asked for, and what their runs have come to."""
+
+import csv
+import io
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trustlab.csvfile import as_text
+from trustlab.errors import InputError
+from trustlab.spec.arm import Arm
+from trustlab.spec.base import Device, UpdatePath
+from trustlab.spec.resolve import restore
+from trustlab.spec.run import Run
+from trustlab.spec.validation import suggestion
+from trustlab.state import Metrics
+from trustlab.store import formats
+from trustlab.store.files import Folder
+from trustlab.store.runs import Outcome, Record, Runs, outcome
+from trustlab.store.scores import score
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MANIFEST = "sweep.json"
+COLUMNS = ["arm", "seed", "condition", "metric", "value"]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    arms: list[Arm]
+    spec: dict[str, Any]
+    """As written, with `--set` applied and credentials left out."""
+    command: str
+    metric: str
+    higher_is_better: bool
+    update: UpdatePath
+    device: Device
+    provenance: dict[str, str]
+    """Of the driver that last trained anything."""
+    extra_evaluations: list[dict[str, Any]] = field(default_factory=list)
+    """`eval` keys that `trustlab evaluate` has tested every arm under as well."""
+
+
+class Sweep:
+    """What `trustlab.run` and `trustlab.load` return. Public: `name`, `path`, `results` and `counts`."""
+
+    def __init__(self, workspace: Folder, manifest: Manifest) -> None:
+        self.workspace = workspace
+        self.manifest = manifest
+        self.folder = workspace / manifest.name
+        self.runs = Runs(self.folder)
+        self._records: dict[str, Record | None] = {}
+
+    @classmethod
+    def open(cls, workspace: str | Path, name: str) -> "Sweep":
+        folder = Folder(workspace)
+        manifest = read_manifest(folder / name) if name in folder.names() else None
+        if manifest is None:
+            raise InputError(f'{folder} has no sweep "{name}"{suggestion(name, sweep_names(folder))}')
+        return cls(folder, replace(manifest, name=name))
+
+    def __repr__(self) -> str:
+        return f"<Sweep {self.name!r}: {', '.join(f'{n} {state}' for state, n in self.counts.items() if n)}>"
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def path(self) -> Path | str:
+        """The sweep's folder: a path, or an `s3://` address."""
+        return self.folder.local or self.folder.location
+
+    @property
+    def arms(self) -> list[Arm]:
+        return self.manifest.arms
+
+    @property
+    def results(self) -> "pd.DataFrame":
+        """The table of `results.csv`. A failed or diverged run has its rows, with NaN for values."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows(), columns=COLUMNS).astype({"seed": "int64", "value": "float64"})
+
+    @property
+    def counts(self) -> dict[Outcome, int]:
+        """How many runs are done, diverged, failed, part-trained and not begun."""
+        tally = Counter(self.outcome(arm, run) for arm in self.arms for run in arm.runs)
+        return {state: tally[state] for state in ("done", "diverged", "failed", "training", "pending")}
+
+    def arm(self, name: str) -> Arm:
+        arms = {arm.name: arm for arm in self.arms}
+        if name not in arms:
+            raise InputError(f'{self.name} has no arm "{name}"{suggestion(name, arms)}')
+        return arms[name]
+
+    def record(self, run: Run) -> Record | None:
+        """Read once, until `forget`."""
+        if run.id not in self._records:
+            self._records[run.id] = self.runs.record(run.id)
+        return self._records[run.id]
+
+    def forget(self, runs: Iterable[str] | None = None) -> None:
+        """Has these runs' records, or all, read again when next needed."""
+        for run in list(self._records if runs is None else runs):
+            self._records.pop(run, None)
+
+    def outcome(self, arm: Arm, run: Run) -> Outcome:
+        return outcome(self.record(run), arm.test)
+
+    def metrics(self, arm: Arm, run: Run, extras: bool = False) -> Metrics:
+        """Under the arm's own conditions, and with `extras` those added since. Empty unless it is done."""
+        record = self.record(run)
+        if record is None or arm.test not in record.tests:
+            return {}
+        metrics = dict(record.tests[arm.test])
+        for variant in self.variants(arm) if extras else ():
+            for condition, values in record.tests.get(variant.test, {}).items():
+                metrics[condition] = values | metrics.get(condition, {})
+        return metrics
+
+    def variants(self, arm: Arm) -> list[Arm]:
+        """The arm under each of the extra evaluations that its environment can take."""
+        model, own = type(arm.evaluation), arm.evaluation.model_dump()
+        return [
+            replace(arm, evaluation=model.model_validate(own | keys))
+            for keys in self.manifest.extra_evaluations
+            if keys.keys() <= model.model_fields.keys()
+        ]
+
+    def scores(self, arm: Arm, metric: str | None = None, condition: str | None = None) -> dict[int, float]:
+        """By seed, for the runs that have ended: NaN where one failed or diverged. See `score`."""
+        return {
+            run.seed: score(
+                self.metrics(arm, run, bool(condition)), metric or self.manifest.metric, condition
+            )
+            for run in arm.runs
+            if self.outcome(arm, run) not in ("pending", "training")
+        }
+
+    def rows(self) -> Iterator[tuple[str, int, str, str, float]]:
+        for arm in self.arms:
+            found = {run.seed: self.metrics(arm, run, extras=True) for run in arm.runs}
+            cells = dict.fromkeys((c, m) for metrics in found.values() for c in metrics for m in metrics[c])
+            for run in arm.runs:
+                if self.outcome(arm, run) in ("failed", "diverged"):
+                    for condition, metric in cells or [("clean", self.manifest.metric)]:
+                        yield arm.name, run.seed, condition, metric, math.nan
+                for condition, values in found[run.seed].items():
+                    yield from ((arm.name, run.seed, condition, *item) for item in values.items())
+
+    def read(self, name: str) -> dict[str, Any] | None:
+        """One of the folder's versioned JSON documents."""
+        return _document(self.folder, name)
+
+    def write(self, name: str, document: dict[str, Any]) -> None:
+        self.folder.write(name, formats.encode(document))
+
+    def update(self, **changes: Any) -> None:
+        """Stores a changed manifest. Runs that it no longer names stay in the folder."""
+        self.manifest = replace(self.manifest, **changes)
+        self.write(MANIFEST, vars(self.manifest) | {"arms": [_dump(arm) for arm in self.arms]})
+
+    def write_results(self) -> None:
+        table = io.StringIO()
+        writer = csv.writer(table, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        for arm, seed, condition, metric, value in self.rows():
+            writer.writerow([as_text(arm), seed, as_text(condition), as_text(metric), repr(float(value))])
+        self.folder.write("results.csv", table.getvalue())
+
+
+def sweep_names(workspace: Folder) -> list[str]:
+    return [name for name in workspace.names() if MANIFEST in (workspace / name).names()]
+
+
+def read_manifest(folder: Folder) -> Manifest | None:
+    document = _document(folder, MANIFEST)
+    return Manifest(**document | {"arms": [_arm(arm) for arm in document["arms"]]}) if document else None
+
+
+def _document(folder: Folder, name: str) -> dict[str, Any] | None:
+    content = folder.read(name)
+    try:
+        return None if content is None else formats.decode(content, f"{folder}/{name}")
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{folder}/{name} is damaged ({error}): delete it and run the sweep again") from None
+
+
+def _dump(arm: Arm) -> dict[str, Any]:
+    return {
+        "name": arm.name,
+        "settings": arm.settings.model_dump(mode="json"),
+        "evaluation": arm.evaluation.model_dump(mode="json"),
+        "seeds": arm.seeds,
+        "labels": arm.labels,
+        "fraction": arm.fraction,
+    }
+
+
+def _arm(stored: dict[str, Any]) -> Arm:
+    settings = restore(stored["settings"])
+    evaluation = settings.env.evaluation.model_validate(stored["evaluation"])
+    return Arm(**stored | {"settings": settings, "evaluation": evaluation, "seeds": tuple(stored["seeds"])})
