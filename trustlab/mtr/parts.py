@@ -38,7 +38,7 @@ class Context:
 
 
 class Experience(NamedTuple):
-    """One run's rollout as the learner saw it, in the order that it happened. Don't write to it or keep it."""
+    """One run's rollout as the learner saw it, in order. Copy whatever you change or keep."""
 
     start: int
     """Environment steps taken before it: sample i is step `start + i`."""

@@ -44,7 +44,7 @@ class TrustSettings(Settings):
     """How many of the latest samples the mixture is fitted to."""
     losses: Literal["policy", "both"] = "policy"
     """Whether weights multiply the policy loss alone or the value loss too."""
-    options: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] = Field(default={})
     """Settings for your own parts, which read them as `context.settings.options`."""
 
     @field_validator("monitor", "estimator", "regulator")
