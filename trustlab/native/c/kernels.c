@@ -1,0 +1,117 @@
+/* What Python calls. kernels.py has checked every shape, and says what each function means. */
+#include "ppo.h"
+#include "regression.h"
+
+typedef enum { DONE, NO_MEMORY, BAD_ORDER } Status;
+
+const char *instructions(void) { return INSTRUCTIONS; }
+
+/* `input_stride` is the distance between two runs' inputs: 0 if they share them. */
+Status forward(const Mlp *mlp, const float *parameters, Size runs, Size size, const float *inputs,
+               Size input_stride, Size samples, float *outputs) {
+    float *activations = allocate(activations_size(mlp));
+    if (!activations) return NO_MEMORY;
+    const Size features = inputs_of(mlp), columns = outputs_of(mlp);
+    for (Size run = 0; run < runs; run++)
+        for (Size at = 0; at < samples; at += TILE) {
+            const Size count = MIN(TILE, samples - at);
+            const float *rows = inputs + run * input_stride + at * features;
+            const float *tile = infer(mlp, parameters + run * size + mlp->start, rows, count, activations);
+            scatter(tile, columns, count, outputs + (run * samples + at) * columns);
+        }
+    free(activations);
+    return DONE;
+}
+
+/* `given` holds noise if `drawn` is there to take the actions (integers for choices), and otherwise actions. */
+typedef struct {
+    const Layout *layout;
+    const float *parameters;
+    Size runs, size, samples;
+    const float *observations, *given;
+    void *drawn;
+    float *log_probs;
+} Acting;
+
+static void act_on_tile(const Acting *a, const float *parameters, Size first, Size count, float *actions) {
+    const Layout *layout = a->layout;
+    const Size columns = action_columns(layout);
+    const float *rows = a->observations + first * inputs_of(layout->actor), *log_std = parameters + layout->log_std;
+    float *outputs = infer(layout->actor, parameters + layout->actor->start, rows, count, actions + columns * TILE);
+    float log_probs[TILE];
+    gather(a->given + first * columns, columns, NULL, count, actions);
+    for (Size lane = 0; lane < count; lane += LANES) {
+        prepare_head(layout, outputs + lane);
+        if (a->drawn) draw(layout, outputs + lane, log_std, actions + lane);
+        store(log_probs + lane, log_prob_of(layout, outputs + lane, log_std, actions + lane));
+    }
+    scatter(log_probs, 1, count, a->log_probs + first);
+    if (a->drawn && layout->head == CATEGORICAL)
+        for (Size sample = 0; sample < count; sample++) ((Size *)a->drawn)[first + sample] = actions[sample];
+    else if (a->drawn) scatter(actions, columns, count, (float *)a->drawn + first * columns);
+}
+
+Status act(const Acting *a) {
+    float *tiles = allocate(action_columns(a->layout) * TILE + activations_size(a->layout->actor));
+    if (!tiles) return NO_MEMORY;
+    for (Size run = 0; run < a->runs; run++)
+        for (Size at = 0; at < a->samples; at += TILE)
+            act_on_tile(a, a->parameters + run * a->size, run * a->samples + at, MIN(TILE, a->samples - at), tiles);
+    free(tiles);
+    return DONE;
+}
+
+/* `discounts` is [runs, 2]: gamma and lambda. */
+Status gae(const float *rewards, const float *values, const float *successor_values, const uint8_t *terminated,
+           const uint8_t *truncated, const float *discounts, Size runs, Size steps, Size copies,
+           float *restrict advantages, float *restrict returns) {
+    for (Size run = 0; run < runs; run++) {
+        const float gamma = discounts[2 * run], decay = gamma * discounts[2 * run + 1];
+        const Size end = (run + 1) * steps * copies;
+        for (Size at = end - 1; at >= run * steps * copies; at--) {
+            float advantage = rewards[at] + (terminated[at] ? 0 : gamma * successor_values[at]) - values[at];
+            if (at + copies < end && !(terminated[at] | truncated[at])) advantage += decay * advantages[at + copies];
+            advantages[at] = advantage;
+            returns[at] = advantage + values[at];
+        }
+    }
+    return DONE;
+}
+
+/* `losses` is [LOSSES, runs]. */
+Status ppo_update(const Layout *layout, const Adam *adam, const Samples *samples, const Schedule *schedule,
+                  const Hyper *hypers, float *losses) {
+    if (!stays_in_range(schedule)) return BAD_ORDER;
+    const Mlp *actor = layout->actor, *critic = layout->critic;
+    Update update = {.layout = layout, .samples = samples, .log_std_at = mlp_size(actor, PADDED)};
+    update.critic_at = update.log_std_at + (layout->head == GAUSSIAN ? ROUND_UP(layout->actions, LANES) : 0);
+    const Size activations = MAX(activations_size(actor), activations_size(critic));
+    if (!open_workspace(&update.work, update.critic_at + mlp_size(critic, PADDED),
+                        activations + action_columns(layout) * TILE,
+                        MAX(transposed_size(actor), transposed_size(critic))))
+        return NO_MEMORY;
+    update.actions = update.work.activations + activations;
+    const unsigned before = flush_subnormals();
+    for (Size run = 0; run < schedule->runs; run++) {
+        update.hyper = hypers + run;
+        update_run(&update, adam, schedule, run, losses);
+    }
+    restore_subnormals(before);
+    free(update.work.weights);
+    return DONE;
+}
+
+Status regress(const Mlp *mlp, const Adam *adam, const Examples *examples, const Schedule *schedule,
+               const Rates *rates, float *losses) {
+    if (!stays_in_range(schedule)) return BAD_ORDER;
+    Workspace work;
+    const Size activations = activations_size(mlp);
+    if (!open_workspace(&work, mlp_size(mlp, PADDED), activations + outputs_of(mlp) * TILE, transposed_size(mlp)))
+        return NO_MEMORY;
+    const unsigned before = flush_subnormals();
+    for (Size run = 0; run < schedule->runs; run++)
+        losses[run] = regress_run(mlp, adam, examples, schedule, rates + run, run, &work, work.activations + activations);
+    restore_subnormals(before);
+    free(work.weights);
+    return DONE;
+}
