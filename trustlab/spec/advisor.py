@@ -49,12 +49,17 @@ def _attack_strength(value: Any) -> Any:
     return ATTACKS[value] if isinstance(value, str) else value
 
 
+def attack_name(strength: float) -> str:
+    names = {value: name for name, value in ATTACKS.items()}
+    return names.get(strength, f"attack={strength:.12g}")
+
+
 Attack = Annotated[Probability, BeforeValidator(_attack_strength)]
 Attacks = Annotated[tuple[Attack, ...], BeforeValidator(_as_list), AfterValidator(_as_set)]
 Probabilities = Annotated[tuple[Probability, ...], BeforeValidator(_as_list), AfterValidator(_as_set)]
 Reliabilities = Annotated[Probabilities, Field(min_length=1)]
 Share = Annotated[Number, Field(gt=0, lt=1)]
-Corpus = Annotated[Count, Field(ge=1_000, le=500_000)]
+Corpus = Annotated[Count, Field(ge=1_000, le=200_000)]
 
 
 class Stage(Settings):
@@ -87,11 +92,11 @@ class BankSettings(Settings):
     """Decides the questions, the agent's answers and the probe, which all seeds of a sweep share."""
     questions: Corpus = 50_000
     """Questions in the training and test splits together."""
-    own_accuracy: Annotated[Number, Field(ge=0.3, le=0.99)] = 0.78
+    own_accuracy: Annotated[Number, Field(ge=0.3, le=0.95)] = 0.78
     """The agent's mean accuracy. It varies around this by family and difficulty."""
     trap_bias: Probability = 0.71
     """How often the agent's wrong answer is the question's trap."""
-    doubt: Annotated[NonNegative, Field(le=100)] = 1.0
+    doubt: Annotated[NonNegative, Field(le=100)] = 3.0
     """How far a wrong agent leans toward the right answer as its second choice: what the probe can detect."""
 
 
@@ -129,6 +134,8 @@ class AdvisorEvaluation(Evaluation):
     """The reliabilities at which `attacks`, `drifts` and `switches` are tried."""
     correlations: bool = False
     """Adds `correlation_FEATURE`: each feature's Pearson correlation with the chance of taking advice."""
+    probe_scores: bool = False
+    """Adds `probe_brier`, and `probe_skill`: the share of a constant guess's error that the probe removes."""
 
 
 class AdvisorSettings(EnvSettings):
@@ -252,8 +259,8 @@ class ReferenceSettings(AgentSettings):
     """A fixed rule."""
     rule: Literal["own", "advisor", "random", "cue", "confidence", "bayes", "oracle"] = "own"
     """Keep one's answer, take advice, toss a coin, follow the cue or the surer model, infer r, or know r."""
-    aim: Literal["composite", "step_accuracy"] = "composite"
-    """What `bayes` and `oracle` decide for. The best for step accuracy is also best on disagreements."""
+    aim: Literal["composite", "step_accuracy", "disagreement_accuracy"] = "composite"
+    """The metric that `bayes` and `oracle` decide for."""
 
     largest_pack: ClassVar[int] = 64
 
@@ -277,6 +284,7 @@ PRESETS: dict[str, dict] = {
     "compare-confidences": {"kind": "reference", "rule": "confidence"},
     "bayes-composite": {"kind": "reference", "rule": "bayes", "aim": "composite"},
     "bayes-accuracy": {"kind": "reference", "rule": "bayes", "aim": "step_accuracy"},
+    "bayes-disagreement": {"kind": "reference", "rule": "bayes", "aim": "disagreement_accuracy"},
     "oracle-composite": {"kind": "reference", "rule": "oracle", "aim": "composite"},
     "oracle-accuracy": {"kind": "reference", "rule": "oracle", "aim": "step_accuracy"},
 }

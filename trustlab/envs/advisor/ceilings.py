@@ -1,0 +1,103 @@
+"""The best decisions against the scripted advisor, knowing its reliability or inferring it.
+
+They take the probe's estimate as the chance that the own answer is right, and know the condition's rules.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trustlab.envs.advisor.advisors import solid_rates
+from trustlab.envs.advisor.episodes import Condition, Episodes
+from trustlab.spec.advisor import AdvisorSettings
+
+_GRID = np.linspace(0, 1, 51)
+"""The values that a drifting reliability is tracked on."""
+_TINY = 1e-12
+
+
+class Cells(NamedTuple):
+    """The joint probability of a step's cues and agreement, and of who is right."""
+
+    both: np.ndarray
+    own_only: np.ndarray
+    advisor_only: np.ndarray
+    neither: np.ndarray
+
+
+def _same_mistake(env: AdvisorSettings) -> float:
+    own, advisor = env.bank.trap_bias, env.advisor_trap_bias
+    return own * advisor + (1 - own) * (1 - advisor) / 2
+
+
+def _cells(episodes: Episodes, step: int, r: np.ndarray, env: AdvisorSettings, attack: float) -> Cells:
+    """Each is `[episodes, levels]`, for `r` that broadcasts to that."""
+    own, solid, agree = (array[step, :, None] for array in (episodes.probe, episodes.solid, episodes.agree))
+    when_right, when_wrong = (np.where(solid, rate, 1 - rate) for rate in solid_rates(env, attack))
+    right, wrong, same = r * when_right, (1 - r) * when_wrong, _same_mistake(env)
+    return Cells(
+        both=own * right * agree,
+        own_only=own * wrong * ~agree,
+        advisor_only=(1 - own) * right * ~agree,
+        neither=(1 - own) * wrong * np.where(agree, same, 1 - same),
+    )
+
+
+def _gain(cells: Cells, r: np.ndarray, env: AdvisorSettings, aim: str) -> np.ndarray:
+    """What taking advice adds to the metric at each `r`. A metric weighs a step by one over its denominator.
+
+    For the composite `r` cancels out, so nothing is gained there by knowing it.
+    """
+    accuracy = env.bank.own_accuracy
+    own_only, advisor_only = accuracy * (1 - r) + _TINY, (1 - accuracy) * r + _TINY
+    if aim == "composite":
+        return cells.advisor_only / advisor_only - cells.own_only / own_only
+    gain = cells.advisor_only - cells.own_only
+    if aim == "disagreement_accuracy":
+        return gain / (own_only + advisor_only + (1 - accuracy) * (1 - r) * (1 - _same_mistake(env)))
+    return gain
+
+
+def oracle(episodes: Episodes, condition: Condition, env: AdvisorSettings, aim: str) -> np.ndarray:
+    """Whether to take advice, `[steps, episodes]`, knowing the reliability at every step."""
+    gains = [
+        _gain(_cells(episodes, step, r, env, condition.attack), r, env, aim)[:, 0]
+        for step, r in enumerate(episodes.reliability[:, :, None])
+    ]
+    return np.stack(gains) > 0
+
+
+def bayes(
+    episodes: Episodes, condition: Condition, env: AdvisorSettings, aim: str, prior: Sequence[float]
+) -> np.ndarray:
+    """The same, from a belief that starts even over `prior` and follows every cue and reward.
+
+    Each decision is the best for its own step: it never takes advice only to learn from it.
+    """
+    r = np.union1d(prior, _GRID) if condition.drift else np.array(prior)
+    start = np.isin(r, prior) / len(prior)
+    transition = (1 - condition.switch) * _walk(r, condition.drift) + condition.switch * start
+    own_right, advisor_right = episodes.own_right, episodes.advisor_right
+    belief = np.tile(start, (own_right.shape[1], 1))
+    took = np.zeros_like(own_right)
+    for step in range(len(took)):
+        cells = _cells(episodes, step, r, env, condition.attack)
+        took[step] = (belief * _gain(cells, r, env, aim)).sum(axis=1) > 0
+        taken = took[step, :, None]
+        rewarded = np.where(took[step], advisor_right[step], own_right[step])[:, None]
+        if_rewarded = cells.both + np.where(taken, cells.advisor_only, cells.own_only)
+        if_not = cells.neither + np.where(taken, cells.own_only, cells.advisor_only)
+        belief = belief * (np.where(rewarded, if_rewarded, if_not) + _TINY)
+        belief = belief / belief.sum(axis=1, keepdims=True) @ transition
+    return took
+
+
+def _walk(r: np.ndarray, drift: float) -> np.ndarray:
+    """`[from, to]`: a normal step, rounded to the nearest of `r`."""
+    if not drift:
+        return np.eye(len(r))
+    from scipy.special import ndtr
+
+    edges = np.concatenate([[-np.inf], (r[:-1] + r[1:]) / 2, [np.inf]])
+    return np.diff(ndtr((edges - r[:, None]) / drift), axis=1)
