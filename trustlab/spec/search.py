@@ -138,7 +138,7 @@ class Search(Settings):
     test_seeds: Annotated[Whole, Field(ge=2, le=10_000)] | tuple[Seed, ...] = 10
     """Seeds that the search never sees: a count (from 1000 up, skipping tuning seeds), or a list."""
     storage: str | None = Field(default=None, exclude=True, repr=False)
-    """A database URL, which is never stored or shown. By default TRUSTLAB_OPTUNA_URL or WORKSPACE/optuna.db."""
+    """A database URL, never stored or shown. By default TRUSTLAB_OPTUNA_URL, or WORKSPACE/optuna.db."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,10 +1,11 @@
-"""Intervals for one sample of seeds. Each function works along an axis, so it serves curves too."""
+"""Intervals for one sample of seeds. Seeds lie along the last axis, so curves and simulations work too."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtr, stdtrit
 
 FloatArray = NDArray[np.float64]
 
@@ -12,28 +13,98 @@ LEVEL = 0.95
 
 
 class Estimate(NamedTuple):
-    """A value and its interval. The ends are NaN where there are too few seeds for one."""
+    """A value, its interval and its number of seeds: numbers, or arrays of one shape.
 
-    value: FloatArray
-    low: FloatArray
-    high: FloatArray
-    n: NDArray[np.int64]
+    The ends are NaN where there are too few seeds for an interval.
+    """
+
+    value: Any
+    low: Any
+    high: Any
+    n: Any
 
 
-def t_interval(value: FloatArray, error: FloatArray, df: ArrayLike, level: float) -> tuple[FloatArray, ...]:
-    """The two ends of `value` ± t × `error`."""
-    half = stdtrit(df, (1 + level) / 2) * error
-    return value - half, value + half
+class Student(NamedTuple):
+    """A value whose error, divided by the standard `error`, follows Student's t with `df` degrees."""
+
+    value: Any
+    error: Any
+    df: Any
+    n: Any
+
+    def interval(self, level: float = LEVEL) -> Estimate:
+        half = stdtrit(self.df, (1 + level) / 2) * self.error
+        return Estimate(self.value, self.value - half, self.value + half, self.n)
+
+    @property
+    def t(self) -> Any:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.where((self.value == 0) & (self.error == 0), 0, self.value / self.error)[()]
+
+    @property
+    def p(self) -> Any:
+        """The two-sided p-value against a true value of 0."""
+        return 2 * stdtr(self.df, -np.abs(self.t))
+
+
+def weighted_sum(parts: Sequence[Student], weights: Sequence[float]) -> Student:
+    """A weighted sum of independent values, with Satterthwaite's degrees of freedom."""
+    value = sum(weight * part.value for part, weight in zip(parts, weights, strict=True))
+    variances = np.array([(weight * part.error) ** 2 for part, weight in zip(parts, weights, strict=True)])
+    dfs = np.array([np.broadcast_to(part.df, variances.shape[1:]) for part in parts])
+    total = variances.sum(0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        df = np.where(total == 0, dfs.sum(0), 1 / ((variances / total) ** 2 / dfs).sum(0))
+    return Student(value, np.sqrt(total), df[()], sum(part.n for part in parts))
+
+
+def mean(values: ArrayLike, axis: int = -1) -> Student:
+    """The mean of the finite values along `axis`."""
+    values = np.asarray(values, dtype=np.float64)
+    finite = np.isfinite(values)
+    n = finite.sum(axis)
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        centre = np.where(finite, values, 0).sum(axis) / n
+        squares = np.where(finite, values - np.expand_dims(centre, axis), 0) ** 2
+        return Student(centre, np.sqrt(squares.sum(axis) / (n - 1) / n), n - 1, n)
 
 
 def mean_interval(values: ArrayLike, axis: int = -1, level: float = LEVEL) -> Estimate:
     """The mean along `axis` with Student's t interval. `n` counts the finite values, which alone are used."""
-    values = np.asarray(values, dtype=np.float64)
-    finite = np.isfinite(values)
-    n = finite.sum(axis)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.where(finite, values, 0).sum(axis) / n
-        squares = np.where(finite, values - np.expand_dims(mean, axis), 0) ** 2
-        error = np.sqrt(squares.sum(axis) / (n - 1) / n)
-    low, high = t_interval(mean, error, n - 1, level)
-    return Estimate(mean, low, high, n)
+    return mean(values, axis).interval(level)
+
+
+def middle_half(values: ArrayLike) -> FloatArray:
+    """The values in order, without the lowest and the highest quarter (rounded down)."""
+    ordered = np.sort(np.asarray(values, dtype=np.float64))
+    n = ordered.shape[-1]
+    return ordered[..., n // 4 : n - n // 4]
+
+
+def iqm(values: ArrayLike) -> Any:
+    """The interquartile mean."""
+    return middle_half(values).mean(-1)
+
+
+def winsorised(values: FloatArray) -> FloatArray:
+    """The values with each outer quarter moved to the nearest value of the middle half."""
+    middle = middle_half(values)
+    return np.clip(values, middle[..., :1], middle[..., -1:])
+
+
+def iqm_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
+    """The IQM with Yuen's t interval, which holds at few seeds where a percentile bootstrap is too narrow."""
+    n, kept = values.shape[-1], middle_half(values).shape[-1]
+    with np.errstate(invalid="ignore"):
+        error = mean(winsorised(values)).error * np.sqrt(np.divide(n * (n - 1), kept * (kept - 1)))
+    return Student(iqm(values), error, kept - 1, n).interval(level)
+
+
+def median_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
+    """The median between two order statistics. It holds for any distribution; 95% takes six seeds."""
+    ordered, n = np.sort(values), values.shape[-1]
+    median = np.median(ordered, axis=-1)
+    outside = int(np.sum(2 * bdtr(np.arange(n), n, 0.5) <= 1 - level))
+    if not outside:
+        return Estimate(median, median * np.nan, median * np.nan, n)
+    return Estimate(median, ordered[..., outside - 1], ordered[..., n - outside], n)

@@ -1,0 +1,100 @@
+"""The real coverage of each interval and the false-positive rate of each test, by seeded simulation.
+
+python benchmarks/coverage.py [--repeats 20000]
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from trustlab.stats import differences, intervals, pooled, stopping
+from trustlab.streams import stream
+
+SEEDS = (3, 5, 10, 30)
+SHAPES: dict[str, Callable] = {
+    "normal": lambda random, size: random.standard_normal(size),
+    "skewed": lambda random, size: random.exponential(size=size),
+    # Three seeds in ten land on a second hump, five of a hump's standard deviations away.
+    "two-humped": lambda random, size: (random.standard_normal(size) + 5 * (random.random(size) < 0.3)) / 2.5,
+}
+TASK_OFFSETS = (0, 0.5, 1, 2)
+
+
+def covers(estimate: intervals.Estimate, truth: float) -> float:
+    if np.isnan(estimate.low).all():
+        return np.nan
+    return np.mean((estimate.low <= truth) & (truth <= estimate.high))
+
+
+def simulate(shape: str, n: int, repeats: int) -> Iterator[tuple[str, str, float]]:
+    """("coverage" or "false positives", the method, its rate) for `n` seeds an arm."""
+    random = stream(0, shape, n)
+
+    def draw(*size: int) -> np.ndarray:
+        return SHAPES[shape](random, size)
+
+    many, others = draw(400_000), draw(400_000)
+    a, b = draw(repeats, n), draw(repeats, n)
+    yield "coverage", "mean", covers(intervals.mean_interval(a), many.mean())
+    yield "coverage", "IQM", covers(intervals.iqm_interval(a), intervals.iqm(many))
+    yield "coverage", "median", covers(intervals.median_interval(a), np.median(many))
+    chance = np.mean(many + 0.5 > others)
+    yield "coverage", "improvement", covers(differences.improvement([a + 0.5], [b]), chance)
+    yield "coverage", "variance ratio", covers(differences.variance_ratio([2 * a], [b]), 4)
+    unequal = 3 * (b - many.mean()) + many.mean()
+    yield "coverage", "difference, unequal spread", covers(differences.welch([a], [unequal]).interval(), 0)
+    yield (
+        "coverage",
+        "paired difference, unequal spread",
+        covers(differences.paired([a], [unequal]).interval(), 0),
+    )
+
+    luck = draw(repeats, n)
+    yield "false positives", "paired t", np.mean(differences.paired([a + luck], [b + luck]).p < 0.05)
+    yield "false positives", "Welch's t", np.mean(differences.welch([a], [b]).p < 0.05)
+    arms = [a, b, luck, draw(repeats, n)]
+    p = [differences.paired([arms[i]], [arms[j]]).p for i in range(4) for j in range(i)]
+    yield "false positives", "Holm, 4 arms", np.mean(differences.holm(np.transpose(p)).min(-1) < 0.05)
+    looks = tuple(range(n, 6 * n + 1, n))
+    gaps = draw(repeats, 6 * n) - draw(repeats, 6 * n)
+    yield "false positives", "sequential, 6 looks", np.mean(stopping.first_decided(gaps, looks, 0.05) >= 0)
+    peeks = [intervals.mean(gaps[:, :seeds]).p for seeds in looks]
+    yield "for contrast", "6 uncorrected looks", np.mean(np.min(peeks, axis=0) < 0.05)
+
+    everything = np.concatenate([many + offset for offset in TASK_OFFSETS])
+    tasks, rivals = ([draw(repeats // 5, n) + offset for offset in TASK_OFFSETS] for _ in range(2))
+    ours, theirs = pooled.pool(tasks, resamples=200), pooled.pool(rivals, resamples=200)
+    yield "coverage", "mean of 4 tasks", covers(differences.task_mean(tasks).interval(), everything.mean())
+    yield "coverage", "IQM of 4 tasks", covers(ours.student().interval(), intervals.iqm(everything))
+    yield "coverage", "profile", covers(pooled.profile(tasks, np.array([1.5])), np.mean(everything > 1.5))
+    for name, same_seeds in (("IQM of 4 tasks, paired", True), ("IQM of 4 tasks, unpaired", False)):
+        yield "false positives", name, np.mean(pooled.pooled_difference(ours, theirs, same_seeds).p < 0.05)
+
+
+def misses(kind: str, rate: float) -> bool:
+    return rate < 0.93 if kind == "coverage" else rate > 0.06
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=20_000)
+    repeats = parser.parse_args().repeats
+    cells: dict[tuple[str, str], dict[int, list[str]]] = {}
+    for n in SEEDS:
+        for shape in SHAPES:
+            for kind, method, rate in simulate(shape, n, repeats):
+                cell = "–" if np.isnan(rate) else f"{100 * rate:.1f}"
+                row = cells.setdefault((kind, method), {})
+                row.setdefault(n, []).append(f"**{cell}**" if misses(kind, rate) else cell)
+    print(f"Percent, as {' / '.join(SHAPES)}. Bold misses 93% coverage or 6% false positives.")
+    for kind in ("coverage", "false positives", "for contrast"):
+        print(f"\n| {kind.capitalize()} |", *(f"{n} seeds |" for n in SEEDS))
+        print("|---" * (len(SEEDS) + 1) + "|")
+        for (its_kind, method), row in cells.items():
+            if its_kind == kind:
+                print(f"| {method} |", *(" / ".join(row[n]) + " |" for n in SEEDS))
+
+
+if __name__ == "__main__":
+    main()
