@@ -31,6 +31,8 @@ _SHAPE = (
     "normalize_observations",
     "normalize_rewards",
     "eval_every",
+    "eval_episodes",
+    "watches_minibatches",
 )
 
 
@@ -105,6 +107,11 @@ class PPOSettings(AgentSettings):
     def batch(self) -> int:
         """Environment steps in an update."""
         return self.num_envs * self.rollout
+
+    @property
+    def watches_minibatches(self) -> bool:
+        """Whether the trust loop is shown the actor after each minibatch step."""
+        return self.trust is not None and self.trust.snapshots == "minibatch"
 
     def shape(self) -> Hashable:
         return tuple(getattr(self, name) for name in _SHAPE)
