@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Hashable
-from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from trustlab.spec.base import EnvSettings, NonNegative, Number, Probability, Settings, Whole
+from trustlab.spec.validation import suggestion
 
 
 def _in_order(window: tuple[float, float]) -> tuple[float, float]:
@@ -71,7 +71,7 @@ class CorruptionSettings(Settings):
     """Only steps taken from these states are corrupted."""
     sigma: NonNegative | None = None
     """The standard deviation of the noise that `gaussian` adds."""
-    options: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] = Field(default={})
     """Keyword arguments for a function of your own."""
 
     @model_validator(mode="before")
@@ -86,11 +86,7 @@ class CorruptionSettings(Settings):
     @classmethod
     def _known(cls, name: str) -> str:
         if name not in CORRUPTIONS and ":" not in name:
-            close = get_close_matches(name, CORRUPTIONS, n=1)
-            advice = (
-                f'did you mean "{close[0]}"?' if close else f"use {', '.join(CORRUPTIONS)} or module:name"
-            )
-            raise ValueError(f'unknown corruption "{name}"; {advice}')
+            raise ValueError(f'unknown corruption "{name}"{suggestion(name, CORRUPTIONS)}')
         return name
 
     @model_validator(mode="after")
@@ -163,9 +159,8 @@ class GymSettings(EnvSettings):
         if name == "none":
             return given | {"corruption": None}
         # Wrappers and keywords may move the features or scale the rewards, so the defaults hold without them.
-        further = sorted(str(value) for key, value in given.items() if key not in cls.model_fields)
-        task = None if given.get("wrappers") else " ".join([str(given.get("id")), *further])
-        known = TASK_DEFAULTS.get(task or "", {})
+        altered = given.get("wrappers") or given.keys() - {*cls.model_fields, "env_name", "max_episode_steps"}
+        known = {} if altered else TASK_DEFAULTS.get(str(given.get("env_name", given.get("id"))), {})
         defaults = {key: known.get(key) for key, value in CORRUPTIONS.get(name, {}).items() if value is None}
         return given | {"corruption": defaults | _stated(corruption)}
 

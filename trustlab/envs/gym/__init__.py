@@ -1,0 +1,1 @@
+"""Any Gymnasium environment, stepped for all the runs of a pack at once."""

@@ -1,0 +1,19 @@
+"""Hears of unstable simulations, which MuJoCo would only log to a file in the working folder."""
+
+import logging
+
+import mujoco
+
+reports: list[str] = []
+"""Whoever steps a simulation looks here afterwards, and clears it."""
+
+
+def listen() -> None:
+    mujoco.set_mju_user_warning(_hear)
+
+
+def _hear(message: str) -> None:
+    if "unstable" in message:
+        reports.append(message)
+    else:
+        logging.getLogger(__name__).warning("MuJoCo: %s", message)
