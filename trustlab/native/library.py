@@ -64,8 +64,8 @@ def load() -> ctypes.CDLL:
         library = ctypes.CDLL(str(path))
     except OSError as error:
         raise InputError(
-            f"the compiled kernels can't be loaded: {error}\n"
-            'Delete that file, or set TRUSTLAB_CACHE to a folder that allows programs, or set "update: torch".'
+            f"the compiled kernels can't be loaded: {error}\nDelete that file, "
+            'point TRUSTLAB_CACHE at a folder that allows programs, or set "update: torch".'
         ) from error
     library.instructions.restype = ctypes.c_char_p
     return library
