@@ -1,4 +1,4 @@
-"""A group-sequential paired t test: look after each batch of seeds, and keep the error rate over all looks."""
+"""A group-sequential paired t test: look after each batch of seeds, and keep the error rate."""
 
 from functools import cache
 

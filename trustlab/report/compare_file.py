@@ -1,0 +1,187 @@
+"""Anyone's scores as CSV: a row a run, a column an arm, or a sweep's own results.csv."""
+
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from trustlab.csvfile import Table, is_number, plain, read_table
+from trustlab.errors import InputError
+from trustlab.report.compare_scores import Score, Scores
+from trustlab.state import Metrics
+from trustlab.store.scores import score
+
+ARM = ("arm", "algorithm", "algo", "agent", "method")
+SEED = ("seed", "run")
+VALUE = ("value", "score", "return", "reward")
+TASK = ("task", "env", "environment", "game")
+TIME = ("step", "steps", "timestep", "timesteps", "iteration", "epoch")
+ROW_NUMBER = ("", "index", "unnamed0", "row", "run")
+SUMMARY = ("total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median", "std", "sd")
+HEADLINES = ("composite", "return")
+
+
+def read_scores(
+    paths: Sequence[str | Path], metric: str | None = None, condition: str | None = None
+) -> Scores:
+    """The runs of all the files together. `metric` names a metric of results.csv, or the column of scores."""
+    if len({Path(path).resolve() for path in paths}) < len(paths):
+        raise InputError("a file is named twice, which would count its runs twice")
+    parts = [_read(read_table(path, _names_an_arm_column), metric, condition) for path in paths]
+    if len(metrics := {part.metric for part in parts} - {"value"}) > 1:
+        raise InputError(f"the files hold {' and '.join(sorted(metrics))}; choose one with --metric")
+    rows = [row for part in parts for row in part.rows]
+    if len({row.task is None for row in rows}) > 1:
+        raise InputError("some of the files have a task column and some don't; add it to all")
+    warnings = [warning for part in parts for warning in part.warnings]
+    warnings += _lookalikes(row.arm for row in rows) + _lookalikes(row.task for row in rows if row.task)
+    return Scores(rows, next(iter(metrics), "value"), warnings=tuple(warnings))
+
+
+def _names_an_arm_column(cells: list[str]) -> bool:
+    names = set(map(plain, cells))
+    return bool(names & {*ARM, "seed"}) and not any(map(is_number, cells))
+
+
+def _read(table: Table, metric: str | None, condition: str | None) -> Scores:
+    if condition and table.find("condition") is None:
+        raise InputError(f'{table.path} has no "condition" column for --condition to choose from')
+    if (time := table.find(*TIME)) is not None and len(set(table.texts(time))) > 1:
+        raise InputError(
+            f'{table.path}: its "{table.header[time]}" column makes it learning curves; '
+            "keep one final score for each run, and remove that column"
+        )
+    if table.find("episode") is not None and table.find(*SEED) is None:
+        raise InputError(f'{table.path}: episodes are not independent runs; add a "seed" column')
+    if table.find(*ARM) is not None:
+        return _long(table, metric, condition)
+    if table.find("value", "score") is not None:
+        raise InputError(f'{table.path} has no "arm" column; its columns are {_listed(table.header)}')
+    if metric:
+        raise InputError(f"{table.path} has a column for each arm, so there is no --metric to choose")
+    return _wide(table)
+
+
+def _long(table: Table, metric: str | None, condition: str | None) -> Scores:
+    named = table.find("metric") is not None
+    wanted = [metric] if metric and not named else VALUE
+    column = table.find(*wanted)
+    if column is None:
+        raise InputError(
+            f'{table.path} has no "{wanted[0]}" column; name one of {_listed(table.header)} with --metric'
+        )
+    arms = _labels(table, table.find(*ARM))
+    if plain(arms[-1]) in SUMMARY and arms.count(arms[-1]) == 1 and len(set(arms)) < len(arms):
+        raise table.error(-1, f'"{arms[-1]}" looks like a summary, not a run; remove that row')
+    tasks = _labels(table, table.find(*TASK))
+    rows = list(map(Score, arms, _seeds(table, table.find(*SEED)), table.numbers(column), tasks))
+    if named or table.find("condition") is not None:
+        return _by_metric(table, rows, metric if named else table.header[column], condition)
+    return Scores(rows, metric or "value")
+
+
+def _by_metric(table: Table, rows: list[Score], metric: str | None, condition: str | None) -> Scores:
+    """One score a run from its rows for each condition and metric, as a stored sweep gives it."""
+    if table.find(*SEED) is None:
+        raise InputError(f'{table.path} needs a "seed" column to tell which rows belong to one run')
+    names = [name or metric for name in _labels(table, table.find("metric"))]
+    conditions = [name or "clean" for name in _labels(table, table.find("condition"))]
+    runs: dict[Score, Metrics] = defaultdict(lambda: defaultdict(dict))
+    for line, (row, at, name) in enumerate(zip(rows, conditions, names, strict=True)):
+        values = runs[row._replace(value=0)][at]
+        if name in values:
+            raise table.error(line, f'a second "{name}" for arm "{row.arm}" on seed {row.seed}; keep one')
+        values[name] = row.value
+    if condition and condition not in conditions:
+        raise InputError(f'{table.path} has no condition "{condition}"; it has {_listed(conditions)}')
+    names = [name for name, at in zip(names, conditions, strict=True) if condition in (None, at)]
+    only = names[0] if len(set(names)) == 1 else None
+    metric = metric or next((name for name in HEADLINES if name in names), only)
+    if metric is None or not (metric in names or (metric == "slope" and "r=0.8" in conditions)):
+        raise InputError(f"{table.path}: choose one of {_listed(names)} with --metric")
+    measured = {
+        run.arm
+        for run, metrics in runs.items()
+        for at, values in metrics.items()
+        if condition in (None, at) and (metric in values or metric == "slope")
+    }
+    absent = dict.fromkeys(run.arm for run in runs if run.arm not in measured)
+    return Scores(
+        [run._replace(value=score(runs[run], metric, condition)) for run in runs if run.arm in measured],
+        f"{metric} at {condition}" if condition else metric,
+        warnings=tuple(f"{arm} is left out: its runs don't measure {metric}." for arm in absent),
+    )
+
+
+def _wide(table: Table) -> Scores:
+    """Rows pair up only under a `seed` column: a row's number says nothing of its seed."""
+    if all(map(is_number, table.header)):
+        raise InputError(f'{table.path} has no header; add a row that names the arms, or "arm,seed,value"')
+    seed, task = table.find("seed"), table.find(*TASK)
+    numbering = [column for column, name in enumerate(table.header) if plain(name) in ROW_NUMBER]
+    for column in numbering:
+        _check_row_labels(table, column)
+    seeds, tasks = _seeds(table, seed), _labels(table, task)
+    skipped = (seed, task, table.find("episode"), table.find(*TIME), *numbering)
+    arms = {column: name for column, name in enumerate(table.header) if column not in skipped}
+    rows, warnings = [], []
+    for column, name in arms.items():
+        if table.header.count(name) > 1:
+            raise InputError(f'{table.path}: two columns are called "{name}"; rename or remove one')
+        cells, values = table.texts(column), table.numbers(column)
+        filled = [row for row, cell in enumerate(cells) if cell]
+        rows += [Score(name, seeds[row], values[row], tasks[row]) for row in filled]
+        if not filled or len(filled) <= filled[-1]:
+            warnings.append(f"{name} has blank cells, read as runs never made. Write NaN for a failed run.")
+        elif len(filled) > 3 and math.isclose(2 * values[filled[-1]], sum(values[row] for row in filled)):
+            if values[filled[-1]] and len({values[row] for row in filled}) > 2:
+                warnings.append(
+                    f"The last score of {name} is the sum of the others. Remove it if it is a total."
+                )
+    if not rows:
+        raise InputError(f"{table.path} holds no scores; its columns are {_listed(table.header)}")
+    return Scores(rows, warnings=tuple(warnings))
+
+
+def _check_row_labels(table: Table, column: int) -> None:
+    for row, cell in enumerate(table.texts(column)):
+        if plain(cell) in SUMMARY:
+            raise table.error(row, f'"{cell}" looks like a summary, not a run; remove that row')
+        if not table.header[column] and is_number(cell) and not cell.removesuffix(".0").isdigit():
+            raise table.error(row, f"column {column + 1} holds scores but has no name; name its arm")
+
+
+def _labels(table: Table, column: int | None) -> list:
+    """A column's texts, none of them blank; or None for each row if there is no such column."""
+    if column is None:
+        return [None] * len(table.rows)
+    texts = table.texts(column)
+    if "" in texts:
+        raise table.error(texts.index(""), f'"{table.header[column]}" is blank; fill it in or remove the row')
+    return texts
+
+
+def _seeds(table: Table, column: int | None) -> list[int | str | None]:
+    seeds: list[int | str | None] = []
+    for row, text in enumerate(_labels(table, column)):
+        if text and text.isalpha() and plain(text) in SUMMARY:
+            raise table.error(row, f'"{text}" looks like a summary, not a seed; remove that row')
+        whole, _, decimals = (text or "").replace(",", ".").partition(".")
+        seeds.append(
+            int(whole) if whole.isdecimal() and len(whole) < 40 and decimals in ("", "0", "00") else text
+        )
+    return seeds
+
+
+def _lookalikes(names: Iterable[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())].append(name)
+    alike = [names for names in spellings.values() if len(names) > 1]
+    return [f"{_listed(names)} are spelled differently, and so counted apart." for names in alike]
+
+
+def _listed(names: Iterable[str]) -> str:
+    distinct = [f'"{name[:40]}"' for name in dict.fromkeys(names)]
+    return ", ".join(distinct[:20]) + (" and more" if len(distinct) > 20 else "")

@@ -1,0 +1,146 @@
+"""What a comparison finds, and its form as strict JSON."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from trustlab.stats.intervals import LEVEL, Estimate, FloatArray, Student
+
+ALPHA = 0.05
+FORMAT = 1
+
+Verdict = Literal["better", "worse", "not distinguishable", "undecided"]
+"""`undecided`: an arm has under two seeds, or the one that scores better also fails more often."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One arm. `n` counts its finished runs, which the figures are of. A figure that can't be had is NaN."""
+
+    name: str
+    n: int
+    failed_seeds: list[int | str | None]
+    mean: Estimate
+    iqm: Estimate
+    median: Estimate
+    sd: float
+    worst: float
+    worst_seed: int | str | None
+    by_iqm: bool = False
+
+    @property
+    def score(self) -> Estimate:
+        """What it is ranked by."""
+        return self.iqm if self.by_iqm else self.mean
+
+    @property
+    def failed(self) -> int:
+        return len(self.failed_seeds)
+
+    @property
+    def failure_rate(self) -> float:
+        return self.failed / (self.n + self.failed)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Arm `a` against arm `b`."""
+
+    a: str
+    b: str
+    paired: bool
+    difference: Estimate
+    """a − b, in means, or over several tasks in IQMs."""
+    p: float
+    welch: Student
+    improvement: Estimate
+    """The chance that a run of `a` is better than a run of `b`."""
+    variance_ratio: Estimate
+    p_holm: float = math.nan
+    verdict: Verdict = "undecided"
+    seeds_to_tell: int | None = None
+    sentence: str = ""
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """For each arm, the share of its finished runs that score above each threshold."""
+
+    thresholds: FloatArray
+    arms: dict[str, Estimate]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metric: str
+    higher_is_better: bool
+    tasks: list[str]
+    """Empty unless there are several."""
+    arms: dict[str, Summary]
+    """From the best to the worst."""
+    pairs: list[Pair]
+    tests: int
+    """How many tests Holm's correction is for."""
+    profiles: Profiles | None
+    warnings: list[str]
+
+    @property
+    def best(self) -> str | None:
+        """The top arm, unless even that has a failed seed or no score."""
+        top = next(iter(self.arms.values()))
+        return None if top.failed or math.isnan(top.score.value) else top.name
+
+    def to_json(self) -> dict[str, Any]:
+        document = {
+            "format": FORMAT,
+            "metric": self.metric,
+            "higher_is_better": self.higher_is_better,
+            "level": LEVEL,
+            "ranked_by": "iqm" if self.tasks else "mean",
+            "tasks": self.tasks,
+            "best": self.best,
+            "order": list(self.arms),
+            "arms": {name: _arm(arm) for name, arm in self.arms.items()},
+            "pairs": [_pair(pair) for pair in self.pairs],
+            "tests": self.tests,
+            "profiles": None,
+            "warnings": self.warnings,
+        }
+        if self.profiles:
+            shares = {name: _fields({"share": share}) for name, share in self.profiles.arms.items()}
+            document["profiles"] = {"thresholds": self.profiles.thresholds, "arms": shares}
+        return strict(document)
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON values, with null for a number that isn't finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """An estimate becomes NAME and NAME_interval, which is null or its two ends."""
+    flat: dict[str, Any] = {}
+    for name, value in fields.items():
+        if isinstance(value, Estimate):
+            ends = [value.low, value.high]
+            flat |= {name: value.value, f"{name}_interval": ends if np.isfinite(ends).all() else None}
+        else:
+            flat[name] = value
+    return flat
+
+
+def _arm(arm: Summary) -> dict[str, Any]:
+    names = ("n", "failed", "failed_seeds", "mean", "iqm", "median", "sd", "worst", "worst_seed")
+    return _fields({name: getattr(arm, name) for name in names})
+
+
+def _pair(pair: Pair) -> dict[str, Any]:
+    return _fields(vars(pair) | {"welch": {"t": pair.welch.t, "df": pair.welch.df, "p": pair.welch.p}})

@@ -1,0 +1,92 @@
+"""The long table that a comparison starts from, and how a stored sweep becomes one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trustlab.errors import InputError
+from trustlab.spec.arm import Arm
+from trustlab.spec.validation import suggestion
+from trustlab.store.sweep import Sweep
+
+STUDY = "study.json"
+SEQUENTIAL = "until.json"
+TEST_LABEL = {"seeds": "test"}
+"""Marks the arms with which a study confirms its finalists."""
+
+
+class Score(NamedTuple):
+    """One run. A value that isn't finite marks a failed or diverged seed; a seed of None pairs with none."""
+
+    arm: str
+    seed: int | str | None
+    value: float
+    task: str | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    rows: Sequence[Score]
+    metric: str = "value"
+    higher_is_better: bool = True
+    warnings: tuple[str, ...] = ()
+
+
+def higher_is_better(sweep: Sweep, metric: str) -> bool:
+    """As the spec says for its own metric, and as the environment does for its headline. Otherwise true."""
+    if metric == sweep.manifest.metric:
+        return sweep.manifest.higher_is_better
+    return all(arm.settings.env.higher_is_better for arm in sweep.arms if arm.settings.env.headline == metric)
+
+
+def check_metric(sweep: Sweep, arms: Sequence[Arm], metric: str, condition: str | None) -> None:
+    """Refuses a metric or condition that finished runs don't have, lest they all read as failed."""
+    found = [sweep.metrics(arm, run, extras=bool(condition)) for arm in arms for run in arm.runs]
+    conditions = {name: None for metrics in found for name in metrics}
+    if condition and conditions and condition not in conditions:
+        raise InputError(f'{sweep.name} has no condition "{condition}"{suggestion(condition, conditions)}')
+    names = {name for metrics in found for at in metrics if condition in (None, at) for name in metrics[at]}
+    if conditions and metric not in names and not (metric == "slope" and "r=0.8" in conditions):
+        raise InputError(f'{sweep.name} has no metric "{metric}"; it has {", ".join(sorted(names))}')
+
+
+def sweep_scores(
+    sweep: Sweep, metric: str | None = None, condition: str | None = None, arms: Sequence[Arm] | None = None
+) -> Scores:
+    """The scores of `arms`: by default all, or for a study those on its test seeds."""
+    warnings = []
+    if arms is None:
+        arms, warnings = _arms_to_compare(sweep)
+    metric = metric or sweep.manifest.metric
+    check_metric(sweep, arms, metric, condition)
+    rows, unfinished = [], 0
+    for arm in arms:
+        scores = sweep.scores(arm, metric, condition)
+        name = arm.method if arm.task else arm.name
+        if not _measures(sweep, arm, metric, condition):
+            warnings.append(f"{arm.name} is left out: its runs don't measure {metric}.")
+            continue
+        rows += [Score(name, seed, value, arm.task) for seed, value in scores.items()]
+        unfinished += len(arm.runs) - len(scores)
+    if unfinished:
+        warnings.append(f"Runs that have not finished are left out: {unfinished:,}.")
+    name = f"{metric} at {condition}" if condition else metric
+    return Scores(rows, name, higher_is_better(sweep, metric), tuple(warnings))
+
+
+def _measures(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> bool:
+    done = [metrics for run in arm.runs if (metrics := sweep.metrics(arm, run, extras=bool(condition)))]
+    cells = (values for metrics in done for at, values in metrics.items() if condition in (None, at))
+    return not done or any(metric in values or metric == "slope" for values in cells)
+
+
+def _arms_to_compare(sweep: Sweep) -> tuple[list[Arm], list[str]]:
+    if sweep.manifest.spec.get("search"):
+        if tested := [arm for arm in sweep.arms if TEST_LABEL.items() <= arm.labels.items()]:
+            return tested, ["These are the study's test seeds. Its tuning seeds would flatter the winner."]
+        whole = [arm for arm in sweep.arms if arm.fraction == 1]
+        return whole, ["The study has not reached its test seeds. Tuning scores flatter the best points."]
+    if sweep.manifest.spec.get("until") and (decision := sweep.read(SEQUENTIAL)):
+        looked = "Seeds were added after looking at the scores, which these p-values don't allow for."
+        return sweep.arms, [f"{looked} Go by the sequential test: {decision['sentence']}"]
+    return sweep.arms, []
