@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from itertools import pairwise
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -89,7 +90,7 @@ class BankSettings(Settings):
     """The generated questions, and the simulated agent's answers to them."""
 
     seed: Seed = 0
-    """Decides the questions, the agent's answers and the probe, which all seeds of a sweep share."""
+    """Decides the questions, their splits, the agent's answers and the probe, for all of a sweep's seeds."""
     questions: Corpus = 50_000
     """Questions in the training and test splits together."""
     own_accuracy: Annotated[Number, Field(ge=0.3, le=0.95)] = 0.78
@@ -229,8 +230,9 @@ class AdvisorSettings(EnvSettings):
         return self
 
     def _refuse(self, keys: tuple[str, ...], why: str) -> None:
+        defaults = self.model_construct()
         for key in keys:
-            if getattr(self, key) != type(self).model_fields[key].default:
+            if attrgetter(key)(self) != attrgetter(key)(defaults):
                 raise ValueError(f"{key} {why}")
 
     @property
@@ -249,7 +251,11 @@ class AdvisorSettings(EnvSettings):
 
 _OF_RECORDS = ("unseen_advisors", "train_on", "probe_share", "wrong_agreement")
 _OF_SCRIPT = ("solid_when_right", "solid_when_wrong", "confident", "advisor_trap_bias")
-_OF_SIMULATION = (*_OF_SCRIPT, "curriculum", "continuous", "drift", "switch", "advisor", "probe")
+_OF_SIMULATION = (
+    *_OF_SCRIPT,
+    *("curriculum", "continuous", "drift", "switch", "advisor", "probe.questions", "probe.reads_text"),
+    *("bank.questions", "bank.own_accuracy", "bank.trap_bias", "bank.doubt"),
+)
 
 
 class ReferenceSettings(AgentSettings):

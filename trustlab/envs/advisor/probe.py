@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trustlab.envs.advisor.cache import Arrays
+from trustlab.errors import InputError
 
 _EPOCHS = 30
 _BATCHES = 40
@@ -59,6 +60,8 @@ def fit_probe(
     from threadpoolctl import threadpool_limits
 
     cut = len(inputs) * 4 // 5
+    if right[:cut].all() or not right[:cut].any():
+        raise InputError("the agent is always right, or always wrong, on the probe's questions: give it more")
     centre = inputs[:cut].mean(axis=0)
     network = MLPClassifier(
         (hidden,),

@@ -1,0 +1,16 @@
+name: advisor-ceilings
+description: "Both agents beside the reasoning cue, a Bayes filter and an oracle that knows the reliability"
+env: {id: trustlab/Advisor-v0}
+agent: {preset: adaptive}
+train: {steps: 400000}
+seeds: 50
+arms:
+  heuristic: {agent.preset: heuristic}
+  adaptive: {agent.preset: adaptive}
+  always-own: {agent.preset: always-own}
+  follow-cue: {agent.preset: follow-cue}
+  bayes-composite: {agent.preset: bayes-composite}
+  bayes-accuracy: {agent.preset: bayes-accuracy}
+  bayes-disagreement: {agent.preset: bayes-disagreement}
+  oracle-composite: {agent.preset: oracle-composite}
+  oracle-accuracy: {agent.preset: oracle-accuracy}
