@@ -1,5 +1,9 @@
-"""The one error that a user is expected to meet."""
+"""The errors that a user is expected to meet. Each message says what, where and what to do."""
 
 
 class InputError(ValueError):
-    """Something that the user gave can't be used. The message says what, where and what to do."""
+    """Something that the user gave can't be used."""
+
+
+class SweepError(RuntimeError):
+    """A sweep could not go on, such as on a full disk. What was stored until then is kept."""

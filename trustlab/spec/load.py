@@ -21,6 +21,10 @@ def bundled_sweeps() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled("tuning").glob("*.yaml"))}
 
 
+def bundled_descriptions() -> dict[str, str]:
+    return {name: _read(path).value.get("description", "") for name, path in bundled_sweeps().items()}
+
+
 def find(source: str | Path) -> Path:
     path, sweeps = Path(source).expanduser(), bundled_sweeps()
     if path.exists() and not path.is_dir():
@@ -40,10 +44,10 @@ def load(source: Source, assignments: Sequence[str] = ()) -> Spec:
     else:
         path = find(source)
         document, folder = _read(path), path.resolve().parent
-    for assignment in assignments:
-        document = _assign(document, assignment)
+    for written in assignments:
+        document = _assign(document, *assignment(written))
     spec = Spec(document, folder)
-    assert spec.arms
+    spec.check()
     return spec
 
 
@@ -77,12 +81,17 @@ def _read(path: Path) -> Document:
     return Document({"name": path.stem} | document.value, document.places)
 
 
-def _assign(document: Document, assignment: str) -> Document:
-    place = f"--set {assignment[:60]}"
-    key, equals, text = (part.strip() for part in assignment.partition("="))
+def assignment(written: str) -> tuple[str, Document]:
+    """The key and the value of one `--set`."""
+    key, equals, text = (part.strip() for part in written.partition("="))
+    place = f"--set {key}"
     if not key or not equals or not text:
         raise InputError(f"{place}: write KEY=VALUE, such as train.steps=1e5")
-    value = given(text if key in ("name", "description") else parse(text, place).value, place)
+    return key, given(text if key in ("name", "description") else parse(text, place).value, place)
+
+
+def _assign(document: Document, key: str, value: Document) -> Document:
+    place = value.place(())
     section, _, rest = key.partition(".")
     if section not in SECTIONS:
         return _replace(document, key, value)

@@ -14,11 +14,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from trustlab.spec.arm import Arm, name_for
 from trustlab.spec.base import Device, Seed, Settings
 from trustlab.spec.document import Document, given
+from trustlab.spec.figures import Figure
 from trustlab.spec.overrides import flatten, overlay
 from trustlab.spec.resolve import SECTIONS, resolve
 from trustlab.spec.run import digest
 from trustlab.spec.search import Search, Until
-from trustlab.spec.validation import shown, validate
+from trustlab.spec.validation import shown, suggestion, validate
 
 MAX_ARMS = 10_000
 MAX_RUNS = 1_000_000
@@ -93,7 +94,7 @@ class Outline(Settings):
     """The update path. `auto` is fused where there is a C compiler. A sweep keeps the one it began with."""
     device: Device = "cpu"
     """`cuda` trains packs on GPUs, by the torch path."""
-    figures: tuple[str, ...] = ()
+    figures: tuple[Figure, ...] = ()
     """Figures and tables of the papers to add to the report."""
 
 
@@ -106,8 +107,11 @@ class Spec:
         self.outline = validate(Outline, document)
         self.files: dict[str, Path] = {}
         """Each source of the arms made so far, by digest."""
-        if self.outline.search and (self.outline.grid or self.outline.until):
-            raise document.refuse(("search",), 'a study has "search" in place of "grid" and "until"')
+        outline = self.outline
+        if outline.search and (
+            outline.arms or outline.grid or outline.until or isinstance(outline.env, list)
+        ):
+            raise document.refuse(("search",), 'a study has one "env", and no "arms", "grid" or "until"')
         if self.outline.device == "cuda" and self.outline.update == "fused":
             raise document.refuse(("update",), 'the fused update runs on CPUs only; remove "update"')
 
@@ -137,6 +141,29 @@ class Spec:
         if times > 1:
             raise self.document.refuse(("arms",), f'two arms would both be called "{name}"; rename one')
         return arms
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """The spec as a mapping that is safe to store and show: a database URL may hold a password."""
+        search = {key: v for key, v in (self.document.value.get("search") or {}).items() if key != "storage"}
+        return dict(self.document.value | ({"search": search} if search else {}))
+
+    def check(self) -> None:
+        """Raises InputError unless every arm, and each end of every searched range, is valid."""
+        names, seeds = [arm.name for arm in self.arms], self.outline.seeds
+        search, until = self.outline.search, self.outline.until
+        for key, values in search.extremes().items() if search else ():
+            for value in values:
+                self._arm("", [given(value, self.document.place(("search", key))).under(key)], {})
+        try:
+            if search:
+                search.held_out(seeds)
+            if until:
+                until.looks(len(seeds))
+                for name in set(until.compare) - set(names):
+                    raise ValueError(f'"until.compare" names no arm "{name}"{suggestion(name, names)}')
+        except ValueError as error:
+            raise self.document.refuse(("search" if search else "until",), str(error)) from None
 
     def arm(
         self,

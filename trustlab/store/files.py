@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,14 @@ class Folder:
             if draft.exists():
                 draft.unlink()
             raise OSError(error.errno, error.strerror, str(target)) from None
+
+    def remove(self, name: str) -> None:
+        """Removes one file, if it is there."""
+        with suppress(FileNotFoundError):
+            if self.local:
+                (self.local / name).unlink()
+            else:
+                _s3().delete_file(self._key(name))
 
     def names(self) -> list[str]:
         """What lies directly inside."""

@@ -22,6 +22,8 @@ class Record:
     """When its first attempt began, in seconds since 1970. `updated` is when it was last written."""
     updated: float = 0.0
     steps: int = 0
+    target: int = 0
+    """The steps that its checkpoint was being trained towards."""
     tests: dict[str, Metrics] = field(default_factory=dict)
     """The metrics of each evaluation so far, by `Arm.test`."""
     diverged: bool = False

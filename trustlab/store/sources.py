@@ -1,19 +1,23 @@
 """The user's code and data, kept in the sweep's folder.
 
-Workers and later readers use these copies, so a run is always trained and tested by the files that its
-id names, on any node, however the originals have changed since.
+Where the originals are out of reach or have changed, these copies stand in. So a run is always trained
+and tested by the files that its id names, on any node.
 """
 
 import importlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from trustlab.errors import InputError
 from trustlab.places import cache
 from trustlab.spec.resolve import relocate
 from trustlab.spec.run import RunSettings, digest
-from trustlab.spec.sources import CODE
+from trustlab.spec.sources import CODE, file_digest
 from trustlab.store.files import Folder
+
+_imported: dict[str, str] = {}
+"""The digest of each of the user's modules as this process last made it importable."""
 
 
 def keep(sweep: Folder, files: dict[str, Path]) -> None:
@@ -23,30 +27,47 @@ def keep(sweep: Folder, files: dict[str, Path]) -> None:
         sources.write(name, files[name].read_bytes())
 
 
-def localise(sweep: Folder, settings: RunSettings) -> RunSettings:
-    """Settings that work in this process: their data at local paths and their modules importable."""
+def localise(sweep: Folder, settings: RunSettings, roots: Sequence[str] = ()) -> RunSettings:
+    """Settings that work in this process: their data at local paths and their modules importable.
+
+    Modules come from the first of `roots` that has them unchanged, since they may open files beside them.
+    """
     if not settings.sources:
         return settings
     copies = cache() / "sources" / digest(settings.sources)
-    written = {
-        f"{s}.{key}": path for s in ("env", "agent") for key, path in getattr(settings, s).files().items()
-    }
-    files = {name: copies / name / Path(written.get(name, "")).name for name in settings.sources}
-    for name, path in files.items():
-        if not path.exists():
-            content = sweep.read(f"sources/{settings.sources[name]}")
-            if content is None:
-                raise InputError(f"{sweep} has lost its copy of {name}: run the sweep again")
-            Folder(path.parent).write(path.name, content)
-    use_modules(copies / CODE, [name for name in files if name.startswith(CODE)])
+    code = {name.removeprefix(CODE): d for name, d in settings.sources.items() if name.startswith(CODE)}
+    intact = [Path(r) for r in roots if all(_matches(Path(r) / name, d) for name, d in code.items())]
+    root = intact[0] if intact else copies
+    for name, content in code.items():
+        _fetch(sweep, content, root / name)
+    _import_from(root, code)
+    files = {}
+    for section, part in (("env", settings.env), ("agent", settings.agent)):
+        for key, written in part.files().items():
+            name, path = f"{section}.{key}", Path(written)
+            files[name] = path if _matches(path, settings.sources[name]) else copies / name / path.name
+            _fetch(sweep, settings.sources[name], files[name])
     return relocate(settings, files)
 
 
-def use_modules(root: Path, sources: list[str]) -> None:
-    """Has these source files imported from `root`, even if other versions of them were imported before."""
-    if sources and sys.path[0] != str(root):
+def _matches(path: Path, content: str) -> bool:
+    return path.is_file() and file_digest(path) == content
+
+
+def _fetch(sweep: Folder, content: str, target: Path) -> None:
+    if not target.exists():
+        copy = sweep.read(f"sources/{content}")
+        if copy is None:
+            raise InputError(f"{sweep} has lost its copy of {target.name}: run the sweep again")
+        Folder(target.parent).write(target.name, copy)
+
+
+def _import_from(root: Path, code: dict[str, str]) -> None:
+    """A notebook or a reused worker may hold an earlier version of these modules."""
+    if code and sys.path[0] != str(root):
         sys.path.insert(0, str(root))
-        for name in sources:
-            module = name.removeprefix(CODE).removesuffix(".py").removesuffix("/__init__")
-            sys.modules.pop(module.replace("/", "."), None)
+    if any(_imported.get(name) != content for name, content in code.items()):
+        for name in code:
+            sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+        _imported.update(code)
         importlib.invalidate_caches()

@@ -42,6 +42,10 @@ class Manifest:
     device: Device
     provenance: dict[str, str]
     """Of the driver that last trained anything."""
+    complete: bool = False
+    """Whether these are all its arms. A study or a sequential sweep adds more until it ends."""
+    roots: list[str] = field(default_factory=list)
+    """The folders that the user's modules were found in."""
     extra_evaluations: list[dict[str, Any]] = field(default_factory=list)
     """`eval` keys that `trustlab evaluate` has tested every arm under as well."""
 
@@ -160,6 +164,10 @@ class Sweep:
 
     def write(self, name: str, document: dict[str, Any]) -> None:
         self.folder.write(name, formats.encode(document))
+
+    def adopt(self, arms: list[Arm]) -> None:
+        """Takes these as its arms, in memory only."""
+        self.manifest = replace(self.manifest, arms=arms)
 
     def update(self, **changes: Any) -> None:
         """Stores a changed manifest. Runs that it no longer names stay in the folder."""

@@ -1,0 +1,33 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trustlab.store.sweep import Sweep
+
+
+def workspace_or_default(workspace: str | Path | None) -> str | Path:
+    return workspace or os.environ.get("TRUSTLAB_WORKSPACE") or "runs"
+
+
+def run(spec: str | Path | Mapping[str, Any], workspace: str | Path | None = None) -> "Sweep":
+    """Trains the runs that `spec` asks for and the workspace lacks.
+
+    `spec` is a file, a bundled sweep's name, or a mapping with a spec's keys. A run that fails doesn't
+    raise: see the sweep's `counts`. Raises InputError for a bad spec, and SweepError if it can't go on.
+    """
+    from trustlab.spec.load import load as load_spec
+    from trustlab.store.files import Folder
+    from trustlab.sweep import driver
+
+    return driver.run(load_spec(spec), Folder(workspace_or_default(workspace)))
+
+
+def load(name: str, workspace: str | Path | None = None) -> "Sweep":
+    """A stored sweep, finished or not."""
+    from trustlab.store.sweep import Sweep
+
+    return Sweep.open(workspace_or_default(workspace), name)

@@ -1,0 +1,140 @@
+"""The command line. Each command imports what it needs when called, so that `--help` is quick."""
+
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import App, CycloptsError, Parameter
+
+from trustlab.api import load, workspace_or_default
+from trustlab.errors import InputError, SweepError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from trustlab.store.files import Folder
+    from trustlab.store.sweep import Sweep
+
+app = App(
+    name="trustlab",
+    help="Seed and hyperparameter sweeps for reinforcement learning.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+)
+app.register_install_completion_command()
+
+Workspace = Annotated[
+    str | None,
+    Parameter(help="Where results are kept: a folder or s3://... By default $TRUSTLAB_WORKSPACE, or ./runs."),
+]
+Assignments = Annotated[
+    list[str] | None,
+    Parameter(name="--set", json_list=False, help="KEY=VALUE, such as train.steps=1e5. May be repeated."),
+]
+SpecName = Annotated[str, Parameter(help="A spec file, or the name of a bundled sweep.")]
+Name = Annotated[str, Parameter(help="A sweep in the workspace.")]
+Verbose = Annotated[bool, Parameter(help="Show Ray's own messages and what workers print.")]
+
+
+@app.command(sort_key=0)
+def run(
+    spec: SpecName,
+    /,
+    *,
+    workspace: Workspace = None,
+    assignments: Assignments = None,
+    dry_run: Annotated[bool, Parameter(help="Show what would be trained, and write nothing.")] = False,
+    verbose: Verbose = False,
+) -> int:
+    """Train the runs that a spec asks for and the workspace lacks, and show the results."""
+    from trustlab.spec.load import load as load_spec
+
+    checked = load_spec(spec, assignments or ())
+    if dry_run:
+        from trustlab.sweep.preview import preview
+
+        preview(checked, _folder(workspace), _console())
+        return 0
+    from trustlab.sweep import driver
+
+    shown = [each for each in assignments or () if "://" not in each]  # A database URL may hold a password.
+    command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
+    sweep = driver.run(checked, _folder(workspace), command, verbose)
+    _show(sweep)
+    return 1 if sweep.counts["failed"] else 0
+
+
+@app.command(name="list", sort_key=1)
+def list_sweeps(*, workspace: Workspace = None) -> None:
+    """List the bundled sweeps and those in the workspace."""
+    from trustlab.sweep.status import show_list
+
+    show_list(_folder(workspace), _console())
+
+
+@app.command(sort_key=2)
+def status(name: str | None = None, /, *, workspace: Workspace = None) -> None:
+    """Show the runs done, running and failed, and the time left."""
+    from trustlab.sweep.status import show_status
+
+    show_status(_folder(workspace), name, _console())
+
+
+@app.command(sort_key=3)
+def report(name: Name, /, *, workspace: Workspace = None) -> None:
+    """Rebuild a sweep's report, figures and tables from its stored results."""
+    from trustlab.sweep.outputs import write_outputs
+
+    sweep = load(name, workspace)
+    write_outputs(sweep, force=True)
+    _show(sweep)
+
+
+@app.command(sort_key=7)
+def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Workspace = None) -> None:
+    """Test stored checkpoints under new conditions (--set eval.KEY=VALUE), and add the results."""
+    from trustlab.sweep.evaluate import evaluate as evaluate_sweep
+
+    sweep = load(name, workspace)
+    added = evaluate_sweep(sweep, assignments or ())
+    if added:
+        print(f"Added to {sweep.folder}/results.csv: {'; '.join(added)}")
+    else:
+        print("Nothing was added: the finished runs already have these conditions and metrics.")
+
+
+def _show(sweep: "Sweep") -> None:
+    from trustlab.report.terminal import show
+
+    show(sweep, _console())
+    elsewhere = f" --workspace {shlex.quote(sweep.workspace.location)}"
+    default = sweep.workspace.location == _folder(None).location
+    print(f"\nResults  {sweep.folder}/results.csv\nReport   {sweep.folder}/report.html")
+    print(f"MLflow   trustlab ui{'' if default else elsewhere}")
+
+
+def _folder(workspace: str | None) -> "Folder":
+    from trustlab.store.files import Folder
+
+    return Folder(workspace_or_default(workspace))
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 120)
+
+
+def main() -> None:
+    """Exit status: 0 when every run finished, 1 when one failed, 2 for bad input, 130 when interrupted."""
+    try:
+        command, arguments, _ = app.parse_args(print_error=True, exit_on_error=False)
+        sys.exit(command(*arguments.args, **arguments.kwargs))
+    except CycloptsError:
+        sys.exit(2)
+    except (InputError, SweepError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        print("Stopped. What was done is stored: run the same command again to go on.", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,172 @@
+"""The Ray that a sweep runs on: the caller's, the one that RAY_ADDRESS names, or else an embedded one."""
+
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+
+from trustlab.errors import InputError, SweepError
+from trustlab.store.files import Folder
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_DEDUP_LOGS": "0"}
+EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", **ONE_THREAD}
+TOKEN = secrets.token_hex(32)
+"""Keeps the machine's other users out of an embedded Ray, without a file in the home folder."""
+
+
+@contextmanager
+def connected(verbose: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        address = os.environ.get("RAY_ADDRESS")
+        stack.enter_context(_environment(QUIET))
+        import ray
+
+        if not verbose:
+            stack.enter_context(_logs_to_file())
+        if not ray.is_initialized():
+            if address:
+                ray.init(address=address, log_to_driver=verbose, configure_logging=False)
+                stack.callback(ray.shutdown)
+            else:
+                stack.enter_context(_embedded(verbose))
+        yield
+
+
+def workers(device: str) -> int:
+    """How many packs can train at once just now."""
+    import ray
+
+    resources = ray.cluster_resources()
+    cores = int(resources.get("CPU", 0))
+    return max(1, min(cores, int(resources.get("GPU", 0))) if device == "cuda" else cores)
+
+
+def check(folder: Folder, device: str) -> None:
+    """Stops unless the cluster can train this sweep and each of its nodes sees the sweep's folder."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    own = ray.get_runtime_context().get_node_id()
+    others = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] != own and n["Resources"].get("CPU")]
+    if device == "cuda" and not ray.cluster_resources().get("GPU") and "RAY_ADDRESS" not in os.environ:
+        raise InputError("the spec says device: cuda, but Ray finds no GPU")
+    if not others:
+        return
+    folder.write(".seen", token := secrets.token_hex(8))
+    look = ray.remote(num_cpus=0)(unseen)
+    asked = [
+        look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+            folder.location, ".seen", token
+        )
+        for node in others
+    ]
+    for answer in asked:
+        with suppress(ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):
+            if problem := ray.get(answer):
+                raise SweepError(problem)
+
+
+def unseen(location: str, name: str, expected: str = "") -> str | None:
+    """On a node: what is wrong, if it can't read this file of the sweep's."""
+    import ray
+
+    try:
+        content, cause = Folder(location).read(name), ""
+    except OSError as error:
+        content, cause = None, f" ({error})"
+    if content is not None and content.startswith(expected.encode()):
+        return None
+    return (
+        f"node {socket.gethostname()} ({ray.util.get_node_ip_address()}) can't see {location}{cause}: "
+        "the workspace must be a folder that every node has at that path, or on s3://"
+    )
+
+
+@contextmanager
+def _embedded(verbose: bool) -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants
+    from ray._private.node import Node
+    from ray._raylet import AuthenticationTokenLoader
+
+    cores = os.environ.get("TRUSTLAB_CPUS", "")
+    if cores and not (cores.isdigit() and int(cores)):
+        raise InputError(f'TRUSTLAB_CPUS should be a whole number of cores, not "{cores}"')
+    before = set(psutil.Process().children())
+    with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}):
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            # Ray's API server asks cloud metadata addresses which cloud this is, whatever the settings say.
+            # One machine needs neither it nor the autoscaler's monitor, and each costs seconds to start.
+            with (
+                patch.object(Node, "start_api_server"),
+                patch.object(Node, "start_monitor"),
+                patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            ):
+                ray.init(
+                    address="local",
+                    num_cpus=int(cores) if cores else None,
+                    include_dashboard=False,
+                    object_store_memory=100 * 2**20,
+                    log_to_driver=verbose,
+                    configure_logging=False,
+                    _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+                )
+            daemons = [child for child in psutil.Process().children() if child not in before]
+            try:
+                yield
+            finally:
+                _end([process for daemon in daemons for process in _family(daemon)])
+        finally:
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _family(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """Ray's shutdown leaves its agents and workers to notice by themselves, seconds later."""
+    import ray
+
+    ray.shutdown()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextmanager
+def _logs_to_file() -> Iterator[None]:
+    """Ray's own messages go beside its other logs."""
+    folder = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()))
+    handler = logging.FileHandler(folder / f"trustlab-ray-{os.getpid()}.log", delay=True)
+    handler.setLevel(logging.WARNING)
+    with ExitStack() as stack:
+        for name in ("ray", "ray.tune", "ray.train"):
+            stack.enter_context(patch.object(logging.getLogger(name), "handlers", [handler]))
+            stack.enter_context(patch.object(logging.getLogger(name), "propagate", False))
+        stack.callback(handler.close)
+        yield

@@ -1,0 +1,158 @@
+"""Which pack trains next, and when one should stop. Tune asks; this decides."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from trustlab.errors import SweepError
+from trustlab.store.sweep import Sweep
+from trustlab.sweep.pack import News, Order, new_record
+from trustlab.sweep.packing import Job, cut
+from trustlab.sweep.progress import Progress
+
+FEW = 5
+"""If this many runs fail alike before any gets anywhere, the rest would too."""
+WORTH_SPLITTING = 30
+"""Seconds that a pack must have left to be stopped and shared among idle workers."""
+
+
+@dataclass
+class _Trial:
+    jobs: dict[str, Job]
+    """Those that haven't ended."""
+    heard: tuple[float, int] | None = None
+    """The time and the effort left when it first reported."""
+
+    @property
+    def effort(self) -> int:
+        return sum(job.effort for job in self.jobs.values())
+
+    def seconds_left(self) -> float:
+        since, effort = self.heard or (0, 0)
+        return (
+            (time.monotonic() - since) * self.effort / (effort - self.effort) if effort > self.effort else 0
+        )
+
+
+@dataclass
+class Dispatcher:
+    """`waves` gives the jobs of one stage after another, each once the one before has ended."""
+
+    sweep: Sweep
+    waves: Iterator[list[Job]]
+    failed: dict[str, str]
+    """The errors of the runs that have failed in this invocation, by id."""
+    progress: Progress
+    stored: Callable[[set[str]], None]
+    workers: Callable[[], int]
+    interrupted: bool = False
+    fatal: str | None = None
+    exhausted: bool = False
+    _queue: deque[list[Job]] = field(default_factory=deque)
+    _trials: dict[str, _Trial] = field(default_factory=dict)
+    _cut_for: int = 0
+    _healthy: bool = False
+    _failed_arms: set[str] = field(default_factory=set)
+
+    @property
+    def stopping(self) -> bool:
+        return self.interrupted or self.fatal is not None
+
+    def next(self, trial: str) -> Order | None:
+        if not self._queue and not self._busy() and not self.exhausted and not self.stopping:
+            jobs = next(self.waves, None)
+            self.exhausted = jobs is None
+            self.progress.begin(jobs or [])
+            self._recut(jobs or [])
+        if not self._queue or self.stopping:
+            return None
+        if self.workers() > self._cut_for:
+            self._recut([])
+        pack = self._queue.popleft()
+        self._trials[trial] = _Trial({job.run.id: job for job in pack})
+        return Order.of(self.sweep, pack)
+
+    def hear(self, trial_id: str, news: News) -> bool:
+        """Whether the trial should end."""
+        trial = self._trials[trial_id]
+        for run, steps in news.reached.items():
+            trial.jobs[run].reached = steps
+        trial.heard = trial.heard or (time.monotonic(), trial.effort)
+        self._healthy |= bool(news.reached) or None in news.ended.values()
+        self.fatal = self.fatal or news.fatal
+        self.sweep.forget(news.stored)
+        self.stored(news.stored)
+        for warning in news.warnings:
+            self.progress.say(warning)
+        for run, error in news.ended.items():
+            self._end(trial.jobs.pop(run), error)
+        if news.finished:
+            for job in [] if news.fatal else list(trial.jobs.values()):  # Ended before a worker was lost.
+                self._end(trial.jobs.pop(job.run.id), None)
+            return self._release(trial_id, self._wanted_elsewhere())
+        split = news.safe and len(trial.jobs) > 1 and trial.seconds_left() > WORTH_SPLITTING
+        if split and not self._queue and (idle := self.workers() - len(self._busy())) > 0:
+            self._queue.extend(cut(list(trial.jobs.values()), idle + 1))
+            return self._release(trial_id, True)
+        return False
+
+    def lose(self, trial_id: str) -> None:
+        """Tune has given up on a trial whose worker keeps dying. Perhaps one of its runs is the cause."""
+        jobs = list(self._trials.pop(trial_id, _Trial({})).jobs.values())
+        if len(jobs) > 1:
+            self._queue.extend([jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]])
+        for job in jobs if len(jobs) == 1 else ():
+            record = self.sweep.runs.record(job.run.id) or new_record(job.run, {})
+            record.error = "Its worker process died each time: a crash in native code, or too little memory."
+            self.sweep.runs.save(job.run.id, record)
+            self.sweep.forget([job.run.id])
+            self.stored({job.run.id})
+            self._end(job, record.error)
+
+    def tick(self) -> None:
+        self.progress.show(lambda: sum(len(trial.jobs) for trial in self._busy() if trial.heard))
+
+    def raise_if_fatal(self) -> None:
+        if self.fatal:
+            raise SweepError(self.fatal)
+
+    def _busy(self) -> list[_Trial]:
+        return [trial for trial in self._trials.values() if trial.jobs]
+
+    def _wanted_elsewhere(self) -> bool:
+        """Between a study's stages a finished trial lingers, or Tune would discard its warm worker."""
+        return self.sweep.manifest.complete or any(not trial.heard for trial in self._trials.values())
+
+    def _release(self, trial_id: str, release: bool) -> bool:
+        if release:
+            del self._trials[trial_id]
+        return release
+
+    def _recut(self, more: list[Job]) -> None:
+        self._cut_for = self.workers()
+        self._queue = deque(cut([*more, *(job for pack in self._queue for job in pack)], self._cut_for))
+
+    def _end(self, job: Job, error: str | None) -> None:
+        self.progress.end(job, failed=error is not None)
+        if error is None:
+            return
+        self.failed[job.run.id] = error
+        self._failed_arms.add(job.run.settings.fingerprint)
+        if self._healthy or len(self.failed) < FEW or self.stopping:
+            return
+        arms = {arm.settings.fingerprint for arm in self.sweep.arms}
+        if len({site(e) for e in self.failed.values()}) == 1 and len(self._failed_arms) >= min(
+            FEW, len(arms)
+        ):
+            self.fatal = f"the first {len(self.failed)} runs all failed alike, so the rest were not started"
+
+
+def site(error: str) -> str:
+    """What errors that are alike share: where they were raised, and their type. Messages may name a seed."""
+    lines = error.strip().splitlines()
+    frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]
+    if not frames:
+        return error
+    raised = next((line for line in lines[frames[-1] :] if not line.startswith(" ")), "")
+    return lines[frames[-1]] + raised.partition(":")[0]

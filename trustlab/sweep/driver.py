@@ -1,0 +1,140 @@
+"""Running a sweep: train what its spec asks for and its folder lacks, then write the results."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+
+from trustlab.errors import SweepError
+from trustlab.spec.arm import Arm
+from trustlab.spec.sweep import Spec
+from trustlab.store import mirror, provenance, sources
+from trustlab.store.claim import claim
+from trustlab.store.files import Folder
+from trustlab.store.sweep import Sweep
+from trustlab.sweep.outputs import failures, mixed_versions, write_outputs
+from trustlab.sweep.packing import Job, missing
+from trustlab.sweep.prepare import check_runnable, prepare
+from trustlab.sweep.progress import Progress
+
+
+def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool = False) -> Sweep:
+    """Raises KeyboardInterrupt after Ctrl-C or SIGTERM, once everything under way is checkpointed."""
+    sweep = prepare(spec, workspace, command)
+    mirror.check(workspace)
+    if missing(sweep):
+        check_runnable(sweep)
+    progress = Progress(sweep)
+    try:
+        with claim(sweep.folder, sweep.name):
+            sweep.forget()
+            _drive(spec, sweep, progress, verbose)
+    except OSError as error:
+        raise SweepError(f"{error}; what was stored is kept, so run it again once that is mended") from error
+    return sweep
+
+
+def _drive(spec: Spec, sweep: Sweep, progress: Progress, verbose: bool) -> None:
+    failed: dict[str, str] = {}
+    listeners: list[Callable[[], None]] = []
+    waves = _waves(spec, sweep, failed, listeners)
+    first = next(waves, None)
+    with mirror.mirroring(sweep.workspace, sweep.name, progress.say) as mirroring:
+        listeners.append(mirroring.changed)
+        try:
+            if first:
+                _announce(sweep, first, progress)
+                _train(sweep, chain([first], waves), failed, progress, mirroring.changed, verbose)
+        except (KeyboardInterrupt, SweepError):
+            sweep.forget()
+            sweep.write_results()
+            raise
+        finally:
+            for message in failures(sweep, failed):
+                progress.say(message)
+        write_outputs(sweep)
+        for message in mixed_versions(sweep):
+            progress.say(message)
+
+
+def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
+    """Each item is all the arms so far. The next is asked for once their runs have ended."""
+    if spec.outline.search:
+        from trustlab.sweep import study
+
+        return study.plan(spec, sweep)
+    if spec.outline.until:
+        from trustlab.sweep import sequential
+
+        return sequential.plan(spec, sweep)
+    return iter([spec.arms])
+
+
+def _waves(
+    spec: Spec, sweep: Sweep, failed: dict[str, str], listeners: list[Callable[[], None]]
+) -> Iterator[list[Job]]:
+    """The jobs of each stage of the plan that lacks any. A failed run is tried once an invocation."""
+    for arms in plan(spec, sweep):
+        sweep.adopt(arms)
+        while jobs := missing(sweep, failed):
+            sources.keep(sweep.folder, spec.files)
+            sweep.update()
+            for listener in listeners:
+                listener()
+            yield jobs
+    sweep.update(complete=True)
+
+
+def _announce(sweep: Sweep, jobs: list[Job], progress: Progress) -> None:
+    total = len({run.id for arm in sweep.arms for run in arm.runs})
+    stored = f" ({total - len(jobs)} more are already stored)" if total > len(jobs) else ""
+    progress.say(f"{sweep.name}: {len(jobs)} run{'s' * (len(jobs) > 1)} to do{stored}")
+    earlier = next(filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs)), None)
+    if earlier and (changes := provenance.differences(earlier.provenance, sweep.manifest.provenance)):
+        progress.say(f"Changed since this sweep began: {', '.join(changes)}.")
+
+
+def _train(
+    sweep: Sweep,
+    waves: Iterator[list[Job]],
+    failed: dict[str, str],
+    progress: Progress,
+    stored: Callable[[set[str]], None],
+    verbose: bool,
+) -> None:
+    from trustlab.sweep import cluster
+    from trustlab.sweep.dispatch import Dispatcher
+
+    device = sweep.manifest.device
+    dispatcher = Dispatcher(sweep, waves, failed, progress, stored, partial(cluster.workers, device))
+
+    def interrupt() -> None:
+        if dispatcher.interrupted:
+            raise KeyboardInterrupt
+        dispatcher.interrupted = True
+
+    with _signals_call(interrupt), cluster.connected(verbose), _signals_call(interrupt):  # Ray sets its own.
+        from trustlab.sweep.tuning import run_packs
+
+        cluster.check(sweep.folder, device)
+        try:
+            if not dispatcher.stopping:
+                run_packs(dispatcher)
+        finally:
+            progress.close()
+    if dispatcher.interrupted:
+        raise KeyboardInterrupt
+    dispatcher.raise_if_fatal()
+
+
+@contextmanager
+def _signals_call(handler: Callable[[], None]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: handler()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

@@ -1,0 +1,51 @@
+"""Testing a sweep's stored checkpoints under new conditions."""
+
+from collections.abc import Sequence
+
+from trustlab.errors import InputError
+from trustlab.spec.document import Document, given
+from trustlab.spec.load import assignment
+from trustlab.spec.overrides import overlay
+from trustlab.spec.validation import validate
+from trustlab.store import mirror
+from trustlab.store.claim import claim
+from trustlab.store.sweep import Sweep
+from trustlab.sweep.outputs import write_outputs
+from trustlab.sweep.pack import train_here
+from trustlab.sweep.packing import missing
+from trustlab.sweep.progress import Progress
+
+
+def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
+    """Adds the results under these `eval.KEY=VALUE` settings, and returns the conditions that gained any.
+
+    The sweep remembers the settings, so runs that finish later are tested under them too.
+    """
+    keys = _eval_keys(assignments)
+    for arm in sweep.arms:
+        if not type(arm.evaluation).model_fields:
+            raise InputError(f"{arm.settings.env.id} has no evaluation settings, so no other conditions")
+        validate(type(arm.evaluation), overlay(given(arm.evaluation.model_dump(), sweep.name), keys), "eval")
+    mirror.check(sweep.workspace)
+    with claim(sweep.folder, sweep.name):
+        sweep = Sweep.open(sweep.workspace.location, sweep.name)
+        before = {(condition, metric) for _, _, condition, metric, _ in sweep.rows()}
+        if keys.value not in sweep.manifest.extra_evaluations:
+            sweep.update(extra_evaluations=[*sweep.manifest.extra_evaluations, keys.value])
+        done = {run.id for arm in sweep.arms for run in arm.runs if sweep.outcome(arm, run) == "done"}
+        with mirror.mirroring(sweep.workspace, sweep.name, Progress(sweep).say) as mirroring:
+            train_here(sweep, [job for job in missing(sweep) if job.run.id in done])
+            mirroring.changed(done)
+            write_outputs(sweep)
+    return list(dict.fromkeys(c for _, _, c, metric, _ in sweep.rows() if (c, metric) not in before))
+
+
+def _eval_keys(assignments: Sequence[str]) -> Document:
+    if not assignments:
+        raise InputError('name the new conditions, as in --set "eval.reliabilities=[0.35, 0.65]"')
+    keys = given({}, "--set")
+    for key, value in map(assignment, assignments):
+        if not key.startswith("eval."):
+            raise value.refuse((), "only eval.KEY can change without training again")
+        keys = overlay(keys, value.under(key.removeprefix("eval.")))
+    return keys

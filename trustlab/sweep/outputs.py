@@ -1,0 +1,42 @@
+"""What a sweep leaves for its reader: the results, the report, and word of what went wrong."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trustlab.spec.run import digest
+from trustlab.store import provenance
+from trustlab.store.sweep import MANIFEST, Sweep
+from trustlab.sweep.dispatch import site
+
+STAMP = ".report-of"
+"""A digest of what the report was built from, so that running a finished sweep again needn't rebuild it."""
+
+
+def write_outputs(sweep: Sweep, force: bool = False) -> None:
+    sweep.write_results()
+    sources = [(sweep.folder.read(name) or b"").decode() for name in (MANIFEST, "results.csv")]
+    stamp = digest([sources, sweep.counts]).encode()
+    if force or sweep.folder.read(STAMP) != stamp or "report.html" not in sweep.folder.names():
+        from trustlab.report.build import build
+
+        build(sweep)
+        sweep.folder.write(STAMP, stamp)
+
+
+def failures(sweep: Sweep, errors: dict[str, str]) -> Iterator[str]:
+    """Each cause once, with the runs that it struck. `errors` are by run id."""
+    names = {run.id: f"{arm.name} seed {run.seed}" for arm in sweep.arms for run in arm.runs}
+    alike = defaultdict(list)
+    for run, error in errors.items():
+        alike[site(error)].append(run)
+    for runs in alike.values():
+        others = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
+        yield f"\n{names.get(runs[0], runs[0])}{others} failed:\n{errors[runs[0]].rstrip()}\n"
+
+
+def mixed_versions(sweep: Sweep) -> Iterator[str]:
+    records = filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs))
+    first, *others = [record.provenance for record in sorted(records, key=lambda r: r.started)] or [{}]
+    changes = dict.fromkeys(change for other in others for change in provenance.differences(first, other))
+    if changes:
+        yield f"This sweep's runs were not all trained alike ({', '.join(changes)}), so their last bits differ."

@@ -1,0 +1,65 @@
+"""What a sweep still lacks, and how that is cut into packs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from trustlab.spec.base import Evaluation
+from trustlab.spec.run import Run
+from trustlab.store.sweep import Sweep
+
+
+@dataclass
+class Job:
+    """Train a run to `steps`, then evaluate it."""
+
+    run: Run
+    steps: int
+    tests: dict[str, Evaluation]
+    reached: int
+    """How far it is known to have come."""
+
+    @property
+    def effort(self) -> int:
+        """Steps left to train, as a rough measure of time."""
+        return 0 if self.run.settings.agent.kind == "reference" else max(self.steps - self.reached, 0)
+
+
+def missing(sweep: Sweep, skip: Iterable[str] = ()) -> list[Job]:
+    """One job for each run that lacks a result, but for the ids in `skip`: its earliest result first."""
+    skipped, jobs = set(skip), dict[str, Job]()
+    for arm in sorted(sweep.arms, key=lambda arm: arm.steps):
+        tests = {variant.test: variant.evaluation for variant in (arm, *sweep.variants(arm))}
+        for run in arm.runs:
+            record = sweep.record(run)
+            lacking = {name: test for name, test in tests.items() if not record or name not in record.tests}
+            if lacking and run.id not in skipped and not (record and record.diverged):
+                job = jobs.setdefault(run.id, Job(run, arm.steps, {}, record.steps if record else 0))
+                if job.steps == arm.steps:
+                    job.tests |= lacking
+    return list(jobs.values())
+
+
+def cut(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
+    """Packs as large as pays, yet enough of them that all workers finish together.
+
+    Seeds go in order and shapes take turns, so that an unfinished sweep has something of every arm.
+    """
+    shapes = {id(job.run.settings): job.run.settings for job in jobs}
+    shape_of = {key: settings.shape() for key, settings in shapes.items()}
+    groups: dict[Hashable, list[Job]] = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: job.run.seed):
+        groups[shape_of[id(job.run.settings)], job.steps, job.reached].append(job)
+    share = math.ceil(sum(job.effort > 0 for job in jobs) / workers) or len(jobs)
+    packs = [_divide(group, share, workers) for group in groups.values()]
+    in_turn = [pack for pack in chain(*zip_longest(*packs)) if pack]
+    return sorted(in_turn, key=lambda pack: pack[0].effort == 0)
+
+
+def _divide(group: list[Job], share: int, workers: int) -> list[list[Job]]:
+    count = math.ceil(len(group) / min(share, group[0].run.settings.agent.largest_pack))
+    if len(group) >= 2 * workers:
+        count = min(len(group), workers * math.ceil(count / workers))
+    return [group[len(group) * i // count : len(group) * (i + 1) // count] for i in range(count)]

@@ -1,0 +1,89 @@
+"""From a spec to the sweep that it asks for, before anything is trained or written."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from trustlab.errors import InputError
+from trustlab.spec.base import UpdatePath
+from trustlab.spec.experiments import LabelsSettings
+from trustlab.spec.gym import GymSettings
+from trustlab.spec.run import RunSettings
+from trustlab.spec.sweep import Spec
+from trustlab.store import provenance, sources
+from trustlab.store.files import Folder
+from trustlab.store.sweep import Manifest, Sweep, read_manifest
+
+
+def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
+    """The sweep with the spec's arms, over whatever runs its folder already holds."""
+    if workspace.local and "/runtime_resources/working_dir_files/" in workspace.location:
+        raise InputError(
+            "in a Ray job, a relative workspace would lie in the job's temporary copy of the working folder "
+            "and be lost with it: give --workspace an absolute path that every node sees, or s3://..."
+        )
+    folder, outline = workspace / spec.name, spec.outline
+    for path in (workspace.local, folder.local):
+        if path and path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file, so it can't hold results: choose another name or workspace")
+    before = read_manifest(folder)
+    env = spec.arms[0].settings.env
+    metric = outline.metric or env.headline
+    natural = env.higher_is_better if metric == env.headline else True
+    manifest = Manifest(
+        name=spec.name,
+        arms=spec.arms,
+        spec=spec.written,
+        command=command or f"trustlab run {shlex.quote(spec.name)}",
+        metric=metric,
+        higher_is_better=outline.direction == "maximize" if outline.direction else natural,
+        update=_update_path(spec, before),
+        device=outline.device,
+        provenance=provenance.versions() | provenance.commit(spec.folder),
+        complete=not (outline.search or outline.until),
+        roots=list(dict.fromkeys([str(spec.folder), str(Path.cwd())])),
+        extra_evaluations=before.extra_evaluations if before else [],
+    )
+    return Sweep(workspace, manifest)
+
+
+def check_runnable(sweep: Sweep) -> None:
+    """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
+    checked = set()
+    for arm in sweep.arms:
+        parts = (arm.settings.env.model_dump_json(), *arm.settings.agent.imports(), arm.settings.agent.kind)
+        if parts not in checked or arm.settings.agent.kind == "rllib":
+            checked.add(parts)
+            _check(sources.localise(sweep.folder, arm.settings, sweep.manifest.roots))
+
+
+def _check(settings: RunSettings) -> None:
+    if isinstance(settings.env, GymSettings) and settings.agent.kind != "function":
+        from trustlab.envs.gym.check import check as check_gym
+
+        check_gym(settings.env)
+    if isinstance(settings.env, LabelsSettings):
+        from trustlab.envs.labels import check as check_labels
+
+        check_labels(settings.env)
+
+
+def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:
+    """The two paths round differently, so a sweep keeps the one that it began with."""
+    asked, device = "torch" if spec.outline.device == "cuda" else spec.outline.update, spec.outline.device
+    if before and (asked not in ("auto", before.update) or device != before.device):
+        raise spec.document.refuse(
+            ("update",) if device == before.device else ("device",),
+            f"{spec.name} began with the {before.update} update on {before.device}, and mixing would change "
+            "its results: keep that, or give this sweep another name",
+        )
+    if before or asked == "torch":
+        return before.update if before else "torch"
+    from trustlab.native.library import available
+
+    if available():
+        return "fused"
+    if asked == "fused":
+        raise spec.document.refuse(("update",), "the fused update needs a C compiler: install gcc or clang")
+    print("No C compiler was found, so this sweep uses the slower torch update.", file=sys.stderr)
+    return "torch"

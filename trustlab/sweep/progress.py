@@ -1,0 +1,91 @@
+"""How far a sweep has come: on standard error, and in its folder for `trustlab status`."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from trustlab.store.sweep import Sweep
+from trustlab.sweep.packing import Job
+
+STATUS = "status.json"
+SECONDS_A_LINE = 10
+"""Without a terminal, as in a job's log."""
+
+
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
+
+
+class Progress:
+    """Of one stage at a time: a plain sweep has one, a study one for each batch and rung."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar: Bar | None = None
+        self._jobs: dict[str, Job] = {}
+        self._stage = self._runs = self._failed = self._effort = 0
+        self._start: tuple[float, int] | None = None
+        self._shown = self._printed = 0.0
+
+    def say(self, message: str) -> None:
+        self.console.print(message)
+
+    def begin(self, jobs: list[Job]) -> None:
+        if jobs:
+            self._jobs = {job.run.id: job for job in jobs}
+            self._stage, self._runs, self._failed = self._stage + 1, len(jobs), 0
+            self._effort, self._start = self._left(), None
+
+    def end(self, job: Job, failed: bool) -> None:
+        self._jobs.pop(job.run.id, None)
+        self._failed += failed
+
+    def show(self, running: Callable[[], int]) -> None:
+        now = time.monotonic()
+        if now - self._shown < 1 + self._runs / 20_000:
+            return
+        self._shown, left = now, self._left()
+        if self._start is None and (left < self._effort or len(self._jobs) < self._runs):
+            self._start = now, left
+        since, then = self._start or (now, left)
+        seconds = (now - since) * left / (then - left) if then > left else None
+        with suppress(OSError):  # A full disk is reported by whoever can't store a result.
+            self.sweep.write(STATUS, {"running": running(), "seconds_left": seconds, "updated": time.time()})
+        if self._start:
+            share = 1 - left / self._effort if self._effort else 1 - len(self._jobs) / self._runs
+            self._draw(share, self._describe(seconds), now)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _left(self) -> int:
+        return sum(job.effort for job in self._jobs.values())
+
+    def _describe(self, seconds: float | None) -> str:
+        parts = [f"{self._runs - len(self._jobs) - self._failed} of {self._runs} runs done"]
+        parts += [f"{self._failed} failed"] if self._failed else []
+        parts += [f"about {duration(seconds)} left"] if seconds else []
+        return (f"stage {self._stage}: " if self._stage > 1 else "") + ", ".join(parts)
+
+    def _draw(self, share: float, text: str, now: float) -> None:
+        if not self.console.is_terminal:
+            if now - self._printed >= SECONDS_A_LINE:
+                self._printed = now
+                self.say(f"{share:4.0%}  {text}")
+            return
+        if self._bar is None:
+            columns = BarColumn(24), TextColumn("{task.percentage:3.0f}%  {task.description}")
+            self._bar = Bar(*columns, console=self.console, transient=True, refresh_per_second=2)
+            self._bar.add_task(text, total=1)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=share, description=text)
