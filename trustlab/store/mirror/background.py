@@ -1,0 +1,105 @@
+"""Mirroring beside training, which never waits for MLflow and never fails because of it."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from trustlab.store.files import Folder
+from trustlab.store.mirror.address import DATABASE, tracking_uri, without_credentials
+from trustlab.store.mirror.link import Link
+
+PAUSE = 2.0
+"""Seconds between batches, and between tries while the store is out of reach."""
+PATIENCE = 20.0
+"""Seconds that a sweep which has ended waits for a store to come back."""
+HASTE = 3.0
+"""Seconds that the mirror has after an interrupt."""
+
+
+class Mirroring:
+    def __init__(self, workspace: Folder, name: str, warn: Callable[[str], None]) -> None:
+        self._link = Link(workspace, name)
+        self._warn = warn
+        self._store = without_credentials(tracking_uri(workspace) or f"{workspace}/{DATABASE}")
+        self._changed: set[str] | None = set()
+        """None while there is no news."""
+        self._lock = threading.Lock()
+        self._ended = threading.Event()
+        self._deadline = math.inf
+        self._failing = False
+        self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
+        self._thread.start()
+
+    def changed(self, run_ids: Iterable[str] = ()) -> None:
+        """Says that the manifest, or these runs' files, have been written. Returns at once."""
+        with self._lock:
+            self._changed = self._changed or set()
+            self._changed.update(run_ids)
+
+    def finish(self, hurry: bool) -> None:
+        """Catches up with the whole folder, or in a hurry as far as a few seconds allow."""
+        if hurry:
+            self._deadline = time.monotonic() + HASTE
+        self._ended.set()
+        try:
+            self._thread.join(HASTE + 1 if hurry else None)
+        except BaseException:
+            if not hurry:
+                self.finish(hurry=True)
+            raise
+
+    def _work(self) -> None:
+        while not self._ended.is_set():
+            with self._lock:
+                changed, self._changed = self._changed, None
+            if changed is not None and not self._attempt(self._follow, changed):
+                self.changed()
+            self._ended.wait(PAUSE)
+        give_up = time.monotonic() + PATIENCE
+        while not self._attempt(self._catch_up, None):
+            if time.monotonic() + PAUSE > min(give_up, self._deadline):
+                self._warn(f"MLflow at {self._store} is behind: run the sweep again and it catches up")
+                break
+            time.sleep(PAUSE)
+        self._link.close()
+
+    def _follow(self, changed: set[str] | None) -> None:
+        for _ in self._link.steps(changed, live=True):
+            if self._ended.is_set():
+                return
+
+    def _catch_up(self, changed: set[str] | None) -> None:
+        """Out of time, it ends what is RUNNING and leaves the rest to the next run."""
+        for _ in self._link.steps(changed, live=False):
+            if self._deadline < math.inf and self._link.sync:
+                self._link.sync.end_running()
+            if time.monotonic() > self._deadline:
+                return
+
+    def _attempt(self, work: Callable[[set[str] | None], None], changed: set[str] | None) -> bool:
+        try:
+            work(changed)
+        except Exception as error:  # Whatever it is, training matters more.
+            self._link.close()
+            if not self._failing:
+                cause = without_credentials(" ".join(str(error).split()))[:300] or type(error).__name__
+                self._warn(f"can't write to MLflow at {self._store}, and will keep trying: {cause}")
+            self._failing = True
+        else:
+            self._failing = False
+        return not self._failing
+
+
+@contextmanager
+def mirroring(workspace: Folder, name: str, warn: Callable[[str], None]) -> Iterator[Mirroring]:
+    """Mirrors a sweep while its driver works. KeyboardInterrupt and SystemExit count as interrupts."""
+    mirror, hurry = Mirroring(workspace, name, warn), False
+    try:
+        yield mirror
+    except BaseException as error:
+        hurry = not isinstance(error, Exception)
+        raise
+    finally:
+        mirror.finish(hurry)

@@ -1,0 +1,131 @@
+"""The MLflow runs of a sweep: a parent for each arm, a child for each of its seeds, and the report."""
+
+import math
+from collections import Counter, defaultdict
+
+from trustlab.spec.arm import Arm
+from trustlab.spec.run import Run
+from trustlab.store.mirror import names
+from trustlab.store.mirror.address import without_credentials
+from trustlab.store.mirror.experiment import Entry, Point
+from trustlab.store.runs import CHECKPOINT, Outcome, Record
+from trustlab.store.scores import score
+from trustlab.store.sweep import Sweep
+
+ENDED: tuple[Outcome, ...] = ("done", "diverged", "failed")
+
+MODEL = "MLmodel"
+_MODEL_TEXT = "flavors:\n  python_function:\n    loader_module: trustlab.sweep.model\n"
+"""With this one file beside its record and checkpoint, a run's folder is an MLflow model."""
+
+_NOT_UPLOADED = ("runs", "sources", "mlflow")
+
+
+def seed_entry(
+    sweep: Sweep, arm: Arm, run: Run, record: Record, params: dict[str, str], parent: str
+) -> Entry:
+    outcome = sweep.outcome(arm, run)
+    tags = _place(arm, "seed") | _provenance(record.provenance)
+    tags |= {"mlflow.parentRunId": parent, "run": run.id, "outcome": outcome, "host": record.host}
+    tags |= {"attempt": str(record.attempts), "cpu_seconds": f"{record.cpu_seconds:.2f}"}
+    tags |= {"update": record.update} if record.update else {}
+    remarks = [*record.notes, *([record.error] if record.error else [])]
+    if remarks or record.attempts > 1:
+        tags["notes"] = names.value(without_credentials("\n".join(remarks)[-4000:]))
+    uploads = () if outcome == "training" else ("record.json", CHECKPOINT)
+    if outcome == "done" and arm.settings.agent.kind == "ppo":
+        if sweep.runs.folder.read(f"{run.id}/{MODEL}") is None:
+            sweep.runs.folder.write(f"{run.id}/{MODEL}", _MODEL_TEXT)
+        uploads = (*uploads, MODEL)
+    return Entry(
+        f"{_short(arm.name)} · seed {run.seed}",
+        record.started,
+        record.updated,
+        params | {"seed": str(run.seed)},
+        tags,
+        _curves(sweep, run, record.steps) + _finals(sweep, arm, run),
+        f"runs/{run.id}",
+        uploads,
+    )
+
+
+def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
+    """Without metrics until every seed has ended."""
+    records = [record for run in arm.runs if (record := sweep.record(run))]
+    return Entry(
+        _short(arm.name),
+        min(record.started for record in records),
+        max(record.updated for record in records),
+        names.parameters(arm),
+        _place(arm, "arm") | {"seeds": names.value(arm.seeds)},
+        _aggregates(sweep, arm) if complete else [],
+    )
+
+
+def report_entry(sweep: Sweep, now: float) -> Entry:
+    files = tuple(name for name in sweep.folder.names() if name not in _NOT_UPLOADED and name[0] != ".")
+    tags = {"level": "sweep", "command": names.value(sweep.manifest.command)}
+    return Entry("report", now, now, {}, tags | _provenance(sweep.manifest.provenance), [], "", files)
+
+
+def _curves(sweep: Sweep, run: Run, until: float) -> list[Point]:
+    points = []
+    for name, curve in sweep.runs.curves(run.id).items():
+        key = names.curve_key(name)
+        points += [Point(key, step, _finite(value)) for step, value in dict(curve).items() if step <= until]
+    return sorted(points, key=lambda point: (point.step, point.key))
+
+
+def _finals(sweep: Sweep, arm: Arm, run: Run) -> list[Point]:
+    """Each metric over the arm's conditions, then under each, with those that were added later last."""
+    metrics = sweep.metrics(arm, run)
+    overall = dict.fromkeys(metric for values in metrics.values() for metric in values)
+    if math.isfinite(score(metrics, "slope")):
+        overall["slope"] = None
+    finals = {names.metric_key(metric): score(metrics, metric) for metric in overall}
+    for found in (metrics, sweep.metrics(arm, run, extras=True)):
+        finals |= {names.metric_key(m, c): value for c in found for m, value in found[c].items()}
+    return [Point(key, arm.steps, _finite(value)) for key, value in finals.items()]
+
+
+def _aggregates(sweep: Sweep, arm: Arm) -> list[Point]:
+    """The mean and its 95% interval over the seeds that are done, and how many are not."""
+    from trustlab.stats.intervals import mean_interval
+
+    outcomes = Counter(sweep.outcome(arm, run) for run in arm.runs)
+    done = [run for run in arm.runs if sweep.outcome(arm, run) == "done"]
+    samples: dict[tuple[str, int], list[float]] = defaultdict(lambda: [math.nan] * len(done))
+    until = arm.steps if arm.fraction < 1 else math.inf
+    for index, run in enumerate(done):
+        for key, step, value in _curves(sweep, run, until) + _finals(sweep, arm, run):
+            samples[key, step][index] = value
+    points = [Point(f"seeds {state}", arm.steps, float(outcomes[state])) for state in ENDED]
+    if not samples:
+        return points
+    for (key, step), mean, low, high, n in zip(samples, *mean_interval(list(samples.values())), strict=True):
+        points.append(Point(key, step, _finite(mean)))
+        if n > 1:
+            points += [Point(f"{key} low", step, _finite(low)), Point(f"{key} high", step, _finite(high))]
+        if n < len(done) and not key.startswith(f"{names.CURVES}/"):
+            points.append(Point(f"{key} n", step, float(n)))
+    return points
+
+
+def _place(arm: Arm, level: str) -> dict[str, str]:
+    """The axes are tags as well as parameters: a grid's value may be a whole mapping, or a preset."""
+    return {"level": level} | {f"axis.{names.key(axis)}": names.value(at) for axis, at in arm.labels.items()}
+
+
+def _provenance(provenance: dict[str, str]) -> dict[str, str]:
+    special = {"git_commit": "mlflow.source.git.commit", "git_dirty": "mlflow.source.git.dirty", "cpu": "cpu"}
+    return {special.get(name, f"version.{name}"): value for name, value in provenance.items()}
+
+
+def _short(name: str) -> str:
+    """MLflow keeps 250 characters of a run's name."""
+    return name if len(name) <= 220 else f"{name[:110]}…{name[-109:]}"
+
+
+def _finite(value: float) -> float:
+    """MLflow would store infinity as the largest number, which ranks best."""
+    return float(value) if math.isfinite(value) else math.nan

@@ -1,0 +1,68 @@
+"""The link between one sweep's folder and its experiment."""
+
+import uuid
+from collections.abc import Collection, Iterator
+
+from trustlab.spec.run import digest
+from trustlab.store.files import Folder
+from trustlab.store.mirror.address import tracking_uri, without_credentials
+from trustlab.store.mirror.database import DatabaseExperiment
+from trustlab.store.mirror.experiment import Experiment
+from trustlab.store.mirror.server import ServerExperiment
+from trustlab.store.mirror.sync import Sync, version
+from trustlab.store.sweep import MANIFEST, Sweep
+
+RECEIPT = ".mirror.json"
+"""What a tracking server was last known to hold. While that is all there is, it is left in peace."""
+
+
+class Link:
+    """Connects when there is first something to send. For one thread."""
+
+    def __init__(self, workspace: Folder, name: str, trust_receipt: bool = True) -> None:
+        self.workspace, self.name = workspace, name
+        self.sync: Sync | None = None
+        self._uri = tracking_uri(workspace)
+        self._trust_receipt = trust_receipt
+        self._manifest: bytes | None = None
+        self._sweep: Sweep | None = None
+
+    def steps(self, changed: Collection[str] | None, live: bool) -> Iterator[None]:
+        """See `Sync.steps`. After an error, `close` this before going on."""
+        sweep = self._open()
+        if sweep is None:
+            return
+        if self.sync is None:
+            if self._uri and self._trust_receipt and self._receipt(sweep).get("holds") == self._holds(sweep):
+                return
+            self._trust_receipt = False
+            self.sync, changed = Sync(self._experiment(sweep)), None
+        yield from self.sync.steps(sweep, changed, live)
+        if self._uri and changed is None and not live:
+            sweep.write(RECEIPT, self._receipt(sweep) | {"holds": self._holds(sweep)})
+
+    def close(self) -> None:
+        if self.sync:
+            self.sync.experiment.close()
+        self.sync = None
+
+    def _open(self) -> Sweep | None:
+        manifest = (self.workspace / self.name).read(MANIFEST)
+        if manifest != self._manifest:
+            self._sweep = Sweep.open(self.workspace.location, self.name) if manifest else None
+            self._manifest = manifest
+        return self._sweep
+
+    def _experiment(self, sweep: Sweep) -> Experiment:
+        if self._uri is None:
+            assert self.workspace.local
+            return DatabaseExperiment(self.workspace.local, self.name)
+        origin = self._receipt(sweep).get("origin") or uuid.uuid4().hex
+        sweep.write(RECEIPT, {"origin": origin})
+        return ServerExperiment(self._uri, sweep.folder, self.name, origin)
+
+    def _receipt(self, sweep: Sweep) -> dict[str, str]:
+        return sweep.read(RECEIPT) or {}
+
+    def _holds(self, sweep: Sweep) -> str:
+        return digest([without_credentials(self._uri or ""), self.name, version(sweep)])
