@@ -2,6 +2,9 @@
 
 import shlex
 import sys
+from dataclasses import replace
+from json import dumps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, CycloptsError, Parameter
@@ -88,6 +91,60 @@ def report(name: Name, /, *, workspace: Workspace = None) -> None:
     sweep = load(name, workspace)
     write_outputs(sweep, force=True)
     _show(sweep)
+
+
+@app.command(sort_key=4)
+def compare(
+    sources: Annotated[list[str], Parameter(help="A sweep's name, or CSV files of scores.", json_list=False)],
+    /,
+    *,
+    json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
+    metric: Annotated[str | None, Parameter(help="What to compare. By default the sweep's own.")] = None,
+    condition: Annotated[str | None, Parameter(help="One condition, not the mean over them.")] = None,
+    baseline: Annotated[str | None, Parameter(help="Compare every arm with this one only.")] = None,
+    normalize: Annotated[bool, Parameter(help="Scale each task's scores before pooling them.")] = False,
+    lower_is_better: Annotated[bool, Parameter(help="For a metric such as a loss.")] = False,
+    workspace: Workspace = None,
+) -> None:
+    """Say which arm is better, by how much and how surely."""
+    from trustlab.report.compare import compare as compare_scores
+    from trustlab.report.compare_file import read_scores
+    from trustlab.report.compare_scores import sweep_scores
+    from trustlab.report.compare_view import render
+
+    path = Path(sources[0])
+    is_file = path.suffix.lower() in (".csv", ".tsv") or (path.exists() and not path.is_dir())
+    if is_file or len(sources) > 1:
+        scores = read_scores(sources, metric, condition)
+    else:
+        scores = sweep_scores(load(sources[0], workspace), metric, condition)
+    if lower_is_better:
+        scores = replace(scores, higher_is_better=False)
+    comparison = compare_scores(scores, baseline, normalize)
+    if json:
+        print(dumps(comparison.to_json(), indent=2))
+    else:
+        _console().print(render(comparison))
+
+
+@app.command(sort_key=8)
+def replay(
+    name: Name,
+    /,
+    *,
+    arm: Annotated[str | None, Parameter(help="By default the first.")] = None,
+    seed: Annotated[int | None, Parameter(help="By default the arm's first.")] = None,
+    condition: Annotated[str | None, Parameter(help="By default r=0.8.")] = None,
+    episode: Annotated[int, Parameter(help="Which of the evaluation's episodes.")] = 0,
+    workspace: Workspace = None,
+) -> None:
+    """Print one advisor episode of a stored run, step by step."""
+    from trustlab.report.replay import print_replay
+    from trustlab.report.replay import replay as play
+
+    sweep = load(name, workspace)
+    for played in play(sweep, sweep.arm(arm) if arm else sweep.arms[0], seed, condition, (episode,)):
+        print_replay(played, _console())
 
 
 @app.command(sort_key=7)

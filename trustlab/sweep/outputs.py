@@ -39,4 +39,4 @@ def mixed_versions(sweep: Sweep) -> Iterator[str]:
     first, *others = [record.provenance for record in sorted(records, key=lambda r: r.started)] or [{}]
     changes = dict.fromkeys(change for other in others for change in provenance.differences(first, other))
     if changes:
-        yield f"This sweep's runs were not all trained alike ({', '.join(changes)}), so their last bits differ."
+        yield f"Not all runs were trained alike ({', '.join(changes)}), so their last bits differ."

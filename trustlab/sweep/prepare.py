@@ -3,12 +3,13 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import cast
 
 from trustlab.errors import InputError
+from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings
 from trustlab.spec.base import UpdatePath
 from trustlab.spec.experiments import LabelsSettings
 from trustlab.spec.gym import GymSettings
-from trustlab.spec.run import RunSettings
 from trustlab.spec.sweep import Spec
 from trustlab.store import provenance, sources
 from trustlab.store.files import Folder
@@ -49,23 +50,21 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
 
 def check_runnable(sweep: Sweep) -> None:
     """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
-    checked = set()
-    for arm in sweep.arms:
-        parts = (arm.settings.env.model_dump_json(), *arm.settings.agent.imports(), arm.settings.agent.kind)
-        if parts not in checked or arm.settings.agent.kind == "rllib":
-            checked.add(parts)
-            _check(sources.localise(sweep.folder, arm.settings, sweep.manifest.roots))
+    distinct = {(arm.settings.env.model_dump_json(), arm.test): arm for arm in sweep.arms}
+    for arm in distinct.values():
+        env = sources.localise(sweep.folder, arm.settings, sweep.manifest.roots).env
+        if isinstance(env, AdvisorSettings) and (env.files() or env.imports()):
+            from trustlab.envs.advisor.sources import rehearse
 
+            rehearse(env, cast(AdvisorEvaluation, arm.evaluation))
+        elif isinstance(env, GymSettings) and arm.settings.agent.kind != "function":
+            from trustlab.envs.gym.check import check as check_gym
 
-def _check(settings: RunSettings) -> None:
-    if isinstance(settings.env, GymSettings) and settings.agent.kind != "function":
-        from trustlab.envs.gym.check import check as check_gym
+            check_gym(env)
+        elif isinstance(env, LabelsSettings):
+            from trustlab.envs.labels import check as check_labels
 
-        check_gym(settings.env)
-    if isinstance(settings.env, LabelsSettings):
-        from trustlab.envs.labels import check as check_labels
-
-        check_labels(settings.env)
+            check_labels(env)
 
 
 def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:
