@@ -47,7 +47,7 @@ class BelieverSettings(AgentSettings):
     weights: Literal["none", "trust", "oracle"] = "none"
     """1 for every observation, its experience trust, or 0 for exactly the biased ones."""
     window: Annotated[Count, Field(le=10_000)] = 20
-    """The observations over which the monitor averages their pull on the belief."""
+    """The observations over which the monitor averages their squared pull on the belief."""
     interval: Annotated[Whole, Field(ge=4)] = 100
     """The observations between two fits of the trust estimator."""
     memory: Annotated[Whole, Field(ge=4, le=100_000)] = 2000
@@ -92,11 +92,11 @@ class ClassifierSettings(AgentSettings):
     """A network with one hidden layer, trained by Adam on the cross-entropy. A step is one minibatch."""
 
     kind: Literal["classifier"] = "classifier"
-    hidden: Annotated[Count, Field(le=16_384)] = 64
+    hidden: Annotated[Count, Field(le=16_384)] = 256
     """The width of the hidden layer."""
     lr: Positive = 1e-3
     """Adam's learning rate."""
-    minibatch: Annotated[Count, Field(le=65_536)] = 64
+    minibatch: Annotated[Count, Field(le=65_536)] = 128
     """The examples in a step."""
     smoothing: Gain = 0.01
     """How far the risk score moves toward each step's entropy."""

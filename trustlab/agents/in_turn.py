@@ -1,0 +1,56 @@
+"""A trainer for runs that gain nothing from being stacked, and the curves of what they trace."""
+
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from trustlab.spec.base import UpdatePath
+from trustlab.state import Snapshot
+
+
+class Learner(Protocol):
+    def learn(self, step: int) -> None:
+        """Takes the step of that number, from 0."""
+
+    def snapshot(self, steps: int) -> Snapshot: ...
+
+
+class InTurn:
+    update: UpdatePath | None = None
+
+    def __init__(self, learners: Sequence[Learner], snapshots: Sequence[Snapshot] | None, total: int) -> None:
+        self._learners, self._total = learners, total
+        self.steps = snapshots[0].steps if snapshots else 0
+
+    def advance(self, until: int) -> None:
+        deadline = time.monotonic() + 1
+        # More threads would change the order of sums. An overflow shows in the snapshot, as divergence.
+        with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+            for step in range(self.steps, min(until, self._total)):
+                for learner in self._learners:
+                    learner.learn(step)
+                self.steps = step + 1
+                if time.monotonic() > deadline:
+                    break
+
+    def snapshot(self, index: int) -> Snapshot:
+        with np.errstate(all="ignore"):
+            return self._learners[index].snapshot(self.steps)
+
+    def close(self) -> None:
+        pass
+
+
+def marks(total: int, points: int) -> list[int]:
+    """Up to that many evenly spaced steps, of which the last is `total`."""
+    return sorted({-(-total * point // points) for point in range(1, points + 1)})
+
+
+def curve(trace: np.ndarray, total: int, points: int) -> list[tuple[int, float]]:
+    """At each mark that a trace has reached, its mean since the mark before, where that is finite."""
+    ends = [mark for mark in marks(total, points) if mark <= len(trace)]
+    means = [(end, float(trace[start:end].mean())) for start, end in zip([0, *ends], ends, strict=False)]
+    return [(end, mean) for end, mean in means if np.isfinite(mean)]
