@@ -101,7 +101,10 @@ class PPOSettings(AgentSettings):
     trust: TrustSettings | None = None
     """The Monitor–Trust–Regulator loop. Left out, all experience is trusted."""
 
-    largest_pack = 32
+    @property
+    def largest_pack(self) -> int:  # type: ignore[override]
+        """Past 64 runs the time a run takes stops falling. Long rollouts get fewer, to bound memory."""
+        return max(1, min(64, 65_536 // self.batch))
 
     @property
     def batch(self) -> int:

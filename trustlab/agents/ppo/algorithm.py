@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms import Algorithm
+from ray.rllib.utils.checkpoints import Checkpointable
 
 from trustlab.agents.ppo.config import PackConfig
 from trustlab.agents.ppo.curves import CurveRecorder, finished_episodes
@@ -98,7 +99,9 @@ class PackPPO(Algorithm):
         losses = self.learner.update(
             self._prepare(rollout, rewards, weights), progress=self.steps / self._end, watch=watch
         )
-        finite = np.isfinite(losses.policy_loss + losses.value_loss) & self.learner.finite()
+        finite = np.isfinite(losses.policy_loss + losses.value_loss) & np.isfinite(
+            self.networks.vectors()
+        ).all(1)
         self._retire(~finite, "its loss or its parameters")
         if watch is None:
             self._trust.watch()
@@ -225,6 +228,9 @@ class PackPPO(Algorithm):
 
     def get_checkpointable_components(self) -> list[Any]:
         return []
+
+    def restore_from_path(self, *args: Any, **kwargs: Any) -> None:
+        Checkpointable.restore_from_path(self, *args, **kwargs)
 
     def cleanup(self) -> None:
         self.runner.stop()

@@ -36,6 +36,7 @@ class PackConfig(AlgorithmConfig):
         self.env_runner_cls = PackEnvRunner
         self.num_env_runners = 0
         self.log_sys_usage = False
+        self.experimental(_validate_config=False)
 
     def pack(self, runs: Sequence[Run], engine: Engine) -> Self:
         """Sets the runs, which must have one shape. The fused path is taken only where it applies."""

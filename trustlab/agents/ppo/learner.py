@@ -116,11 +116,6 @@ class PackLearner(TorchLearner):
         change = objective.adam_step(gradients_dict["flat"], *moments, step, self._rates, ADAM_EPSILON)
         self.networks.flat.data += change
 
-    def finite(self) -> np.ndarray:
-        """`[runs]`: whether a run's parameters and gradients have stayed finite."""
-        # A sum is finite only if its terms are, and is the cheapest pass over them.
-        return (self.networks.flat.data.sum(1) + self._second_moment.sum(1)).isfinite().cpu().numpy()
-
     def get_run_state(self, run: int) -> State:
         return {
             "first_moment": self._first_moment[run].cpu().numpy().copy(),
@@ -141,7 +136,11 @@ class FusedLearner(PackLearner):
 
     estimate_advantages = staticmethod(kernels.gae)
 
+    def build(self) -> None:
+        super().build()
+        moments = self._first_moment.numpy(), self._second_moment.numpy()
+        self._adam = Adam(self.networks.vectors(), *moments, self._steps)
+
     def _descend(self, batch: Samples, hyper: Hyper, steps: range) -> Losses:
-        networks, size = self.networks, self.config.shared.minibatch
-        adam = Adam(networks.vectors(), self._first_moment.numpy(), self._second_moment.numpy(), self._steps)
-        return kernels.ppo_update(networks.layout, adam, batch, self._order, size, hyper, steps)
+        size = self.config.shared.minibatch
+        return kernels.ppo_update(self.networks.layout, self._adam, batch, self._order, size, hyper, steps)
