@@ -134,14 +134,15 @@ def _wide(table: Table) -> Scores:
         rows += [Score(name, seeds[row], values[row], tasks[row]) for row in filled]
         if not filled or len(filled) <= filled[-1]:
             warnings.append(f"{name} has blank cells, read as runs never made. Write NaN for a failed run.")
-        elif len(filled) > 3 and math.isclose(2 * values[filled[-1]], sum(values[row] for row in filled)):
-            if values[filled[-1]] and len({values[row] for row in filled}) > 2:
-                warnings.append(
-                    f"The last score of {name} is the sum of the others. Remove it if it is a total."
-                )
+        elif _ends_in_total([values[row] for row in filled]):
+            warnings.append(f"The last score of {name} is the sum of the others. Remove it if it is a total.")
     if not rows:
         raise InputError(f"{table.path} holds no scores; its columns are {_listed(table.header)}")
     return Scores(rows, warnings=tuple(warnings))
+
+
+def _ends_in_total(values: list[float]) -> bool:
+    return len(set(values)) > 2 and math.isclose(values[-1], sum(values[:-1]))
 
 
 def _check_row_labels(table: Table, column: int) -> None:

@@ -52,14 +52,24 @@ class Range(Settings):
             raise ValueError(f"expected {RANGE_FORMS}")
         if self.low >= self.high:
             raise ValueError(f"low ({self.low:g}) must be less than high ({self.high:g})")
+        if math.isinf(self.high - self.low):
+            raise ValueError("this range is too wide to sample")
         if self.log and (self.low <= 0 or self.step):
             raise ValueError("a log range needs a low above 0, and takes no step")
         if self.int and any(number % 1 for number in (self.low, self.high, self.step or 1)):
             raise ValueError("with int: true, low, high and step must be whole numbers")
         steps = (self.high - self.low) / self.step if self.step else 1
-        if not math.isclose(steps, round(steps)):
+        if not math.isfinite(steps) or not math.isclose(steps, round(steps)):
             raise ValueError(f"steps of {self.step:g} from {self.low:g} never land on {self.high:g}")
         return self
+
+    @property
+    def size(self) -> float:
+        """How many values there are, which may be infinite."""
+        if self.choices is not None:
+            return len(self.choices)
+        assert self.low is not None and self.high is not None
+        return round((self.high - self.low) / (self.step or 1)) + 1 if self.int or self.step else math.inf
 
     def extremes(self) -> list[Any]:
         """Every choice; or both bounds and a value between them, which a whole-number setting refuses."""
@@ -120,7 +130,7 @@ class Search(Settings):
     __pydantic_extra__: dict[str, Range] = Field(init=False)
 
     budget: Annotated[Count, Field(le=MOST_POINTS)] = 24
-    """How many points to try. Raising it extends the study."""
+    """How many points to try; a grid tries all by default. Raising it extends the study."""
     batch: Count = 8
     """How many points are proposed and trained together."""
     sampler: Literal["tpe", "random", "qmc", "grid"] = "tpe"
@@ -165,14 +175,27 @@ class Search(Settings):
         if isinstance(self.test_seeds, tuple) and len(set(self.test_seeds)) < max(2, len(self.test_seeds)):
             raise ValueError("test_seeds must list at least two seeds, each once")
         for key, values in self.ranges.items():
-            if self.sampler == "grid" and not (values.choices or values.int or values.step):
+            if self.sampler == "grid" and math.isinf(values.size):
                 raise ValueError(f"the grid sampler needs a list of choices or a step for {key}")
+        if self.sampler == "grid" and self.size > MOST_POINTS:
+            raise ValueError(f"a grid may have {MOST_POINTS:,} points, not {self.size:,}; use qmc or tpe")
         return self
 
     @property
     def ranges(self) -> dict[str, Range]:
         """The range of each searched setting, by dotted key, in alphabetical order."""
         return dict(sorted(self.__pydantic_extra__.items()))
+
+    @property
+    def size(self) -> float:
+        """How many points there are, which may be infinite."""
+        return math.prod(values.size for values in self.ranges.values())
+
+    @property
+    def points(self) -> int:
+        """How many points the study tries."""
+        whole_grid = self.sampler == "grid" and "budget" not in self.model_fields_set
+        return int(self.size if whole_grid else min(self.budget, self.size))
 
     def extremes(self) -> dict[str, list[Any]]:
         """A few values for each dotted key. If a setting accepts them, it should accept its whole range."""

@@ -1,0 +1,5 @@
+"""Studies: Optuna proposes points, every point trains on the same seeds, and new seeds confirm the best."""
+
+from trustlab.sweep.study.planning import plan
+
+__all__ = ["plan"]

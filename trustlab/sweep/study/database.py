@@ -1,0 +1,173 @@
+"""The study in Optuna's own database: a mirror of the sweep's folder, for Optuna's tools to open.
+
+A point is added once, when it has ended, in one transaction. So no kill can leave a trial RUNNING.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+
+from trustlab.report.compare_result import strict
+from trustlab.spec.run import digest
+from trustlab.store.mirror.address import shared_storage
+from trustlab.store.sweep import Sweep
+from trustlab.sweep.study.points import Point, Race
+
+if TYPE_CHECKING:
+    import optuna
+
+STAMP = ".optuna-of"
+OWNER = "trustlab_folder"
+CAUSES = (
+    "authentication failed",
+    "no password supplied",
+    "connection refused",
+    "does not exist",
+    "permission denied",
+    "timeout",
+    "failed to resolve host",
+    "could not parse",
+    "can't load plugin",
+    "unable to open",
+    "is not a database",
+    "is locked",
+    "readonly",
+    "disk is full",
+)
+"""A driver's message can quote any part of a URL, so only these phrases of it are passed on."""
+
+
+class DatabaseError(Exception):
+    """Its message is safe to show and store."""
+
+
+class Database:
+    def __init__(self, sweep: Sweep, race: Race) -> None:
+        self.sweep = sweep
+        self.race = race
+        self._url = race.search.storage or os.environ.get("TRUSTLAB_OPTUNA_URL")
+        local = None if self._url or shared_storage(sweep.workspace) else sweep.workspace.local
+        self._file = local / "optuna.db" if local else None
+
+    def check(self) -> None:
+        """Raises DatabaseError if a database that the user named can't be opened."""
+        if self._url:
+            with self._opened():
+                pass
+
+    def catch_up(self) -> None:
+        """Adds the points that the database lacks. Raises DatabaseError."""
+        if not self._url and not self._file:
+            raise DatabaseError("SQLite is unsafe on shared storage, so set TRUSTLAB_OPTUNA_URL")
+        notes = [self._notes(point) for point in self.race.points]
+        if self._file and self.sweep.folder.read(STAMP) == self._stamp(notes):
+            return  # Opening the database takes over a second.
+        from trustlab.sweep.study.space import Space
+
+        space = Space(self.race.search)
+        with self._opened() as storage:
+            study = self._study(storage, notes)
+            for point in self.race.points[len(study.get_trials(deepcopy=False)) :]:
+                study.add_trial(
+                    space.trial(point.settings, user_attrs=notes[point.number], **self._result(point))
+                )
+        if self._file:
+            self.sweep.folder.write(STAMP, self._stamp(notes))
+
+    def _stamp(self, notes: list[dict[str, Any]]) -> bytes:
+        changed = self._file.stat().st_mtime_ns if self._file and self._file.exists() else None
+        return digest([notes, self._definition(), changed]).encode()
+
+    def _definition(self) -> str:
+        ranges = {key: values.model_dump(mode="json") for key, values in self.race.search.ranges.items()}
+        return digest([ranges, self.race.goals, self.race.search.score])
+
+    def _notes(self, point: Point) -> dict[str, Any]:
+        rung = self.race.rungs[len(point.values) - 1]
+        scores = {goal.name: values for goal, values in zip(self.race.goals, point.values[-1], strict=True)}
+        notes = {"arm": point.name, "settings": point.settings, "state": point.state}
+        return strict(notes | {"seeds": rung.seeds, "fraction": rung.fraction, "seed_scores": scores})
+
+    def _result(self, point: Point) -> dict[str, Any]:
+        from optuna.trial import TrialState
+
+        if point.state == "failed":
+            return {"state": TrialState.FAIL}
+        rungs = {rung: float(score[0]) for rung, score in enumerate(point.scores) if len(self.race.rungs) > 1}
+        if point.state == "pruned":
+            return {"state": TrialState.PRUNED, "intermediate_values": rungs}
+        return {"values": point.scores[-1].tolist(), "intermediate_values": rungs}
+
+    def _study(self, storage: "optuna.storages.RDBStorage", notes: list[dict[str, Any]]) -> "optuna.Study":
+        """Named as the sweep is, unless that is somebody else's study. One that disagrees is set aside."""
+        import optuna
+
+        from trustlab.sweep.study.space import directions
+
+        owner = self.sweep.name if self._file else self.sweep.folder.location
+        name, names = self.sweep.name, optuna.get_all_study_names(storage)
+        if name in names:
+            found = optuna.load_study(study_name=name, storage=storage)
+            if found.user_attrs.get(OWNER, None if found.trials else owner) != owner:
+                name = f"{name}-{digest(owner)[:8]}"
+        if name in names:
+            study = optuna.load_study(study_name=name, storage=storage)
+            trials = study.get_trials(deepcopy=False)
+            alike = all(trial.user_attrs == own for trial, own in zip(trials, notes, strict=False))
+            if alike and study.user_attrs.get("trustlab_search") == self._definition():
+                return study
+            if trials:
+                aside = next(other for n in count(1) if (other := f"{name} (superseded {n})") not in names)
+                optuna.copy_study(
+                    from_study_name=name, from_storage=storage, to_storage=storage, to_study_name=aside
+                )
+            optuna.delete_study(study_name=name, storage=storage)
+        study = optuna.create_study(study_name=name, storage=storage, directions=directions(self.race.goals))
+        study.set_user_attr(OWNER, owner)
+        study.set_metric_names([goal.name for goal in self.race.goals])
+        study.set_user_attr("trustlab_search", self._definition())
+        return study
+
+    @contextmanager
+    def _opened(self) -> Iterator["optuna.storages.RDBStorage"]:
+        from trustlab.sweep.study.space import quiet
+
+        storage = None
+        try:
+            with quiet():
+                storage = self._connect()
+                yield storage
+        except Exception as error:
+            where = str(self._file) if self._file else "the study's database"
+            raise DatabaseError(f"{where} can't be used ({_cause(error)})") from None
+        finally:
+            if storage:
+                storage.remove_session()
+                storage.engine.dispose()
+
+    def _connect(self) -> "optuna.storages.RDBStorage":
+        from optuna.storages import RDBStorage
+
+        if self._file:
+            from sqlalchemy import URL
+
+            url = URL.create("sqlite", database=str(self._file)).render_as_string()
+            with FileLock(f"{self._file}.lock"):  # Two studies that make the tables together crash.
+                return RDBStorage(url, engine_kwargs={"connect_args": {"timeout": 30}})
+        driver = "psycopg2" if find_spec("psycopg2") and not find_spec("psycopg") else "psycopg"
+        url = re.sub(r"^postgres(ql)?://", f"postgresql+{driver}://", self._url or "")
+        waiting = {"connect_timeout": 10} if url.startswith("postgresql+psycopg") else {}
+        return RDBStorage(url, engine_kwargs={"connect_args": waiting})
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ImportError):
+        return "its driver is missing; for PostgreSQL, pip install 'trustlab[shared]'"
+    message = f"{error} {error.__cause__}".lower()
+    return next((cause for cause in CAUSES if cause in message), type(error).__name__)

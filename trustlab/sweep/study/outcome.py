@@ -1,0 +1,154 @@
+"""What a study leaves in its folder: study.json, and the winner as a spec."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from ruamel.yaml import YAML
+
+from trustlab.report.compare import compare
+from trustlab.report.compare_result import Comparison, strict
+from trustlab.report.compare_scores import STUDY, Score, Scores
+from trustlab.report.compare_words import with_interval
+from trustlab.spec.arm import Arm
+from trustlab.spec.document import given
+from trustlab.spec.overrides import overlay
+from trustlab.spec.run import digest
+from trustlab.spec.sweep import Spec
+from trustlab.stats.intervals import mean_interval
+from trustlab.store.sweep import Sweep
+from trustlab.sweep.study.points import Goal, Point, Race
+from trustlab.sweep.study.sensitivity import cautions, measured, sensitivity
+
+WINNER = "winner.yaml"
+
+
+class Final(NamedTuple):
+    """An arm on the test seeds: a finalist, or with no point the spec's defaults."""
+
+    point: Point | None
+    arm: Arm
+
+
+def seed_scores(sweep: Sweep, arm: Arm, goal: Goal) -> list[float]:
+    """In the order of the arm's seeds, with NaN for a run that gave none."""
+    scores = sweep.scores(arm, goal.metric, goal.condition)
+    return [scores.get(seed, math.nan) for seed in arm.seeds]
+
+
+def write_outcome(
+    spec: Spec, sweep: Sweep, race: Race, finals: Sequence[Final] | None, warnings: list[str]
+) -> None:
+    """`finals` are the finalists, best first, and then the defaults; or None while the study goes on."""
+    search = race.search
+    document: dict[str, Any] = {
+        "finished": finals is not None,
+        "sampler": search.sampler,
+        "score": search.score,
+        "budget": search.points,
+        "tuning_seeds": spec.outline.seeds,
+        "test_seeds": search.held_out(spec.outline.seeds),
+        "objectives": [{"name": goal.name, "higher_is_better": goal.higher_is_better} for goal in race.goals],
+        "ranges": {key: values.model_dump(mode="json") for key, values in search.ranges.items()},
+        "points": [_point(race, point) for point in race.points],
+        "pareto": [point.number for point in race.front()],
+        "sensitivity": [],
+        "confirmation": _confirm(sweep, race, finals) if finals else None,
+    }
+    if finals is not None:
+        # Fitting takes seconds, which running a finished study again shouldn't.
+        before = sweep.read(STUDY) or {}
+        inputs = strict([[point.settings, point.values[0]] for point in measured(race)])
+        document["fitted_to"] = digest([inputs, document["ranges"], document["objectives"]])
+        fitted = before.get("fitted_to") == document["fitted_to"]
+        document["sensitivity"] = before["sensitivity"] if fitted else strict(sensitivity(race))
+        warnings = [*warnings, *cautions(race, document["sensitivity"])]
+    if failed := sum(point.state == "failed" for point in race.points):
+        warnings = [*warnings, f"Points that rank last for a failed or diverged seed: {failed}."]
+    sweep.write(STUDY, strict(document | {"warnings": warnings}))
+    winner = (document["confirmation"] or {}).get("winner")
+    if winner:
+        sweep.folder.write(WINNER, _winner_spec(spec, next(f for f in finals or () if f.arm.name == winner)))
+    elif finals is not None and WINNER in sweep.folder.names():
+        sweep.folder.write(WINNER, "# As it now stands, this study has no winner.\n")
+
+
+def _point(race: Race, point: Point) -> dict[str, Any]:
+    rung = race.rungs[len(point.values) - 1]
+    return {
+        "number": point.number,
+        "arm": point.name,
+        "settings": point.settings,
+        "state": point.state,
+        "seeds": len(rung.seeds),
+        "fraction": rung.fraction,
+        "scores": [estimate._asdict() for estimate in race.estimates(point)],
+    }
+
+
+def _confirm(sweep: Sweep, race: Race, finals: Sequence[Final]) -> dict[str, Any]:
+    """The tuning seeds pick the winner. Picking it by its test score would flatter that score in turn."""
+    first, defaults = race.goals[0], finals[-1].arm
+    values = {arm.name: [seed_scores(sweep, arm, goal) for goal in race.goals] for _, arm in finals}
+    rows = [Score(name, *run) for name in values for run in zip(defaults.seeds, values[name][0], strict=True)]
+    comparison = compare(Scores(rows, first.name, first.higher_is_better), baseline=defaults.name)
+    winner = next((final for final in finals[:-1] if np.isfinite(values[final.arm.name]).all()), None)
+    verdicts = {pair.a: pair.verdict for pair in comparison.pairs}
+    return {
+        "winner": winner.arm.name if winner else None,
+        "rows": [
+            {
+                "arm": arm.name,
+                "point": point.number if point else None,
+                "settings": point.settings if point else {},
+                "tuning": [estimate._asdict() for estimate in race.estimates(point)] if point else None,
+                "test": [mean_interval(scores)._asdict() for scores in values[arm.name]],
+            }
+            for point, arm in finals
+        ],
+        "beats_defaults": bool(winner and verdicts[winner.arm.name] == "better"),
+        "sentence": _sentence(race, winner, comparison),
+        "comparison": comparison.to_json(),
+    }
+
+
+def _sentence(race: Race, winner: Final | None, comparison: Comparison) -> str:
+    if not winner or not winner.point:
+        return "There is no winner: every finalist failed or diverged on a test seed."
+    tuning, test = race.estimates(winner.point)[0], comparison.arms[winner.arm.name].mean
+    pair = next(pair for pair in comparison.pairs if pair.a == winner.arm.name)
+    verdict = {"better": "It beats the defaults.", "worse": "It is worse than the defaults."}
+    return (
+        f"The winner is {winner.point.name}, whose {comparison.metric} is {with_interval(tuning)} in tuning "
+        f"and {with_interval(test)} on {test.n} test seeds. "
+        f"{verdict.get(pair.verdict, 'It is not shown to beat the defaults.')}"
+    )
+
+
+def _winner_spec(spec: Spec, winner: Final) -> str:
+    """On the test seeds, so that running it gives the test score again."""
+    assert winner.point
+    settings = winner.arm.settings
+    kept = {key: value for key, value in spec.written.items() if key not in ("search", "figures")}
+    changes = {
+        "name": f"{spec.name.encode()[:190].decode(errors='ignore')}-winner",
+        "description": f"The winner of the study {spec.name}, {winner.point.name}, on its test seeds",
+        "seeds": list(winner.arm.seeds),
+        **winner.point.settings,
+        **{f"env.{key}": path for key, path in settings.env.files().items()},
+        **{f"agent.{key}": path for key, path in settings.agent.files().items()},
+    }
+    if "split" in (kept.get("eval") or {}):
+        changes["eval.split"] = "test"
+    start = {key: value for key, value in kept.items() if value is not None}
+    merged = overlay(overlay(given({}, ""), given(start, "")), given(changes, "")).value
+    text = io.StringIO()
+    if settings.env.imports() or settings.agent.imports():
+        text.write(f"# It names your own code: run it from {str(spec.folder)!r}, or copy it there.\n")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 110
+    yaml.dump(merged, text)
+    return text.getvalue()

@@ -1,0 +1,112 @@
+"""A study's points, and how they are scored, pruned and ranked. Nothing here trains or stores."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from trustlab.spec.search import Search
+from trustlab.stats.intervals import Estimate, FloatArray, iqm, iqm_interval, mean_interval
+
+Settings = dict[str, Any]
+"""A value for each searched key."""
+
+
+class Goal(NamedTuple):
+    """An objective, with its defaults filled in."""
+
+    name: str
+    metric: str
+    condition: str | None
+    higher_is_better: bool
+
+
+class Rung(NamedTuple):
+    """How much of a point is trained: these seeds, to this fraction of their steps."""
+
+    seeds: tuple[int, ...]
+    fraction: float
+
+
+@dataclass
+class Point:
+    number: int
+    settings: Settings
+    state: Literal["running", "complete", "pruned", "failed"] = "running"
+    values: list[FloatArray] = field(default_factory=list)
+    """`[objectives, seeds]` for each rung that it has reached, with NaN for a failed or diverged seed."""
+    scores: list[FloatArray] = field(default_factory=list)
+    """`[objectives]` for each of those rungs."""
+
+    @property
+    def name(self) -> str:
+        return f"point-{self.number}"
+
+
+def ladder(search: Search, seeds: tuple[int, ...]) -> list[Rung]:
+    """The rungs, of which the last is the whole of every seed."""
+    whole = Rung(seeds, 1.0)
+    if search.pruning is None:
+        return [whole]
+    if search.pruning.by == "steps":
+        return [*(Rung(seeds, share) for share in search.pruning.rungs), whole]
+    counts = {max(1, round(share * len(seeds))) for share in search.pruning.rungs} - {len(seeds)}
+    return [*(Rung(seeds[:count], 1.0) for count in sorted(counts)), whole]
+
+
+class Race:
+    """All the points so far."""
+
+    def __init__(self, search: Search, goals: Sequence[Goal], seeds: tuple[int, ...]) -> None:
+        self.search = search
+        self.goals = goals
+        self.rungs = ladder(search, seeds)
+        self.points: list[Point] = []
+        self._signs = np.array([1 if goal.higher_is_better else -1 for goal in goals])
+
+    @property
+    def running(self) -> list[Point]:
+        return [point for point in self.points if point.state == "running"]
+
+    def enter(self, batch: Sequence[Settings]) -> None:
+        self.points += [Point(number, settings) for number, settings in enumerate(batch, len(self.points))]
+
+    def judge(self, values: Sequence[FloatArray]) -> None:
+        """Takes each running point's `[objectives, seeds]` at its next rung, and settles which go on."""
+        running = self.running
+        rung = len(running[0].values)
+        for point, found in zip(running, values, strict=True):
+            point.values.append(found)
+            point.scores.append(iqm(found) if self.search.score == "iqm" else found.mean(-1))
+            if not np.isfinite(found).all():  # An IQM would trim the failure away.
+                point.state = "failed"
+            elif rung == len(self.rungs) - 1:
+                point.state = "complete"
+        if self.search.pruning and self.running:
+            reached = [point for point in self.points if len(point.values) > rung]
+            healthy = [point for point in reached if np.isfinite(point.values[rung]).all()]
+            healthy.sort(key=lambda point: -self._signs[0] * point.scores[rung][0])
+            for point in healthy[math.ceil(self.search.pruning.keep * len(reached)) :]:
+                if point.state == "running":
+                    point.state = "pruned"
+
+    def front(self) -> list[Point]:
+        """The complete points that no other beats on one objective while matching it on the rest."""
+        complete = [point for point in self.points if point.state == "complete"]
+        scores = np.array([self._signs * point.scores[-1] for point in complete])
+        beaten = [((scores >= own).all(1) & (scores > own).any(1)).any() for own in scores]
+        return [point for point, lost in zip(complete, beaten, strict=True) if not lost]
+
+    def finalists(self) -> list[Point]:
+        """The best complete points, best first: the Pareto front before the rest, by the first objective."""
+        front = {point.number for point in self.front()}
+        complete = [point for point in self.points if point.state == "complete"]
+        complete.sort(key=lambda point: (point.number not in front, -self._signs[0] * point.scores[-1][0]))
+        return complete[: self.search.finalists]
+
+    def estimates(self, point: Point) -> list[Estimate]:
+        """Its latest score on each objective, of the seeds that finished."""
+        by_iqm = self.search.score == "iqm" and point.state != "failed"
+        return [iqm_interval(values) if by_iqm else mean_interval(values) for values in point.values[-1]]

@@ -1,0 +1,108 @@
+"""Asking Optuna for points, so that they depend on the spec and the scores so far and on nothing else."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import count, islice
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from trustlab.spec.run import digest
+from trustlab.streams import stream
+from trustlab.sweep.study.points import Point, Race, Settings
+from trustlab.sweep.study.space import Space, directions, quiet
+
+TPE_TRIES = 5
+OTHER_TRIES = 1000
+"""How many repeated or invalid points a sampler may offer in a row before it is given up on."""
+
+
+class Proposer:
+    """Never repeats a point, nor proposes one that `is_valid` refuses."""
+
+    def __init__(self, race: Race, is_valid: Callable[[Settings], bool]) -> None:
+        self.race = race
+        self.search = race.search
+        self.space = Space(race.search)
+        self.is_valid = is_valid
+
+    def propose(self, size: int) -> list[Settings]:
+        """The next points: fewer than `size` if the ranges have no more to offer."""
+        batch: list[Settings] = []
+        taken = {digest(point.settings) for point in self.race.points}
+        with quiet():
+            study = self._history() if self.search.sampler == "tpe" else None
+            for number in range(len(self.race.points), len(self.race.points) + size):
+                offers = self._offers(study, number, len(taken))
+                new = next((s for s in offers if digest(s) not in taken and self.is_valid(s)), None)
+                if new is None:
+                    break
+                batch.append(new)
+                taken.add(digest(new))
+                if study:
+                    study.add_trial(self.space.trial(new, state=TrialState.RUNNING))
+        return batch
+
+    def _offers(self, study: optuna.Study | None, number: int, taken: int) -> Iterator[Settings]:
+        for attempt in range(TPE_TRIES) if study else ():
+            assert study
+            # Each draw has a sampler of its own, so none depends on what this process drew before.
+            seed = self._seed(number, attempt)
+            startup = min(max(self.search.batch, 5), 10)
+            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True)
+            yield self._ask(study)
+        if study:
+            yield from islice(self._random(self._seed(number, TPE_TRIES)), OTHER_TRIES + 10 * taken)
+        else:
+            yield from islice(
+                self._sequence, None if self.search.sampler == "grid" else OTHER_TRIES + 10 * taken
+            )
+
+    def _history(self) -> optuna.Study:
+        """What was known at the last whole batch. A budget that ends inside one then changes no point."""
+        points = self.race.points
+        known = len(points) // self.search.batch * self.search.batch
+        study = optuna.create_study(directions=directions(self.race.goals))
+        study.add_trials(map(self._lesson, points[:known]))
+        study.add_trials(
+            self.space.trial(point.settings, state=TrialState.RUNNING) for point in points[known:]
+        )
+        return study
+
+    def _lesson(self, point: Point) -> FrozenTrial:
+        """TPE ignores a failed trial and would return to its region. It ranks one pruned at once last."""
+        if point.state == "complete":
+            return self.space.trial(point.settings, values=point.scores[-1].tolist())
+        rungs = {rung: float(score[0]) for rung, score in enumerate(point.scores) if point.state == "pruned"}
+        return self.space.trial(point.settings, state=TrialState.PRUNED, intermediate_values=rungs)
+
+    @cached_property
+    def _sequence(self) -> Iterator[Settings]:
+        """The samplers that ignore scores give one fixed sequence, whose used points a new process skips."""
+        seed = self._seed()
+        if self.search.sampler == "random":
+            yield from self._random(seed)
+        elif self.search.sampler == "grid":
+            study = optuna.create_study(sampler=optuna.samplers.GridSampler(self.space.grid(), seed=seed))
+            yield from (
+                self.space.settings(study.ask(self.space.distributions).params)
+                for _ in range(int(self.search.size))
+            )
+        else:
+            sampler, study = optuna.samplers.QMCSampler(scramble=True, seed=seed), optuna.create_study()
+            blank = optuna.trial.create_trial(state=TrialState.RUNNING)
+            for _ in count():
+                yield self.space.settings(sampler.sample_relative(study, blank, self.space.distributions))
+
+    def _random(self, seed: int) -> Iterator[Settings]:
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        while True:
+            yield self._ask(study)
+
+    def _ask(self, study: optuna.Study) -> Settings:
+        trial = study.ask(self.space.distributions)
+        study.tell(trial, state=TrialState.FAIL)  # Leaves no trace in a sampler's model.
+        return self.space.settings(trial.params)
+
+    def _seed(self, *index: int) -> int:
+        return int(stream(self.search.sampler_seed, "sampler", *index).integers(2**32))
