@@ -30,8 +30,8 @@ CORRUPTIONS: dict[str, dict[str, Any]] = {
 
 _RUNNING = {"feature": 8, "above": 0.5}
 TASK_DEFAULTS: dict[str, dict[str, Any]] = {
-    "HalfCheetah-v4": {"region": _RUNNING, "range": (-3, 5)},
-    "HalfCheetah-v5": {"region": _RUNNING},
+    "HalfCheetah-v4": {"region": _RUNNING, "range": (-3.92, 5.19)},
+    "HalfCheetah-v5": {"region": _RUNNING, "range": (-3.92, 5.19)},
     "Walker2d-v4": {"region": _RUNNING},
     "Walker2d-v5": {"region": _RUNNING},
     "Hopper-v4": {"region": {"feature": 5, "above": 0.5}},
