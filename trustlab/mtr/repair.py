@@ -5,23 +5,25 @@ from typing import NamedTuple
 import numpy as np
 
 from trustlab.mtr.noise import split
-from trustlab.mtr.parts import Context, Descriptors, Estimator, Experience
+from trustlab.mtr.parts import Descriptors, Estimator, Experience
 from trustlab.mtr.regulators import required
 from trustlab.mtr.transitions import Remembering, scaling, standardised
 from trustlab.streams import stream
 
 RANDOM_FEATURES = 48
 RIDGE = 1e-4
-ROUNDS = 1
-ROUNDS_AFRESH = 10
-AFRESH_EVERY = 40_000
+TRIAL_ROUNDS, FURTHER_ROUNDS = 4, 8
+"""Rounds of EM that every fresh start gets, and that the best of them gets after."""
+AFRESH_EVERY = 100_000
+"""Environment steps between fresh fits when nothing calls for one."""
 SURPRISE = 0.5
+"""The fall in mean log likelihood that calls for a fresh fit."""
 
 
 class Fit(NamedTuple):
     coefficients: np.ndarray
     residuals: np.ndarray
-    """Each from the fit that leaves its own sample out."""
+    """Each from the fit that leaves its own sample out, so that no reward vouches for itself."""
 
 
 def features(inputs: np.ndarray, seed: int) -> np.ndarray:
@@ -33,7 +35,7 @@ def features(inputs: np.ndarray, seed: int) -> np.ndarray:
 
 
 def least_squares(terms: np.ndarray, rewards: np.ndarray, weights: np.ndarray) -> Fit:
-    """Weighted ridge regression, about the weighted mean."""
+    """Weighted ridge regression, which shrinks toward the weighted mean."""
     weights = weights + 1e-9
     roots = np.sqrt(weights).astype(np.float32)
     weighted, centre = terms * roots[:, None], weights @ rewards / weights.sum()
@@ -46,16 +48,33 @@ def least_squares(terms: np.ndarray, rewards: np.ndarray, weights: np.ndarray) -
     return Fit(coefficients, residuals / np.maximum(1 - leverage, 1e-3))
 
 
-def refine(terms: np.ndarray, rewards: np.ndarray, residuals: np.ndarray, rounds: int) -> tuple[Fit, float]:
-    """EM from the given residuals: weigh the samples, then fit to them. Gives the likelihood too."""
-    verdict = split(residuals, rewards)
+def refine(terms: np.ndarray, rewards: np.ndarray, weights: np.ndarray, rounds: int) -> tuple[float, Fit]:
+    """EM: fit to the weighted samples, then weigh them by how they fit. Gives the likelihood too."""
     for _ in range(rounds):
-        fit = least_squares(terms, rewards, verdict.weights)
-        verdict = split(fit.residuals, rewards)
-    return fit, verdict.likelihood
+        fit = least_squares(terms, rewards, weights)
+        _, weights, likelihood = split(fit.residuals, rewards)
+    return likelihood, fit
+
+
+def afresh(terms: np.ndarray, rewards: np.ndarray) -> tuple[float, Fit]:
+    """The best of three starts: from all samples, and from the lowest and the highest quarter of rewards."""
+    low, high = np.quantile(rewards, [0.25, 0.75])
+    starts = np.stack([np.ones(len(rewards)), rewards <= low, rewards >= high])
+    _, fit = max((refine(terms, rewards, weights, TRIAL_ROUNDS) for weights in starts), key=_likelihood)
+    return refine(terms, rewards, split(fit.residuals, rewards).weights, FURTHER_ROUNDS)
+
+
+def _likelihood(scored: tuple[float, Fit]) -> float:
+    return scored[0]
 
 
 class Residual(Remembering):
+    """Reward minus the prediction of a model that follows the sharpest pattern, not the commonest one.
+
+    The last model decides which new samples the next is fitted to. That alone could lock a wrong model in, so
+    a fit from scratch challenges it now and then, and whenever the rewards surprise it.
+    """
+
     def describe(self, experience: Experience) -> Descriptors:
         n, seed, memory = len(experience.rewards), self.context.seed, self.memory
         inputs, rewards = self.remember(experience)
@@ -65,17 +84,18 @@ class Residual(Remembering):
         if "coefficients" in memory:
             predicted = features(standardised(inputs[-n:], memory["scales"]), seed) @ memory["coefficients"]
             residuals = np.concatenate([memory["residuals"], rewards[-n:] - predicted])[-len(rewards) :]
-            fits.append(refine(terms, rewards, residuals, ROUNDS))
+            fits.append(refine(terms, rewards, split(residuals, rewards).weights, 1))
         due = experience.start // AFRESH_EVERY != (experience.start + n) // AFRESH_EVERY
-        if not fits or due or fits[0][1] < memory["likelihood"] - SURPRISE:
-            plain = least_squares(terms, rewards, np.ones(len(rewards)))
-            fits.append(refine(terms, rewards, plain.residuals, ROUNDS_AFRESH))
-        fit, likelihood = max(fits, key=lambda candidate: candidate[1])
+        if not fits or due or fits[0][0] < memory["likelihood"] - SURPRISE:
+            fits.append(afresh(terms, rewards))
+        likelihood, fit = max(fits, key=_likelihood)
         memory.update(fit._asdict(), scales=scales, likelihood=likelihood)
         return {"residual": fit.residuals[-n:]}
 
 
 class Inlier(Estimator):
+    """The posterior that a sample's residual comes from the narrow component."""
+
     def estimate(self, experience: Experience, descriptors: Descriptors) -> np.ndarray:
         if not descriptors:
             return np.ones(len(experience.rewards))
