@@ -86,10 +86,10 @@ def status(name: str | None = None, /, *, workspace: Workspace = None) -> None:
 @app.command(sort_key=3)
 def report(name: Name, /, *, workspace: Workspace = None) -> None:
     """Rebuild a sweep's report, figures and tables from its stored results."""
-    from trustlab.sweep.outputs import write_outputs
+    from trustlab.sweep.outputs import rebuild
 
     sweep = load(name, workspace)
-    write_outputs(sweep, force=True)
+    rebuild(sweep)
     _show(sweep)
 
 

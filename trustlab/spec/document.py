@@ -100,6 +100,10 @@ def _locate(node: Node | None, key: Key, source: str, places: dict[Key, str]) ->
     elif isinstance(node, SequenceNode):
         children = [(index, child, child) for index, child in enumerate(node.value)]
     for name, marked, child in children:
+        if "\xa0" in str(name):
+            raise InputError(
+                f"{source} line {marked.start_mark.line + 1}: replace its no-break spaces with plain ones"
+            )
         if (*key, name) not in places:  # Loading reports the duplicate.
             places[*key, name] = f"{source} line {marked.start_mark.line + 1}"
             _locate(child, (*key, name), source, places)

@@ -68,11 +68,11 @@ class Outline(Settings):
     """Names the sweep's folder and its MLflow experiment. By default, the file's name."""
     description: str = ""
     """One line on what the sweep is for."""
-    env: Any
+    env: Any = None
     """The environment, or a list of them, which are then the sweep's tasks."""
     agent: Any = None
     """A preset and the keys that override it, a stock RLlib algorithm, or a function."""
-    train: Any
+    train: Any = None
     """How long each run trains."""
     eval: Any = None
     """How trained runs are tested. Changing it retrains nothing."""
@@ -102,7 +102,7 @@ class Spec:
     """A checked spec. `folder` is where its relative paths and the user's modules are looked for."""
 
     def __init__(self, document: Document, folder: Path) -> None:
-        self.document = document
+        self.document = document = _nested(document)
         self.folder = folder
         self.outline = validate(Outline, document)
         self.files: dict[str, Path] = {}
@@ -223,6 +223,15 @@ class Spec:
         ids = [str(env.get("id") if isinstance(env, dict) else env) for env in envs.value]
         labels = [name if ids.count(name) == 1 else f"{name}#{i + 1}" for i, name in enumerate(ids)]
         return dict(zip(labels, layers, strict=True))
+
+
+def _nested(document: Document) -> Document:
+    """With top-level keys such as `train.steps` moved into their sections."""
+    dotted = [key for key in document.value if "." in key and key.partition(".")[0] in SECTIONS]
+    nested = Document({key: v for key, v in document.value.items() if key not in dotted}, document.places)
+    for key in dotted:
+        nested = overlay(nested, document[key].under(key))
+    return nested
 
 
 def _grid_axis(key: str, values: Document) -> dict[str, Document]:

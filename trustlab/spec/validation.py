@@ -37,8 +37,10 @@ def validate(model: type[Model], document: Document, section: str = "") -> Model
         raise document.refuse(key, f'"{_dotted(section, (*key, error["loc"][-1]))}" is missing')
     if error["type"] == "extra_forbidden":
         inside = _dotted(section, key[:-1])
-        hint = suggestion(str(key[-1]), _known(model, key[:-1]), f"{inside}." if inside else "")
-        raise document.refuse(key, f'unknown key "{_dotted(section, key)}"{hint}{_typing_slip(key[-1])}')
+        hint = _typing_slip(str(key[-1])) or suggestion(
+            str(key[-1]), _known(model, key[:-1]), f"{inside}." if inside else ""
+        )
+        raise document.refuse(key, f'unknown key "{_dotted(section, key)}"{hint}')
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
@@ -55,10 +57,10 @@ def shown(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _typing_slip(key: str | int) -> str:
-    if "\xa0" in str(key):
-        return " (the line has a no-break space where a plain one belongs)"
-    return " (put a space after the colon)" if ":" in str(key) else ""
+def _typing_slip(key: str) -> str:
+    if key.isdigit():
+        return " (a comma ends a value here: write numbers as 400000 or 0.5)"
+    return " (put a space after the colon)" if ":" in key else ""
 
 
 def _dotted(section: str, key: Key) -> str:

@@ -9,7 +9,7 @@ from trustlab.errors import SweepError
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.pack import News, Order, new_record
 from trustlab.sweep.packing import Job, cut
-from trustlab.sweep.progress import Progress
+from trustlab.sweep.progress import Progress, say
 
 FEW = 5
 """If this many runs fail alike before any gets anywhere, the rest would too."""
@@ -84,7 +84,7 @@ class Dispatcher:
         self.sweep.forget(news.stored)
         self.stored(news.stored)
         for warning in news.warnings:
-            self.progress.say(warning)
+            say(warning)
         for run, error in news.ended.items():
             self._end(trial.jobs.pop(run), error)
         if news.finished:

@@ -17,7 +17,7 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import failures, mixed_versions, write_outputs
 from trustlab.sweep.packing import Job, missing
 from trustlab.sweep.prepare import check_runnable, prepare
-from trustlab.sweep.progress import Progress
+from trustlab.sweep.progress import Progress, say
 
 
 def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool = False) -> Sweep:
@@ -26,37 +26,36 @@ def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool
     mirror.check(workspace)
     if missing(sweep):
         check_runnable(sweep)
-    progress = Progress(sweep)
     try:
         with claim(sweep.folder, sweep.name):
             sweep.forget()
-            _drive(spec, sweep, progress, verbose)
+            _drive(spec, sweep, verbose)
     except OSError as error:
         raise SweepError(f"{error}; what was stored is kept, so run it again once that is mended") from error
     return sweep
 
 
-def _drive(spec: Spec, sweep: Sweep, progress: Progress, verbose: bool) -> None:
+def _drive(spec: Spec, sweep: Sweep, verbose: bool) -> None:
     failed: dict[str, str] = {}
     listeners: list[Callable[[], None]] = []
     waves = _waves(spec, sweep, failed, listeners)
     first = next(waves, None)
-    with mirror.mirroring(sweep.workspace, sweep.name, progress.say) as mirroring:
+    with mirror.mirroring(sweep.workspace, sweep.name, say) as mirroring:
         listeners.append(mirroring.changed)
         try:
             if first:
-                _announce(sweep, first, progress)
-                _train(sweep, chain([first], waves), failed, progress, mirroring.changed, verbose)
+                _announce(sweep, first)
+                _train(sweep, chain([first], waves), failed, mirroring.changed, verbose)
         except (KeyboardInterrupt, SweepError):
             sweep.forget()
             sweep.write_results()
             raise
         finally:
             for message in failures(sweep, failed):
-                progress.say(message)
+                say(message)
         write_outputs(sweep)
         for message in mixed_versions(sweep):
-            progress.say(message)
+            say(message)
 
 
 def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
@@ -87,27 +86,26 @@ def _waves(
     sweep.update(complete=True)
 
 
-def _announce(sweep: Sweep, jobs: list[Job], progress: Progress) -> None:
+def _announce(sweep: Sweep, jobs: list[Job]) -> None:
     total = len({run.id for arm in sweep.arms for run in arm.runs})
     stored = f" ({total - len(jobs)} more are already stored)" if total > len(jobs) else ""
-    progress.say(f"{sweep.name}: {len(jobs)} run{'s' * (len(jobs) > 1)} to do{stored}")
+    say(f"{sweep.name}: {len(jobs)} run{'s' * (len(jobs) > 1)} to do{stored}")
     earlier = next(filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs)), None)
     if earlier and (changes := provenance.differences(earlier.provenance, sweep.manifest.provenance)):
-        progress.say(f"Changed since this sweep began: {', '.join(changes)}.")
+        say(f"Changed since this sweep began: {', '.join(changes)}.")
 
 
 def _train(
     sweep: Sweep,
     waves: Iterator[list[Job]],
     failed: dict[str, str],
-    progress: Progress,
     stored: Callable[[set[str]], None],
     verbose: bool,
 ) -> None:
     from trustlab.sweep import cluster
     from trustlab.sweep.dispatch import Dispatcher
 
-    device = sweep.manifest.device
+    device, progress = sweep.manifest.device, Progress(sweep)
     dispatcher = Dispatcher(sweep, waves, failed, progress, stored, partial(cluster.workers, device))
 
     def interrupt() -> None:

@@ -13,7 +13,7 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import write_outputs
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.packing import missing
-from trustlab.sweep.progress import Progress
+from trustlab.sweep.progress import say
 
 
 def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
@@ -33,7 +33,7 @@ def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
         if keys.value not in sweep.manifest.extra_evaluations:
             sweep.update(extra_evaluations=[*sweep.manifest.extra_evaluations, keys.value])
         done = {run.id for arm in sweep.arms for run in arm.runs if sweep.outcome(arm, run) == "done"}
-        with mirror.mirroring(sweep.workspace, sweep.name, Progress(sweep).say) as mirroring:
+        with mirror.mirroring(sweep.workspace, sweep.name, say) as mirroring:
             train_here(sweep, [job for job in missing(sweep) if job.run.id in done])
             mirroring.changed(done)
             write_outputs(sweep)

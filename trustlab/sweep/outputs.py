@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 
+from trustlab.errors import InputError
 from trustlab.spec.run import digest
-from trustlab.store import provenance
+from trustlab.store import mirror, provenance
+from trustlab.store.claim import claim
 from trustlab.store.sweep import MANIFEST, Sweep
 from trustlab.sweep.dispatch import site
+from trustlab.sweep.progress import say
 
 STAMP = ".report-of"
 """A digest of what the report was built from, so that running a finished sweep again needn't rebuild it."""
@@ -21,6 +25,16 @@ def write_outputs(sweep: Sweep, force: bool = False) -> None:
 
         build(sweep)
         sweep.folder.write(STAMP, stamp)
+
+
+def rebuild(sweep: Sweep) -> None:
+    """`trustlab report`. MLflow follows, unless a driver is at work and will see to that."""
+    with ExitStack() as stack:
+        with suppress(InputError):
+            mirror.check(sweep.workspace)
+            stack.enter_context(claim(sweep.folder, sweep.name))
+            stack.enter_context(mirror.mirroring(sweep.workspace, sweep.name, say))
+        write_outputs(sweep, force=True)
 
 
 def failures(sweep: Sweep, errors: dict[str, str]) -> Iterator[str]:

@@ -15,6 +15,15 @@ STATUS = "status.json"
 SECONDS_A_LINE = 10
 """Without a terminal, as in a job's log."""
 
+_console = Console(
+    stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
+)
+
+
+def say(message: str) -> None:
+    """On standard error, above the progress bar if there is one."""
+    _console.print(message)
+
 
 def duration(seconds: float) -> str:
     minutes = round(seconds / 60)
@@ -28,15 +37,11 @@ class Progress:
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar: Bar | None = None
         self._jobs: dict[str, Job] = {}
         self._stage = self._runs = self._failed = self._effort = 0
         self._start: tuple[float, int] | None = None
         self._shown = self._printed = 0.0
-
-    def say(self, message: str) -> None:
-        self.console.print(message)
 
     def begin(self, jobs: list[Job]) -> None:
         if jobs:
@@ -78,14 +83,14 @@ class Progress:
         return (f"stage {self._stage}: " if self._stage > 1 else "") + ", ".join(parts)
 
     def _draw(self, share: float, text: str, now: float) -> None:
-        if not self.console.is_terminal:
+        if not _console.is_terminal:
             if now - self._printed >= SECONDS_A_LINE:
                 self._printed = now
-                self.say(f"{share:4.0%}  {text}")
+                say(f"{share:4.0%}  {text}")
             return
         if self._bar is None:
             columns = BarColumn(24), TextColumn("{task.percentage:3.0f}%  {task.description}")
-            self._bar = Bar(*columns, console=self.console, transient=True, refresh_per_second=2)
+            self._bar = Bar(*columns, console=_console, transient=True, refresh_per_second=2)
             self._bar.add_task(text, total=1)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=share, description=text)

@@ -101,6 +101,7 @@ class _Listener(tune.Stopper):
 def run_packs(dispatcher: Dispatcher) -> None:
     """Returns once the dispatcher has no more work, or has had every trial checkpoint and stop."""
     settings = {
+        "RAY_AIR_NEW_OUTPUT": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",

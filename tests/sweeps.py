@@ -1,0 +1,61 @@
+"""Small real sweeps for tests: trained in this process, or by the command in another."""
+
+import os
+import subprocess
+import sys
+
+from trustlab.spec.load import load
+from trustlab.store import sources
+from trustlab.store.files import Folder
+from trustlab.sweep.pack import train_here
+from trustlab.sweep.prepare import prepare
+
+ADVISOR = {
+    "name": "small",
+    "env": {"id": "trustlab/Advisor-v0"},
+    "agent": {"preset": "adaptive"},
+    "train": {"steps": 1600},
+    "eval": {"episodes": 20},
+    "seeds": 3,
+}
+
+
+def stored(spec, workspace, assignments=()):
+    """The spec's sweep in the workspace, with nothing more trained."""
+    checked = load(spec, assignments)
+    sweep = prepare(checked, Folder(workspace))
+    sources.keep(sweep.folder, checked.files)
+    sweep.update()
+    return sweep
+
+
+def trained(spec, workspace, assignments=()):
+    """The sweep as `trustlab run` would leave it, but without Ray, MLflow or a report."""
+    sweep = stored(spec, workspace, assignments)
+    train_here(sweep)
+    sweep.write_results()
+    return sweep
+
+
+def start(*arguments, cwd=None, env=None):
+    return subprocess.Popen(
+        [sys.executable, "-m", "trustlab", *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def command(*arguments, cwd=None, env=None):
+    return finish(start(*arguments, cwd=cwd, env=env))
