@@ -38,6 +38,11 @@ def test_corruptions_share_a_pack_and_keywords_do_not():
     assert cheetah(corruption="biased").shape() == cheetah().shape() != cheetah(ctrl_cost_weight=0).shape()
 
 
+def test_own_mujoco_model_is_a_data_file():
+    assert cheetah(xml_file="./heavy.xml").files() == {"xml_file": "./heavy.xml"}
+    assert cheetah(xml_file="half_cheetah.xml").files() == {}
+
+
 def test_all_user_code_is_listed():
     settings = GymSettings(id="a:Maze", wrappers=["ClipAction", "b:Wrap"], corruption="c:spoil")
     assert settings.imports() == ["a:Maze", "b:Wrap", "c:spoil"]

@@ -171,6 +171,11 @@ class GymSettings(EnvSettings):
     def shape(self) -> Hashable:
         return json.dumps(self.model_dump(mode="json", exclude={"corruption", "rare_bonus"}), sort_keys=True)
 
+    def files(self) -> dict[str, str]:
+        """A MuJoCo model of the user's. To Gymnasium, a bare file name is one of its own."""
+        path = self.keywords.get("xml_file")
+        return {"xml_file": path} if isinstance(path, str) and path.startswith((".", "/", "~")) else {}
+
     def imports(self) -> list[str]:
         names = [self.id, *(wrapper.name for wrapper in self.wrappers)]
         if self.corruption:

@@ -1,13 +1,14 @@
 """HalfCheetah, Walker2d and Hopper through `mj_step` alone, equal to Gymnasium's to the bit."""
 
 import inspect
-from typing import Any
+from typing import Any, cast
 
 import mujoco
 import numpy as np
 
 from trustlab.envs.gym import instability
 from trustlab.envs.gym.copies import Outcome
+from trustlab.envs.gym.lean_model import lean_model
 from trustlab.envs.gym.making import make_env, time_limit
 from trustlab.spec.gym import GymSettings
 from trustlab.state import State
@@ -41,7 +42,7 @@ class DirectCopies:
         env = make_env(settings)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.time_limit = time_limit(env)
-        self._env: Any = env.unwrapped
+        self._env = cast(Any, env.unwrapped)
         parameters = inspect.signature(type(self._env)).parameters
         self._task = {name: parameter.default for name, parameter in parameters.items()} | settings.keywords
         self._falls = "healthy_reward" in self._task
@@ -50,9 +51,10 @@ class DirectCopies:
         self._low, self._high = self._env.action_space.low, self._env.action_space.high
         self._dt = self._env.dt
 
-        data = self._env.data
-        self._live = data.qpos, data.qvel, data.qacc_warmstart, data.ctrl
-        self._joints = joints = self._env.model.nq
+        self._model = lean_model(self._env.fullpath)
+        self._data = mujoco.MjData(self._model)
+        self._live = _fields(self._data)
+        self._joints = joints = self._model.nq
         self._states = np.zeros((size, 3 * joints))  # Positions, velocities and the solver's warm start.
         self._controls = np.zeros((size, len(self._low)))
         self._ages = np.zeros(size, int)
@@ -60,7 +62,7 @@ class DirectCopies:
 
     def reset(self, copy: int, seed: int) -> np.ndarray:
         observation, _ = self._env.reset(seed=seed)
-        for kept, live in zip(self._rows[copy], self._live, strict=True):
+        for kept, live in zip(self._rows[copy], _fields(self._env.data), strict=True):
             kept[...] = live
         self._ages[copy] = 0
         return observation
@@ -88,7 +90,7 @@ class DirectCopies:
         return successors, rewards, terminated, self._ages[at] >= (self.time_limit or np.inf)
 
     def _simulate(self, rows: list[tuple[np.ndarray, ...]]) -> None:
-        model, data, frames = self._env.model, self._env.data, self._env.frame_skip
+        model, data, frames = self._model, self._data, self._env.frame_skip
         qpos, qvel, warm_start, ctrl = self._live
         mj_step, unstable = mujoco.mj_step, instability.reports
         unstable.clear()
@@ -123,6 +125,11 @@ class DirectCopies:
 
     def close(self) -> None:
         self._env.close()
+
+
+def _fields(data: mujoco.MjData) -> tuple[np.ndarray, ...]:
+    """All that the next step depends on."""
+    return data.qpos, data.qvel, data.qacc_warmstart, data.ctrl
 
 
 def _between(values: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:

@@ -68,7 +68,7 @@ def _import(module: str, path: str) -> Any:
 
 def _find_task(name: str) -> EnvSpec:
     if name == meta_world.ID:
-        return EnvSpec(name, meta_world.make_task)
+        return EnvSpec(name, f"{meta_world.__name__}:make_task")
     module, _, key = name.rpartition(":")
     if module and (
         hasattr(_import(module, name), key) or (key.isidentifier() and key not in gymnasium.registry)
@@ -102,7 +102,11 @@ def _make_task(settings: GymSettings) -> gymnasium.Env:
 
 def _parameters(code: Any) -> list[str]:
     """The keywords that a function names, or that a class and its bases do."""
-    functions = [base.__init__ for base in code.__mro__] if inspect.isclass(code) else [code]
+    functions = (
+        [inspect.getattr_static(base, "__init__") for base in code.__mro__]
+        if inspect.isclass(code)
+        else [code]
+    )
     return [
         name
         for function in functions

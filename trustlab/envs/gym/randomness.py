@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from trustlab.streams import stream
 
@@ -24,13 +25,13 @@ def global_bits(seed: int) -> np.random.MT19937:
 @contextmanager
 def as_global(bits: np.random.MT19937) -> Iterator[None]:
     """While it lasts, the global generators follow from `bits`."""
-    numpy_before, python_before = np.random.get_bit_generator(), random.getstate()
-    np.random.set_bit_generator(bits)
+    numpy_before, python_before = get_bit_generator(), random.getstate()
+    set_bit_generator(bits)
     random.seed(int(bits.random_raw()))
     try:
         yield
     finally:
-        np.random.set_bit_generator(numpy_before)
+        set_bit_generator(numpy_before)
         random.setstate(python_before)
 
 

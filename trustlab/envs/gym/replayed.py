@@ -78,7 +78,7 @@ class ReplayedCopies:
         self.observation_space: gymnasium.Space = Box(-np.inf, np.inf, (self._features,), np.float64)
         actions: Any = env.action_space
         self.action_space: gymnasium.Space = (
-            Discrete(actions.n)
+            Discrete(int(actions.n))
             if isinstance(actions, Discrete)
             else Box(actions.low.ravel(), actions.high.ravel(), dtype=actions.dtype)
         )
