@@ -1,0 +1,91 @@
+"""How a sweep went: what is unfinished or lost, what it cost, and how to reproduce it."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator
+
+from ruamel.yaml import YAML
+
+from trustlab.report.blocks import Block, Listing, Table
+from trustlab.report.seeds import LOST
+from trustlab.report.wording import counted, duration
+from trustlab.store import provenance
+from trustlab.store.runs import Record
+from trustlab.store.sweep import Sweep
+
+MOST_TRACEBACKS = 5
+MOST_NOTES = 20
+STATES = {"training": "part-trained", "pending": "not begun"}
+
+
+def status(sweep: Sweep) -> str:
+    counts = {STATES.get(state, state): n for state, n in sweep.counts.items() if n}
+    size = f"{counted(len(sweep.arms), 'arm')}, {counted(sum(counts.values()), 'run')}"
+    return f"{size}: {', '.join(f'{n:,} {state}' for state, n in counts.items())}." if counts else f"{size}."
+
+
+def warnings(sweep: Sweep) -> Iterator[str]:
+    counts = sweep.counts
+    if left := counts["training"] + counts["pending"]:
+        yield f"This sweep is unfinished, with {counted(left, 'run')} to go, so its results may still change."
+    if lost := counts["failed"] + counts["diverged"]:
+        yield f"{counted(lost, 'run')} failed or diverged. Means leave them out: see “Lost runs”."
+    versions = [record.provenance for record in _records(sweep).values()] + [sweep.manifest.provenance]
+    if changes := dict.fromkeys(c for now in versions for c in provenance.differences(versions[0], now)):
+        yield f"Not all runs had the same versions and CPU: {'; '.join(changes)}."
+
+
+def _records(sweep: Sweep) -> dict[str, Record]:
+    """By id, since arms may share runs."""
+    return {run.id: record for arm in sweep.arms for run in arm.runs if (record := sweep.record(run))}
+
+
+def lost_runs(sweep: Sweep) -> Iterator[Block]:
+    rows, tracebacks = [], Counter[str]()
+    for arm in sweep.arms:
+        for run in arm.runs:
+            outcome, record = sweep.outcome(arm, run), sweep.record(run)
+            if record and outcome in LOST:
+                error = (record.error or "").strip()
+                cause = error.rpartition("\n")[2] if outcome == "failed" else " ".join(record.notes)
+                rows.append([arm.name, str(run.seed), outcome, f"{record.steps:,}", cause[:300]])
+                tracebacks.update([error] if outcome == "failed" else [])
+    if rows:
+        caption = "Running the sweep again retries the failed ones." if tracebacks else ""
+        header = ["Arm", "Seed", "Outcome", "Steps", "Cause"]
+        yield Table("lost", "Failed and diverged runs", caption, header, rows, "lrlrl")
+    for error, times in tracebacks.most_common(MOST_TRACEBACKS):
+        yield Listing(f"The traceback of {counted(times, 'run')}", error[-20_000:], folded=True)
+
+
+def cost(sweep: Sweep) -> Iterator[Block]:
+    records = _records(sweep).values()
+    if not records:
+        return
+    seconds = sum(record.cpu_seconds for record in records)
+    yield f"Training and testing {counted(len(records), 'run')} took {duration(seconds)} of CPU time."
+    rows = []
+    for arm in sweep.arms:
+        if begun := [record for run in arm.runs if (record := sweep.record(run))]:
+            seconds, steps = sum(r.cpu_seconds for r in begun), sum(r.steps for r in begun)
+            paths = ", ".join(sorted({r.update for r in begun if r.update}))
+            times = duration(seconds), duration(seconds / len(begun))
+            rows.append([arm.name, str(len(begun)), f"{steps:,}", *times, paths])
+    header = ["Arm", "Runs", "Steps", "CPU time", "A run", "Update path"]
+    caption = "Runs that train side by side share their time evenly. Start-up and MLflow are not counted."
+    yield Table("cost", "Cost of each arm", caption, header, rows, "lrrrrl")
+
+
+def reproduction(sweep: Sweep) -> Iterator[Block]:
+    notes = Counter(
+        note for record in _records(sweep).values() if not record.diverged for note in record.notes
+    )
+    yield from (f"Noted by {counted(times, 'run')}: {note}" for note, times in notes.most_common(MOST_NOTES))
+    manifest = sweep.manifest
+    yield Listing("Command", manifest.command)
+    yaml, spec = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(manifest.spec, spec)
+    yield Listing("Spec, with any --set applied", spec.getvalue())
+    facts = manifest.provenance | {"update": manifest.update, "device": manifest.device}
+    yield Listing("Versions", "\n".join(f"{name:<12} {value}" for name, value in facts.items()))

@@ -1,0 +1,46 @@
+"""Writes a sweep's report.html, figures/ and tables/ from its stored results."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+from trustlab import places
+from trustlab.report import chartdata, contents, markup, page, styles
+from trustlab.report.blocks import Chart, Table
+from trustlab.report.files import Files, digest
+from trustlab.store.sweep import Sweep
+
+REPORT = "report.html"
+STYLE = "report.mplstyle"
+
+
+def build(sweep: Sweep) -> None:
+    sections = contents.sections(sweep)
+    blocks = [block for section in sections for block in section.blocks]
+    charts = [block for block in blocks if isinstance(block, Chart)]
+    looks = styles.assign(charts, contents.coloured_first(sweep))
+    files = Files(sweep)
+    images = {chart.name: _save(chart, looks, files) for chart in charts}
+    for table in (block for block in blocks if isinstance(block, Table)):
+        files.write(f"tables/{table.name}.md", markup.markdown(table))
+        files.write(f"tables/{table.name}.tex", markup.latex(table))
+    sweep.folder.write(REPORT, page.html(sweep, sections, images))
+    files.finish()
+
+
+def _save(chart: Chart, looks: Mapping[str, styles.Style], files: Files) -> bytes:
+    """Writes a chart's three files, drawing it only if it or the drawing code has changed. Gives the PNG."""
+    code = [*sorted(Path(__file__).with_name("drawing").glob("*.py")), places.bundled("dashboards") / STYLE]
+    made_from = digest(pickle.dumps((chart, looks, [path.read_bytes() for path in code])))
+    stem = f"figures/{chart.name}"
+    files.write(f"{stem}.csv", chartdata.as_csv(chart))
+    png = files.reuse(f"{stem}.png", made_from)
+    if png and files.reuse(f"{stem}.pdf", made_from):
+        return png
+
+    from trustlab.report.drawing.figure import pictures
+
+    drawn = pictures(chart, looks)
+    for kind, content in drawn.items():
+        files.write(f"{stem}.{kind}", content, made_from)
+    return drawn["png"]

@@ -1,0 +1,79 @@
+"""What a report holds, in order."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from trustlab.errors import InputError
+from trustlab.report import account, results, searches, summary, verdict
+from trustlab.report import arms as naming
+from trustlab.report import curves as learning
+from trustlab.report.blocks import Block, Section
+from trustlab.report.compare_result import Comparison
+from trustlab.report.papers import NothingToDraw, advisor, experience, returns, table2
+from trustlab.spec.figures import Figure
+from trustlab.store.sweep import Sweep
+
+FIGURES: dict[Figure, Callable[[Sweep, learning.Curves], Iterable[Block]]] = {
+    "table2": lambda sweep, _: [table2.table(sweep)],
+    "training": advisor.training,
+    "accuracies": advisor.accuracies,
+    "episodes": advisor.episodes,
+    "features": advisor.features,
+    "ablation": advisor.ablation,
+    "attacks": advisor.attacks,
+    "probe": advisor.probe,
+    "belief": experience.belief,
+    "trust": experience.trust,
+    "labels": experience.labels,
+    "returns": returns.returns,
+    "interval": experience.interval,
+    "descriptors": experience.descriptors,
+}
+
+
+def sections(sweep: Sweep) -> list[Section]:
+    arms, curves = naming.shown(sweep), learning.Curves(sweep)
+    asked = list(dict.fromkeys(sweep.manifest.spec.get("figures") or ()))
+    study, sequential = searches.documents(sweep)
+    found = verdict.comparison(sweep)
+    compared = [found] if isinstance(found, Comparison) else []
+
+    answer: list[Block] = [verdict.answer(found) if isinstance(found, Comparison) else found]
+    if sequential:
+        answer = [sequential["sentence"]]
+    elif study and study["confirmation"]:
+        answer = [study["confirmation"]["sentence"]]
+    answer += [summary.headline(sweep, arms)] if arms else []
+    for comparison in compared:
+        answer += [*comparison.warnings, *verdict.pooled(comparison)]
+    learnt = None if "training" in asked else learning.chart(curves, arms)
+
+    parts: dict[str, Iterable[Block]] = {
+        "Answer": answer,
+        "Study": searches.study(study) if study else (),
+        "Seeds until decided": searches.sequential(sequential) if sequential else (),
+        "The papers' figures": (block for name in asked for block in _figure(name, sweep, curves)),
+        "Training": [learnt] if learnt else (),
+        "Scores": (
+            b for part in (results.every_seed, results.grid, results.other_scores) for b in part(sweep, arms)
+        ),
+        "Comparisons": (block for comparison in compared for block in verdict.details(comparison)),
+        "Lost runs": account.lost_runs(sweep),
+        "Cost": account.cost(sweep),
+        "Reproduce": account.reproduction(sweep),
+    }
+    return [Section(title, blocks) for title, part in parts.items() if (blocks := list(part))]
+
+
+def _figure(name: Figure, sweep: Sweep, curves: learning.Curves) -> Iterator[Block]:
+    try:
+        yield from FIGURES[name](sweep, curves)
+    except NothingToDraw as lack:
+        yield f'The figure "{name}" is not drawn: it needs {lack}.'
+    except InputError as error:
+        yield f'The figure "{name}" is not drawn: {error}.'
+
+
+def coloured_first(sweep: Sweep) -> list[str]:
+    """A few arms take the colours in the spec's order, whichever figures they appear in."""
+    names = list(dict.fromkeys(map(naming.name, naming.shown(sweep))))
+    return names if len(names) <= naming.MOST_COLOURED else []

@@ -1,0 +1,97 @@
+"""Learning curves, averaged over seeds."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from trustlab.report import arms as naming
+from trustlab.report import seeds
+from trustlab.report.blocks import Chart, Lines, Mark, Series
+from trustlab.report.wording import spoken
+from trustlab.spec.arm import Arm
+from trustlab.stats.intervals import FloatArray, mean_interval
+from trustlab.store.sweep import Sweep
+
+MOST_POINTS = 400
+MOST_PANELS = 12
+LEADING = ("return", "train_return", "train_reward", "entropy", "trust")
+LABELS = {
+    "return": "return in evaluation",
+    "train_return": "return in training",
+    "train_reward": "training reward a step",
+    "entropy": "entropy (nats)",
+    "trust": "mean experience trust",
+}
+BANDS = "Lines are means over seeds, with 95% t intervals. A seed that stopped early counts until it did."
+
+
+class Curves:
+    """Reads each arm's curves once."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self._read: dict[str, dict[str, dict[int, FloatArray]]] = {}
+
+    def of(self, arm: Arm) -> dict[str, dict[int, FloatArray]]:
+        """For each curve and seed, `[points, 2]` of steps and values."""
+        if arm.name not in self._read:
+            found = self._read[arm.name] = {}
+            for run in arm.runs:
+                for name, points in (
+                    self.sweep.runs.curves(run.id) if self.sweep.record(run) else {}
+                ).items():
+                    if points:
+                        found.setdefault(name, {})[run.seed] = np.array(points, dtype=np.float64)
+        return self._read[arm.name]
+
+    def series(self, arm: Arm, curve: str, name: str | None = None, faint: bool = False) -> Series:
+        """On the steps of the seed that got furthest. Others are interpolated, and never extended."""
+        runs = list(self.of(arm)[curve].values())
+        x = max(runs, key=lambda points: (points[-1, 0], len(points)))[:, 0]
+        x = x[:: -math.ceil(len(x) / MOST_POINTS)][::-1]
+        values = [np.interp(x, *points.T, left=np.nan, right=np.nan) for points in runs]
+        return Series(
+            name or naming.name(arm), x, mean_interval(values, axis=0), "faint" if faint else "band"
+        )
+
+    def panel(self, arms: Sequence[Arm], curve: str, title: str = "") -> Lines:
+        having = [arm for arm in arms if curve in self.of(arm)]
+        coloured = {arm.name for arm in seeds.ranked(self.sweep, having)[: naming.MOST_COLOURED]}
+        lines = [self.series(arm, curve, faint=arm.name not in coloured) for arm in having]
+        return Lines(title, "steps", LABELS.get(curve, spoken(curve)), lines, phases(having))
+
+
+def phases(arms: Sequence[Arm]) -> list[Mark]:
+    """The stages of a curriculum and the stretch of bad feedback, where the arms that have one agree."""
+    stages, windows = set(), set()
+    for arm in arms:
+        steps = arm.settings.train.steps
+        stages.add(tuple(stage.start * steps for stage in naming.setting(arm, "env.curriculum") or ())[1:])
+        if corruption := naming.setting(arm, "env.corruption"):
+            windows.add(Mark("rewards corrupted", *corruption.span(steps)))
+        elif naming.setting(arm, "env.flips"):
+            windows.add(Mark("labels biased", *(end * steps for end in naming.setting(arm, "env.window"))))
+    starts = stages.pop() if len(stages) == 1 else ()
+    return [Mark("next stage of the curriculum", x) for x in starts] + list(windows) * (len(windows) == 1)
+
+
+def chart(curves: Curves, arms: Sequence[Arm]) -> Chart | None:
+    """The main curves of one task, or the foremost curve of each of several."""
+    found = list(dict.fromkeys(name for arm in arms for name in curves.of(arm)))
+    leading = [name for name in dict.fromkeys([curves.sweep.manifest.metric, *LEADING]) if name in found]
+    if {"train_return", "train_reward"} <= set(leading):
+        leading.remove("train_reward" if "return" in leading else "train_return")
+    names = leading[:4] if "approx_kl" in found else list(dict.fromkeys([*leading, *found]))[:4]
+    if not names:
+        return None
+    tasks = naming.by_task(arms)
+    caption = BANDS
+    if len(tasks) > 1:
+        panels = [curves.panel(group, names[0], task) for task, group in list(tasks.items())[:MOST_PANELS]]
+        caption += f" The first {MOST_PANELS} of {len(tasks):,} tasks." * (len(tasks) > MOST_PANELS)
+    else:
+        panels = [curves.panel(arms, name) for name in names]
+    if any(series.look == "faint" for panel in panels for series in panel.series):
+        caption += f" The best {naming.MOST_COLOURED} arms are in colour, and the others grey."
+    return Chart("curves", "Learning curves", caption, [panel for panel in panels if panel.series])

@@ -1,0 +1,1 @@
+"""Charts as pictures. Only this package imports matplotlib."""

@@ -1,0 +1,194 @@
+"""Lays a chart out and saves it. Margins are worked out here, since a layout engine doubles the time."""
+
+import io
+import itertools
+import logging
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from trustlab import places
+from trustlab.report.blocks import Chart, Dots, Heat, Lines, Panel
+from trustlab.report.drawing import labels, panels
+from trustlab.report.styles import Style
+
+WIDTH = 7.0
+"""All lengths are in inches. This is about the width of a paper's text."""
+LINE = 0.16
+FURTHER_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Droid Sans Fallback", "Arial Unicode MS")
+
+
+def pictures(chart: Chart, styles: Mapping[str, Style]) -> dict[str, bytes]:
+    """The chart as `png` and `pdf`."""
+    saved = {}
+    with own_settings():
+        figure = draw(chart, styles)
+        options: dict[str, dict[str, Any]] = {
+            "png": {"pil_kwargs": {"compress_level": 3}},
+            "pdf": {"metadata": {"CreationDate": None}},
+        }
+        for kind, keywords in options.items():
+            file = io.BytesIO()
+            figure.savefig(file, format=kind, **keywords)
+            saved[kind] = file.getvalue()
+    return saved
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """Our style in place of the user's, which comes back afterwards. No backend is chosen."""
+    installed = {font.name for font in fontManager.ttflist}
+    fonts = {"font.family": ["DejaVu Sans", *(name for name in FURTHER_FONTS if name in installed)]}
+    subsetter = logging.getLogger("fontTools.subset")
+    level = subsetter.level
+    subsetter.setLevel(logging.ERROR)
+    try:
+        with (
+            matplotlib.style.context(["default", places.bundled("dashboards") / "report.mplstyle", fonts]),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            yield
+    finally:
+        subsetter.setLevel(level)
+
+
+def draw(chart: Chart, styles: Mapping[str, Style]) -> Figure:
+    columns = min(chart.columns, len(chart.panels))
+    rows = [chart.panels[start : start + columns] for start in range(0, len(chart.panels), columns)]
+    gutters = [max(_gutter(chart, row, c) for row in rows if c < len(row)) for c in range(columns)]
+    scale = _colour_scale(chart)
+    width = (WIDTH - sum(gutters) - (0.95 if scale else 0.2)) / columns
+    titles = [[labels.fitted(panel.title, width * 0.92, lines=2) for panel in row] for row in rows]
+    above = [0.1 + 1.2 * LINE * max(len(title.splitlines()) for title in row) for row in titles]
+    heights = [max(_height(panel, columns) for panel in row) for row in rows]
+    below = 0.56 if scale else 0.46
+    entries, rules = _legend_entries(chart, styles)
+    across = _legend_columns(list(entries))
+    legend_height = (0.1 + 0.175 * math.ceil(len(entries) / across)) * bool(entries)
+    total = sum(above) + sum(heights) + below * len(rows) + legend_height
+
+    figure = Figure(figsize=(WIDTH, total))
+    FigureCanvasAgg(figure)
+    top = total
+    for row, row_titles, margin, height in zip(rows, titles, above, heights, strict=True):
+        top -= margin + height
+        for c, panel in enumerate(row):
+            left = sum(gutters[: c + 1]) + c * width
+            axes = figure.add_axes((left / WIDTH, top / total, width / WIDTH, height / total))
+            if isinstance(panel, Lines):
+                panels.lines(axes, panel, styles, rules)
+            elif isinstance(panel, Dots):
+                panels.dots(axes, panel, styles, rules)
+            elif scale:
+                panels.heat(axes, panel, scale, width)
+            axes.set_title(row_titles[c], y=1)
+            axes.set_xlabel(labels.fitted(panel.x_label, width))
+            if _repeats_labels(chart, row, c):
+                axes.tick_params(labelleft=False)
+            elif not isinstance(panel, Dots):
+                axes.set_ylabel(labels.fitted(panel.y_label, height + 0.3))
+        top -= below
+    if chart.shared_y:
+        limits = [limit for axes in figure.axes for limit in axes.get_ylim()]
+        for axes in figure.axes:
+            axes.set_ylim(min(limits), max(limits))
+    if scale:
+        _colour_bar(figure, (total - above[0] - heights[0]) / total, heights[0] / total)
+    if entries:
+        # Labels are set afterwards, since a legend may leave out those that start with an underscore.
+        legend = figure.legend(list(entries.values()), ["-"] * len(entries), loc="lower center", ncols=across)
+        for text, name in zip(legend.get_texts(), entries, strict=True):
+            text.set_text(labels.fitted(name, WIDTH - 0.8))
+    return figure
+
+
+def _repeats_labels(chart: Chart, row: Sequence[Panel], column: int) -> bool:
+    """Whether a panel's y axis would say what its left neighbour's does."""
+    panel, before = row[column], row[column - 1]
+    if column and isinstance(panel, Dots) and isinstance(before, Dots):
+        return list(panels.row_labels(panel).values()) == list(panels.row_labels(before).values())
+    return bool(column) and chart.shared_y
+
+
+def _gutter(chart: Chart, row: Sequence[Panel], column: int) -> float:
+    panel = row[column]
+    if _repeats_labels(chart, row, column):
+        return 0.25
+    if isinstance(panel, Dots):
+        return 0.2 + max(map(labels.width, panels.row_labels(panel).values()), default=0)
+    if isinstance(panel, Heat):
+        return 0.42 + min(1.2, max(map(labels.width, panels.heat_labels(panel)[1])))
+    return 0.76
+
+
+def _height(panel: Panel, columns: int) -> float:
+    if isinstance(panel, Dots):
+        places_, lanes = len({row.label for row in panel.rows}), len({row.series for row in panel.rows})
+        return 0.15 + places_ * max(0.17 * lanes, 0.3 if places_ <= 12 else 0.17)
+    if isinstance(panel, Heat):
+        return min(6.0, max(1.2, 0.36 * len(panels.heat_labels(panel)[1])))
+    return {1: 2.7, 2: 2.1}.get(columns, 1.8)
+
+
+def _colour_scale(chart: Chart) -> Normalize | None:
+    maps = [panel for panel in chart.panels if isinstance(panel, Heat)]
+    means = [row.estimate.value for panel in maps for row in panel.cells.values()]
+    finite = [value for value in means if abs(value) < 1e150] or [0.0]
+    low, high = min(finite), max(finite)
+    margin = 0 if high > low else abs(low) / 20 or 1
+    return Normalize(low - margin, high + margin) if maps else None
+
+
+def _colour_bar(figure: Figure, bottom: float, height: float) -> None:
+    mesh = figure.axes[0].collections[0]
+    axes = figure.add_axes(((WIDTH - 0.8) / WIDTH, bottom, 0.12 / WIDTH, height))
+    figure.colorbar(mesh, cax=axes, ticks=MaxNLocator(4), format=FuncFormatter(labels.tick))
+
+
+def _legend_entries(chart: Chart, styles: Mapping[str, Style]) -> tuple[dict[str, Artist], list[str]]:
+    """The legend, and the labels of the ruled lines in the order that picks their dashes."""
+    series: dict[str, Artist] = {}
+    marks: dict[str, Artist] = {}
+    rules: list[str] = []
+    for panel in chart.panels:
+        if isinstance(panel, Heat):
+            continue
+        if isinstance(panel, Lines):
+            looks = {line.name: line.look for line in panel.series if line.look != "faint"}
+        else:
+            looks = {row.series: "dots" for row in panel.rows if row.series}
+        for name, look in looks.items():
+            series.setdefault(name, Line2D([], [], **panels.line_style(styles[name], look)))
+        for mark in itertools.chain(panel.x_marks, getattr(panel, "y_marks", ())):
+            if mark.stop is not None:
+                marks[mark.label] = Patch(color=panels.SHADE)
+            elif mark.label not in rules:
+                marks[mark.label] = Line2D([], [], **panels.rule_style(len(rules)))
+                rules.append(mark.label)
+    return series | {label: handle for label, handle in marks.items() if label}, rules
+
+
+def _legend_columns(names: list[str]) -> int:
+    """The most that fit, evened out. A legend is filled column by column."""
+    widths = [labels.width(name) + 0.56 for name in names]
+    for depth in range(1, len(names) + 1):
+        across = math.ceil(len(names) / depth)
+        shortest, longer = divmod(len(names), across)
+        starts = [c * shortest + min(c, longer) for c in range(across + 1)]
+        if sum(max(widths[a:b]) for a, b in itertools.pairwise(starts)) <= WIDTH - 0.1:
+            return across
+    return 1

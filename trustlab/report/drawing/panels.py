@@ -1,0 +1,179 @@
+"""Draws one panel on its axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import ScaledTranslation
+
+from trustlab.report.blocks import Dots, Heat, Lines, Mark, Row, Series
+from trustlab.report.drawing import labels
+from trustlab.report.styles import NEUTRAL, Style
+from trustlab.report.wording import Digits
+
+FAINT = "#b8bdc4"
+SHADE = "#e6e3dc"
+RULES = ((1, 2), (4, 2), (4, 1.5, 1, 1.5))
+ROW_LABEL_INCHES = 2.7
+
+
+def line_style(style: Style, look: str) -> dict[str, Any]:
+    dashes = (0, style.dashes) if style.dashes else "-"
+    marker = style.marker if look in ("bars", "dots") else None
+    return {"color": style.colour, "marker": marker, "linestyle": "none" if look == "dots" else dashes}
+
+
+def rule_style(index: int) -> dict[str, Any]:
+    return {"color": "#555555", "linewidth": 0.8, "linestyle": (0, RULES[index % len(RULES)])}
+
+
+def lines(axes: Axes, panel: Lines, styles: Mapping[str, Style], rules: Sequence[str]) -> None:
+    axes.set(xscale="log" if panel.log_x else "linear", yscale="log" if panel.log_y else "linear")
+    faint = [_finite(np.column_stack([s.x, s.y.value])) for s in panel.series if s.look == "faint"]
+    if faint:
+        axes.add_collection(LineCollection(faint, colors=FAINT, linewidths=0.6, zorder=1.6))
+        axes.autoscale_view()
+    barred = [series.name for series in panel.series if series.look == "bars"]
+    for series in panel.series:
+        if series.look != "faint":
+            nudge = barred.index(series.name) - (len(barred) - 1) / 2 if series.look == "bars" else 0
+            _series(axes, series, styles[series.name], nudge * min(2.2, 12 / (len(barred) or 1)))
+    if panel.diagonal:
+        axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=1.6)
+    _marks(axes, panel.x_marks, rules)
+    for mark in panel.y_marks:
+        axes.axhline(mark.start, zorder=1.7, **rule_style(rules.index(mark.label)))
+    if panel.y_limits:
+        axes.set_ylim(panel.y_limits)
+    _numbers(axes.xaxis, panel.log_x)
+    _numbers(axes.yaxis, panel.log_y)
+    if panel.x_ticks:
+        axes.set_xticks(list(panel.x_ticks), list(panel.x_ticks.values()))
+
+
+def _series(axes: Axes, series: Series, style: Style, nudge: float) -> None:
+    """`nudge` moves it sideways by that many points, so that equal series don't hide each other."""
+    x, y, low, high = (_finite(values) for values in (series.x, *series.y[:3]))
+    look = line_style(style, series.look)
+    if series.look == "level":
+        if np.isfinite(y):
+            axes.axhline(float(y), **look)
+        if np.isfinite(low):
+            axes.axhspan(float(low), float(high), color=style.colour, alpha=0.12, linewidth=0)
+        return
+    if np.isfinite(y).sum() == 1:
+        look["marker"] = style.marker
+    [line] = axes.plot(x, y, drawstyle="steps-post" if series.look == "steps" else "default", **look)
+    drawn = [line]
+    if series.hollow is not None:
+        empty = np.asarray(series.hollow)
+        drawn += axes.plot(x[empty], y[empty], **look | {"linestyle": "none"}, markerfacecolor="white")
+    if series.look in ("bars", "dots"):
+        ends = np.column_stack([low, high, low * np.nan]).ravel()
+        drawn += axes.plot(np.repeat(x, 3), ends, color=style.colour, linewidth=0.8, alpha=0.7)
+    elif np.isfinite(low).any():
+        step: Any = "post" if series.look == "steps" else None
+        axes.fill_between(x, low, high, color=style.colour, alpha=0.16, linewidth=0, step=step, zorder=1.8)
+    for line in drawn:
+        line.set_transform(axes.transData + ScaledTranslation(nudge / 72, 0, axes.figure.dpi_scale_trans))
+
+
+def row_labels(panel: Dots) -> dict[str, str]:
+    """The text beside each line of dots. It carries the row's note where the line has only that row."""
+    alone = not any(row.series for row in panel.rows)
+    notes = {row.label: f" ({row.note})" if row.note and alone else "" for row in panel.rows}
+    return {
+        label: labels.fitted(label, max(1.2, ROW_LABEL_INCHES - labels.width(note))) + note
+        for label, note in notes.items()
+    }
+
+
+def dots(axes: Axes, panel: Dots, styles: Mapping[str, Style], rules: Sequence[str]) -> None:
+    named = row_labels(panel)
+    places = {label: place for place, label in enumerate(named)}
+    lanes = list(dict.fromkeys(row.series for row in panel.rows))
+    grouped: dict[Style, list[tuple[float, Row]]] = {}
+    for row in panel.rows:
+        height = places[row.label] + (lanes.index(row.series) - (len(lanes) - 1) / 2) * 0.8 / len(lanes)
+        grouped.setdefault(styles.get(row.series or row.label, NEUTRAL), []).append((height, row))
+    for style, rows in grouped.items():
+        _rows(axes, rows, style, 0.5 / len(lanes))
+    _marks(axes, panel.x_marks, rules)
+    axes.set_yticks(range(len(named)), list(named.values()))
+    axes.set_ylim(len(named) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    _numbers(axes.xaxis, log=False)
+
+
+def _rows(axes: Axes, rows: list[tuple[float, Row]], style: Style, spread: float) -> None:
+    scattered = [
+        # Steps of the golden ratio spread any number of seeds evenly, and the same way each time.
+        (score, height + spread * ((index * 0.618 + 0.5) % 1 - 0.5))
+        for height, row in rows
+        for index, score in enumerate(row.seeds.values())
+    ]
+    x, y = _finite(scattered).reshape(-1, 2).T
+    axes.plot(x, y, "o", color=style.colour, markersize=3, markeredgewidth=0, alpha=0.45)
+    value, low, high = _finite([row.estimate[:3] for _, row in rows]).T
+    heights = np.array([height for height, _ in rows])
+    ends = np.column_stack([low, high, low * np.nan]).ravel()
+    axes.plot(ends, np.repeat(heights, 3), color=style.colour, linewidth=1.8, solid_capstyle="butt")
+    axes.plot(value, heights, style.marker, color=style.colour, markersize=6, markeredgecolor="white")
+
+
+def heat_labels(panel: Heat) -> tuple[list[str], list[str]]:
+    return list(dict.fromkeys(x for x, _ in panel.cells)), list(dict.fromkeys(y for _, y in panel.cells))
+
+
+def heat(axes: Axes, panel: Heat, scale: Normalize, inches: float) -> None:
+    xs, ys = heat_labels(panel)
+    values = np.full((len(ys), len(xs)), np.nan)
+    digits = Digits(row.estimate for row in panel.cells.values())
+    for (x, y), row in panel.cells.items():
+        column, line = xs.index(x), ys.index(y)
+        values[line, column] = value = _finite(row.estimate.value)
+        text = f"{digits.number(value)}{'*' * bool(row.note)}\n{digits.margin(row.estimate)}".strip()
+        if labels.width(text) * 7 / labels.SIZE < inches / len(xs) and len(panel.cells) <= 150:
+            colour = "white" if math.isfinite(value) and scale(value) < 0.55 else "black"
+            axes.text(column + 0.5, line + 0.5, text, color=colour, size=7, ha="center", va="center")
+    axes.pcolormesh(values, norm=scale, cmap=colormaps["cividis"].with_extremes(bad="#eeeeee"))
+    every_x = math.ceil(len(xs) * 0.5 / inches)
+    shown = [labels.fitted(x, 0.95 * every_x * inches / len(xs), lines=2) for x in xs[::every_x]]
+    axes.set_xticks(np.arange(len(xs))[::every_x] + 0.5, shown)
+    every_y = math.ceil(len(ys) / 30)
+    axes.set_yticks(np.arange(len(ys))[::every_y] + 0.5, [labels.fitted(y, 1.2) for y in ys[::every_y]])
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.grid(False)
+    axes.spines[:].set_visible(False)
+
+
+def _marks(axes: Axes, marks: Sequence[Mark], rules: Sequence[str]) -> None:
+    for mark in marks:
+        if mark.stop is None:
+            axes.axvline(mark.start, zorder=1.7, **rule_style(rules.index(mark.label)))
+        else:
+            axes.axvspan(mark.start, mark.stop, color=SHADE, linewidth=0, zorder=0)
+
+
+def _numbers(axis: Axis, log: bool) -> None:
+    axis.set_major_formatter(FuncFormatter(labels.tick))
+    axis.set_minor_locator(NullLocator())
+    low, high = axis.get_view_interval()
+    if log and high > 8 * low:
+        axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 3), numticks=7))
+    else:
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+
+
+def _finite(values: Any) -> Any:
+    """With NaN for what no axis could span."""
+    values = np.asarray(values, dtype=np.float64)
+    return np.where(np.abs(values) < 1e150, values, np.nan)

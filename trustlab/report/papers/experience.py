@@ -1,0 +1,150 @@
+"""The figures of Zhang, Yao, Li and Yang, "Learning to Trust Experience", and two that explain them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from trustlab.report import arms as naming
+from trustlab.report import seeds
+from trustlab.report.blocks import Block, Chart, Lines, Mark, Series
+from trustlab.report.curves import BANDS, LABELS, Curves, phases
+from trustlab.report.papers import BARS, NothingToDraw, few
+from trustlab.report.results import stack
+from trustlab.report.wording import Digits, spoken
+from trustlab.spec.arm import Arm
+from trustlab.stats.intervals import Estimate
+from trustlab.store.sweep import Sweep
+
+MOST_PANELS = 12
+INTERVAL = "agent.trust.interval"
+
+
+def _having(sweep: Sweep, curves: Curves, curve: str, needs: str) -> list[Arm]:
+    if arms := [arm for arm in naming.shown(sweep) if curve in curves.of(arm)]:
+        return arms
+    raise NothingToDraw(f"{needs} that has reached a checkpoint")
+
+
+def belief(sweep: Sweep, curves: Curves) -> Iterator[Block]:
+    """One seed shows the swings, which a mean would smooth away since each seed has its own stretches."""
+    streams: dict[str, list[Arm]] = {}
+    for arm in _having(sweep, curves, "belief", "a run on trustlab/Belief-v0"):
+        streams.setdefault(arm.settings.env.model_dump_json(), []).append(arm)
+    panels = []
+    for group in list(streams.values())[: MOST_PANELS // 2]:
+        arms, _ = few(sweep, group)
+        first = curves.of(arms[0])
+        seed = min(first["belief"])
+        paths = {arm.name: path for arm in arms if (path := curves.of(arm)["belief"].get(seed)) is not None}
+        lines = [Series(name, p[:, 0], Estimate(p[:, 1], math.nan, math.nan, 1)) for name, p in paths.items()]
+        truth = [Mark("the true value", naming.setting(arms[0], "env.truth"))]
+        kind = "biased stretches" if naming.setting(arms[0], "env.rate") else "no bias"
+        biased = _stretches(first["biased"][seed])
+        panels.append(Lines(f"{kind}, seed {seed}", "observations", "belief", lines, biased, truth))
+        panels.append(
+            replace(curves.panel(arms, "belief_error", f"{kind}, all seeds"), x_label="observations")
+        )
+    yield Chart("belief", "The belief estimate (Zhang et al., Figure 2)", BANDS, panels)
+
+
+def _stretches(points: np.ndarray) -> list[Mark]:
+    """From the share of biased observations since each point's predecessor."""
+    edges = np.concatenate([[0], points[:, 0]])
+    changes = np.flatnonzero(np.diff(np.concatenate([[0], points[:, 1] >= 0.5, [0]])))
+    return [Mark("biased observations", edges[start], edges[stop]) for start, stop in changes.reshape(-1, 2)]
+
+
+def trust(sweep: Sweep, curves: Curves) -> Iterator[Block]:
+    """A panel for each corruption, each with the same agents on clean rewards."""
+    arms = _having(sweep, curves, "trust", "a run with agent.trust")
+    corruptions: dict[tuple[str, str], tuple[Arm, list[Series]]] = {}
+    for name, group in list(naming.along(arms, "env.corruption").items())[: naming.MOST_COLOURED]:
+        controls = [arm for arm in group if not naming.setting(arm, "env.corruption")]
+        for arm in (arm for arm in group if arm not in controls):
+            key = arm.task or "", naming.setting(arm, "env.corruption").model_dump_json()
+            _, lines = corruptions.setdefault(key, (arm, []))
+            lines.append(curves.series(arm, "trust", name or "with the corruption"))
+            lines += [curves.series(c, "trust", f"{name}, clean control".lstrip(", ")) for c in controls[:1]]
+    if not corruptions:
+        raise NothingToDraw("a run with both agent.trust and env.corruption")
+    shown = list(corruptions.values())[:MOST_PANELS]
+    titles = [f"{arm.task or ''} {naming.setting(arm, 'env.corruption.name')}".strip() for arm, _ in shown]
+    titles = titles if len(set(titles)) == len(titles) else [arm.name for arm, _ in shown]
+    panels = [
+        Lines(title, "steps", LABELS["trust"], lines, phases([arm]), y_limits=(-0.03, 1.03))
+        for title, (arm, lines) in zip(titles, shown, strict=True)
+    ]
+    title = "Experience trust under each corruption (Zhang et al., Figures 3 to 5)"
+    caption = f"{BANDS} Only what differs from a clean control is a response to the corruption."
+    yield Chart("trust", title, caption, panels, 2 if len(panels) in (2, 4) else 3, shared_y=True)
+
+
+def descriptors(sweep: Sweep, curves: Curves) -> Iterator[Block]:
+    names = dict.fromkeys(
+        curve.removesuffix("_distrusted")
+        for arm in naming.shown(sweep)
+        for curve in curves.of(arm)
+        if curve.endswith("_distrusted")
+    )
+    panels = []
+    for arm in naming.shown(sweep):
+        for name in (name for name in names if f"{name}_distrusted" in curves.of(arm)):
+            lines = [
+                curves.series(arm, f"{name}_{group}", f"{group} samples")
+                for group in ("trusted", "distrusted")
+                if f"{name}_{group}" in curves.of(arm)
+            ]
+            panels.append(Lines(arm.name, "steps", spoken(name), lines, phases([arm])))
+    if not panels:
+        raise NothingToDraw("a run whose monitor has described samples that were then distrusted")
+    caption = f"A sample is distrusted when its trust is under a half. {BANDS}"
+    caption += f" The first {MOST_PANELS} of {len(panels):,} panels." * (len(panels) > MOST_PANELS)
+    columns = 3 if len(names) == 3 else 2
+    yield Chart("descriptors", "Why samples were down-weighted", caption, panels[:MOST_PANELS], columns)
+
+
+def interval(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
+    scored = [arm for arm in sweep.arms if seeds.estimate(sweep, arm).n]
+    groups = naming.along([arm for arm in scored if naming.setting(arm, INTERVAL)], INTERVAL)
+    lines, ks = [], set()
+    for name, group in groups.items():
+        by_k = dict(sorted({naming.setting(arm, INTERVAL): arm for arm in group}.items()))
+        if len(by_k) > 1:
+            ks |= set(by_k)
+            y = stack([seeds.estimate(sweep, arm) for arm in by_k.values()])
+            lines.append(Series(name or "with experience trust", list(by_k), y, "bars"))
+    if not lines:
+        raise NothingToDraw(f"finished arms that differ in {INTERVAL} alone")
+    plain, _ = few(sweep, [arm for arm in scored if not naming.setting(arm, "agent.trust")], most=3)
+    lines += [Series(arm.name, math.nan, seeds.estimate(sweep, arm), "level") for arm in plain]
+    metric = spoken(sweep.manifest.metric)
+    ticks = {float(k): f"{k:,}" for k in sorted(ks)} if len(ks) <= 8 else None
+    panel = Lines("", "K, the steps between fits of the mixture", metric, lines, x_ticks=ticks, log_x=True)
+    yield Chart("interval", f"{metric} against K", BARS, [panel])
+
+
+def labels(sweep: Sweep, curves: Curves) -> Iterator[Block]:
+    learnt = _having(sweep, curves, "risk", "a run on trustlab/Labels-v0")
+    arms, remark = few(sweep, learnt)
+    panels = [curves.panel(arms, name) for name in ("entropy", "accuracy")]
+    yield Chart("labels", "Entropy under label bias (Zhang et al., Figure 6)", BANDS + remark, panels)
+
+    lines, aurocs = [], []
+    for arm in arms:
+        bins = sorted(at for at, names in seeds.conditions(sweep, arm).items() if "bin_rate" in names)
+        if bins:
+            x = [seeds.estimate(sweep, arm, "bin_risk", at).value for at in bins]
+            y = stack([seeds.estimate(sweep, arm, "bin_rate", at) for at in bins])
+            lines.append(Series(arm.name, x, y, "bars"))
+        if (auroc := seeds.estimate(sweep, arm, "entropy_auroc")).n:
+            aurocs.append(f"{arm.name} {Digits(decimals=2).with_margin(auroc)}")
+    if lines:
+        y_label = "share of steps in the first phase"
+        panel = Lines("", "risk score, from entropy", y_label, lines, y_limits=(-0.05, 1.05), diagonal=True)
+        caption = (
+            f"{BARS} A calibrated score lies on the diagonal. Entropy falls in training whatever the labels, so "
+            f"read it beside a clean control. AUROC of entropy (the paper's is 0.81): {'; '.join(aurocs)}."
+        )
+        yield Chart("risk", "Entropy's reliability diagram (Zhang et al., Figure 7)", caption, [panel])

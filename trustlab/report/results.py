@@ -1,0 +1,124 @@
+"""What any sweep's final scores show: every seed, the grid, and the other metrics and conditions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from trustlab.report import arms as naming
+from trustlab.report import seeds
+from trustlab.report.blocks import Block, Chart, Dots, Heat, Lines, Row, Series, Table
+from trustlab.report.wording import Digits, spoken
+from trustlab.spec.arm import Arm, name_for
+from trustlab.stats.intervals import Estimate
+from trustlab.store.sweep import Sweep
+
+MOST_ROWS = 60
+MOST_PANELS = 12
+MOST_COLUMNS = 24
+
+
+def every_seed(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
+    if not any(seeds.estimate(sweep, arm).n for arm in arms):
+        return
+    tasks = list(naming.by_task(arms).items())[:MOST_PANELS]
+    order = {name: place for place, name in enumerate(dict.fromkeys(map(naming.name, arms)))}
+    most = MOST_ROWS // math.ceil(len(tasks) / 2)
+    panels = []
+    for task, group in tasks:
+        best = seeds.ranked(sweep, group)[:most]
+        best = sorted(best, key=lambda arm: order[naming.name(arm)]) if len(tasks) > 1 else best
+        rows = [replace(seeds.row(sweep, arm), label=naming.name(arm)) for arm in best]
+        panels.append(Dots(task, spoken(sweep.manifest.metric), rows))
+    caption = "Each small dot is a seed. The large one is their mean, on its 95% t interval."
+    if (drawn := sum(len(panel.rows) for panel in panels)) < len(arms):
+        caption += f" These are the best {drawn:,} of {len(arms):,} arms."
+    alike = len({tuple((row.label, row.note) for row in panel.rows) for panel in panels}) == 1
+    yield Chart("seeds", "Every seed", caption, panels, columns=2 if alike else 1)
+
+
+def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
+    """Heat maps over the two longest axes, or a line along a grid of one number."""
+    axes: dict[str, dict[str, None]] = {}
+    for arm in arms:
+        for axis, label in arm.labels.items():
+            axes.setdefault(axis, {})[label] = None
+    varied = [axis for axis in axes if len(axes[axis]) > 1 and axis != "task"]
+    if naming.is_study(sweep) or not any(seeds.estimate(sweep, arm).n for arm in arms):
+        return
+    if len(varied) == 1 and varied != ["arm"] and all(map(_is_number, axes[varied[0]])):
+        yield _response(sweep, arms, varied[0])
+    elif len(varied) > 1:
+        y, x = sorted(varied, key=lambda axis: -len(axes[axis]))[:2]
+        yield _heat_maps(sweep, arms, x, y)
+
+
+def _is_number(label: str) -> bool:
+    try:
+        return math.isfinite(float(label))
+    except ValueError:
+        return False
+
+
+def stack(estimates: Sequence[Estimate]) -> Estimate:
+    """Several estimates as the points of one line."""
+    return Estimate(*(list(column) for column in zip(*estimates, strict=True)))
+
+
+def _response(sweep: Sweep, arms: Sequence[Arm], axis: str) -> Chart:
+    metric, panels = spoken(sweep.manifest.metric), []
+    for task, group in list(naming.by_task(arms).items())[:MOST_PANELS]:
+        ordered = sorted(group, key=lambda arm: float(arm.labels[axis]))
+        x = [float(arm.labels[axis]) for arm in ordered]
+        line = Series("mean", x, stack([seeds.estimate(sweep, arm) for arm in ordered]), "bars")
+        panels.append(Lines(task, axis, metric, [line], log_x=0 < 20 * x[0] < x[-1]))
+    return Chart("grid", f"{metric} against {axis}", "Means over seeds, with 95% t intervals.", panels)
+
+
+def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str) -> Chart:
+    maps: dict[str, dict[tuple[str, str], Row]] = {}
+    for arm in arms:
+        title = name_for({axis: label for axis, label in arm.labels.items() if axis not in (x, y)})
+        cell = replace(seeds.row(sweep, arm), series=sweep.manifest.metric, seeds={})
+        maps.setdefault(title, {})[arm.labels[x], arm.labels[y]] = cell
+    panels = [Heat(title, x, y, cells) for title, cells in list(maps.items())[:MOST_PANELS]]
+    caption = "Means over seeds ± their 95% t intervals, where those fit."
+    caption += " A star marks an arm with seeds missing." * any(seeds.missing(sweep, arm) for arm in arms)
+    caption += f" The first {MOST_PANELS} of {len(maps):,} maps." * (len(maps) > MOST_PANELS)
+    columns = 1 if len({across for across, _ in panels[0].cells}) > 4 else 2
+    return Chart("grid", f"{spoken(sweep.manifest.metric)} over the grid", caption, panels, columns)
+
+
+def other_scores(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
+    found = [seeds.conditions(sweep, arm) for arm in arms]
+    metric = sweep.manifest.metric
+    metrics = dict.fromkeys(name for conditions in found for names in conditions.values() for name in names)
+    conditions = dict.fromkeys(at for conditions in found for at in conditions if metric in conditions[at])
+    if len(conditions) > 1:
+        columns = {at: (metric, at) for at in conditions}
+        yield _table(sweep, arms, columns, "conditions", f"{spoken(metric)} under each condition", "")
+    if len(metrics) > 1:
+        averaged = " Each averages over the conditions without a comma in their name." * (len(conditions) > 1)
+        yield _table(sweep, arms, {spoken(m): (m, None) for m in metrics}, "metrics", "All metrics", averaged)
+
+
+def _table(
+    sweep: Sweep,
+    arms: Sequence[Arm],
+    columns: dict[str, tuple[str, str | None]],
+    name: str,
+    title: str,
+    remark: str,
+) -> Table:
+    header = list(columns)[:MOST_COLUMNS]
+    cells = []
+    for column in header:
+        estimates = [seeds.estimate(sweep, arm, *columns[column]) for arm in arms]
+        digits = Digits(estimates)
+        cells.append([(digits.with_margin(estimate), int(estimate.n)) for estimate in estimates])
+    rows = []
+    for arm, line in zip(arms, zip(*cells, strict=True), strict=True):
+        most = max(n for _, n in line)
+        rows.append([arm.name, str(most), *(text + f" (n={n})" * (0 < n < most) for text, n in line)])
+    caption = f"Means over n seeds ± their 95% t intervals.{remark}"
+    caption += f" results.csv has {len(columns) - len(header):,} more." * (len(columns) > len(header))
+    return Table(name, title, caption, ["Arm", "n", *header], rows, "lr" + "r" * len(header))

@@ -1,0 +1,33 @@
+"""Each arm's headline metric, as a table."""
+
+from collections.abc import Sequence
+
+from trustlab.report import seeds
+from trustlab.report.blocks import Table
+from trustlab.report.wording import Digits
+from trustlab.spec.arm import Arm
+from trustlab.store.sweep import Sweep
+
+
+def in_order(sweep: Sweep, arms: Sequence[Arm]) -> list[Arm]:
+    """Task by task, best first."""
+    tasks = {task: place for place, task in enumerate(dict.fromkeys(arm.task for arm in arms))}
+    return sorted(seeds.ranked(sweep, arms), key=lambda arm: tasks[arm.task])
+
+
+def title(sweep: Sweep) -> str:
+    return f"{sweep.manifest.metric} ({'higher' if sweep.manifest.higher_is_better else 'lower'} is better)"
+
+
+def headline(sweep: Sweep, arms: Sequence[Arm]) -> Table:
+    found = [seeds.row(sweep, arm) for arm in in_order(sweep, arms)]
+    digits = Digits(row.estimate for row in found)
+    lost = any(row.note for row in found)
+    rows = [
+        [row.label, str(row.estimate.n), digits.number(row.estimate.value), digits.interval(row.estimate)]
+        + [row.note] * lost
+        for row in found
+    ]
+    header = ["Arm", "n", "Mean", "95% interval"] + ["Seeds not in n"] * lost
+    caption = "One seed gives no interval." if any(row.estimate.n == 1 for row in found) else ""
+    return Table("arms", title(sweep), caption, header, rows, "lrrr" + "l" * lost)

@@ -1,0 +1,42 @@
+"""What a finished sweep prints. It imports nothing slow, since running a finished sweep again is quick."""
+
+from dataclasses import replace
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from trustlab.report import arms, summary
+from trustlab.report.blocks import Table
+from trustlab.report.papers import table2
+from trustlab.store.sweep import Sweep
+
+MOST_ROWS = 60
+
+
+def show(sweep: Sweep, console: Console) -> None:
+    if "table2" in (sweep.manifest.spec.get("figures") or ()):
+        _print(table2.table(sweep, stacked=True), console)
+    else:
+        _print(_shortened(summary.headline(sweep, arms.shown(sweep))), console)
+
+
+def _shortened(table: Table) -> Table:
+    if len(table.rows) <= MOST_ROWS:
+        return table
+    rest = f"The first {MOST_ROWS} of {len(table.rows):,} arms: the report has them all."
+    return replace(table, rows=table.rows[:MOST_ROWS], caption=f"{table.caption} {rest}".strip())
+
+
+def _print(table: Table, console: Console) -> None:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name, side in zip(table.header, table.align, strict=True):
+        number = side == "r"
+        grid.add_column(Text(name), justify="right" if number else "left", no_wrap=number, overflow="fold")
+    for index, row in enumerate(table.rows):
+        grid.add_row(*map(Text, row), style="dim" if index in table.quoted else None)
+    console.print(Text(table.title, style="bold"))
+    console.print(grid)
+    if table.caption:
+        console.print(Text(table.caption))

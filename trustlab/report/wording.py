@@ -1,0 +1,59 @@
+"""Numbers and names as a reader meets them."""
+
+import math
+from collections.abc import Iterable
+from statistics import median
+
+from trustlab.stats.intervals import Estimate
+
+ABSENT = "-"
+
+
+class Digits:
+    """Writes the numbers of one column with the same decimals: enough for their size and their intervals."""
+
+    def __init__(self, estimates: Iterable[Estimate] = (), decimals: int | None = None) -> None:
+        estimates = list(estimates)
+        size = _typical(estimate.value for estimate in estimates) or 1
+        half = _typical(estimate.high - estimate.value for estimate in estimates) or size
+        usual = 3 if 0.01 <= size < 1 else 3 - math.floor(math.log10(size))
+        needed = min(-math.floor(math.log10(half)), usual + 3)
+        self.decimals = max(usual, needed, 0) if decimals is None else decimals
+
+    def number(self, value: float, sign: str = "") -> str:
+        if not math.isfinite(value):
+            return ABSENT
+        if abs(value) >= 1e7 or self.decimals > 7:
+            return f"{value:{sign}.4g}"
+        return f"{value:{sign}z.{self.decimals}f}"
+
+    def interval(self, estimate: Estimate) -> str:
+        if not math.isfinite(estimate.low):
+            return ABSENT
+        return f"[{self.number(estimate.low)}, {self.number(estimate.high)}]"
+
+    def margin(self, estimate: Estimate) -> str:
+        """Half of a symmetric interval, such as `±0.012`. Empty if there is none."""
+        return f"±{self.number(estimate.high - estimate.value)}" if math.isfinite(estimate.high) else ""
+
+    def with_margin(self, estimate: Estimate, sign: str = "") -> str:
+        return f"{self.number(estimate.value, sign)} {self.margin(estimate)}".strip()
+
+
+def _typical(values: Iterable[float]) -> float:
+    return median([abs(value) for value in values if math.isfinite(value) and value] or [0])
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def spoken(name: str) -> str:
+    """A metric's or a curve's name as an axis label."""
+    return name.replace("_", " ").strip() or name
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
