@@ -160,6 +160,43 @@ def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Works
         print("Nothing was added: the finished runs already have these conditions and metrics.")
 
 
+@app.command(sort_key=5)
+def ui(
+    name: Annotated[str | None, Parameter(help="A sweep in the workspace. By default all.")] = None,
+    /,
+    *,
+    workspace: Workspace = None,
+    port: Annotated[int | None, Parameter(help="By default 5000, or any that is free.")] = None,
+) -> None:
+    """Open the workspace in MLflow, and its studies in optuna-dashboard if that is installed."""
+    from trustlab.sweep.ui import serve
+
+    serve(_folder(workspace), name, port)
+
+
+@app.command(sort_key=6)
+def submit(
+    spec: SpecName,
+    /,
+    *,
+    address: Annotated[str, Parameter(help="The URL of Ray's dashboard, such as http://HOST:8265.")],
+    workspace: Workspace = None,
+    assignments: Assignments = None,
+    include: Annotated[
+        list[Path] | None, Parameter(help="A further file or folder to send. May be repeated.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, Parameter(json_list=False, help="NAME=VALUE for the job. May be repeated.")
+    ] = None,
+    detach: Annotated[bool, Parameter(help="Print the job's id and return, without following it.")] = False,
+) -> int:
+    """Run a sweep as a job on a Ray cluster."""
+    from trustlab.sweep.submit import submit as submit_job
+
+    where = workspace_or_default(workspace)
+    return submit_job(spec, address, where, assignments or (), include or (), env or (), detach)
+
+
 def _show(sweep: "Sweep") -> None:
     from trustlab.report.terminal import show
 

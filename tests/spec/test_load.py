@@ -210,7 +210,7 @@ def test_long_values_are_kept_whole_under_short_distinct_names():
 
 def test_a_searched_range_is_checked_before_any_point_is_drawn(write):
     study = BONUS[: BONUS.index("arms")] + "search:\n  agent.gamma: {low: 0.5, high: 2}\n"
-    with pytest.raises(InputError, match='line 7: "agent.gamma" can\'t be 2'):
+    with pytest.raises(InputError, match=r'line 7: "agent\.gamma" can.t be 2'):
         load(write(study))
 
 

@@ -10,6 +10,7 @@ from tests.sweeps import ADVISOR
 from trustlab import InputError
 from trustlab.spec.load import load
 from trustlab.spec.resolve import restore
+from trustlab.spec.sweep import Outline
 from trustlab.streams import stream
 
 QUICK = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -30,7 +31,7 @@ ANYTHING = st.recursive(
     ),
     max_leaves=4,
 )
-KEYS = "name env agent train eval seeds arms grid search until figures env.id env.mask env.curriculum agent.preset"
+KEYS = [*Outline.model_fields, "env.id", "env.mask", "env.curriculum", "agent.preset", "agent.trust"]
 
 
 def ids(spec, *assignments):
@@ -56,7 +57,7 @@ def test_a_run_is_the_same_from_an_arm_a_grid_or_set(chosen):
 
 
 @settings(QUICK, max_examples=400)
-@given(st.sampled_from(KEYS.split()), ANYTHING, st.sampled_from(["top", "arm", "grid", "set"]))
+@given(st.sampled_from(KEYS), ANYTHING, st.sampled_from(["top", "arm", "grid", "set"]))
 def test_any_value_anywhere_loads_or_is_refused_in_words(key, value, where):
     added = {"top": {key: value}, "arm": {"arms": {"a": {key: value}}}, "grid": {"grid": {key: [value]}}}
     try:

@@ -156,7 +156,7 @@ def test_changed_versions_within_a_sweep_are_pointed_out():
 
 
 @pytest.mark.parametrize(
-    ("seeds", "workers", "sizes"), [(10, 2, [5, 5]), (3, 8, [1, 1, 1]), (70, 2, [17, 18] * 2)]
+    ("seeds", "workers", "sizes"), [(10, 2, [5, 5]), (3, 8, [1, 1, 1]), (150, 2, [37, 38] * 2)]
 )
 def test_packs_are_even_and_keep_every_worker_busy(seeds, workers, sizes):
     assert [len(pack) for pack in cut(missing(stored(ADVISOR | {"seeds": seeds}, "a")), workers)] == sizes

@@ -1,5 +1,6 @@
 """YAML as plain values, with the line that each came from."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
@@ -17,6 +18,9 @@ MAX_BYTES = 256_000
 MAX_DEPTH = 30
 MAX_VALUES = 200_000
 """Counted with every alias written out."""
+
+PASTED_SPACE = re.compile("(^|[:-])\xa0|\xa0$")
+"""Web pages indent with no-break spaces, which YAML takes for letters."""
 
 Key = tuple[str | int, ...]
 
@@ -56,7 +60,7 @@ def parse(text: bytes | str, source: str) -> Document:
     if len(text) > MAX_BYTES:
         raise InputError(f"{source}: a spec may be at most {MAX_BYTES:,} bytes")
     try:
-        _check_depth(text, source)
+        _scan(text, source)
         places: dict[Key, str] = {(): source}
         _locate(_yaml().compose(text), (), source, places)
         return Document(_plain(_yaml().load(text)), places)
@@ -83,12 +87,16 @@ def _line(source: str, error: MarkedYAMLError) -> str:
     return f"{source} line {(error.problem_mark or error.context_mark).line + 1}"
 
 
-def _check_depth(text: bytes | str, source: str) -> None:
+def _scan(text: bytes | str, source: str) -> None:
     depth = 0
     for event in _yaml().parse(text):
         depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
         if depth > MAX_DEPTH:
             raise InputError(f"{source} line {event.start_mark.line + 1}: nested over {MAX_DEPTH} deep")
+        if isinstance(event, ScalarEvent) and not event.style and PASTED_SPACE.search(event.value):
+            raise InputError(
+                f"{source} line {event.start_mark.line + 1}: make its no-break spaces plain ones"
+            )
 
 
 def _locate(node: Node | None, key: Key, source: str, places: dict[Key, str]) -> None:
@@ -100,10 +108,6 @@ def _locate(node: Node | None, key: Key, source: str, places: dict[Key, str]) ->
     elif isinstance(node, SequenceNode):
         children = [(index, child, child) for index, child in enumerate(node.value)]
     for name, marked, child in children:
-        if "\xa0" in str(name):
-            raise InputError(
-                f"{source} line {marked.start_mark.line + 1}: replace its no-break spaces with plain ones"
-            )
         if (*key, name) not in places:  # Loading reports the duplicate.
             places[*key, name] = f"{source} line {marked.start_mark.line + 1}"
             _locate(child, (*key, name), source, places)

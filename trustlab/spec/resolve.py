@@ -1,5 +1,7 @@
 """From the `env`, `agent`, `train` and `eval` sections as written to typed settings."""
 
+import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,12 +9,16 @@ from typing import Any
 from trustlab.spec import advisor, experiments, gym, ppo, trust
 from trustlab.spec.base import AgentSettings, EnvSettings, Evaluation, Part
 from trustlab.spec.document import Document, given
+from trustlab.spec.foreign import FunctionSettings, RLlibSettings
 from trustlab.spec.overrides import overlay
 from trustlab.spec.run import RunSettings, Train
 from trustlab.spec.sources import code_files, file_digest
 from trustlab.spec.validation import shown, suggestion, validate
 
 SECTIONS = ("env", "agent", "train", "eval")
+
+SHIPPED = "TRUSTLAB_SHIPPED"
+"""In a submitted job, this variable maps each data file as the spec writes it to the copy that came along."""
 
 ENVS: dict[str, type[EnvSettings]] = {
     "trustlab/Advisor-v0": advisor.AdvisorSettings,
@@ -26,6 +32,8 @@ AGENTS: dict[str, type[AgentSettings]] = {
     "reference": advisor.ReferenceSettings,
     "belief": experiments.BelieverSettings,
     "classifier": experiments.ClassifierSettings,
+    "rllib": RLlibSettings,
+    "function": FunctionSettings,
 }
 
 PRESETS: dict[str, dict[str, Any]] = ppo.PRESETS | advisor.PRESETS | trust.PRESETS | experiments.PRESETS
@@ -119,9 +127,9 @@ def _with_preset(agent: Document) -> Document:
 
 
 def _data_files(part: Part, section: str, sections: Document, folder: Path) -> dict[str, Path]:
-    files = {}
+    files, shipped = {}, json.loads(os.environ.get(SHIPPED, "{}"))
     for key, written in part.files().items():
-        path = (folder / Path(written).expanduser()).resolve()
+        path = (folder / Path(shipped.get(written, written)).expanduser()).resolve()
         if not path.is_file():
             raise sections.refuse((section, key), f'"{section}.{key}" names {path}, which is not a file')
         files[f"{section}.{key}"] = path

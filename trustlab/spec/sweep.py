@@ -15,7 +15,7 @@ from trustlab.spec.arm import Arm, name_for
 from trustlab.spec.base import Device, Seed, Settings
 from trustlab.spec.document import Document, given
 from trustlab.spec.figures import Figure
-from trustlab.spec.overrides import flatten, overlay
+from trustlab.spec.overrides import SELECTORS, flatten, overlay
 from trustlab.spec.resolve import SECTIONS, resolve
 from trustlab.spec.run import digest
 from trustlab.spec.search import Search, Until
@@ -197,7 +197,7 @@ class Spec:
 
     def _only_name(self) -> str:
         agent = self._base.value["agent"]
-        return str(agent.get("preset") or agent.get("rllib") or agent.get("function") or "ppo")
+        return next((str(agent[key]) for key in SELECTORS if isinstance(agent, dict) and key in agent), "ppo")
 
     def _axes(self) -> dict[str, dict[str, Document]]:
         """For each axis, the overrides that each of its labels stands for."""

@@ -1,5 +1,7 @@
 """What a result was computed with."""
 
+import json
+import os
 import platform
 import subprocess
 from functools import cache
@@ -7,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 
 LIBRARIES = ("trustlab", "ray", "torch", "numpy", "gymnasium", "mujoco", "scipy", "mlflow", "optuna")
+COMMIT = "TRUSTLAB_COMMIT"
+"""In a submitted job, whose files come without their repository, this variable holds `commit`'s answer."""
 
 
 @cache
@@ -19,6 +23,8 @@ def versions() -> dict[str, str]:
 
 def commit(folder: Path) -> dict[str, str]:
     """The git commit that `folder` is at, and whether tracked files differ from it. Empty outside git."""
+    if COMMIT in os.environ:
+        return dict(json.loads(os.environ[COMMIT]))
     describe = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
         described = subprocess.run(describe, capture_output=True, text=True, check=True, timeout=10).stdout

@@ -29,10 +29,18 @@ def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool
     try:
         with claim(sweep.folder, sweep.name):
             sweep.forget()
+            _keep_out_of_uploads(sweep)
             _drive(spec, sweep, verbose)
     except OSError as error:
         raise SweepError(f"{error}; what was stored is kept, so run it again once that is mended") from error
     return sweep
+
+
+def _keep_out_of_uploads(sweep: Sweep) -> None:
+    """`ray job submit --working-dir .` would otherwise send any results below that folder."""
+    for folder, patterns in ((sweep.folder, "*\n"), (sweep.workspace, "mlflow.db*\noptuna.db*\n")):
+        if folder.local and folder.read(".rayignore") is None:
+            folder.write(".rayignore", patterns)
 
 
 def _drive(spec: Spec, sweep: Sweep, verbose: bool) -> None:
