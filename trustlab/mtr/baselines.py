@@ -1,4 +1,4 @@
-"""Published rivals of reward repair, as monitors. With the estimator `never`, they always replace the reward."""
+"""Published rivals of reward repair, as monitors. With the estimator `never` they replace every reward."""
 
 import numpy as np
 from scipy.special import softmax

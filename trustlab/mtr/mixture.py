@@ -48,7 +48,7 @@ def posteriors(log_joint: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def fit(points: np.ndarray) -> Mixture:
-    """EM on points `[d, n]`, from a median split on the first coordinate, whose mean is lower in component 0."""
+    """EM on points `[d, n]`, from a median split on the first coordinate. Component 0 is lower in it."""
     terms, d = quadratic_terms(points), len(points)
 
     def maximise(responsibilities: np.ndarray) -> Mixture:

@@ -12,6 +12,7 @@ from trustlab.streams import stream
 
 RANDOM_FEATURES = 48
 RIDGE = 1e-4
+MEDIAN_ROUNDS = 6
 TRIAL_ROUNDS, FURTHER_ROUNDS = 4, 8
 """Rounds of EM that every fresh start gets, and that the best of them gets after."""
 AFRESH_EVERY = 100_000
@@ -56,10 +57,20 @@ def refine(terms: np.ndarray, rewards: np.ndarray, weights: np.ndarray, rounds: 
     return likelihood, fit
 
 
+def median_weights(terms: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    """Weights that make least squares follow the median. Unlike EM's, they write off no group of samples."""
+    weights = np.ones(len(rewards))
+    for _ in range(MEDIAN_ROUNDS):
+        errors = np.abs(least_squares(terms, rewards, weights).residuals)
+        floor = 0.1 * errors.mean() + 1e-300
+        weights = floor / (floor + errors)
+    return weights
+
+
 def afresh(terms: np.ndarray, rewards: np.ndarray) -> tuple[float, Fit]:
-    """The best of three starts: from all samples, and from the lowest and the highest quarter of rewards."""
+    """The best of three starts: from the median, and from the lowest and the highest quarter of rewards."""
     low, high = np.quantile(rewards, [0.25, 0.75])
-    starts = np.stack([np.ones(len(rewards)), rewards <= low, rewards >= high])
+    starts = np.stack([median_weights(terms, rewards), rewards <= low, rewards >= high])
     _, fit = max((refine(terms, rewards, weights, TRIAL_ROUNDS) for weights in starts), key=_likelihood)
     return refine(terms, rewards, split(fit.residuals, rewards).weights, FURTHER_ROUNDS)
 

@@ -1,0 +1,9 @@
+name: mtr-interval
+description: "Zhang, Yao, Li and Yang's section 4.4.1: how often SD-PPO's mixture should be refitted (K)"
+env: {id: HalfCheetah-v4, corruption: phased}
+agent: {preset: sd-ppo}
+train: {steps: 300_000}
+seeds: 5
+grid:
+  agent.trust.interval: [100, 1000, 10_000, 50_000]
+figures: [interval, returns]

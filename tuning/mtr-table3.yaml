@@ -1,0 +1,12 @@
+name: mtr-table3
+description: "Zhang, Yao, Li and Yang's Table 3: SD-PPO under state-dependent corruption, with every control"
+env: {id: HalfCheetah-v4, corruption: state}
+train: {steps: 300_000}
+seeds: 5
+arms:
+  ppo: {agent.preset: ppo}
+  sd-ppo: {agent.preset: sd-ppo}
+  sd-shuffled: {agent.preset: sd-shuffled}
+  sd-constant: {agent.preset: sd-constant}
+  oracle: {agent.preset: oracle-ppo}
+figures: [returns, descriptors]

@@ -1,0 +1,16 @@
+name: mtr-table4
+description: "Zhang, Yao, Li and Yang's Table 4: which descriptors SD-PPO reads, and which losses it weights"
+env: {id: HalfCheetah-v4, corruption: uniform}
+agent: {preset: sd-ppo}
+train: {steps: 300_000}
+seeds: 5
+arms:
+  ppo: {agent.preset: ppo}
+  kl-only: {agent.trust.descriptors: [drift]}
+  kl-consensus: {}
+  both-losses: {agent.trust.losses: both}
+  # Entropy tells states apart only if the deviation depends on them, so these three have a policy of their own.
+  ppo-state-std: {agent.preset: ppo, agent.state_dependent_std: true}
+  kl-entropy: {agent.state_dependent_std: true, agent.trust.descriptors: [drift, entropy_variance]}
+  all-descriptors: {agent.state_dependent_std: true}
+figures: [returns]

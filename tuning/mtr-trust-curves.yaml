@@ -1,0 +1,12 @@
+name: mtr-trust-curves
+description: "Zhang, Yao, Li and Yang's Figures 3 to 5: SD-PPO's mean trust under three corruptions, beside a clean control"
+env: {id: HalfCheetah-v4}
+agent: {preset: sd-ppo}
+train: {steps: 300_000}
+seeds: 5
+arms:
+  clean: {}
+  phased: {env.corruption: phased}
+  gaussian: {env.corruption: gaussian}
+  inverted: {env.corruption: inverted}
+figures: [trust, descriptors]

@@ -1,0 +1,11 @@
+name: repair-baselines
+description: "Reward repair's two rivals under biased rewards, on the first seeds of the sweep repair"
+env: {id: HalfCheetah-v4, corruption: biased}
+train: {steps: 300_000}
+seeds: 5
+arms:
+  regressed: {agent.preset: regressed-ppo}
+  distributional: {agent.preset: distributional-ppo}
+grid:
+  env.corruption.rate: [0.3, 0.7]
+figures: [returns]
