@@ -188,9 +188,13 @@ def _locate_header(path: Path, text: str, looks_like_header: HeaderTest | None) 
                 return separator, start
     # Commas come last because they also stand inside numbers.
     separator = next((mark for mark in "\t;" if _splits(tops[mark], mark, text)), ",")
-    widths = [len(cells) for cells in tops[separator]]
+    rows, widths = tops[separator], [len(cells) for cells in tops[separator]]
     usual = max(median_low(widths), min(2, max(widths)))
-    return separator, next(start for start, width in enumerate(widths) if width >= usual)
+    first = next(start for start, width in enumerate(widths) if width >= usual)
+    # If that row has numbers and the one above only names, the rows are too long for their header.
+    if first and widths[first - 1] > 1 and any(map(is_number, rows[first])):
+        first -= not any(map(is_number, rows[first - 1]))
+    return separator, first
 
 
 def _splits(rows: list[list[str]], separator: str, text: str) -> bool:

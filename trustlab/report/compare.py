@@ -55,16 +55,16 @@ class Unseeded:
     row: int
 
 
-def compare(scores: Scores, baseline: str | None = None, normalise: bool = False) -> Comparison:
+def compare(scores: Scores, baseline: str | None = None, normalize: bool = False) -> Comparison:
     """Ranks arms by their mean, or over several tasks by their pooled IQM.
 
     Every pair is judged if there are few arms; else the best, or the `baseline`, against each other arm.
-    `normalise` first puts each task's scores on a scale from its worst run to its best, 0 to 1.
+    `normalize` first puts each task's scores on a scale from its worst run to its best, 0 to 1.
     """
     if not scores.rows:
         raise InputError("there are no finished runs to compare")
     runs, warnings = _one_score_a_run(scores.rows)
-    runs = _normalised(runs) if normalise else runs
+    runs = _normalised(runs) if normalize else runs
     tasks = sorted({run.task for run in runs}, key=str)
     samples = _samples(runs, tasks)
     if baseline is not None and baseline not in samples:
@@ -76,10 +76,10 @@ def compare(scores: Scores, baseline: str | None = None, normalise: bool = False
         pairs, family = _pairs(arms, samples, baseline, sign)
     several = [str(task) for task in tasks] if len(tasks) > 1 else []
     warnings += words.cautions(list(arms.values()), [sample.fewest for sample in samples.values()])
-    if several and not normalise and _scales_differ(runs):
+    if several and not normalize and _scales_differ(runs):
         warnings.append(words.SCALES_DIFFER)
     return Comparison(
-        metric=f"{scores.metric} (normalised)" if normalise else scores.metric,
+        metric=f"{scores.metric} (normalised)" if normalize else scores.metric,
         higher_is_better=scores.higher_is_better,
         tasks=several,
         arms=arms,

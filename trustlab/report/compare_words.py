@@ -6,7 +6,7 @@ from trustlab.report.compare_result import ALPHA, Pair, Summary
 from trustlab.stats.intervals import Estimate
 
 SCALES_DIFFER = (
-    "The tasks' scores differ in scale, so some tasks outweigh others. --normalise evens them out."
+    "The tasks' scores differ in scale, so some tasks outweigh others. --normalize evens them out."
 )
 
 LEAST_COVERAGE = {10: 86, 100: 88}

@@ -202,7 +202,9 @@ class Search(Settings):
         return {key: values.extremes() for key, values in self.ranges.items()}
 
     def held_out(self, tuning: tuple[int, ...]) -> tuple[int, ...]:
-        """The test seeds. Raises ValueError if one of them is among the `tuning` seeds."""
+        """The test seeds. Raises ValueError if the `tuning` seeds don't suit this search."""
+        if self.pruning and self.pruning.by == "seeds" and len(tuning) < 2:
+            raise ValueError("pruning by seeds needs more than one seed; raise seeds, or prune by steps")
         if not isinstance(self.test_seeds, tuple):
             free = sorted(set(range(1000, 1000 + self.test_seeds + len(tuning))) - set(tuning))
             return tuple(free[: self.test_seeds])

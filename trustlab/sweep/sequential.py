@@ -98,5 +98,6 @@ def _sentence(
     )
     return (
         f"{finding} after {scores.shape[1]} of at most {until.max_seeds} seeds: the difference is "
-        f"{with_interval(difference)}; p is {p_value(p)}, and this look needs under {threshold:.2g}.{diverged}"
+        f"{with_interval(difference)}; p is {p_value(p)}, and this look needs under {threshold:.2g}."
+        f"{diverged}"
     )
