@@ -36,6 +36,11 @@ _SHAPE = (
 )
 
 
+def check_has_actions(env: EnvSettings) -> None:
+    if env.id in _WITHOUT_ACTIONS:
+        raise ValueError(f"{env.id} has no actions to learn; choose a preset made for it")
+
+
 class PPOSettings(AgentSettings):
     """Proximal policy optimisation. The defaults are the standard ones for MuJoCo."""
 
@@ -123,8 +128,7 @@ class PPOSettings(AgentSettings):
         return self.trust.imports() if self.trust else []
 
     def check(self, env: EnvSettings) -> None:
-        if env.id in _WITHOUT_ACTIONS:
-            raise ValueError(f"{env.id} has no actions for PPO to learn; choose a preset made for it")
+        check_has_actions(env)
         shaping = [f"agent.{name}" for name in _SHAPING if getattr(self, name)]
         if shaping and env.id != ADVISOR_TASK:
             raise ValueError(

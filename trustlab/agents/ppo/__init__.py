@@ -1,16 +1,12 @@
 """PPO for a pack of runs. Ray and torch are imported only when training starts."""
 
-import math
 from collections.abc import Sequence
-from statistics import fmean
 
+from trustlab.agents.tasks import final_returns, is_advisor
 from trustlab.agents.trainer import Engine, Trainer
 from trustlab.spec.base import Evaluation
-from trustlab.spec.ppo import ADVISOR_TASK
 from trustlab.spec.run import Run
 from trustlab.state import Metrics, Snapshot
-
-LAST_EVALUATIONS = 10
 
 
 def start(runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Trainer:
@@ -21,14 +17,13 @@ def start(runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Eng
 
 def evaluate(run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
     """A run that diverged is tested as it was before the update that broke it."""
-    if run.settings.env.id == ADVISOR_TASK:
+    if is_advisor(run):
         from trustlab.agents.policy import Policy
         from trustlab.envs.advisor.evaluation import evaluate as evaluate_on_advisor
 
         return evaluate_on_advisor(Policy(run.settings, snapshot), run, evaluation)
 
-    returns = [value for _, value in snapshot.curves.get("return", [])[-LAST_EVALUATIONS:]] or [math.nan]
-    clean = {"return": fmean(returns), "worst_return": min(returns)}
+    clean = final_returns(snapshot.curves)
     if snapshot.state["trust"] is not None:
         from trustlab.mtr.loop import metrics
 

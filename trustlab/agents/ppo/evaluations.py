@@ -6,7 +6,7 @@ import numpy as np
 
 from trustlab.agents.ppo.config import PackConfig
 from trustlab.agents.ppo.runner import PackEnvRunner
-from trustlab.spec.ppo import ADVISOR_TASK
+from trustlab.agents.tasks import evaluation_due, is_advisor
 
 if TYPE_CHECKING:
     from trustlab.envs.gym.evaluation import Evaluator
@@ -17,15 +17,15 @@ class Evaluations:
         self._agent, self._runner = config.shared, runner
         self._end = config.updates * self._agent.batch
         self._evaluator: Evaluator | None = None
-        if config.runs[0].settings.env.id != ADVISOR_TASK:
+        if not is_advisor(config.runs[0]):
             from trustlab.envs.gym import evaluation
 
             self._evaluator = evaluation.Evaluator(config.runs, self._agent.eval_episodes)
 
     def due(self, steps: int) -> bool:
-        """Whether the update that ends at `steps` passes a multiple of `eval_every`, or ends training."""
-        passes = steps % self._agent.eval_every < self._agent.batch
-        return self._evaluator is not None and (passes or steps == self._end)
+        """Whether the update that ends at `steps` is followed by one."""
+        before, every = steps - self._agent.batch, self._agent.eval_every
+        return self._evaluator is not None and evaluation_due(before, steps, every, self._end)
 
     def returns(self, steps: int) -> np.ndarray:
         """Each run's mean return, or NaN if its actions or its simulation were not finite."""

@@ -11,8 +11,8 @@ from ray.rllib.env.env_runner import EnvRunner
 from trustlab.agents.ppo.module import PackModule
 from trustlab.agents.ppo.network import Spaces
 from trustlab.agents.ppo.normalizers import ObservationNormalizer
+from trustlab.agents.tasks import training_env
 from trustlab.envs.batch import BatchedEnv
-from trustlab.spec.ppo import ADVISOR_TASK
 from trustlab.state import State
 from trustlab.streams import stream
 
@@ -45,16 +45,6 @@ def samples(array: np.ndarray) -> np.ndarray:
     return array.reshape(len(array), -1, *array.shape[3:])
 
 
-def _make_env(config: "PackConfig") -> BatchedEnv:
-    if config.runs[0].settings.env.id == ADVISOR_TASK:
-        from trustlab.envs.advisor.batched import AdvisorBatch
-
-        return AdvisorBatch(config.runs, config.shared.num_envs)
-    from trustlab.envs.gym.batched import make_batch
-
-    return make_batch(config.runs, config.shared.num_envs)
-
-
 class PackEnvRunner(EnvRunner):
     """Steps every copy of every run at once."""
 
@@ -64,7 +54,7 @@ class PackEnvRunner(EnvRunner):
 
     def __init__(self, *, config: "PackConfig", **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
-        self.env = _make_env(config)
+        self.env = training_env(config.runs, config.shared.num_envs)
         self.spaces = Spaces.of(self.env.observation_space, self.env.action_space)
         self._streams = [stream(run.seed, "actions") for run in config.runs]
         self.normalizer = None

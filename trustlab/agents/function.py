@@ -1,0 +1,106 @@
+"""Any Python function `f(settings, seed)` as a trainer. It returns or yields dictionaries of metrics."""
+
+import copy
+import inspect
+import math
+import sys
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+from trustlab.agents.rerun import Rerun
+from trustlab.agents.trainer import Engine
+from trustlab.envs.gym.making import find_code
+from trustlab.envs.gym.randomness import as_global, global_bits
+from trustlab.errors import InputError
+from trustlab.spec.base import Evaluation
+from trustlab.spec.foreign import FunctionSettings
+from trustlab.spec.run import Run, RunSettings
+from trustlab.state import Curves, Metrics, Snapshot
+
+_POINTS = 50
+
+
+def check(settings: RunSettings) -> None:
+    """Raises InputError unless the function can be found and called."""
+    _find(cast(FunctionSettings, settings.agent).function)
+
+
+def start(runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Rerun:
+    (run,) = runs
+    return Rerun(_train(run), snapshots)
+
+
+def evaluate(run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
+    """The latest value of each metric."""
+    return {"clean": {name: float(value) for name, value in snapshot.state["metrics"].items()}}
+
+
+def _find(path: str) -> Callable[..., Any]:
+    function = find_code(path)
+    try:
+        inspect.signature(function).bind({}, 0)
+    except TypeError as error:
+        raise InputError(f"{path} must take two arguments, (settings, seed): {error}") from None
+    return function
+
+
+def _train(run: Run) -> Generator[Snapshot]:
+    path, end = cast(FunctionSettings, run.settings.agent).function, run.settings.train.steps
+    latest: dict[str, float] = {}
+    curves: Curves = {}
+    steps = 0
+    for report in _reports(run):
+        metrics = _numbers(report, path)
+        reached = metrics.pop("steps", steps + 1)
+        if not steps <= reached < math.inf:
+            raise InputError(f'{path} gave "steps": {reached:g} after {steps}; give the total so far')
+        steps = int(reached)
+        latest |= metrics
+        for name, value in metrics.items():
+            _mark(curves.setdefault(name, []), steps, value, end)
+        if steps < end and all(map(math.isfinite, latest.values())):
+            yield Snapshot(steps, {"metrics": dict(latest)}, {name: [*at] for name, at in curves.items()})
+    if not latest:
+        raise InputError(f'{path} gave no metric; return or yield a dictionary such as {{"return": 1.5}}')
+    broken = [name for name, value in latest.items() if not math.isfinite(value)]
+    yield Snapshot(
+        end,
+        {"metrics": {name: value for name, value in latest.items() if name not in broken}},
+        {name: points for name, points in curves.items() if len(points) > 1},
+        diverged=bool(broken),
+        notes=[f'Diverged: "{name}" ended as {latest[name]}.' for name in broken],
+    )
+
+
+def _reports(run: Run) -> Iterator[Any]:
+    """All that the function yields, then what it returns. The global generators follow the seed."""
+    agent = cast(FunctionSettings, run.settings.agent)
+    env = run.settings.env
+    given = {"id": env.id} | env.model_dump(mode="json", exclude_defaults=True)
+    settings = copy.deepcopy(agent.keywords) | {"env": given, "steps": run.settings.train.steps}
+    function, bits = _find(agent.function), global_bits(run.seed)
+    torch_seed = int(bits.random_raw())
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(torch_seed)
+    with as_global(bits):
+        result = function(settings, run.seed)
+        if isinstance(result, Iterator):
+            result = yield from cast(Generator, result)
+    if result is not None:
+        yield result
+
+
+def _numbers(report: Any, path: str) -> dict[str, float]:
+    if not isinstance(report, Mapping):
+        raise InputError(f'{path} gave {report!r:.60}; give a dictionary such as {{"return": 1.5}}')
+    for name, value in report.items():
+        if not isinstance(name, str) or not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+            raise InputError(f"{path} gave {name!r}: {value!r:.60}; a metric is a name and one number")
+    return {name: float(value) for name, value in report.items()}
+
+
+def _mark(points: list[tuple[int, float]], step: int, value: float, end: int) -> None:
+    """Keeps a curve's first points, then one in each fiftieth of training."""
+    gap = step - points[-1][0] if points else math.inf
+    if math.isfinite(value) and gap > 0 and (len(points) < _POINTS or gap >= max(end, step) / _POINTS):
+        points.append((step, value))
