@@ -100,9 +100,7 @@ def main() -> None:
     options = parser.parse_args()
     table = train(options.workspace, options.seeds)
     means = sorted(scores.mean() for (_, split, _), scores in table.items() if split == "test")
-    print(
-        f"The points' test scores: worst {means[0]:.4f}, median {np.median(means):.4f}, best {means[-1]:.4f}.\n"
-    )
+    print(f"Test scores: worst {means[0]:.4f}, median {np.median(means):.4f}, best {means[-1]:.4f}.\n")
     print("| Runs | Strategy | Points | Runs spent | Tuning score | Test score | Against 4 seeds |")
     print("|---|---|---|---|---|---|---|")
     for runs in BUDGETS if options.studies else ():

@@ -18,7 +18,7 @@ MOST_BYTES = 100_000_000
 HEADER_WITHIN = 50
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
-_MISSING = re.compile(r"|-|[+-]?nan|n/?a|<na>|null|none|#[a-z/0]+[!?]|#n/a")
+_MISSING = re.compile(r"|[+-]?nan|n/?a|<na>|null|none|#[a-z/0]+[!?]|#n/a")
 _INFINITE = re.compile(r"[+-]?(inf|infinity|∞)")
 _NUMBER = {
     point: re.compile(

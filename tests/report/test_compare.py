@@ -128,7 +128,7 @@ def test_names_stay_text_on_the_terminal():
     [
         "arm,seed,value\na,0,1.5\na,1,2\nb,0,3\nb,1,5\n",
         "Exported,2024,by me\nScore;Seed;Algorithm\n1,5;0;a\n2;1,0;a\n3;0;b\n5;1;b\n",
-        "seed,a,b\n0,1.5,3\n1,2,5\n",
+        "seed,a,b,Notes\n0,1.5,3,checked\n1,2,5,\n",
         "arm,seed,condition,metric,value\n"
         + "".join(
             f"{arm},{seed},r=0.2,composite,{value - 1}\n{arm},{seed},r=0.8,composite,{value + 1}\n"
@@ -170,11 +170,17 @@ def test_a_results_file_takes_a_metric_and_a_condition_and_unguards_names(read):
         ("arm,seed,step,value\na,0,1,1\na,0,2,2\n", "learning curves"),
         ("arm,episode,value\na,0,1\na,1,2\n", 'add a "seed" column'),
         ("a,a\n1,2\n", "two columns"),
+        ("a,b\n-,-\n1,2\n", "line 2: .*not a number"),
     ],
 )
 def test_a_file_that_would_mislead_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_runs_averaged_over_different_conditions_are_pointed_out(read):
+    found = read("arm,seed,condition,metric,value\na,0,x,return,1\na,0,y,return,2\na,1,x,return,3\n")
+    assert found.warnings == ('Only some runs have return at "y"; choose a --condition.',)
 
 
 def test_near_spellings_and_unlabelled_totals_are_pointed_out(read):

@@ -19,6 +19,7 @@ TASK = ("task", "env", "environment", "game")
 TIME = ("step", "steps", "timestep", "timesteps", "iteration", "epoch")
 ROW_NUMBER = ("", "index", "unnamed0", "row", "run")
 SUMMARY = ("total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median", "std", "sd")
+REMARKS = ("note", "notes", "remark", "remarks", "comment", "comments")
 HEADLINES = ("composite", "return")
 
 
@@ -100,17 +101,24 @@ def _by_metric(table: Table, rows: list[Score], metric: str | None, condition: s
     metric = metric or next((name for name in HEADLINES if name in names), only)
     if metric is None or not (metric in names or (metric == "slope" and "r=0.8" in conditions)):
         raise InputError(f"{table.path}: choose one of {_listed(names)} with --metric")
+    source = "composite" if metric == "slope" and metric not in names else metric
     measured = {
-        run.arm
+        run: frozenset(at for at, values in metrics.items() if source in values and condition in (None, at))
         for run, metrics in runs.items()
-        for at, values in metrics.items()
-        if condition in (None, at) and (metric in values or metric == "slope")
     }
-    absent = dict.fromkeys(run.arm for run in runs if run.arm not in measured)
+    arms = {run.arm for run in runs if measured[run]}
+    absent = dict.fromkeys(run.arm for run in runs if run.arm not in arms)
+    warnings = [f"{arm} is left out: its runs don't measure {metric}." for arm in absent]
+    plain_conditions = {
+        frozenset(at for at in found if "," not in at) for found in measured.values() if found
+    }
+    if len(plain_conditions) > 1:
+        uneven = frozenset.union(*plain_conditions) - frozenset.intersection(*plain_conditions)
+        warnings.append(f"Only some runs have {metric} at {_listed(sorted(uneven))}; choose a --condition.")
     return Scores(
-        [run._replace(value=score(runs[run], metric, condition)) for run in runs if run.arm in measured],
+        [run._replace(value=score(runs[run], metric, condition)) for run in runs if run.arm in arms],
         f"{metric} at {condition}" if condition else metric,
-        warnings=tuple(f"{arm} is left out: its runs don't measure {metric}." for arm in absent),
+        warnings=(*warnings, *_lookalikes(names), *_lookalikes(conditions)),
     )
 
 
@@ -123,7 +131,7 @@ def _wide(table: Table) -> Scores:
     for column in numbering:
         _check_row_labels(table, column)
     seeds, tasks = _seeds(table, seed), _labels(table, task)
-    skipped = (seed, task, table.find("episode"), table.find(*TIME), *numbering)
+    skipped = (seed, task, table.find("episode"), table.find(*TIME), table.find(*REMARKS), *numbering)
     arms = {column: name for column, name in enumerate(table.header) if column not in skipped}
     rows, warnings = [], []
     for column, name in arms.items():
