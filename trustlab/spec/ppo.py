@@ -17,9 +17,12 @@ from trustlab.spec.base import (
 )
 from trustlab.spec.trust import TrustSettings
 
+Width = Annotated[Count, Field(le=4096)]
+
 ADVISOR_TASK = "trustlab/Advisor-v0"
 _WITHOUT_ACTIONS = ("trustlab/Belief-v0", "trustlab/Labels-v0")
 _SHAPING = ("advisor_save_bonus", "early_consult_bonus", "force_first_disagree")
+_MOST_SAMPLES, _MOST_VISITS = 2**21, 2**26
 _SHAPE = (
     "num_envs",
     "rollout",
@@ -73,10 +76,7 @@ class PPOSettings(AgentSettings):
     max_grad_norm: Positive = 0.5
     """The longest gradient, over actor and critic together."""
 
-    hidden: Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8)] = (
-        64,
-        64,
-    )
+    hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (64, 64)
     """The widths of the hidden layers. Actor and critic share none."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
     """The hidden layers' activation. The fused update serves `tanh`, and torch the others."""
@@ -133,6 +133,11 @@ class PPOSettings(AgentSettings):
         if shaping and env.id != ADVISOR_TASK:
             raise ValueError(
                 f"{' and '.join(shaping)} can only shape {ADVISOR_TASK}; on {env.id} use the preset ppo"
+            )
+        if self.batch > _MOST_SAMPLES or self.batch * self.epochs > _MOST_VISITS:
+            raise ValueError(
+                f"an update may have {_MOST_SAMPLES:,} samples, and {_MOST_VISITS:,} over all its epochs; "
+                "lower agent.num_envs, agent.rollout or agent.epochs"
             )
         if self.minibatch > self.batch:
             raise ValueError(
