@@ -198,9 +198,14 @@ def submit(
 
 
 def _show(sweep: "Sweep") -> None:
+    from trustlab.report.study_view import outcome
     from trustlab.report.terminal import show
 
-    show(sweep, _console())
+    found = outcome(sweep)
+    if not (found and sweep.manifest.spec.get("search")):  # A study's own tables hold its test scores.
+        show(sweep, _console())
+    if found:
+        _console().print(found)
     elsewhere = f" --workspace {shlex.quote(sweep.workspace.location)}"
     default = sweep.workspace.location == _folder(None).location
     print(f"\nResults  {sweep.folder}/results.csv\nReport   {sweep.folder}/report.html")
