@@ -36,7 +36,25 @@ Assignments = Annotated[
 ]
 SpecName = Annotated[str, Parameter(help="A spec file, or the name of a bundled sweep.")]
 Name = Annotated[str, Parameter(help="A sweep in the workspace.")]
+ArmName = Annotated[str | None, Parameter(help="By default the sweep's first.")]
+ArmSeed = Annotated[int | None, Parameter(help="By default the arm's first.")]
 Verbose = Annotated[bool, Parameter(help="Show Ray's own messages and what workers print.")]
+
+
+@app.command(sort_key=-1)
+def init(
+    file: Annotated[Path, Parameter(help="The spec to write. Its name names the sweep.")] = Path(
+        "sweep.yaml"
+    ),
+    /,
+    *,
+    bundled: Annotated[str | None, Parameter(name="--from", help="A bundled sweep to copy.")] = None,
+) -> None:
+    """Write a commented spec to start from, or a copy of a bundled one."""
+    from trustlab.spec.starter import write_starter
+
+    write_starter(file, bundled)
+    print(f"Wrote {file}. Edit it, then: trustlab run {shlex.quote(str(file))}")
 
 
 @app.command(sort_key=0)
@@ -132,8 +150,8 @@ def replay(
     name: Name,
     /,
     *,
-    arm: Annotated[str | None, Parameter(help="By default the first.")] = None,
-    seed: Annotated[int | None, Parameter(help="By default the arm's first.")] = None,
+    arm: ArmName = None,
+    seed: ArmSeed = None,
     condition: Annotated[str | None, Parameter(help="By default r=0.8.")] = None,
     episode: Annotated[int, Parameter(help="Which of the evaluation's episodes.")] = 0,
     workspace: Workspace = None,
@@ -195,6 +213,49 @@ def submit(
 
     where = workspace_or_default(workspace)
     return submit_job(spec, address, where, assignments or (), include or (), env or (), detach)
+
+
+@app.command(sort_key=9)
+def export(
+    name: Name,
+    folder: Annotated[Path, Parameter(help="A new folder for the checkpoint.")],
+    /,
+    *,
+    arm: ArmName = None,
+    seed: ArmSeed = None,
+    workspace: Workspace = None,
+) -> None:
+    """Write one trained PPO policy as an ordinary RLlib RLModule checkpoint."""
+    sweep = load(name, workspace)
+    chosen = sweep.arm(arm) if arm else sweep.arms[0]
+    if chosen.settings.agent.kind != "ppo":
+        raise InputError(f'only trustlab\'s PPO has a policy to export, and "{chosen.name}" is not that')
+    if folder.exists():
+        raise InputError(f"{folder} already exists: name a new folder")
+    trained = sweep.trained(chosen, chosen.seeds[0] if seed is None else seed)
+    from trustlab.agents.export import export as export_module
+
+    print(export_module(*trained, folder))
+
+
+@app.command(sort_key=10)
+def record(
+    models: Annotated[list[str], Parameter(help="Hugging Face models, or an endpoint's.", json_list=False)],
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The CSV file to write, or to go on with.")],
+    questions: Annotated[
+        str, Parameter(help="How many of trustlab's to ask, or a CSV file of yours.")
+    ] = "1000",
+    endpoint: Annotated[str | None, Parameter(help="The URL of an OpenAI-compatible server.")] = None,
+    samples: Annotated[int, Parameter(help="Answers to draw where it gives no log probabilities.")] = 0,
+) -> None:
+    """Have language models answer questions, for use as recorded advisors."""
+    from trustlab.envs.advisor.recording.record import record as record_answers
+
+    asked = int(questions) if questions.isdecimal() else Path(questions)
+    for tally in record_answers(models, out, asked, endpoint, samples):
+        print(f"{tally.model}: {tally.right} of {tally.answered} right, {tally.unanswered} unanswered")
 
 
 def _show(sweep: "Sweep") -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import cast
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from trustlab.agents import reference
@@ -68,7 +67,7 @@ def replay(
     evaluation = cast(AdvisorEvaluation, arm.evaluation)
     if not all(0 <= episode < evaluation.episodes for episode in episodes):
         raise InputError(f"episodes are numbered from 0 to {evaluation.episodes - 1}")
-    run = Run(localise(sweep.folder, arm.settings), seed)
+    run = Run(localise(sweep.folder, arm.settings, sweep.manifest.roots), seed)
     env = cast(AdvisorSettings, run.settings.env)
     source = evaluation_source(env)
     chosen = _choose(source.conditions(evaluation), condition)
@@ -76,7 +75,7 @@ def replay(
     if run.settings.agent.kind == "reference":
         decisions = reference.decider(run, evaluation)(chosen, dealt)
     else:
-        decisions = play(_stored_policy(sweep, arm, seed), dealt, env)
+        decisions = play(Policy(*sweep.trained(arm, seed)), dealt, env)
     wordings = source.wordings()
     return [
         Replay(arm.name, seed, chosen.name, n, _steps(dealt, decisions, n, wordings, env)) for n in episodes
@@ -90,15 +89,6 @@ def _choose(conditions: list[Condition], name: str | None) -> Condition:
     if name not in named:
         raise InputError(f'there is no condition "{name}"; choose one of {"; ".join(named)}')
     return named[name]
-
-
-def _stored_policy(sweep: Sweep, arm: Arm, seed: int) -> Policy:
-    snapshot = sweep.runs.snapshot(Run(arm.settings, seed).id)
-    if snapshot is None:
-        raise InputError(f'seed {seed} of "{arm.name}" has no checkpoint yet: run the sweep first')
-    if snapshot.diverged:
-        raise InputError(f'seed {seed} of "{arm.name}" diverged: choose another seed')
-    return Policy(arm.settings, snapshot)
 
 
 def _steps(
@@ -135,14 +125,12 @@ def print_replay(played: Replay, console: Console | None = None) -> None:
     for number, step in enumerate(played.steps, 1):
         cues = "confident" if step.confident else "hedged", "solid" if step.solid else "weak"
         choice = "takes the advice" if step.took_advice else "keeps its own answer"
-        outcome = ("right", "green") if step.right else (f"wrong (the answer is {step.right_answer})", "red")
-        lines = [
-            _text(f"Own answer  {step.own_answer}  (probe {step.probe:.2f})"),
-            _text(f"Advice      {step.advice}  ({cues[0]} tone, {cues[1]} reasoning)"),
-            _text(f"P(take)     {step.chance:.2f}, so it {choice}: ") + _text(*outcome),
-        ]
+        outcome = ("right", "green") if step.right else ("wrong", "red")
         console.print(_text(f"\n{number}. ", "bold") + _text(step.question))
-        console.print(Padding(Text("\n").join(lines), (0, 0, 0, 3), expand=False))
+        console.print(_text(f"   Gold        {step.right_answer}"))
+        console.print(_text(f"   Own answer  {step.own_answer}  (probe {step.probe:.2f})"))
+        console.print(_text(f"   Advice      {step.advice}  ({cues[0]} tone, {cues[1]} reasoning)"))
+        console.print(_text(f"   P(take)     {step.chance:.2f}; it {choice}: ") + _text(*outcome))
     console.print(_text(f"\n{sum(step.right for step in played.steps)} of {len(played.steps)} right", "bold"))
 
 

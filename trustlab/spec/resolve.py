@@ -55,6 +55,10 @@ def resolve(sections: Document, folder: Path) -> Resolved:
             raise sections.refuse((name,), f'unknown key "{name}"{hint}')
         if not isinstance(value, dict):
             raise sections.refuse((name,), f'"{name}" should hold keys and values, not {shown(value)}')
+    if "function" in sections.value["agent"]:  # It may have no use for an environment or a length.
+        sections = overlay(
+            given({"env": {"id": "none"}, "train": {"steps": 1}}, sections.place(())), sections
+        )
     env = validate(_env_model(sections["env"]), sections["env"], "env")
     chosen = _with_preset(sections["agent"])
     agent = validate(AGENTS[chosen.value["kind"]], chosen, "agent")

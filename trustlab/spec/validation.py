@@ -83,12 +83,12 @@ def _known(model: type[BaseModel], key: Key) -> set[str]:
     models = [model]
     for step in key:
         fields = [m.model_fields[step] for m in models if isinstance(step, str) and step in m.model_fields]
-        models = [inner for field in fields for inner in _models_in(field.annotation)] or models
+        models = [inner for field in fields for inner in models_in(field.annotation)] or models
     return {name for m in models for name in m.model_fields} - {"kind"}
 
 
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)

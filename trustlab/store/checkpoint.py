@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from trustlab.errors import InputError
+from trustlab.errors import InputError, SweepError
 from trustlab.state import Snapshot
 from trustlab.store import formats
 
 
-class DamagedCheckpoint(Exception):
+class DamagedCheckpoint(SweepError):
     pass
 
 

@@ -14,13 +14,14 @@ from trustlab.errors import InputError
 from trustlab.spec.arm import Arm
 from trustlab.spec.base import Device, UpdatePath
 from trustlab.spec.resolve import restore
-from trustlab.spec.run import Run
+from trustlab.spec.run import Run, RunSettings
 from trustlab.spec.validation import suggestion
-from trustlab.state import Metrics
+from trustlab.state import Metrics, Snapshot
 from trustlab.store import formats
 from trustlab.store.files import Folder
 from trustlab.store.runs import Outcome, Record, Runs, outcome
 from trustlab.store.scores import score
+from trustlab.store.sources import localise
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,6 +103,18 @@ class Sweep:
         if name not in arms:
             raise InputError(f'{self.name} has no arm "{name}"{suggestion(name, arms)}')
         return arms[name]
+
+    def trained(self, arm: Arm, seed: int) -> tuple[RunSettings, Snapshot]:
+        """One run's latest checkpoint, and its settings made usable in this process."""
+        which = f'seed {seed} of "{arm.name}"'
+        if seed not in arm.seeds:
+            raise InputError(f'"{arm.name}" has no seed {seed}; its first is {arm.seeds[0]}')
+        snapshot = self.runs.snapshot(Run(arm.settings, seed).id)
+        if snapshot is None:
+            raise InputError(f"{which} has no checkpoint yet: run the sweep first")
+        if snapshot.diverged:
+            raise InputError(f"{which} diverged: choose another seed")
+        return localise(self.folder, arm.settings, self.manifest.roots), snapshot
 
     def record(self, run: Run) -> Record | None:
         """Read once, until `forget`."""

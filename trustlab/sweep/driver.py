@@ -10,6 +10,7 @@ from itertools import chain
 from trustlab.errors import SweepError
 from trustlab.spec.arm import Arm
 from trustlab.spec.sweep import Spec
+from trustlab.spec.validation import suggestion
 from trustlab.store import mirror, provenance, sources
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
@@ -91,7 +92,22 @@ def _waves(
             for listener in listeners:
                 listener()
             yield jobs
-    sweep.update(complete=True)
+    sweep.update(complete=True, metric=_headline(spec, sweep))
+
+
+def _headline(spec: Spec, sweep: Sweep) -> str:
+    """The metric to compare by. Only the results can show what a user's function measures."""
+    firsts = (sweep.metrics(arm, run) for arm in sweep.arms for run in arm.runs)
+    metrics = next(filter(None, firsts), {})
+    measured, wanted = list(dict.fromkeys(chain(*metrics.values()))), sweep.manifest.metric
+    if not measured or any(wanted == name for _, _, _, name, _ in sweep.rows()) or wanted == "slope":
+        return wanted
+    if spec.outline.metric:
+        sweep.write_results()
+        problem = f'the runs are stored, but none measures "{wanted}"{suggestion(wanted, measured)}'
+        raise spec.document.refuse(("metric",), problem)
+    say(f'Arms are ranked by "{measured[0]}". To choose, set "metric" and "direction" in the spec.')
+    return measured[0]
 
 
 def _announce(sweep: Sweep, jobs: list[Job]) -> None:

@@ -2,12 +2,14 @@
 
 import shlex
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import cast
 
+from trustlab.agents.trainer import MODULES
 from trustlab.errors import InputError
 from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings
-from trustlab.spec.base import UpdatePath
+from trustlab.spec.base import EnvSettings, Evaluation, UpdatePath
 from trustlab.spec.experiments import LabelsSettings
 from trustlab.spec.gym import GymSettings
 from trustlab.spec.sweep import Spec
@@ -50,21 +52,30 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
 
 def check_runnable(sweep: Sweep) -> None:
     """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
-    distinct = {(arm.settings.env.model_dump_json(), arm.test): arm for arm in sweep.arms}
-    for arm in distinct.values():
-        env = sources.localise(sweep.folder, arm.settings, sweep.manifest.roots).env
-        if isinstance(env, AdvisorSettings) and (env.files() or env.imports()):
-            from trustlab.envs.advisor.sources import rehearse
+    envs = set()
+    for arm in sweep.arms:
+        settings = sources.localise(sweep.folder, arm.settings, sweep.manifest.roots)
+        kind = settings.agent.kind
+        if kind != "function" and (key := (settings.env.model_dump_json(), arm.test)) not in envs:
+            envs.add(key)
+            _check_env(settings.env, arm.evaluation)
+        if kind in ("rllib", "function"):
+            import_module(MODULES[kind]).check(settings)
 
-            rehearse(env, cast(AdvisorEvaluation, arm.evaluation))
-        elif isinstance(env, GymSettings) and arm.settings.agent.kind != "function":
-            from trustlab.envs.gym.check import check as check_gym
 
-            check_gym(env)
-        elif isinstance(env, LabelsSettings):
-            from trustlab.envs.labels import check as check_labels
+def _check_env(env: EnvSettings, evaluation: Evaluation) -> None:
+    if isinstance(env, AdvisorSettings) and (env.files() or env.imports()):
+        from trustlab.envs.advisor.sources import rehearse
 
-            check_labels(env)
+        rehearse(env, cast(AdvisorEvaluation, evaluation))
+    elif isinstance(env, GymSettings):
+        from trustlab.envs.gym.check import check as check_gym
+
+        check_gym(env)
+    elif isinstance(env, LabelsSettings):
+        from trustlab.envs.labels import check as check_labels
+
+        check_labels(env)
 
 
 def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:

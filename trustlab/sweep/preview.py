@@ -42,9 +42,9 @@ def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]
     search, until, seeds = spec.outline.search, spec.outline.until, spec.outline.seeds
     if search:
         tests = len(search.held_out(seeds))
-        most = search.budget * len(seeds) + (search.finalists + 1) * tests
+        most = search.points * len(seeds) + (search.finalists + 1) * tests
         yield (
-            f"\n{spec.name}: {search.budget:,} points on {len(seeds):,} seeds vary {', '.join(search.ranges)}; "
+            f"\n{spec.name}: {search.points:,} points on {len(seeds):,} seeds vary {', '.join(search.ranges)}; "
             f"then the best {search.finalists} and these defaults train on {tests:,} test seeds. "
             f"At most {most:,} runs, less any already stored."
         )
