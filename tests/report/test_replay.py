@@ -2,12 +2,9 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from tests.sweeps import stored, trained
 from trustlab.errors import InputError
 from trustlab.report.replay import print_replay, replay
-from trustlab.spec.load import load
-from trustlab.store.files import Folder
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.prepare import prepare
 
 SPEC = {
     "name": "replayed",
@@ -21,9 +18,7 @@ SPEC = {
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
-    sweep = prepare(load(SPEC), Folder(tmp_path_factory.mktemp("runs")))
-    train_here(sweep)
-    return sweep
+    return trained(SPEC, tmp_path_factory.mktemp("runs"))
 
 
 @pytest.mark.parametrize("name", SPEC["arms"])
@@ -68,6 +63,6 @@ def test_what_the_sweep_does_not_have_is_refused(sweep, keys, message):
 
 
 def test_a_run_that_has_not_trained_is_refused(tmp_path):
-    sweep = prepare(load(SPEC), Folder(tmp_path))
+    sweep = stored(SPEC, tmp_path)
     with pytest.raises(InputError, match="no checkpoint yet"):
         replay(sweep, sweep.arms[0])

@@ -34,6 +34,7 @@ def test_two_ways_of_writing_a_setting_give_one_run(one, other):
         ({"curriculum": [[0, [0.8]], [0.5, [0.5]], [0.2, [0.2]]]}, "after the one before it"),
         ({"curriculum": [[0.1, [0.8]]]}, "must start at 0"),
         ({"curriculum": [[0, []]]}, "curriculum"),
+        ({"test_share": 0.0001}, "the test split has 5 questions"),
         ({"records": "answers.csv"}, "go together"),
         ({"train_on": "simulation"}, "train_on needs records"),
         ({"records": "a.csv", "own_model": "m", "drift": 0.1}, "drift belongs to the simulation"),

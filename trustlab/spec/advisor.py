@@ -33,6 +33,7 @@ FEATURES: tuple[str, ...] = get_args(Feature)
 """The paper's eight features, in the order of an observation."""
 HISTORY = ("solid_rate", "advice_right", "advice_wrong")
 """The features that `history` appends."""
+Split = Literal["train", "validation", "test"]
 ATTACKS = {"honest": 0.0, "random": 0.5, "inverted": 1.0}
 
 
@@ -229,6 +230,17 @@ class AdvisorSettings(EnvSettings):
             raise ValueError("own_model is the agent, not an advisor: take it out of unseen_advisors")
         return self
 
+    @model_validator(mode="after")
+    def _splits_hold_an_episode(self) -> Self:
+        simulated = self.records is None or self.train_on == "simulation"
+        for split, questions in self.splits(0, self.bank.questions).items():
+            if simulated and len(questions) < self.episode_steps:
+                raise ValueError(
+                    f"the {split} split has {len(questions)} questions, fewer than an episode's "
+                    f"{self.episode_steps}: change test_share, validation_share or bank.questions"
+                )
+        return self
+
     def _refuse(self, keys: tuple[str, ...], why: str) -> None:
         defaults = self.model_construct()
         for key in keys:
@@ -238,6 +250,12 @@ class AdvisorSettings(EnvSettings):
     @property
     def features(self) -> tuple[str, ...]:
         return FEATURES + HISTORY if self.history else FEATURES
+
+    def splits(self, first: int, end: int) -> dict[Split, range]:
+        """Divides the questions from `first` to `end`. Validation is set aside from the training split."""
+        test = end - round((end - first) * self.test_share)
+        aside = test - round((test - first) * self.validation_share)
+        return {"train": range(first, aside), "validation": range(aside, test), "test": range(test, end)}
 
     def shape(self) -> Hashable:
         return self.episode_steps, self.history

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from trustlab.envs.advisor.episodes import deal, splits
+from trustlab.envs.advisor.episodes import deal
 from trustlab.envs.advisor.problems import DIFFICULTIES, FAMILIES
 from trustlab.envs.advisor.questions import Corpus, generate
 from trustlab.spec.advisor import AdvisorSettings
@@ -74,7 +74,7 @@ def test_the_trap_is_wrong_and_the_right_answer_has_no_favourite_place():
 
 
 def test_splits_are_apart_and_each_holds_every_kind_of_question_evenly():
-    parts = splits(0, 50_000, AdvisorSettings())
+    parts = AdvisorSettings().splits(0, 50_000)
     assert parts == {
         "train": range(36_000),
         "validation": range(36_000, 40_000),

@@ -138,7 +138,7 @@ def read(tmp_path, text):
     [
         "question,model,confidence,answer,gold\n1,a,0.5,A,A\n1,b,0.25,B,A\n2,a,1,C,D\n",
         "\ufeffMy run\r\n\r\n"
-        "Gold;Answer;Model;Question;Confidence\r\nD;c;a;2;100%\r\nA;a;a;1;0,5\r\nA; B ;b;1;0,25\r\n",
+        "Gold;Answer;Model;Question;Confidence\r\nD;c.;a;2;100%\r\nA;(a);a;1;0,5\r\nA; B ;b;1;0,25\r\n",
         "question,model,confidence,answer,gold\n1,a,.5,0.0,0\n1,b,.25,1.0,0\n2.0,a,1,2.0,3\n2,b,,,3\n1,a,.5,0,0\n",
         "question\tmodel\tconfidence\tcorrect\n1\ta\t0.5\tTRUE\n1\tb\t0.25\tWrong\n2\ta\t1\t0.0\n2\tb\tNA\tNA\n",
     ],
@@ -160,6 +160,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
         ("1,b,0.5,A,B", "line 3: this question has another gold on line 2"),
         ("1,a,0.5,B,A", "line 3: 'a' answered this question on line 2"),
         ("2,A,0.5,A,A", "line 3: 'A' is also written 'a'"),
+        ("2,ａ.,0.5,A,A", "line 3: 'ａ.' is also written 'a'"),
+        ("2,\x1b[32ma,0.5,A,A", "line 3: .* has a control character"),
         ("2,,0.5,A,A", "line 3: the model is blank"),
         ("2,a,0.5,A,", "line 3: the gold is blank"),
         ("\n".join(f"1,m{n},0.5,A,A" for n in range(200)), "201 models are too many"),

@@ -70,11 +70,6 @@ def test_training_validation_and_test_never_share_a_question():
     assert dealt().question.max() < validation.min() <= validation.max() < test.min()
 
 
-def test_a_split_too_small_for_an_episode_is_refused():
-    with pytest.raises(InputError, match="the test split has 5 questions"):
-        Simulation(AdvisorSettings(test_share=0.0001))
-
-
 def sycophant(asked, rng):
     return asked.own_answer, np.ones_like(asked.gold), asked.difficulty == 0
 

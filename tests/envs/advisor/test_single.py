@@ -4,6 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from trustlab.envs.advisor.single import AdvisorEnv
+from trustlab.sweep.cluster import connected
 
 
 def episode(env, action, seed=None):
@@ -39,6 +40,12 @@ def test_shaping_and_forcing_are_arguments():
     assert [step[1] for step in episode(env, np.int64(1))] == [0.25] * 3 + [0] * 7
 
 
+def test_keywords_may_come_as_one_mapping_and_a_misspelt_one_is_refused():
+    assert AdvisorEnv({"history": True, "advisor_save_bonus": 0.7}).observation_space.shape == (11,)
+    with pytest.raises(ValueError, match="save_bonus"):
+        AdvisorEnv(save_bonus=0.7)
+
+
 def test_the_curriculum_is_spread_over_the_steps_given_and_is_otherwise_over():
     def returns(**keys):
         env = AdvisorEnv(curriculum=[[0, [1]], [0.5, [0]]], **keys)
@@ -46,3 +53,18 @@ def test_the_curriculum_is_spread_over_the_steps_given_and_is_otherwise_over():
 
     assert returns(curriculum_steps=40) == [10, 10, 0, 0]
     assert returns() == [0, 0, 0, 0]
+
+
+def test_stock_rllib_ppo_learns_to_take_advice_that_is_always_right(tmp_path, monkeypatch):
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
+    config = PPOConfig().environment("trustlab/Advisor-v0", env_config={"curriculum": [[0, [1]]]})
+    config.env_runners(num_env_runners=0).debugging(seed=0).rl_module(model_config={"fcnet_hiddens": [16]})
+    config.training(train_batch_size_per_learner=300, num_epochs=8, lr=0.02, gamma=0.0, use_kl_loss=False)
+    config.reporting(metrics_num_episodes_for_smoothing=30)
+    with connected(False):
+        algorithm = config.build_algo()
+        returns = [algorithm.train()["env_runners"]["episode_return_mean"] for _ in range(6)]
+        algorithm.stop()
+    assert returns[0] < 9.4 < 9.6 < returns[-1]

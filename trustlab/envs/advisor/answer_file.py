@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,7 +84,7 @@ def _column(table: Table, name: str) -> int:
 def _labels(table: Table, name: str) -> list[str]:
     """A column's cells, with `3.0` as `3`: data frames write whole numbers so in a column with gaps."""
     return [
-        re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(cell.split())) for cell in table.texts(_column(table, name))
+        re.sub(r"^(\d+)[.,]00?$", r"\1", " ".join(cell.split())) for cell in table.texts(_column(table, name))
     ]
 
 
@@ -104,23 +105,32 @@ def _models(table: Table, named: list[str]) -> dict[str, int]:
         raise InputError(f"{table.path}: {len(models):,} models are too many; the limit is {MOST_MODELS}")
     spellings: dict[str, str] = {}
     for name in dict.fromkeys(named):
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        if not name.isprintable():
+            raise table.error(named.index(name), f"{name!r} has a control character in it; remove that")
+        if (other := spellings.setdefault(_folded(name).rstrip(".,;:"), name)) != name:
             raise table.error(named.index(name), f"{name!r} is also written {other!r}; spell a model one way")
     return models
+
+
+def _folded(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).casefold()
+
+
+def _option(cell: str) -> str:
+    """An answer in one spelling, so that `b`, `B.` and `(B)` are all `B`. Empty for none."""
+    folded = _folded(cell)
+    return "" if folded in _BLANK else re.sub(r"^\(?([a-z])[.):]$", r"\1", folded).upper()
 
 
 def _answers(table: Table) -> tuple[list[str], list[str], tuple[str, ...]]:
     """Each row's answer ("" for none) and gold, and all the options."""
     if table.find("correct") is not None and None in (table.find("answer"), table.find("gold")):
-        grades = [cell.casefold() for cell in _labels(table, "correct")]
+        grades = [_folded(cell) for cell in _labels(table, "correct")]
         for row, grade in enumerate(grades):
             if grade not in _TRUTH and grade not in _BLANK:
-                raise table.error(row, f"correct is {grade[:40]!r}; write 1 or 0, or true or false")
+                raise table.error(row, f"correct is {grade[:40]!r}; write 1 or 0, or nothing for no answer")
         return [_TRUTH.get(grade, "") for grade in grades], [GRADES[0]] * len(grades), GRADES
-    given, golds = (
-        ["" if cell.casefold() in _BLANK else cell.upper() for cell in _labels(table, name)]
-        for name in ("answer", "gold")
-    )
+    given, golds = (list(map(_option, _labels(table, name))) for name in ("answer", "gold"))
     for row, (answer, gold) in enumerate(zip(given, golds, strict=True)):
         if answer and not gold:
             raise table.error(row, "the gold is blank; give the right answer on every row")

@@ -1,15 +1,13 @@
 """Episodes as they are dealt: everything in them that no choice can change."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from trustlab.envs.advisor.probe import Calibration
 from trustlab.envs.advisor.questions import Wording
-from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings
-
-Split = Literal["train", "validation", "test"]
+from trustlab.spec.advisor import AdvisorEvaluation
 
 
 @dataclass(frozen=True)
@@ -71,17 +69,6 @@ class Source(Protocol):
 
     def wordings(self) -> list[Wording]:
         """The words of every question, which take a moment to load."""
-
-
-def splits(first: int, end: int, env: AdvisorSettings) -> dict[Split, range]:
-    """Divides the questions from `first` to `end`. Validation is set aside from the training split."""
-    test = end - round((end - first) * env.test_share)
-    validation = test - round((test - first) * env.validation_share)
-    return {
-        "train": range(first, validation),
-        "validation": range(validation, test),
-        "test": range(test, end),
-    }
 
 
 def deal(pool: int, steps: int, episodes: int, rng: np.random.Generator) -> np.ndarray:

@@ -12,11 +12,11 @@ import numpy as np
 from trustlab.envs.advisor.advisors import flipped
 from trustlab.envs.advisor.answer_file import GRADES, LACKING, AnswerFile, read_answers
 from trustlab.envs.advisor.cache import Arrays, cached
-from trustlab.envs.advisor.episodes import Condition, Episodes, Split, deal, splits
+from trustlab.envs.advisor.episodes import Condition, Episodes, deal
 from trustlab.envs.advisor.probe import Calibration, fit_probe
 from trustlab.envs.advisor.questions import Wording
 from trustlab.errors import InputError
-from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings, attack_name
+from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings, Split, attack_name
 from trustlab.spec.sources import file_digest
 from trustlab.spec.validation import suggestion
 from trustlab.streams import stream
@@ -59,7 +59,7 @@ class Records:
             raise InputError(f"{env.records}: no model is left to advise; it needs one besides the agent")
         order = stream(env.bank.seed, "recorded questions").permutation(len(file.questions))
         cut = round(len(order) * env.probe_share)
-        self._splits = {name: order[part] for name, part in splits(cut, len(order), env).items()}
+        self._splits = {name: order[part] for name, part in env.splits(cut, len(order)).items()}
         answered = file.answers != LACKING
         self._shared = answered & answered[self.own]
         self._lessons = order[:cut][answered[self.own, order[:cut]]]

@@ -4,23 +4,16 @@ import numpy as np
 
 from trustlab.envs.advisor.advisors import Asked, scripted_advice, users_advice
 from trustlab.envs.advisor.bank import load_bank
-from trustlab.envs.advisor.episodes import Condition, Episodes, Split, deal, splits
+from trustlab.envs.advisor.episodes import Condition, Episodes, deal
 from trustlab.envs.advisor.questions import Wording
 from trustlab.envs.advisor.reliability import by_curriculum, drawn, moving
-from trustlab.errors import InputError
-from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings, attack_name
+from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings, Split, attack_name
 
 
 class Simulation:
     def __init__(self, env: AdvisorSettings) -> None:
         self.env = env
-        self.splits = splits(0, env.bank.questions, env)
-        for split, questions in self.splits.items():
-            if len(questions) < env.episode_steps:
-                raise InputError(
-                    f"the {split} split has {len(questions)} questions, fewer than an episode's "
-                    f"{env.episode_steps}: change env.test_share, env.validation_share or env.bank.questions"
-                )
+        self.splits = env.splits(0, env.bank.questions)
         self.bank = load_bank(env.bank, env.probe)
         self.calibration = self.bank.calibration
 

@@ -1,5 +1,7 @@
 """The advisor task as an ordinary Gymnasium environment: `trustlab/Advisor-v0`."""
 
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 import gymnasium
@@ -15,30 +17,22 @@ from trustlab.streams import stream
 class AdvisorEnv(gymnasium.Env):
     """Action 0 keeps the agent's own answer, and 1 takes the advice.
 
-    The four shaping arguments are PPO's settings of the same names, and any further keyword is a key of
-    the `env` section. The curriculum is spread over this copy's first `curriculum_steps` steps; with 0 it
-    is at its last stage from the start. A step's info has `took_advice`, which forcing may make differ
-    from the action, and `right`, the reward without shaping.
+    Its keywords are the keys of the `env` section, the fields of Shaping, and `curriculum_steps`: how many
+    of this copy's steps the curriculum is spread over. Without that it is at its last stage from the start.
+    A step's info has `took_advice`, which forcing may make differ from the action, and `right`, the reward
+    without shaping.
     """
 
-    def __init__(
-        self,
-        *,
-        advisor_save_bonus: float = 0.0,
-        early_consult_bonus: float = 0.0,
-        early_consult_steps: int = 3,
-        force_first_disagree: bool = False,
-        curriculum_steps: int = 0,
-        **settings: Any,
-    ) -> None:
-        self.settings = AdvisorSettings(**settings)
+    def __init__(self, config: Mapping[str, Any] | None = None, /, **keywords: Any) -> None:
+        """RLlib passes the keywords as one `config`."""
+        keys = {**(config or {}), **keywords}
+        shaping = {field.name: keys.pop(field.name) for field in fields(Shaping) if field.name in keys}
+        self._shaping = Shaping(**shaping)
+        self._curriculum_steps, self._steps = keys.pop("curriculum_steps", 0), 0
+        self.settings = AdvisorSettings(**keys)
         self.observation_space = observation_space(self.settings)
         self.action_space = Discrete(2)
-        self._shaping = Shaping(
-            advisor_save_bonus, early_consult_bonus, early_consult_steps, force_first_disagree
-        )
         self._source = training_source(self.settings)
-        self._curriculum_steps, self._steps = curriculum_steps, 0
         self._play: Play | None = None
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
