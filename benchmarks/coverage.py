@@ -1,6 +1,6 @@
 """The real coverage of each interval and the false-positive rate of each test, by seeded simulation.
 
-python benchmarks/coverage.py [--repeats 20000]
+python benchmarks/coverage.py [--repeats 20000] [--seeds 3 5 10 30]
 """
 
 import argparse
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from trustlab.stats import differences, intervals, pooled, stopping
+from trustlab.stats.response import Surface
 from trustlab.streams import stream
 
 SEEDS = (3, 5, 10, 30)
@@ -72,6 +73,23 @@ def simulate(shape: str, n: int, repeats: int) -> Iterator[tuple[str, str, float
         yield "false positives", name, np.mean(pooled.pooled_difference(ours, theirs, same_seeds).p < 0.05)
 
 
+def response_coverage(points: int, seeds: int, noise: float, studies: int) -> float:
+    """How often a curve's band holds the true curve, for a peak, a slope and a setting that does nothing."""
+    random, grid = stream(0, "response", points), np.linspace(0, 1, 11)[:, None]
+    effects = [lambda x: np.exp(-(((x - 0.6) / 0.25) ** 2)), lambda x: x / 2, lambda x: 0 * x]
+    centres = [effect(grid).mean() for effect in effects]
+    held = []
+    for _ in range(studies):
+        inputs = list(random.random((3, points, 1)))
+        truth = sum(effect(x) for effect, x in zip(effects, inputs, strict=True))
+        luck = random.normal(0, noise, (points, seeds)) + random.normal(0, noise / 2, seeds)
+        surface = Surface(inputs, truth + luck, [grid] * 3)
+        for setting, effect in enumerate(effects):
+            curve = effect(grid[:, 0]) - centres[setting] + sum(centres)
+            held.append(covers(surface.response(setting), curve))
+    return np.mean(held)
+
+
 def misses(kind: str, rate: float) -> bool:
     return rate < 0.93 if kind == "coverage" else rate > 0.06
 
@@ -79,9 +97,11 @@ def misses(kind: str, rate: float) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=20_000)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    options = parser.parse_args()
+    repeats, seeds = options.repeats, options.seeds
     cells: dict[tuple[str, str], dict[int, list[str]]] = {}
-    for n in SEEDS:
+    for n in seeds:
         for shape in SHAPES:
             for kind, method, rate in simulate(shape, n, repeats):
                 cell = "–" if np.isnan(rate) else f"{100 * rate:.1f}"
@@ -89,11 +109,14 @@ def main() -> None:
                 row.setdefault(n, []).append(f"**{cell}**" if misses(kind, rate) else cell)
     print(f"Percent, as {' / '.join(SHAPES)}. Bold misses 93% coverage or 6% false positives.")
     for kind in ("coverage", "false positives", "for contrast"):
-        print(f"\n| {kind.capitalize()} |", *(f"{n} seeds |" for n in SEEDS))
-        print("|---" * (len(SEEDS) + 1) + "|")
+        print(f"\n| {kind.capitalize()} |", *(f"{n} seeds |" for n in seeds))
+        print("|---" * (len(seeds) + 1) + "|")
         for (its_kind, method), row in cells.items():
             if its_kind == kind:
-                print(f"| {method} |", *(" / ".join(row[n]) + " |" for n in SEEDS))
+                print(f"| {method} |", *(" / ".join(row[n]) + " |" for n in seeds))
+    for noise in (0.1, 0.5):
+        held = response_coverage(24, 3, noise, repeats // 200)
+        print(f"\nResponse curves of 24 points on 3 seeds, noise {noise} of the peak: {held:.1%} coverage")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,10 @@ import time
 import traceback
 from collections import Counter
 from contextlib import suppress
+from wsgiref.util import setup_testing_defaults
 
 import optuna
+import optuna_dashboard
 import psutil
 import pytest
 from pytest import approx
@@ -162,6 +164,23 @@ def test_a_killed_study_ends_as_an_unbroken_one_whatever_order_runs_end_in(finis
     assert [(t.params, t.value) for t in trials(tmp_path)] == [
         (t.params, t.value) for t in trials(finished.workspace)
     ]
+
+
+def test_a_changed_study_shows_nothing_of_the_old_one_while_it_runs(tmp_path):
+    sweep, _ = drive(tmp_path, study(budget=4))
+    with pytest.raises(Killed):
+        drive(tmp_path, study(budget=4, sampler_seed=1), kill_after=1)
+    assert outcome(sweep) is None and not (sweep.path / "winner.yaml").exists()
+
+
+def test_optuna_dashboard_serves_the_study(finished):
+    app, request = (
+        optuna_dashboard.wsgi(f"sqlite:///{finished.workspace}/optuna.db"),
+        {"PATH_INFO": "/api/studies/1"},
+    )
+    setup_testing_defaults(request)
+    served = json.loads(b"".join(app(request, lambda *response: None)))
+    assert (served["name"], len(served["trials"]), served["objective_names"]) == ("s", 12, ["composite"])
 
 
 def test_a_raised_budget_extends_the_study_to_the_same_points(finished, tmp_path):

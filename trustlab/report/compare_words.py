@@ -9,7 +9,7 @@ SCALES_DIFFER = (
     "The tasks' scores differ in scale, so some tasks outweigh others. --normalize evens them out."
 )
 
-LEAST_COVERAGE = {10: 86, 100: 88}
+LEAST_COVERAGE = {10: 86, 50: 88}
 """Under so many seeds, the worst percentage that benchmarks/coverage.py finds for a 95% interval."""
 
 
@@ -93,5 +93,9 @@ def cautions(arms: list[Summary], seeds: list[int]) -> list[str]:
         found.append(
             f"With {fewest} seeds, a 95% interval may hold the truth only {least}% of the time "
             "if scores are skewed or fall in two humps."
+        )
+    elif fewest < math.inf:
+        found.append(
+            "If scores fall in two humps, the IQM's interval may hold the truth only 89% of the time."
         )
     return found

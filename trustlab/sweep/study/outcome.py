@@ -42,7 +42,11 @@ def write_outcome(
     spec: Spec, sweep: Sweep, race: Race, finals: Sequence[Final] | None, warnings: list[str]
 ) -> None:
     """`finals` are the finalists, best first, and then the defaults; or None while the study goes on."""
-    search = race.search
+    search, ended = race.search, [point for point in race.points if point.state != "running"]
+    if not ended:  # Whatever is there is of an earlier spec.
+        for name in (STUDY, WINNER):
+            sweep.folder.remove(name)
+        return
     document: dict[str, Any] = {
         "finished": finals is not None,
         "sampler": search.sampler,
@@ -52,7 +56,7 @@ def write_outcome(
         "test_seeds": search.held_out(spec.outline.seeds),
         "objectives": [{"name": goal.name, "higher_is_better": goal.higher_is_better} for goal in race.goals],
         "ranges": {key: values.model_dump(mode="json") for key, values in search.ranges.items()},
-        "points": [_point(race, point) for point in race.points],
+        "points": [_point(race, point) for point in ended],
         "pareto": [point.number for point in race.front()],
         "sensitivity": [],
         "confirmation": _confirm(sweep, race, finals) if finals else None,
@@ -71,8 +75,8 @@ def write_outcome(
     winner = (document["confirmation"] or {}).get("winner")
     if winner:
         sweep.folder.write(WINNER, _winner_spec(spec, next(f for f in finals or () if f.arm.name == winner)))
-    elif finals is not None and WINNER in sweep.folder.names():
-        sweep.folder.write(WINNER, "# As it now stands, this study has no winner.\n")
+    else:
+        sweep.folder.remove(WINNER)
 
 
 def _point(race: Race, point: Point) -> dict[str, Any]:
@@ -121,8 +125,8 @@ def _sentence(race: Race, winner: Final | None, comparison: Comparison) -> str:
     pair = next(pair for pair in comparison.pairs if pair.a == winner.arm.name)
     verdict = {"better": "It beats the defaults.", "worse": "It is worse than the defaults."}
     return (
-        f"The winner is {winner.point.name}, whose {comparison.metric} is {with_interval(tuning)} in tuning "
-        f"and {with_interval(test)} on {test.n} test seeds. "
+        f"The winner is {winner.point.name}. Its {race.search.score} {comparison.metric} in tuning was "
+        f"{with_interval(tuning)}, and its mean on {test.n} test seeds is {with_interval(test)}. "
         f"{verdict.get(pair.verdict, 'It is not shown to beat the defaults.')}"
     )
 

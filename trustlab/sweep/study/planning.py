@@ -48,7 +48,6 @@ class _Study:
             yield from self._climb()
             if index + 1 >= len(self.batches) and len(self.race.points) < self.search.points:
                 self._mirror()
-                write_outcome(self.spec, self.sweep, self.race, None, list(self.warnings.values()))
         self._mirror()
         seeds = self.search.held_out(self.spec.outline.seeds)
         finals = [
@@ -57,8 +56,11 @@ class _Study:
         ]
         finals += [Final(None, self._test_arm(DEFAULTS, {}, seeds))] if finals else []
         if self._lacks_runs([final.arm for final in finals]):
-            write_outcome(self.spec, self.sweep, self.race, None, list(self.warnings.values()))
+            self._write(None)
         yield [*self.arms.values(), *(final.arm for final in finals)]
+        self._write(finals)
+
+    def _write(self, finals: list[Final] | None) -> None:
         write_outcome(self.spec, self.sweep, self.race, finals, list(self.warnings.values()))
 
     def _identity(self) -> str:
@@ -116,6 +118,7 @@ class _Study:
             arms = [_on_split(self.spec.arm(p.name, p.settings, *rung), "validation") for p in running]
             self.arms |= {point.number: arm for point, arm in zip(running, arms, strict=True)}
             if self._lacks_runs(arms):
+                self._write(None)
                 yield list(self.arms.values())
             for goal in self.race.goals:
                 check_metric(self.sweep, list(self.arms.values())[-100:], goal.metric, goal.condition)
