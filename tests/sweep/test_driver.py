@@ -194,8 +194,8 @@ import os, signal, threading, ray, trustlab
 from trustlab.sweep.cluster import connected
 
 def sweep(seeds):
-    spec = {"name": "n", "env": "trustlab/Advisor-v0", "agent": "random", "train": {"steps": 1}, "seeds": seeds}
-    return trustlab.run(spec, workspace="w").results.seed.nunique()
+    spec = {"name": "n", "env": "trustlab/Advisor-v0", "agent": "random", "train": {"steps": 1}}
+    return trustlab.run(spec | {"seeds": seeds}, workspace="w").results.seed.nunique()
 
 handler = signal.getsignal(signal.SIGINT)
 assert sweep(1) == 1 and not ray.is_initialized() and signal.getsignal(signal.SIGINT) is handler

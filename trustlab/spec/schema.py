@@ -23,7 +23,7 @@ SECTION_MODELS: dict[str, list[Any]] = {
 
 
 def schema() -> Schema:
-    """It names and describes every key but is lenient on values, as many have short forms. Loading decides."""
+    """It describes every key, but is lenient on values, since many have short forms."""
     models = [Outline, *(model for section in SECTION_MODELS.values() for model in section)]
     definitions = models_json_schema([(model, "validation") for model in models])[1]["$defs"]
 

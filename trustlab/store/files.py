@@ -78,8 +78,14 @@ class Folder:
         return f"{self.location.removeprefix('s3://')}/{name}"
 
 
-@cache
 def _s3() -> Any:
-    from pyarrow.fs import S3FileSystem
+    return _s3_at(os.environ.get("AWS_ENDPOINT_URL"))
 
-    return S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"))
+
+@cache
+def _s3_at(endpoint: str | None) -> Any:
+    from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
+
+    # A delayed open sends a small file in one request, not three.
+    retries = AwsStandardS3RetryStrategy(max_attempts=5)
+    return S3FileSystem(endpoint_override=endpoint, allow_delayed_open=True, retry_strategy=retries)

@@ -44,7 +44,8 @@ def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]
         tests = len(search.held_out(seeds))
         most = search.points * len(seeds) + (search.finalists + 1) * tests
         yield (
-            f"\n{spec.name}: {search.points:,} points on {len(seeds):,} seeds vary {', '.join(search.ranges)}; "
+            f"\n{spec.name}: {search.points:,} points on {len(seeds):,} seeds "
+            f"vary {', '.join(search.ranges)}; "
             f"then the best {search.finalists} and these defaults train on {tests:,} test seeds. "
             f"At most {most:,} runs, less any already stored."
         )
@@ -52,7 +53,7 @@ def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]
     else:
         yield f"\n{spec.name}: {runs:,} runs, {runs - to_do:,} stored, {to_do:,} to do."
     if until:
-        yield f"Then seeds are added, up to {until.max_seeds}, until {' and '.join(until.compare)} are told apart."
+        yield f"Seeds are added, up to {until.max_seeds}, until {' and '.join(until.compare)} differ."
     cores = min(to_do, os.cpu_count() or 1)
     if math.isnan(seconds):
         yield "No estimate of the time until one of these runs has been trained."
