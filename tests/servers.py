@@ -128,6 +128,7 @@ def postgres():
 def s3(folder, host="127.0.0.1"):
     """Gives the environment that reaches a SeaweedFS server with the bucket `tests`."""
     weed = require(shutil.which("weed"), "SeaweedFS (`weed`)")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # S3 clients would ask a cloud which region this is.
     from pyarrow.fs import S3FileSystem
 
     key, secret = S3_KEYS.values()
@@ -168,11 +169,7 @@ def s3(folder, host="127.0.0.1"):
             return False
 
         wait_for(writable, "SeaweedFS")
-        yield S3_KEYS | {
-            "AWS_ENDPOINT_URL": server.url,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+        yield S3_KEYS | {"AWS_ENDPOINT_URL": server.url, "AWS_DEFAULT_REGION": "us-east-1"}
 
 
 def mlflow_server(folder, database, artifacts, host="127.0.0.1", environment=None):

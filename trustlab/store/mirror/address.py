@@ -13,6 +13,7 @@ DATABASE = "mlflow.db"
 NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "smbfs", "fuse.sshfs")
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 """Must be in the environment before MLflow is imported."""
+SECRET_NAMES = re.compile(r"(MLFLOW_|AWS_|RAY_|PG)\w*(PASSWORD|TOKEN|ACCESS_KEY)")
 
 _EXAMPLE = "such as MLFLOW_TRACKING_URI=http://HOST:5000"
 
@@ -51,10 +52,15 @@ def shared_storage(workspace: Folder) -> str | None:
     return kind.upper() if kind in NETWORK_FILE_SYSTEMS else None
 
 
+def cause(error: Exception) -> str:
+    """One line on an error of MLflow's, whose messages may quote the store's address."""
+    return " ".join(without_credentials(str(error)).split())[:300] or type(error).__name__
+
+
 def without_credentials(text: str) -> str:
     """Text fit for a log: without the user, password and query of any URL, or the environment's secrets."""
     for name, secret in os.environ.items():
-        if len(secret) >= 8 and re.fullmatch(r"(MLFLOW_|AWS_|RAY_|PG).*(PASSWORD|TOKEN|ACCESS_KEY)", name):
+        if len(secret) >= 8 and SECRET_NAMES.fullmatch(name):
             text = text.replace(secret, "***")
     text = re.sub(r"(?<=://)\S*@", "", text)
     return re.sub(r"(?i)([?&][\w-]*(?:password|token|signature|key)=)[^&\s]+", r"\1***", text)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from trustlab.store.files import Folder
-from trustlab.store.mirror.address import DATABASE, tracking_uri, without_credentials
+from trustlab.store.mirror.address import DATABASE, cause, tracking_uri, without_credentials
 from trustlab.store.mirror.link import Link
 
 PAUSE = 2.0
@@ -84,8 +84,7 @@ class Mirroring:
         except Exception as error:  # Whatever it is, training matters more.
             self._link.close()
             if not self._failing:
-                cause = without_credentials(" ".join(str(error).split()))[:300] or type(error).__name__
-                self._warn(f"can't write to MLflow at {self._store}, and will keep trying: {cause}")
+                self._warn(f"can't write to MLflow at {self._store}, and will keep trying: {cause(error)}")
             self._failing = True
         else:
             self._failing = False

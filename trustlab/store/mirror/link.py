@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Iterator
+from contextlib import closing
 
 from trustlab.spec.run import digest
 from trustlab.store.files import Folder
@@ -40,6 +41,13 @@ class Link:
         yield from self.sync.steps(sweep, changed, live)
         if self._uri and changed is None and not live:
             sweep.write(RECEIPT, self._receipt(sweep) | {"holds": self._holds(sweep)})
+
+    def experiment_id(self) -> str:
+        """Writes no run, so it may be asked while a driver is at work."""
+        if self.sync:
+            return self.sync.experiment.id
+        with closing(self._experiment(Sweep.open(self.workspace.location, self.name))) as experiment:
+            return experiment.id
 
     def close(self) -> None:
         if self.sync:

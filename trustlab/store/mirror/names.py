@@ -17,8 +17,8 @@ LONGEST_VALUE = 6000
 
 def key(name: str) -> str:
     """`r=0.8` becomes `r:0.8`. Other signs become `_`, and then a digest of the name is added."""
-    plain = re.sub(r"[^\w.=-]", "_", name)[:70]
-    return plain.replace("=", ":") + ("" if plain == name and name.strip(".") else f":_{digest(name)[:6]}")
+    plain = re.sub(r"^\.|[^\w.=-]", "_", name)[:70]
+    return plain.replace("=", ":") + ("" if name and plain == name else f":_{digest(name)[:6]}")
 
 
 def curve_key(name: str) -> str:

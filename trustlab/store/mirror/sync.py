@@ -29,6 +29,8 @@ class Sync:
         self.experiment = experiment
         self.stored: dict[str, Stored] = {}
         self._signatures: dict[str, str] = {}
+        self._curves: list[str] = []
+        self._tags: dict[str, str] = {}
         self._seen: dict[str, dict[int, Seen]] = {}
         for run in list(experiment.runs()):
             if run.key in self.stored:
@@ -44,9 +46,11 @@ class Sync:
             whole = changed is None or signatures[arm.name] != self._signatures.get(arm.name)
             if runs := [run for run in arm.runs if whole or run.id in (changed or ())]:
                 yield from self._arm(sweep, arm, runs, signatures[arm.name], live)
-        self._signatures = signatures
+        self._curves = self._curves or view.curve_names(sweep)
+        if (tags := view.tags(sweep, self._curves)) != self._tags:
+            self.experiment.set_tags(tags)
+        self._signatures, self._tags = signatures, tags
         if changed is None and not live:
-            self.experiment.set_tags(view.tags(sweep))
             report = partial(entries.report_entry, sweep, time.time())
             self._put(REPORT, report_version(sweep), "FINISHED", report)
 

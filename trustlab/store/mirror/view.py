@@ -1,7 +1,61 @@
-"""How a sweep's experiment presents itself in the MLflow UI."""
+"""How a sweep's experiment presents itself in the MLflow UI: saved views of its arms and of its seeds."""
 
+import json
+from typing import Any
+
+from trustlab.places import bundled
+from trustlab.store.mirror import names
 from trustlab.store.sweep import Sweep
 
+MOST_CHARTS = 8
+"""A view must fit into one tag. The UI adds charts of the other metrics by itself."""
 
-def tags(sweep: Sweep) -> dict[str, str]:
-    return {"mlflow.experimentKind": "custom_model_development"}
+
+def link(server: str, experiment: str, view: str) -> str:
+    return f"{server}/#/experiments/{experiment}/runs?viewStateShareKey={view}&compareRunsMode=CHART"
+
+
+def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
+    views = json.loads((bundled("dashboards") / "mlflow-views.json").read_bytes())
+    found = {"mlflow.experimentKind": "custom_model_development"}
+    for key, view in views.items():
+        state = view["state"] | _state(sweep, curves, bounds=key == "arms")
+        saved = {"name": view["name"], "createdAt": 0, "state": json.dumps(state, separators=(",", ":"))}
+        found[f"mlflow.sharedViewState.{key}"] = json.dumps(saved)
+    return found
+
+
+def curve_names(sweep: Sweep) -> list[str]:
+    """Those of the first run that has any, among the first few of each arm. Returns come first."""
+    found = (sweep.runs.curves(run.id) for arm in sweep.arms[:20] for run in arm.runs[:2])
+    return sorted(next(filter(None, found), {}), key=lambda name: "return" not in name)[:MOST_CHARTS]
+
+
+def _state(sweep: Sweep, curves: list[str], bounds: bool) -> dict[str, Any]:
+    headline = names.metric_key(sweep.manifest.metric)
+    suffixes = ("", " low", " high") if bounds else ("",)
+    params = names.parameters(sweep.arms[0]) if sweep.arms else {}
+    axes = dict.fromkeys(names.key(axis) for arm in sweep.arms for axis in arm.labels if axis != "arm")
+    columns = [f"metrics.`{headline}{suffix}`" for suffix in suffixes]
+    columns += ["metrics.`seeds done`" if bounds else "tags.`outcome`"]
+    columns += [f"params.`{axis}`" if axis in params else f"tags.`axis.{axis}`" for axis in list(axes)[:12]]
+    charts = [("BAR", headline), *(("LINE", names.curve_key(curve)) for curve in curves)]
+    return {
+        "orderByKey": f"metrics.`{headline}`",
+        "orderByAsc": not sweep.manifest.higher_is_better,
+        "selectedColumns": columns,
+        "isAccordionReordered": True,
+        "compareRunSections": [{"uuid": "s", "name": "Summary", "display": True, "isReordered": True}],
+        "compareRunCharts": [
+            {
+                "uuid": f"chart{index}",
+                "metricSectionId": "s",
+                "type": kind,
+                "metricKey": key,
+                "displayName": key.removeprefix(f"{names.CURVES}/"),
+                "selectedMetricKeys": [key + suffix for suffix in suffixes],
+                "xAxisKey": "step",
+            }
+            for index, (kind, key) in enumerate(charts)
+        ],
+    }

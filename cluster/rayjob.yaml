@@ -1,0 +1,47 @@
+# One sweep on Kubernetes, on a Ray cluster that KubeRay (1.5.1 or later) makes for it and then removes.
+#   kubectl create secret generic trustlab --from-env-file=trustlab.env
+#   kubectl apply -f cluster/rayjob.yaml
+# trustlab.env sets MLFLOW_TRACKING_URI, _USERNAME and _PASSWORD, and AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID,
+# AWS_SECRET_ACCESS_KEY and AWS_DEFAULT_REGION. Applied again, the job trains only what is missing.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: trustlab-table2
+spec:
+  entrypoint: python -m trustlab run table2 --workspace s3://trustlab/runs
+  shutdownAfterJobFinishes: true
+  backoffLimit: 2
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    authOptions:
+      mode: token
+    headGroupSpec:
+      serviceType: ClusterIP
+      rayStartParams:
+        num-cpus: "0"
+      template:
+        spec:
+          containers:
+            - name: head
+              image: registry.example.org/trustlab:latest
+              envFrom:
+                - secretRef: {name: trustlab}
+              resources:
+                requests: {cpu: "2", memory: 6Gi}
+                limits: {cpu: "2", memory: 6Gi}
+    workerGroupSpecs:
+      - groupName: workers
+        replicas: 2
+        minReplicas: 1
+        maxReplicas: 16
+        rayStartParams: {}
+        template:
+          spec:
+            containers:
+              - name: worker
+                image: registry.example.org/trustlab:latest
+                envFrom:
+                  - secretRef: {name: trustlab}
+                resources:
+                  requests: {cpu: "8", memory: 16Gi}
+                  limits: {cpu: "8", memory: 16Gi}

@@ -1,0 +1,30 @@
+"""The loader that a trained run's `MLmodel` file names, so its name is part of the stored format."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trustlab.agents.policy import Policy
+from trustlab.spec.resolve import restore
+from trustlab.store import checkpoint, formats
+from trustlab.store.runs import CHECKPOINT
+
+
+class PolicyModel:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def predict(self, observations: Any) -> np.ndarray:
+        """Greedy actions for an array or a DataFrame of raw observations, `[n, features]`."""
+        return self.policy(np.atleast_2d(np.asarray(observations, dtype=np.float64)))
+
+    def get_raw_model(self) -> Policy:
+        return self.policy
+
+
+def _load_pyfunc(path: str) -> PolicyModel:
+    """Called by `mlflow.pyfunc.load_model` with a run's folder."""
+    record, arrays = Path(path, "record.json"), Path(path, CHECKPOINT)
+    settings = restore(formats.decode(record.read_bytes(), str(record))["settings"])
+    return PolicyModel(Policy(settings, checkpoint.decode(arrays.read_bytes(), str(arrays))))
