@@ -45,7 +45,9 @@ class Sampler:
         actions = np.empty(shape, np.int64 if layout.head == "categorical" else np.float32)
         self._drawn = actions, np.empty((runs, copies), np.float32)
         policy = binding.layout_struct(layout), binding.live("parameters", parameters, (runs, size))
-        self._arguments = struct(*policy, runs, size, copies, self._observations, self._noise, *self._drawn)
+        self._arguments = struct(
+            *policy, runs, size, copies, self._observations, self._noise, *self._drawn, 0
+        )
         self._act = library.load().act
 
     def __call__(self, observations: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -70,7 +72,7 @@ def log_probs(
     observations = read("observations", observations, (runs, samples, layout.features))
     actions = read("actions", actions, action_shape(layout, runs, samples))
     found = np.empty((runs, samples), np.float32)
-    call("act", struct(*policy, runs, size, samples, observations, actions, None, found))
+    call("act", struct(*policy, runs, size, samples, observations, actions, None, found, 0))
     return found
 
 

@@ -31,6 +31,7 @@ typedef struct {
     const float *observations, *given;
     void *drawn;
     float *log_probs;
+    Size backwards;
 } Acting;
 
 static void act_on_tile(const Acting *a, const float *parameters, Size first, Size count, float *actions) {
@@ -51,12 +52,16 @@ static void act_on_tile(const Acting *a, const float *parameters, Size first, Si
     else if (a->drawn) scatter(actions, columns, count, (float *)a->drawn + first * columns);
 }
 
-Status act(const Acting *a) {
+/* A pack's actors overflow the cache, so each call starts with the run that the last one ended on. */
+Status act(Acting *a) {
     float *tiles = allocate(action_columns(a->layout) * TILE + activations_size(a->layout->actor));
     if (!tiles) return NO_MEMORY;
-    for (Size run = 0; run < a->runs; run++)
+    for (Size turn = 0; turn < a->runs; turn++) {
+        const Size run = a->backwards ? a->runs - 1 - turn : turn;
         for (Size at = 0; at < a->samples; at += TILE)
             act_on_tile(a, a->parameters + run * a->size, run * a->samples + at, MIN(TILE, a->samples - at), tiles);
+    }
+    a->backwards = !a->backwards;
     free(tiles);
     return DONE;
 }

@@ -68,6 +68,20 @@ static float *forward_tile(const Mlp *mlp, const float *weights, Spacing spacing
     return tile;
 }
 
+/* A row times the columns that are left after a matrix's whole vectors. The lanes past them hold nothing useful. */
+static Vec last_columns(const float *row, Size rows, const float *matrix, Size columns) {
+    Vec sum = splat(0);
+    for (Size k = 0, at = columns / LANES * LANES; k < rows; k++, at += columns) {
+        Vec part = splat(0);
+        if (at + LANES <= rows * columns) part = load(matrix + at);
+        else
+            for (Size lane = 0; lane < columns % LANES; lane++)
+                part = choose(first_lanes(lane), part, splat(matrix[at + lane]));
+        sum = mad(splat(row[k]), part, sum);
+    }
+    return sum;
+}
+
 /* The same bits as forward_tile() for one sample, with a lane for each output. Its result is in `scratch`. */
 static const float *forward_row(const Mlp *mlp, const float *weights, const float *input, float *scratch) {
     memcpy(scratch, input, inputs_of(mlp) * sizeof(float));
@@ -77,12 +91,7 @@ static const float *forward_row(const Mlp *mlp, const float *weights, const floa
         scratch[inputs] = 1;
         Product product = {scratch, 0, 1, weights, outputs, inputs + 1, next, 0, SET};
         multiply(&product, 1, whole);
-        store(next + whole * LANES, splat(0));
-        for (Size output = whole * LANES; output < outputs; output++) {
-            float sum = 0;
-            for (Size k = 0; k <= inputs; k++) sum = mad_one(scratch[k], weights[k * outputs + output], sum);
-            next[output] = sum;
-        }
+        if (outputs % LANES) store(next + whole * LANES, last_columns(scratch, inputs + 1, weights, outputs));
         if (layer + 1 < mlp->depth)
             for (Size lane = 0; lane < outputs; lane += LANES) store(next + lane, vector_tanh(load(next + lane)));
         weights += layer_size(mlp, layer, PACKED);

@@ -89,13 +89,6 @@ INLINE Vec at_least(Vec x, Vec limit) { return choose(x < limit, limit, x); }
 INLINE Vec root(Vec x) { return (Vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
 #endif
 
-/* One lane of mad(). */
-#if LANES > 4 || defined(__aarch64__)
-INLINE float mad_one(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-#else
-INLINE float mad_one(float a, float b, float c) { return a * b + c; }
-#endif
-
 INLINE Vec clamp(Vec x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
 
 INLINE float total(Vec x) {

@@ -1,0 +1,49 @@
+"""Whether the fused and torch paths give the same distribution of results over seeds."""
+
+import numpy as np
+from scipy.stats import ks_2samp
+
+from benchmarks import packs
+from benchmarks.timing import table
+from trustlab.agents import ppo
+from trustlab.spec.arm import Arm
+from trustlab.spec.base import UpdatePath
+from trustlab.stats.intervals import mean_interval
+
+SEEDS = 30
+
+
+def results(arm: Arm, path: UpdatePath, condition: str, metrics: tuple[str, ...]) -> np.ndarray:
+    """`[metrics, seeds]`."""
+    trainer = packs.start(arm.runs, path)
+    packs.train(trainer, arm.steps)
+    found = [ppo.evaluate(run, trainer.snapshot(index), arm.evaluation) for index, run in enumerate(arm.runs)]
+    trainer.close()
+    return np.array([[own[condition][metric] for own in found] for metric in metrics])
+
+
+def row(name: str, fused: np.ndarray, torch: np.ndarray) -> list[str]:
+    gap = mean_interval(fused - torch)
+    digits = 1 if abs(fused).max() > 10 else 4
+    return [
+        name,
+        *(f"{values.mean():.{digits}f} ({values.std(ddof=1):.{digits}f})" for values in (fused, torch)),
+        f"{gap.value:.{digits}f} [{gap.low:.{digits}f}, {gap.high:.{digits}f}]",
+        f"{ks_2samp(fused, torch).pvalue:.2f}",
+    ]
+
+
+def agreement(repeats: int, jax_python: str | None) -> None:
+    """Both paths' results over 30 seeds: whole advisor runs, and ten updates of HalfCheetah."""
+    works = {
+        "Advisor": (packs.advisor(SEEDS, packs.ADVISOR_STEPS), "r=0.8", ("composite", "step_accuracy")),
+        "HalfCheetah": (packs.cheetah(SEEDS, 10 * packs.CHEETAH_BATCH), "clean", ("return",)),
+    }
+    rows = []
+    for name, (arm, condition, metrics) in works.items():
+        both = [results(arm, path, condition, metrics) for path in ("fused", "torch")]
+        rows += [row(f"{name}, `{metric}`", *pair) for metric, *pair in zip(metrics, *both, strict=True)]
+    table(
+        [f"{SEEDS} seeds", "Fused: mean (sd)", "Torch: mean (sd)", "Paired difference, 95%", "KS test's p"],
+        rows,
+    )

@@ -1,0 +1,60 @@
+"""Packs to measure, trained in this process just as a sweep's worker trains them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from benchmarks.timing import Slice, timed
+from trustlab.agents import ppo
+from trustlab.agents.trainer import Engine, Trainer
+from trustlab.spec.arm import Arm
+from trustlab.spec.base import UpdatePath
+from trustlab.spec.load import load
+from trustlab.spec.ppo import ADVISOR_TASK
+from trustlab.spec.run import Run
+from trustlab.state import Snapshot
+
+ENDLESS = 10**8
+ADVISOR_STEPS = 400_000
+ADVISOR_BATCH, CHEETAH_BATCH = 160, 2048
+
+
+def arm(env: dict[str, Any], agent: dict[str, Any], seeds: int, steps: int) -> Arm:
+    spec = {"name": "benchmark", "env": env, "agent": agent, "train": {"steps": steps}, "seeds": seeds}
+    return load(spec).arms[0]
+
+
+def advisor(seeds: int, steps: int = ENDLESS) -> Arm:
+    """Adaptive, the dearer of the two agents: its forced actions have to be priced again."""
+    return arm({"id": ADVISOR_TASK}, {"preset": "adaptive"}, seeds, steps)
+
+
+def cheetah(seeds: int, steps: int = ENDLESS, corruption: str | None = None, **agent: Any) -> Arm:
+    """Evaluated only at the end, since the peers don't evaluate either."""
+    env = {"id": "HalfCheetah-v4", "corruption": corruption}
+    return arm(env, {"preset": "ppo", "eval_every": ENDLESS} | agent, seeds, steps)
+
+
+def start(
+    runs: Sequence[Run], path: UpdatePath = "fused", snapshots: Sequence[Snapshot] | None = None
+) -> Trainer:
+    trainer = ppo.start(runs, snapshots, Engine(path))
+    if trainer.update != path:
+        raise SystemExit(f"the {path} path isn't available here")
+    return trainer
+
+
+def train(trainer: Trainer, steps: int) -> None:
+    until = trainer.steps + steps
+    while trainer.steps < until:
+        trainer.advance(until)
+
+
+def training(runs: Sequence[Run], path: UpdatePath, steps: int) -> Slice:
+    """CPU-seconds for each environment step, over `steps` more steps of every run."""
+    trainer = start(runs, path)
+
+    def work() -> int:
+        train(trainer, steps)
+        return steps * len(runs)
+
+    return timed(work)

@@ -1,0 +1,1 @@
+"""Other implementations at the same work, each run as a process of its own."""

@@ -1,0 +1,90 @@
+"""What each regulator adds to PPO on HalfCheetah, once the window of actors is full."""
+
+import time
+import tracemalloc
+from collections import Counter
+from collections.abc import Callable
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks import packs
+from benchmarks.packs import CHEETAH_BATCH
+from benchmarks.timing import figure, spread, table
+from trustlab.mtr.loop import TrustLoop
+from trustlab.spec.run import Run
+from trustlab.spec.trust import TrustSettings
+from trustlab.state import Snapshot
+from trustlab.store import checkpoint
+
+AGENTS = {
+    "`ppo`": {},
+    "`oracle-ppo`": {"preset": "oracle-ppo"},
+    "`sd-ppo`": {"preset": "sd-ppo"},
+    "`sd-ppo`, `thin: 8`": {"preset": "sd-ppo", "trust": {"thin": 8}},
+    "`sd-shuffled`": {"preset": "sd-shuffled"},
+    "`repair-ppo`": {"preset": "repair-ppo"},
+    "`regressed-ppo`": {"preset": "regressed-ppo"},
+    "`distributional-ppo`": {"preset": "distributional-ppo"},
+}
+COPIES = 4
+"""Of each agent, to make a pack of 32."""
+
+
+def warmed_up(runs: list[Run]) -> list[Snapshot]:
+    trainer = packs.start(runs)
+    packs.train(trainer, TrustSettings().window * CHEETAH_BATCH)
+    return [trainer.snapshot(index) for index in range(len(runs))]
+
+
+def added_time(runs: list[Run], snapshots: list[Snapshot], repeats: int) -> np.ndarray:
+    """`[agents, repeats]`: time inside a run's trust loop, over the time that it takes outside it.
+
+    Both are read from the same update of one pack, so a busy machine slows them alike.
+    """
+    trainer, inside = packs.start(runs * COPIES, snapshots=snapshots * COPIES), Counter()
+
+    def charged(method: Callable) -> Callable:
+        def call(loop: TrustLoop, *arguments: object) -> object:
+            began = time.process_time()
+            result = method(loop, *arguments)
+            inside[loop.settings.model_dump_json()] += time.process_time() - began
+            return result
+
+        return call
+
+    keys = [run.settings.agent.trust and run.settings.agent.trust.model_dump_json() for run in runs]
+    shares = []
+    with patch.multiple(TrustLoop, review=charged(TrustLoop.review), watch=charged(TrustLoop.watch)):
+        for _ in range(repeats):
+            inside.clear()
+            began = time.process_time()
+            packs.train(trainer, CHEETAH_BATCH)
+            outside = (time.process_time() - began - inside.total()) / len(runs)
+            shares.append([inside[key] / outside for key in keys])
+    return np.transpose(shares)
+
+
+def memory(run: Run, snapshot: Snapshot) -> np.ndarray:
+    """MB that Python and NumPy hold after an update of this run alone, and at most during it."""
+    tracemalloc.start()
+    trainer = packs.start([run], snapshots=[snapshot])
+    packs.train(trainer, CHEETAH_BATCH)
+    used = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return np.array(used) / 1e6
+
+
+def regulators(repeats: int, jax_python: str | None) -> None:
+    """Each regulator's overhead in time and memory."""
+    runs = [packs.cheetah(1, corruption="biased", **agent).runs[0] for agent in AGENTS.values()]
+    snapshots = warmed_up(runs)
+    shares = added_time(runs, snapshots, repeats)
+    used = np.array([memory(run, snapshot) for run, snapshot in zip(runs, snapshots, strict=True)])
+    sizes = [len(checkpoint.encode(snapshot)) / 1e6 for snapshot in snapshots]
+    rows = [
+        [name, spread(100 * share, "%"), f"{held:.2f}", f"{peak:.2f}", figure(size)]
+        for name, share, (held, peak), size in zip(AGENTS, shares, used - used[0], sizes, strict=True)
+    ]
+    rows[0][1:4] = ["", "", ""]
+    table(["Agent", "Added time", "Added MB held, a run", "Added MB at the peak", "Checkpoint, MB"], rows)
