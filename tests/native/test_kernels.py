@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from torch.distributions import Categorical, Independent, Normal
-from torch.nn import functional
 
 from trustlab.native import kernels
 from trustlab.native.arguments import Adam, Hyper, Samples
@@ -323,38 +322,6 @@ def test_gae_stops_at_episode_ends_and_bootstraps_only_past_time_limits():
     expected = np.array([[0.75, -1, 1.25, 1, 1], [1.5, -1, 6, 6, 4]])
     np.testing.assert_array_equal(advantages, np.repeat(expected[..., None], 3, -1))
     np.testing.assert_array_equal(returns, advantages + values)
-
-
-SUPERVISED = {
-    "smooth_l1": lambda found, target: functional.smooth_l1_loss(found, target, reduction="none").mean(1),
-    "squared": lambda found, target: functional.mse_loss(found, target, reduction="none").mean(1),
-    "cross_entropy": lambda found, target: functional.cross_entropy(found, target, reduction="none"),
-}
-
-
-@pytest.mark.parametrize("loss", SUPERVISED)
-@pytest.mark.parametrize("outputs", [1, 5, 21])
-def test_regression_matches_autograd_and_touches_only_its_own_network(build, loss, outputs):
-    rng = np.random.default_rng(outputs)
-    mlp, count, minibatch = Mlp((13, *hidden(rng), outputs), start=3), 170, 100
-    parameters = random_parameters(rng, mlp.span.stop + 2, mlp)
-    inputs, targets = normal(rng, RUNS, count, 13), 2 * rng.random((RUNS, count, outputs), np.float32)
-    weights, order = rng.random((RUNS, count), np.float32), random_order(rng, 2, count)
-    adam = fresh(parameters)
-    found = kernels.regress(mlp, adam, inputs, targets, weights, order, minibatch, 3e-3, loss, 0.7, 1e-5)
-
-    vector, history = double(parameters[1]).requires_grad_(), []
-    optimiser = torch.optim.Adam([vector], 3e-3, eps=1e-5)
-    for chosen in (part for epoch in order[1] for part in np.split(epoch, [minibatch])):
-        x, y, weight = (double(array[1, chosen]) for array in (inputs, targets, weights))
-        mean = (weight * SUPERVISED[loss](network(mlp, vector, x), y)).mean()
-        optimiser.zero_grad()
-        mean.backward()
-        torch.nn.utils.clip_grad_norm_([vector], 0.7)
-        optimiser.step()
-        history.append(mean.item())
-    assert_close(adam.parameters[1] - parameters[1], vector.detach().numpy() - parameters[1], 5e-4)
-    assert found[1] == pytest.approx(np.mean(history), rel=1e-5)
 
 
 @pytest.mark.parametrize("sample", [-1, 160])

@@ -1,7 +1,6 @@
 """The fused path's arithmetic. Arrays have a leading runs axis, and each run is computed alone."""
 
 import math
-from typing import Literal, get_args
 
 import numpy as np
 
@@ -9,9 +8,6 @@ from trustlab.native import binding, library
 from trustlab.native.arguments import Adam, Hyper, Losses, Samples
 from trustlab.native.binding import call, per_run, read, read_optional, struct
 from trustlab.native.layout import Layout, Mlp
-
-Loss = Literal["smooth_l1", "squared", "cross_entropy"]
-"""As torch's functions of those kinds: the first two are means over outputs, the last takes probabilities."""
 
 
 def action_shape(layout: Layout, runs: int, samples: int) -> tuple[int, ...]:
@@ -137,34 +133,3 @@ def ppo_update(
         losses,
     )
     return Losses(*losses)
-
-
-def regress(
-    mlp: Mlp,
-    adam: Adam,
-    inputs: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray | None,
-    order: np.ndarray,
-    minibatch: int,
-    lr: np.ndarray | float,
-    loss: Loss = "smooth_l1",
-    max_grad_norm: np.ndarray | float = math.inf,
-    adam_eps: np.ndarray | float = 1e-8,
-) -> np.ndarray:
-    """Fits inputs `[runs, n, in]` to targets `[runs, n, out]`, with minibatches as in `ppo_update`.
-
-    A minibatch's loss is the mean of weight * loss. Returns the mean over minibatches, `[runs]`.
-    """
-    runs, count = shape = len(adam.parameters), inputs.shape[1]
-    examples = struct(
-        read("inputs", inputs, (*shape, mlp.widths[0])),
-        read("targets", targets, (*shape, mlp.widths[-1])),
-        read_optional("weights", weights, shape),
-        get_args(Loss).index(loss),
-    )
-    schedule = binding.schedule_struct(order, runs, count, minibatch, None)
-    optimiser = binding.adam_struct(adam, mlp.span.stop)
-    rates, losses = per_run(runs, (lr, max_grad_norm, adam_eps)), np.empty(runs, np.float32)
-    call("regress", binding.mlp_struct(mlp), optimiser, examples, schedule, rates, losses)
-    return losses

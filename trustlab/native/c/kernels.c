@@ -1,6 +1,5 @@
 /* What Python calls. kernels.py has checked every shape, and says what each function means. */
 #include "ppo.h"
-#include "regression.h"
 
 typedef enum { DONE, NO_MEMORY, BAD_ORDER } Status;
 
@@ -103,20 +102,5 @@ Status ppo_update(const Layout *layout, const Adam *adam, const Samples *samples
     }
     restore_subnormals(before);
     free(update.work.weights);
-    return DONE;
-}
-
-Status regress(const Mlp *mlp, const Adam *adam, const Examples *examples, const Schedule *schedule,
-               const Rates *rates, float *losses) {
-    if (!stays_in_range(schedule)) return BAD_ORDER;
-    Workspace work;
-    const Size activations = activations_size(mlp);
-    if (!open_workspace(&work, mlp_size(mlp, PADDED), activations + outputs_of(mlp) * TILE, transposed_size(mlp)))
-        return NO_MEMORY;
-    const unsigned before = flush_subnormals();
-    for (Size run = 0; run < schedule->runs; run++)
-        losses[run] = regress_run(mlp, adam, examples, schedule, rates + run, run, &work, work.activations + activations);
-    restore_subnormals(before);
-    free(work.weights);
     return DONE;
 }

@@ -2,6 +2,7 @@
 #pragma once
 #include "adam.h"
 #include "heads.h"
+#include "minibatches.h"
 
 /* As in arguments.py. Choices are passed as floats. */
 typedef struct {
