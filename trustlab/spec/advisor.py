@@ -242,7 +242,7 @@ class AdvisorSettings(EnvSettings):
         return self
 
     def _refuse(self, keys: tuple[str, ...], why: str) -> None:
-        defaults = self.model_construct()
+        defaults = type(self).model_construct()
         for key in keys:
             if attrgetter(key)(self) != attrgetter(key)(defaults):
                 raise ValueError(f"{key} {why}")

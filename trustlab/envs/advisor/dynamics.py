@@ -26,7 +26,7 @@ class Shaping:
 
     @classmethod
     def of(cls, agent: object) -> "Shaping":
-        return cls(**{field.name: getattr(agent, field.name, field.default) for field in fields(cls)})
+        return cls(**{key.name: getattr(agent, key.name) for key in fields(cls) if hasattr(agent, key.name)})
 
 
 class Script(NamedTuple):

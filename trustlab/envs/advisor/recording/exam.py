@@ -53,7 +53,11 @@ def read_items(path: Path) -> list[Item]:
     """From a CSV file with the columns question, A, B and so on, and gold."""
     table = read_table(path, lambda cells: {"question", "a", "b"} <= set(map(plain, cells)))
     question, gold = table.find("question"), table.find("gold", "answer")
-    columns = [table.texts(c) for c in takewhile(lambda c: c is not None, map(table.find, ascii_uppercase))]
+    columns = []
+    for letter in ascii_uppercase:
+        if (column := table.find(letter)) is None:
+            break
+        columns.append(table.texts(column))
     if question is None or gold is None or len(columns) < 2:
         raise InputError(f"{path}: the columns must be question, A, B and any further options, and gold")
     items: dict[str, Item] = {}

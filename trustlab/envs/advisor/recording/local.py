@@ -1,5 +1,7 @@
 """A Hugging Face model, run on this machine."""
 
+from importlib import import_module
+
 from trustlab.envs.advisor.recording.exam import Item, Reply
 from trustlab.errors import InputError
 
@@ -10,7 +12,7 @@ class LocalModel:
     def __init__(self, name: str) -> None:
         """`name` is a model on the hub, or a folder."""
         try:
-            import transformers
+            transformers = import_module("transformers")  # By name, or mypy spends a minute inside it.
         except ImportError:
             raise InputError("Hugging Face models need an extra: pip install 'trustlab[models]'") from None
         import torch
