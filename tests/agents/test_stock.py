@@ -82,6 +82,7 @@ def test_stock_ppo_gets_the_advisor_tasks_own_evaluation(ray_started):
         ({"rllib": "PPO", "num_env_runners": 4}, "trustlab decides it"),
         ({"rllib": "PPO", "gamma": "high"}, "takes no text"),
         ({"rllib": "SAC", "lr": 0.1}, "RLlib refuses.*actor_lr"),
+        ({"rllib": "bc"}, "learns from recorded data"),
         ({"rllib": "DQN"}, "DQN needs discrete actions"),
     ],
 )

@@ -21,6 +21,10 @@ from trustlab.state import Snapshot
 class ExportedPolicy(TorchRLModule, ValueFunctionAPI):
     """Takes raw observations `[n, features]`. Inference also gives the greedy actions."""
 
+    model_config: dict[str, Any]
+    observation_space: Any
+    action_space: Any
+
     def setup(self) -> None:
         config, features = self.model_config, self.observation_space.shape
         self.actor, self.critic = self._network(config["actor"]), self._network(config["critic"])

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from trustlab.agents.rerun import Rerun
 from trustlab.agents.trainer import Engine
 from trustlab.envs.gym.making import find_code
@@ -85,7 +87,7 @@ def _reports(run: Run) -> Iterator[Any]:
     with as_global(bits):
         result = function(settings, run.seed)
         if isinstance(result, Iterator):
-            result = yield from cast(Generator, result)
+            result = yield from cast(Generator[Any, None, Any], result)
     if result is not None:
         yield result
 
@@ -94,7 +96,7 @@ def _numbers(report: Any, path: str) -> dict[str, float]:
     if not isinstance(report, Mapping):
         raise InputError(f'{path} gave {report!r:.60}; give a dictionary such as {{"return": 1.5}}')
     for name, value in report.items():
-        if not isinstance(name, str) or not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+        if not isinstance(name, str) or not hasattr(value, "__float__") or np.ndim(value) > 0:
             raise InputError(f"{path} gave {name!r}: {value!r:.60}; a metric is a name and one number")
     return {name: float(value) for name, value in report.items()}
 

@@ -1,5 +1,7 @@
 """A stored PPO run as a function, in NumPy alone."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from trustlab.agents.ppo.network import Spaces
@@ -9,7 +11,7 @@ from trustlab.spec.ppo import PPOSettings
 from trustlab.spec.run import RunSettings
 from trustlab.state import Snapshot
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
     "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),

@@ -9,7 +9,7 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 import torch
-from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchSquashedGaussian
 from ray.rllib.core.rl_module import RLModule
@@ -68,7 +68,7 @@ class _Copy(gymnasium.Env):
         self.batch.close()
 
 
-def _build(run: Run, engine: Engine) -> Algorithm:
+def _build(run: Run, engine: Engine) -> Any:
     config, numbers = configure(run.settings), itertools.count()
     share = Train(steps=math.ceil(run.settings.train.steps / config.num_envs_per_env_runner))
     settings = run.settings.model_copy(update={"train": share})
@@ -82,7 +82,8 @@ def _build(run: Run, engine: Engine) -> Algorithm:
     config.environment(RunsTask).debugging(seed=_draw(run, "rllib"))
     config.learners(num_gpus_per_learner=int(engine.device == "cuda"))
     # Tune's default is a new folder in the home directory.
-    tidy = type(config.algo_class.__name__, (config.algo_class,), {"_setup_logdir": lambda self: None})
+    original = cast(type, config.algo_class)
+    tidy = type(original.__name__, (original,), {"_setup_logdir": lambda self: None})
     algorithm = tidy(config)
     if algorithm.local_replay_buffer is not None:
         algorithm.local_replay_buffer.rng = stream(run.seed, "replay")  # RLlib leaves it unseeded.
@@ -123,7 +124,7 @@ def _train(run: Run, engine: Engine) -> Generator[Snapshot]:
 def _new_module(config: AlgorithmConfig, run: Run) -> RLModule:
     with _Copy(run) as env:
         spaces = {DEFAULT_MODULE_ID: (env.observation_space, env.action_space)}
-    name = config.algo_class.__name__
+    name = cast(type, config.algo_class).__name__
     if name == "DQN" and not isinstance(env.action_space, gymnasium.spaces.Discrete):
         raise InputError(f"DQN needs discrete actions, and {run.settings.env.id} has none; try SAC or PPO")
     try:
@@ -132,7 +133,7 @@ def _new_module(config: AlgorithmConfig, run: Run) -> RLModule:
         raise InputError(f"RLlib can't make {name}'s network for {run.settings.env.id}: {error}") from error
 
 
-def _greedy(module: RLModule, config: AlgorithmConfig) -> Callable[[np.ndarray], np.ndarray]:
+def _greedy(module: Any, config: AlgorithmConfig) -> Callable[[np.ndarray], np.ndarray]:
     def act(observations: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             outputs = module.forward_inference({Columns.OBS: torch.tensor(observations, dtype=torch.float32)})

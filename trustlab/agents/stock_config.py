@@ -26,6 +26,9 @@ _BESIDES_TRAINING = {
 """The other keys that decide learning, each with the method that sets it."""
 _IGNORED = ("model", "optimizer", "observation_filter", "exploration_config")
 """RLlib accepts these, but reads them only in its old API."""
+_UNFIT = dict.fromkeys(("BC", "CQL", "IQL", "MARWIL"), "learns from recorded data, not from a task") | {
+    "DreamerV3": "has a policy with memory, which trustlab can't evaluate"
+}
 _STEPS_A_TRAIN = 100
 
 
@@ -34,7 +37,10 @@ def configure(settings: RunSettings) -> AlgorithmConfig:
     agent = cast(RLlibSettings, settings.agent)
     names = {name.lower(): name for name in ALGORITHMS}
     if agent.rllib.lower() not in names:
-        raise InputError(f'RLlib has no algorithm "{agent.rllib}"; choose from {", ".join(ALGORITHMS)}')
+        usable = ", ".join(name for name in ALGORITHMS if name not in _UNFIT)
+        raise InputError(f'RLlib has no algorithm "{agent.rllib}"; choose from {usable}')
+    if why := _UNFIT.get(names[agent.rllib.lower()]):
+        raise InputError(f"{agent.rllib} {why}; wrap it in a function of your own, with agent.function")
     _, config = ALGORITHMS[names[agent.rllib.lower()]]()
     methods = dict.fromkeys(_training_keys(config), "training") | _BESIDES_TRAINING
     for key, value in agent.keywords.items():
@@ -83,7 +89,7 @@ def _check_key(
         if value.get("use_lstm"):
             raise InputError("trustlab evaluates policies without memory; remove use_lstm")
     elif key == "replay_buffer_config":
-        _check_inner(key, value, list(config.replay_buffer_config))
+        _check_inner(key, value, list(config[key]))
 
 
 def _check_inner(key: str, value: Any, known: list[str]) -> None:

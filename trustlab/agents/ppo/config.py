@@ -33,7 +33,7 @@ class PackConfig(AlgorithmConfig):
         self.runs: Sequence[Run] = ()
         self.update_path: UpdatePath = "torch"
         self.device: Device = "cpu"
-        self.env_runner_cls = PackEnvRunner
+        self.env_runner_cls: Any = PackEnvRunner
         self.num_env_runners = 0
         self.log_sys_usage = False
         self.experimental(_validate_config=False)

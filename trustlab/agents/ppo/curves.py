@@ -41,7 +41,7 @@ class CurveRecorder:
         for name, (sums, seen) in self._open.items():
             points = _MAIN_POINTS if name in _MAIN_CURVES else _OTHER_POINTS
             if update * points // self._updates > (update - 1) * points // self._updates:
-                for run in np.flatnonzero(seen):
+                for run in np.flatnonzero(seen).tolist():
                     self.mark(run, name, step, sums[run] / seen[run])
                 sums[:] = seen[:] = 0
 

@@ -1,7 +1,7 @@
 """The PPO update of a pack: by autograd, or by the fused kernel."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -16,12 +16,16 @@ from trustlab.native.arguments import Adam, Hyper, Losses, Samples
 from trustlab.state import State
 from trustlab.streams import stream
 
+if TYPE_CHECKING:
+    from trustlab.agents.ppo.config import PackConfig
+
 ADAM_EPSILON = 1e-5
 
 
 class PackLearner(TorchLearner):
     """Each run has its own loss, gradient norm, learning rates and order of minibatches."""
 
+    config: "PackConfig"
     estimate_advantages = staticmethod(advantages.gae)
 
     def build(self) -> None:
@@ -44,15 +48,18 @@ class PackLearner(TorchLearner):
 
     def _make_module(self) -> Any:
         """The module was made on its device, so it is not moved."""
+        assert self._module_spec is not None
         return self._module_spec.build()
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        self.networks: PackModule = self.module[module_id]
+        self.networks = cast(PackModule, self.module[module_id])
         self._first_moment = torch.zeros_like(self.networks.flat)
         self._second_moment = torch.zeros_like(self.networks.flat)
         self._steps = np.zeros(len(self.networks.flat), np.int64)
 
-    def update(self, batch: Samples, *, progress: float, watch: Callable[[], None] | None = None) -> Losses:
+    def update(  # type: ignore[override]
+        self, batch: Samples, *, progress: float, watch: Callable[[], None] | None = None
+    ) -> Losses:
         """All epochs on one rollout, `progress` of the way through training.
 
         `watch` is called after each minibatch step.
@@ -70,7 +77,7 @@ class PackLearner(TorchLearner):
         for step in steps:
             losses.append(np.array(self._descend(batch, hyper, steps[step : step + 1])))
             watch()
-        return Losses(*sum(losses) / len(losses))
+        return Losses(*np.cumsum(losses, 0)[-1] / len(losses))
 
     def _descend(self, batch: Samples, hyper: Hyper, steps: range) -> Losses:
         """Takes those minibatch steps, counted through the epochs."""
@@ -104,7 +111,7 @@ class PackLearner(TorchLearner):
         loss = terms["policy_loss"] + settings["value_weight"] * value - settings["entropy_weight"] * entropy
         return loss.sum()
 
-    def compute_gradients(self, loss_per_module: dict[str, Tensor], **kwargs: Any) -> dict[Any, Tensor]:
+    def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Tensor]:
         return {"flat": torch.autograd.grad(loss_per_module[DEFAULT_MODULE_ID], self.networks.flat)[0]}
 
     def postprocess_gradients(self, gradients_dict: dict[Any, Tensor]) -> dict[Any, Tensor]:

@@ -27,6 +27,8 @@ class PackModule(TorchRLModule):
     The `_forward` methods work on tensors, and the others on float32 arrays.
     """
 
+    model_config: dict[str, Any]
+
     def setup(self) -> None:
         self.layout: Layout = self.model_config["layout"]
         self.activation = ACTIVATIONS[self.model_config["activation"]]

@@ -50,7 +50,7 @@ class PackEnvRunner(EnvRunner):
 
     module: PackModule
     """The learner's own, so there are no weights to synchronise."""
-    env: BatchedEnv
+    env: BatchedEnv  # type: ignore[assignment]
 
     def __init__(self, *, config: "PackConfig", **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
@@ -86,7 +86,7 @@ class PackEnvRunner(EnvRunner):
         """Raw observations `[runs, n, features]` as the networks take them."""
         return np.ascontiguousarray(self.normalizer(observations) if self.normalizer else observations, "f")
 
-    def sample(self, *, num_timesteps: int, **kwargs: Any) -> Rollout | None:
+    def sample(self, *, num_timesteps: int, **kwargs: Any) -> Rollout | None:  # type: ignore[override]
         """Takes up to that many steps of each copy, and gives the rollout if they complete it."""
         rollout, length = self._rollout, self._noise.shape[1]
         if self._filled == 0:
