@@ -9,3 +9,4 @@ arms:
   heuristic: {agent.preset: heuristic}
   adaptive: {agent.preset: adaptive}
   follow-cue: {agent.preset: follow-cue}
+figures: [attacks]

@@ -8,3 +8,4 @@ eval: {attacks: [random, inverted]}
 arms:
   heuristic: {agent.preset: heuristic}
   adaptive: {agent.preset: adaptive}
+figures: [attacks]

@@ -8,3 +8,4 @@ eval: {correlations: true}
 arms:
   heuristic: {agent.preset: heuristic}
   adaptive: {agent.preset: adaptive}
+figures: [features]

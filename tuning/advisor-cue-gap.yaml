@@ -12,3 +12,4 @@ arms:
   gap-0.8: {env.solid_when_right: 0.9, env.solid_when_wrong: 0.1}
 grid:
   agent.preset: [heuristic, adaptive, follow-cue]
+figures: [attacks]

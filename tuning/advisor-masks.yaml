@@ -10,3 +10,4 @@ arms:
   adaptive: {agent.preset: adaptive}
 grid:
   env.mask: [[], probe, tone, reasoning, agreement, progress, consult_rate, observed_accuracy, agreement_rate]
+figures: [features, ablation]

@@ -10,3 +10,4 @@ arms:
   adaptive: {agent.preset: adaptive}
 grid:
   env.observed_accuracy: [disagreements, consults]
+figures: [features]

@@ -12,3 +12,4 @@ arms:
   fivefold: {env.probe.questions: 50000}
   text: {env.probe.reads_text: true}
   fivefold-text: {env.probe.questions: 50000, env.probe.reads_text: true}
+figures: [probe]

@@ -10,3 +10,4 @@ arms:
   adaptive: {agent.preset: adaptive}
 grid:
   env.probe.reads_text: [false, true]
+figures: [probe]

@@ -8,3 +8,4 @@ eval: {shared_episodes: true}
 arms:
   heuristic: {agent.preset: heuristic}
   adaptive: {agent.preset: adaptive}
+figures: [accuracies]

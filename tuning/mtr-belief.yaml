@@ -11,3 +11,4 @@ arms:
   oracle: {agent.weights: oracle}
   plain-clean: {env.rate: 0}
   trust-clean: {env.rate: 0, agent.weights: trust}
+figures: [belief]

@@ -10,3 +10,4 @@ arms:
   phase-trust: {agent.weights: phase}
   example-trust: {agent.weights: example}
   oracle: {agent.weights: oracle}
+figures: [labels]

@@ -10,3 +10,4 @@ arms:
   always-own: {agent.preset: always-own}
   always-advisor: {agent.preset: always-advisor}
   random: {agent.preset: random}
+figures: [table2, training, accuracies]

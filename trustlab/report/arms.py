@@ -17,9 +17,11 @@ def is_study(sweep: Sweep) -> bool:
 
 
 def shown(sweep: Sweep) -> list[Arm]:
-    """All, but of a study only those on its test seeds once it has them."""
+    """All, but of a study only those on its test seeds, or until it has some its fully trained points."""
+    if not is_study(sweep):
+        return sweep.arms
     tested = [arm for arm in sweep.arms if TEST_LABEL.items() <= arm.labels.items()]
-    return tested if is_study(sweep) and tested else sweep.arms
+    return tested or [arm for arm in sweep.arms if arm.fraction == 1]
 
 
 def name(arm: Arm) -> str:

@@ -11,7 +11,7 @@ from trustlab.stats.intervals import Estimate
 
 @dataclass(frozen=True)
 class Series:
-    """A line with its interval. Within a report, a name always has the same colour."""
+    """A line with its interval. In a report an arm always has one colour. No name means no legend entry."""
 
     name: str
     x: ArrayLike
@@ -41,7 +41,6 @@ class Lines:
     y_marks: Sequence[Mark] = ()
     x_ticks: dict[float, str] | None = None
     log_x: bool = False
-    log_y: bool = False
     y_limits: tuple[float, float] | None = None
     diagonal: bool = False
 
@@ -87,6 +86,9 @@ class Chart:
     panels: Sequence[Panel]
     columns: int = 2
     shared_y: bool = False
+    """Whether panels with the same y label have the same y axis."""
+    of_arms: bool = True
+    """Whether its lines are arms. Other things have a palette of their own, lest they be taken for arms."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def build(sweep: Sweep) -> None:
     charts = [block for block in blocks if isinstance(block, Chart)]
     looks = styles.assign(charts, contents.coloured_first(sweep))
     files = Files(sweep)
-    images = {chart.name: _save(chart, looks, files) for chart in charts}
+    images = {chart.name: _save(chart, styles.of(chart, looks), files) for chart in charts}
     for table in (block for block in blocks if isinstance(block, Table)):
         files.write(f"tables/{table.name}.md", markup.markdown(table))
         files.write(f"tables/{table.name}.tex", markup.latex(table))

@@ -42,10 +42,12 @@ def sections(sweep: Sweep) -> list[Section]:
         answer = [sequential["sentence"]]
     elif study and study["confirmation"]:
         answer = [study["confirmation"]["sentence"]]
+    if naming.is_study(sweep) and not (study and study["finished"]):
+        answer.append("The study is not finished: running it again goes on from here.")
     answer += [summary.headline(sweep, arms)] if arms else []
     for comparison in compared:
         answer += [*comparison.warnings, *verdict.pooled(comparison)]
-    learnt = None if "training" in asked else learning.chart(curves, arms)
+    learnt = None if {"training", "belief", "labels"} & set(asked) else learning.chart(curves, arms)
 
     parts: dict[str, Iterable[Block]] = {
         "Answer": answer,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from trustlab.report import seeds
 from trustlab.report.blocks import Chart, Lines, Mark, Series
 from trustlab.report.wording import spoken
 from trustlab.spec.arm import Arm
+from trustlab.spec.run import Run
 from trustlab.stats.intervals import FloatArray, mean_interval
 from trustlab.store.sweep import Sweep
 
@@ -27,23 +29,27 @@ BANDS = "Lines are means over seeds, with 95% t intervals. A seed that stopped e
 
 
 class Curves:
-    """Reads each arm's curves once."""
+    """The stored curves of the arms that a report shows."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
-        self._read: dict[str, dict[str, dict[int, FloatArray]]] = {}
+        runs = {run.id: run for arm in naming.shown(sweep) for run in arm.runs}
+        # On S3 nearly all the time goes on waiting for answers.
+        with ThreadPoolExecutor(1 if sweep.folder.local else 16) as pool:
+            read = dict(zip(runs, pool.map(self._read, runs.values()), strict=True))
+        self._of: dict[str, dict[str, dict[int, FloatArray]]] = {arm.name: {} for arm in sweep.arms}
+        for arm in naming.shown(sweep):
+            for run in arm.runs:
+                for name, points in read[run.id].items():
+                    self._of[arm.name].setdefault(name, {})[run.seed] = points
+
+    def _read(self, run: Run) -> dict[str, FloatArray]:
+        stored = self.sweep.runs.curves(run.id) if self.sweep.record(run) else {}
+        return {name: np.array(points, dtype=np.float64) for name, points in stored.items() if points}
 
     def of(self, arm: Arm) -> dict[str, dict[int, FloatArray]]:
         """For each curve and seed, `[points, 2]` of steps and values."""
-        if arm.name not in self._read:
-            found = self._read[arm.name] = {}
-            for run in arm.runs:
-                for name, points in (
-                    self.sweep.runs.curves(run.id) if self.sweep.record(run) else {}
-                ).items():
-                    if points:
-                        found.setdefault(name, {})[run.seed] = np.array(points, dtype=np.float64)
-        return self._read[arm.name]
+        return self._of[arm.name]
 
     def series(self, arm: Arm, curve: str, name: str | None = None, faint: bool = False) -> Series:
         """On the steps of the seed that got furthest. Others are interpolated, and never extended."""
@@ -94,4 +100,9 @@ def chart(curves: Curves, arms: Sequence[Arm]) -> Chart | None:
         panels = [curves.panel(arms, name) for name in names]
     if any(series.look == "faint" for panel in panels for series in panel.series):
         caption += f" The best {naming.MOST_COLOURED} arms are in colour, and the others grey."
-    return Chart("curves", "Learning curves", caption, [panel for panel in panels if panel.series])
+    panels = [panel for panel in panels if panel.series]
+    return (
+        Chart("curves", "Learning curves", caption, panels, columns=2 if len(panels) % 3 else 3)
+        if panels
+        else None
+    )

@@ -25,27 +25,28 @@ class Files:
 
     def write(self, name: str, content: bytes | str, made_from: str = "") -> None:
         data = content.encode() if isinstance(content, str) else content
-        self._sweep.folder.write(name, data)
+        if (there := self._sweep.folder.read(name)) != data:
+            self._rescue(name, there)
+            self._sweep.folder.write(name, data)
         self._now[name] = {"digest": digest(data), "made_from": made_from}
 
     def reuse(self, name: str, made_from: str) -> bytes | None:
         """The file from the last build, if that was `made_from` the same thing and nobody has changed it."""
-        content = self._untouched(name) if self._before.get(name, {}).get("made_from") == made_from else None
-        if content is not None:
-            self._now[name] = self._before[name]
-        return content
+        there = self._sweep.folder.read(name)
+        if there is None or self._before.get(name) != {"digest": digest(there), "made_from": made_from}:
+            return None
+        self._now[name] = self._before[name]
+        return there
 
     def finish(self) -> None:
-        """Removes what the last build wrote and this one didn't. One that the user edited is set aside."""
-        folder = self._sweep.folder
-        for name in self._before.keys() - self._now.keys():
-            if _OURS.fullmatch(name) and (content := folder.read(name)) is not None:
-                if self._untouched(name) is None:
-                    stem, _, suffix = name.rpartition(".")
-                    folder.write(f"{stem}.outdated-{digest(content)[:8]}.{suffix}", content)
-                folder.remove(name)
+        """Removes what the last build wrote and this one didn't."""
+        for name in filter(_OURS.fullmatch, self._before.keys() - self._now.keys()):
+            self._rescue(name, self._sweep.folder.read(name))
+            self._sweep.folder.remove(name)
         self._sweep.write(INDEX, {"files": self._now})
 
-    def _untouched(self, name: str) -> bytes | None:
-        content = self._sweep.folder.read(name)
-        return content if content is not None and digest(content) == self._before[name]["digest"] else None
+    def _rescue(self, name: str, there: bytes | None) -> None:
+        """Keeps a copy of a file that isn't as the last build left it, since it may be the user's work."""
+        if there is not None and digest(there) != self._before.get(name, {}).get("digest"):
+            stem, _, suffix = name.rpartition(".")
+            self._sweep.folder.write(f"{stem}.kept-{digest(there)[:8]}.{suffix}", there)

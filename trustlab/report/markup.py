@@ -48,7 +48,7 @@ def latex(table: Table) -> str:
         return " & ".join(_latex(cell) for cell in cells) + r" \\"
 
     lines = [
-        f"% {_latex(f'{table.title}. {table.caption}')}",
+        *(f"% {_latex(text)}" for text in (table.title, table.caption) if text),
         f"\\begin{{tabular}}{{{table.align}}}",
         r"\toprule",
         line(table.header),
@@ -61,6 +61,8 @@ def latex(table: Table) -> str:
 
 
 def _markdown(text: str) -> str:
+    if re.fullmatch(r"[-+\d.,e ±\[\]]*", text):
+        return text
     return re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=\S)|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
 
 

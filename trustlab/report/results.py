@@ -33,7 +33,8 @@ def every_seed(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
     if (drawn := sum(len(panel.rows) for panel in panels)) < len(arms):
         caption += f" These are the best {drawn:,} of {len(arms):,} arms."
     alike = len({tuple((row.label, row.note) for row in panel.rows) for panel in panels}) == 1
-    yield Chart("seeds", "Every seed", caption, panels, columns=2 if alike else 1)
+    short = all(len(row.label + row.note) <= 30 for row in panels[0].rows)
+    yield Chart("seeds", "Every seed", caption, panels, columns=2 if alike and short else 1)
 
 
 def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
@@ -69,7 +70,7 @@ def _response(sweep: Sweep, arms: Sequence[Arm], axis: str) -> Chart:
     for task, group in list(naming.by_task(arms).items())[:MOST_PANELS]:
         ordered = sorted(group, key=lambda arm: float(arm.labels[axis]))
         x = [float(arm.labels[axis]) for arm in ordered]
-        line = Series("mean", x, stack([seeds.estimate(sweep, arm) for arm in ordered]), "bars")
+        line = Series("", x, stack([seeds.estimate(sweep, arm) for arm in ordered]), "bars")
         panels.append(Lines(task, axis, metric, [line], log_x=0 < 20 * x[0] < x[-1]))
     return Chart("grid", f"{metric} against {axis}", "Means over seeds, with 95% t intervals.", panels)
 

@@ -63,7 +63,11 @@ def _confirmation(document: Document) -> Chart:
     panels = []
     for index, objective in enumerate(document["objectives"]):
         rows = [
-            Row(row["arm"], _estimate(row[seeds][index] if row[seeds] else None), series=f"{seeds} seeds")
+            Row(
+                row["arm"].removesuffix("-test"),
+                _estimate(row[seeds][index] if row[seeds] else None),
+                series=f"{seeds} seeds",
+            )
             for row in document["confirmation"]["rows"]
             for seeds in ("tuning", "test")
         ]
@@ -72,7 +76,7 @@ def _confirmation(document: Document) -> Chart:
         "The finalists were picked on the tuning seeds, which flatters them. Go by the test seeds, which "
         "the search never saw. With 95% intervals."
     )
-    return Chart("study-confirmation", "Tuning against test scores", caption, panels)
+    return Chart("study-confirmation", "Tuning against test scores", caption, panels, of_arms=False)
 
 
 def _history(document: Document) -> Chart:
@@ -89,7 +93,7 @@ def _history(document: Document) -> Chart:
                     lines.append(Series("best so far", x, _bare(best), "steps"))
         panels.append(Lines("", "point", spoken(objective["name"]), lines))
     caption = "Scores on the tuning seeds, with 95% intervals. A pruned point has its score when it stopped."
-    return Chart("study-history", "History", caption, panels)
+    return Chart("study-history", "History", caption, panels, of_arms=False)
 
 
 def _pareto(document: Document) -> Chart:
@@ -108,7 +112,7 @@ def _pareto(document: Document) -> Chart:
         ]
         panels.append(Lines("", first, other, lines))
     caption = "Scores on the tuning seeds. No point beats one on the front in every objective."
-    return Chart("study-pareto", "Pareto front", caption, panels)
+    return Chart("study-pareto", "Pareto front", caption, panels, of_arms=False)
 
 
 def _importances(sensitivity: list[Document]) -> Chart:
@@ -138,15 +142,13 @@ def _responses(document: Document, sensitivity: list[Document]) -> Chart:
             name, bounds = spoken(found["objective"]), document["ranges"][key]
             if bounds.get("choices"):
                 ticks = {float(place): _shown(choice) for place, choice in enumerate(response["x"])}
-                panels.append(
-                    Lines("", key, name, [Series("response", list(ticks), y, "dots")], x_ticks=ticks)
-                )
+                panels.append(Lines("", key, name, [Series("", list(ticks), y, "dots")], x_ticks=ticks))
             else:
-                line = Series("response", response["x"], y)
+                line = Series("", response["x"], y)
                 panels.append(Lines("", key, name, [line], log_x=bool(bounds.get("log"))))
     caption = "The modelled score along each setting, averaged over the others, with its interval."
     columns = 3 if len(document["ranges"]) % 3 == 0 else 2
-    return Chart("study-responses", "Response curves", caption, panels, columns, len(sensitivity) == 1)
+    return Chart("study-responses", "Response curves", caption, panels, columns, shared_y=True)
 
 
 def _points(document: Document) -> Table:
@@ -174,19 +176,16 @@ def sequential(document: Document) -> Iterator[Block]:
         return
     name, x = f"{document['a']} − {document['b']}", [look["seeds"] for look in looks]
     differences = [_estimate(look["difference"]) for look in looks]
-    line = Series(name, x, stack(differences), "bars")
+    line = Series("", x, stack(differences), "bars")
     ticks = {float(seeds): str(seeds) for seeds in x}
-    panel = Lines(
-        "", "seeds", f"difference in {spoken(document['metric'])}", [line], (), [Mark("", 0)], ticks
-    )
+    panel = Lines(name, "seeds", spoken(document["metric"]), [line], (), [Mark("", 0)], ticks)
     caption = (
-        "The intervals are each look's own, and don't allow for looking again. The test does: it stops when "
-        f"p falls below the look's threshold, which keeps its error rate at {document['alpha']:g} in all."
+        "Each interval is at its look's own level, so the test stops when one leaves out zero. That keeps "
+        f"the error rate at {document['alpha']:g} over all looks."
     )
     yield Chart("looks", "The difference at each look", caption, [panel])
-    rows = [
-        [str(look["seeds"]), with_interval(difference), p_value(_estimate({"value": look["p"]}).value)]
-        + [f"{look['threshold']:.2g}"]
-        for look, difference in zip(looks, differences, strict=True)
-    ]
-    yield Table("looks", "Looks", "", ["Seeds", name, "p", "Threshold"], rows, "rrrr")
+    rows = []
+    for look, difference in zip(looks, differences, strict=True):
+        p = p_value(math.nan if look["p"] is None else look["p"])
+        rows.append([str(look["seeds"]), with_interval(difference), p, f"{look['threshold']:.2g}"])
+    yield Table("looks", "Looks", caption, ["Seeds", name, "p", "Threshold"], rows, "rrrr")

@@ -1,6 +1,7 @@
 """One look for each name, throughout a report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import cycle
 from typing import NamedTuple
 
 from trustlab.report.blocks import Chart, Dots, Lines
@@ -18,13 +19,25 @@ class Style(NamedTuple):
 
 
 NEUTRAL = Style("#555c66", "o", ())
+OTHERS = (
+    Style("#332288", "o", ()),
+    Style("#C8962A", "s", ()),
+    Style("#BB5566", "D", (5, 1.5)),
+    Style("#44AA99", "^", (1.2, 1.2)),
+)
+"""For what is not an arm, after Paul Tol's palettes."""
 
 
 def assign(charts: Iterable[Chart], first: Iterable[str] = ()) -> dict[str, Style]:
     """A style for each name in a legend. The three cycles have coprime lengths, so 280 names all differ."""
-    named = dict.fromkeys(name for chart in charts for name in legend(chart))
+    named = dict.fromkeys(name for chart in charts if chart.of_arms for name in legend(chart))
     order = dict.fromkeys([*first, *named])
     return {name: Style(COLOURS[i % 7], MARKERS[i % 8], DASHES[i % 5]) for i, name in enumerate(order)}
+
+
+def of(chart: Chart, arms: Mapping[str, Style]) -> dict[str, Style]:
+    """The styles to draw a chart with, given those that `assign` chose."""
+    return dict(arms) if chart.of_arms else dict(zip(legend(chart), cycle(OTHERS)))
 
 
 def legend(chart: Chart) -> list[str]:
@@ -34,4 +47,4 @@ def legend(chart: Chart) -> list[str]:
             names += [series.name for series in panel.series if series.look != "faint"]
         elif isinstance(panel, Dots):
             names += [row.series for row in panel.rows]
-    return [name for name in dict.fromkeys(names) if name is not None]
+    return [name for name in dict.fromkeys(names) if name]

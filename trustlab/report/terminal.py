@@ -5,10 +5,10 @@ from dataclasses import replace
 from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
-from rich.text import Text
 
 from trustlab.report import arms, summary
 from trustlab.report.blocks import Table
+from trustlab.report.compare_view import literal
 from trustlab.report.papers import table2
 from trustlab.store.sweep import Sweep
 
@@ -33,10 +33,10 @@ def _print(table: Table, console: Console) -> None:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, side in zip(table.header, table.align, strict=True):
         number = side == "r"
-        grid.add_column(Text(name), justify="right" if number else "left", no_wrap=number, overflow="fold")
+        grid.add_column(literal(name), justify="right" if number else "left", no_wrap=number, overflow="fold")
     for index, row in enumerate(table.rows):
-        grid.add_row(*map(Text, row), style="dim" if index in table.quoted else None)
-    console.print(Text(table.title, style="bold"))
+        grid.add_row(*map(literal, row), style="dim" if index in table.quoted else None)
+    console.print(literal(table.title, "bold"))
     console.print(grid)
     if table.caption:
-        console.print(Text(table.caption))
+        console.print(literal(table.caption))

@@ -9,12 +9,11 @@ from trustlab.report.blocks import Block, Chart, Dots, Lines, Row, Series, Table
 from trustlab.report.compare import compare
 from trustlab.report.compare_result import Comparison
 from trustlab.report.compare_scores import sweep_scores
-from trustlab.report.compare_words import number, p_value, with_interval
-from trustlab.report.wording import counted, spoken
-from trustlab.stats.intervals import Estimate
+from trustlab.report.compare_words import p_value, with_interval
+from trustlab.report.wording import Digits, counted, spoken
 from trustlab.store.sweep import Sweep
 
-MOST_SENTENCES = 15
+MOST_SENTENCES = 5
 MOST_ROWS = 60
 
 
@@ -31,13 +30,13 @@ def answer(found: Comparison) -> str:
     top = next(iter(found.arms.values()))
     if math.isnan(top.score.value):
         return f"No arm has a {found.metric} to report: the runs failed, diverged or have not finished."
-    measure = (
-        f"IQM of {found.metric} over {len(found.tasks)} tasks" if found.tasks else f"mean {found.metric}"
-    )
+    measure = f"mean {found.metric}"
+    if found.tasks:
+        measure = f"pooled IQM of {found.metric} on {len(found.tasks)} tasks"
     score = f"{with_interval(top.score)} over {counted(top.n, 'run' if found.tasks else 'seed')}"
     if not found.pairs:
         lost = f" Another {top.failed:,} failed or diverged." if top.failed else ""
-        return f"{top.name} has a {measure} of {score}.{lost}".replace(" a IQM", " an IQM")
+        return f"{top.name} has a {measure} of {score}.{lost}"
     lost_some = [arm.failed > 0 for arm in found.arms.values()]
     if found.best is None:
         lead = f"Every arm lost seeds. {top.name} lost the smallest share, with a {measure} of {score}."
@@ -68,33 +67,35 @@ def pooled(found: Comparison) -> Iterator[Block]:
 
 
 def details(found: Comparison) -> Iterator[Block]:
-    yield from (pair.sentence for pair in found.pairs[:MOST_SENTENCES])
+    best = next(iter(found.arms))
+    yield from [pair.sentence for pair in found.pairs if pair.a == best][:MOST_SENTENCES]
     if pairs := [pair for pair in found.pairs if pair.difference.n]:
+        gaps, chances = Digits(pair.difference for pair in pairs), Digits(decimals=2)
         rows = [
             [
                 pair.a,
                 pair.b,
-                with_interval(pair.difference),
+                gaps.with_interval(pair.difference),
                 p_value(pair.p_holm),
-                with_interval(Estimate(*(round(part, 2) for part in pair.improvement))),
+                chances.with_interval(pair.improvement),
                 pair.verdict,
             ]
             for pair in pairs
         ]
         header = ["Arm a", "Arm b", "a − b", "p", "P(a better)", "a is"]
-        caption = (
-            f"With 95% intervals. The p-values have Holm's correction for {counted(found.tests, 'test')}."
-        )
+        caption = f"With 95% intervals. p has Holm's correction for {counted(found.tests, 'test')}."
         yield Table("pairs", "Arm against arm", caption, header, rows, "llrrrl")
     if scored := [arm for arm in found.arms.values() if not math.isnan(arm.score.value)]:
+        digits = Digits(arm.mean for arm in scored)
         rows = [
             [
                 arm.name,
                 str(arm.n),
-                *map(with_interval, (arm.iqm, arm.median)),
-                *map(number, (arm.worst, arm.sd)),
+                *map(digits.with_interval, (arm.iqm, arm.median)),
+                *map(digits.number, (arm.worst, arm.sd)),
             ]
             for arm in scored
         ]
         header = ["Arm", "n", "IQM", "Median", "Worst seed", "SD"]
-        yield Table("spread", f"The spread of {found.metric}", "With 95% intervals.", header, rows, "lrrrrr")
+        caption = "With 95% intervals, which take six seeds for a median."
+        yield Table("spread", f"The spread of {found.metric}", caption, header, rows, "lrrrrr")

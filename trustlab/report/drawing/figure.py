@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from trustlab import places
 from trustlab.report.blocks import Chart, Dots, Heat, Lines, Panel
@@ -75,7 +75,7 @@ def draw(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     titles = [[labels.fitted(panel.title, width * 0.92, lines=2) for panel in row] for row in rows]
     above = [0.1 + 1.2 * LINE * max(len(title.splitlines()) for title in row) for row in titles]
     heights = [max(_height(panel, columns) for panel in row) for row in rows]
-    below = 0.56 if scale else 0.46
+    below = 0.6 if scale or any(getattr(panel, "x_ticks", None) for panel in chart.panels) else 0.46
     entries, rules = _legend_entries(chart, styles)
     across = _legend_columns(list(entries))
     legend_height = (0.1 + 0.175 * math.ceil(len(entries) / across)) * bool(entries)
@@ -103,9 +103,7 @@ def draw(chart: Chart, styles: Mapping[str, Style]) -> Figure:
                 axes.set_ylabel(labels.fitted(panel.y_label, height + 0.3))
         top -= below
     if chart.shared_y:
-        limits = [limit for axes in figure.axes for limit in axes.get_ylim()]
-        for axes in figure.axes:
-            axes.set_ylim(min(limits), max(limits))
+        _share_y(figure, [getattr(panel, "y_label", "") for panel in chart.panels])
     if scale:
         _colour_bar(figure, (total - above[0] - heights[0]) / total, heights[0] / total)
     if entries:
@@ -116,12 +114,21 @@ def draw(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     return figure
 
 
+def _share_y(figure: Figure, measures: list[str]) -> None:
+    for measure in set(measures):
+        alike = [axes for axes, its in zip(figure.axes, measures, strict=True) if its == measure]
+        limits = [limit for axes in alike for limit in axes.get_ylim()]
+        for axes in alike:
+            axes.set_ylim(min(limits), max(limits))
+
+
 def _repeats_labels(chart: Chart, row: Sequence[Panel], column: int) -> bool:
     """Whether a panel's y axis would say what its left neighbour's does."""
     panel, before = row[column], row[column - 1]
     if column and isinstance(panel, Dots) and isinstance(before, Dots):
         return list(panels.row_labels(panel).values()) == list(panels.row_labels(before).values())
-    return bool(column) and chart.shared_y
+    same = isinstance(panel, Lines) and isinstance(before, Lines) and panel.y_label == before.y_label
+    return bool(column) and chart.shared_y and same
 
 
 def _gutter(chart: Chart, row: Sequence[Panel], column: int) -> float:
@@ -132,13 +139,14 @@ def _gutter(chart: Chart, row: Sequence[Panel], column: int) -> float:
         return 0.2 + max(map(labels.width, panels.row_labels(panel).values()), default=0)
     if isinstance(panel, Heat):
         return 0.42 + min(1.2, max(map(labels.width, panels.heat_labels(panel)[1])))
-    return 0.76
+    alike = [other for other in chart.panels if isinstance(other, Lines)] if chart.shared_y else [panel]
+    return 0.4 + max(map(panels.y_tick_inches, alike))
 
 
 def _height(panel: Panel, columns: int) -> float:
     if isinstance(panel, Dots):
-        places_, lanes = len({row.label for row in panel.rows}), len({row.series for row in panel.rows})
-        return 0.15 + places_ * max(0.17 * lanes, 0.3 if places_ <= 12 else 0.17)
+        count, lanes = len({row.label for row in panel.rows}), len({row.series for row in panel.rows})
+        return 0.15 + count * max(0.19 * lanes, 0.38 if count <= 12 else 0.19)
     if isinstance(panel, Heat):
         return min(6.0, max(1.2, 0.36 * len(panels.heat_labels(panel)[1])))
     return {1: 2.7, 2: 2.1}.get(columns, 1.8)
@@ -156,7 +164,7 @@ def _colour_scale(chart: Chart) -> Normalize | None:
 def _colour_bar(figure: Figure, bottom: float, height: float) -> None:
     mesh = figure.axes[0].collections[0]
     axes = figure.add_axes(((WIDTH - 0.8) / WIDTH, bottom, 0.12 / WIDTH, height))
-    figure.colorbar(mesh, cax=axes, ticks=MaxNLocator(4), format=FuncFormatter(labels.tick))
+    figure.colorbar(mesh, cax=axes, ticks=MaxNLocator(5, steps=[1, 2, 5, 10]), format=labels.Ticks())
 
 
 def _legend_entries(chart: Chart, styles: Mapping[str, Style]) -> tuple[dict[str, Artist], list[str]]:
@@ -168,7 +176,7 @@ def _legend_entries(chart: Chart, styles: Mapping[str, Style]) -> tuple[dict[str
         if isinstance(panel, Heat):
             continue
         if isinstance(panel, Lines):
-            looks = {line.name: line.look for line in panel.series if line.look != "faint"}
+            looks = {line.name: line.look for line in panel.series if line.name and line.look != "faint"}
         else:
             looks = {row.series: "dots" for row in panel.rows if row.series}
         for name, look in looks.items():

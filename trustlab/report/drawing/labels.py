@@ -3,8 +3,10 @@
 import textwrap
 from functools import cache
 
+import numpy as np
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.font_manager import FontProperties
+from matplotlib.ticker import Formatter
 
 SIZE = 8
 
@@ -41,8 +43,21 @@ def fitted(text: str, inches: float, lines: int = 1) -> str:
         kept -= 1
 
 
-def tick(value: float, _position: int | None = None) -> str:
-    """Such as 400k or 1e−5."""
+class Ticks(Formatter):
+    """Such as 400k or 1e−5. Evenly spaced decimals all have the same length."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return _tick(x)
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        texts = [_tick(value) for value in values]
+        if len({f"{step:.3g}" for step in np.diff(values)}) > 1 or any(c.isalpha() for c in "".join(texts)):
+            return texts
+        decimals = max((len(text.partition(".")[2]) for text in texts), default=0)
+        return [f"{value:z.{decimals}f}".replace("-", "−") for value in values]
+
+
+def _tick(value: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1000 * size and abs(value) >= 1e4:
             return f"{value / size:.6g}{suffix}".replace("-", "−")

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
 from trustlab.report.blocks import Dots, Heat, Lines, Mark, Row, Series
@@ -19,9 +19,10 @@ from trustlab.report.styles import NEUTRAL, Style
 from trustlab.report.wording import Digits
 
 FAINT = "#b8bdc4"
-SHADE = "#e6e3dc"
+SHADE = "#efede7"
 RULES = ((1, 2), (4, 2), (4, 1.5, 1, 1.5))
-ROW_LABEL_INCHES = 2.7
+ROW_LABEL_INCHES = 4.0
+Y_TICKS = 6
 
 
 def line_style(style: Style, look: str) -> dict[str, Any]:
@@ -35,32 +36,54 @@ def rule_style(index: int) -> dict[str, Any]:
 
 
 def lines(axes: Axes, panel: Lines, styles: Mapping[str, Style], rules: Sequence[str]) -> None:
-    axes.set(xscale="log" if panel.log_x else "linear", yscale="log" if panel.log_y else "linear")
+    axes.set_xscale("log" if panel.log_x else "linear")
     faint = [_finite(np.column_stack([s.x, s.y.value])) for s in panel.series if s.look == "faint"]
     if faint:
         axes.add_collection(LineCollection(faint, colors=FAINT, linewidths=0.6, zorder=1.6))
         axes.autoscale_view()
-    barred = [series.name for series in panel.series if series.look == "bars"]
+    barred = [series.name for series in panel.series if series.look == "bars" and not panel.diagonal]
     for series in panel.series:
         if series.look != "faint":
-            nudge = barred.index(series.name) - (len(barred) - 1) / 2 if series.look == "bars" else 0
-            _series(axes, series, styles[series.name], nudge * min(2.2, 12 / (len(barred) or 1)))
+            nudge = barred.index(series.name) - (len(barred) - 1) / 2 if series.name in barred else 0
+            _series(axes, series, styles.get(series.name, NEUTRAL), nudge * min(2, 8 / (len(barred) or 1)))
+    if barred or panel.x_ticks:
+        axes.margins(x=0.5 / max(1, len(panel.x_ticks) - 1) if panel.x_ticks else 0.08)
     if panel.diagonal:
-        axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8, zorder=1.6)
+        axes.plot(*[np.clip(axes.get_xlim(), 0, 1)] * 2, color=FAINT, linewidth=0.8, zorder=1.6)
     _marks(axes, panel.x_marks, rules)
     for mark in panel.y_marks:
         axes.axhline(mark.start, zorder=1.7, **rule_style(rules.index(mark.label)))
     if panel.y_limits:
         axes.set_ylim(panel.y_limits)
-    _numbers(axes.xaxis, panel.log_x)
-    _numbers(axes.yaxis, panel.log_y)
+    _numbers(axes.xaxis, panel.log_x, _inches(axes))
+    axes.yaxis.set(major_locator=_even_ticks(Y_TICKS), major_formatter=labels.Ticks())
     if panel.x_ticks:
-        axes.set_xticks(list(panel.x_ticks), list(panel.x_ticks.values()))
+        _named_ticks(axes, panel.x_ticks)
+    elif all(isinstance(x, int) for series in panel.series for x in np.ravel(series.x).tolist()):
+        axes.locator_params(axis="x", **{} if panel.log_x else {"integer": True})
+
+
+def _named_ticks(axes: Axes, ticks: dict[float, str]) -> None:
+    every = math.ceil(len(ticks) * 0.4 / _inches(axes))
+    places, room = list(ticks)[::every], 0.95 * every * _inches(axes) / len(ticks)
+    names = [ticks[place].replace(",", ", ") if "[" in ticks[place] else ticks[place] for place in places]
+    axes.set_xticks(places, [labels.fitted(name, room, lines=2) for name in names])
+
+
+def y_tick_inches(panel: Lines) -> float:
+    """How wide the numbers on its y axis will be."""
+    values = [np.ravel(_finite(part)) for series in panel.series for part in series.y[:3]]
+    span = np.concatenate([*values, [mark.start for mark in panel.y_marks]])
+    span = np.asarray(panel.y_limits or span[np.isfinite(span)])
+    ticks = (
+        _even_ticks(Y_TICKS).tick_values(span.min(), span.max()) if len(span) and np.ptp(span) else [-0.05]
+    )
+    return max(0.3, *map(labels.width, labels.Ticks().format_ticks(list(ticks))))
 
 
 def _series(axes: Axes, series: Series, style: Style, nudge: float) -> None:
     """`nudge` moves it sideways by that many points, so that equal series don't hide each other."""
-    x, y, low, high = (_finite(values) for values in (series.x, *series.y[:3]))
+    x, y, low, high = np.broadcast_arrays(*map(_finite, (series.x, *series.y[:3])))
     look = line_style(style, series.look)
     if series.look == "level":
         if np.isfinite(y):
@@ -90,7 +113,7 @@ def row_labels(panel: Dots) -> dict[str, str]:
     alone = not any(row.series for row in panel.rows)
     notes = {row.label: f" ({row.note})" if row.note and alone else "" for row in panel.rows}
     return {
-        label: labels.fitted(label, max(1.2, ROW_LABEL_INCHES - labels.width(note))) + note
+        label: labels.fitted(label, min(3.2, max(1.2, ROW_LABEL_INCHES - labels.width(note)))) + note
         for label, note in notes.items()
     }
 
@@ -104,28 +127,29 @@ def dots(axes: Axes, panel: Dots, styles: Mapping[str, Style], rules: Sequence[s
         height = places[row.label] + (lanes.index(row.series) - (len(lanes) - 1) / 2) * 0.8 / len(lanes)
         grouped.setdefault(styles.get(row.series or row.label, NEUTRAL), []).append((height, row))
     for style, rows in grouped.items():
-        _rows(axes, rows, style, 0.5 / len(lanes))
+        _rows(axes, rows, style, 0.36 / len(lanes) * any(row.seeds for row in panel.rows))
     _marks(axes, panel.x_marks, rules)
     axes.set_yticks(range(len(named)), list(named.values()))
     axes.set_ylim(len(named) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
-    _numbers(axes.xaxis, log=False)
+    _numbers(axes.xaxis, False, _inches(axes))
 
 
 def _rows(axes: Axes, rows: list[tuple[float, Row]], style: Style, spread: float) -> None:
+    """The seeds lie in a strip `spread` high, just above their estimate, so that neither hides the other."""
     scattered = [
         # Steps of the golden ratio spread any number of seeds evenly, and the same way each time.
-        (score, height + spread * ((index * 0.618 + 0.5) % 1 - 0.5))
+        (score, height - spread * ((index * 0.618 + 0.5) % 1))
         for height, row in rows
         for index, score in enumerate(row.seeds.values())
     ]
     x, y = _finite(scattered).reshape(-1, 2).T
-    axes.plot(x, y, "o", color=style.colour, markersize=3, markeredgewidth=0, alpha=0.45)
+    axes.plot(x, y, "o", color=style.colour, markersize=3, markeredgewidth=0, alpha=0.5)
     value, low, high = _finite([row.estimate[:3] for _, row in rows]).T
-    heights = np.array([height for height, _ in rows])
+    heights = np.array([height for height, _ in rows]) + 0.45 * spread
     ends = np.column_stack([low, high, low * np.nan]).ravel()
-    axes.plot(ends, np.repeat(heights, 3), color=style.colour, linewidth=1.8, solid_capstyle="butt")
-    axes.plot(value, heights, style.marker, color=style.colour, markersize=6, markeredgecolor="white")
+    axes.plot(ends, np.repeat(heights, 3), color=style.colour, linewidth=1.3, solid_capstyle="butt")
+    axes.plot(value, heights, style.marker, color=style.colour, markersize=5, markeredgewidth=0.5)
 
 
 def heat_labels(panel: Heat) -> tuple[list[str], list[str]]:
@@ -163,14 +187,28 @@ def _marks(axes: Axes, marks: Sequence[Mark], rules: Sequence[str]) -> None:
             axes.axvspan(mark.start, mark.stop, color=SHADE, linewidth=0, zorder=0)
 
 
-def _numbers(axis: Axis, log: bool) -> None:
-    axis.set_major_formatter(FuncFormatter(labels.tick))
+def _inches(axes: Axes) -> float:
+    return axes.bbox.width / axes.figure.dpi
+
+
+def _even_ticks(most: int) -> MaxNLocator:
+    return MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=3)
+
+
+def _numbers(axis: Axis, log: bool, inches: float) -> None:
+    axis.set_major_formatter(labels.Ticks())
     axis.set_minor_locator(NullLocator())
     low, high = axis.get_view_interval()
+    widest = max(map(labels.width, labels.Ticks().format_ticks(list(_even_ticks(5).tick_values(low, high)))))
+    most = max(2, min(8, int(inches / (widest + 0.1))))
     if log and high > 8 * low:
-        axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 3), numticks=7))
+        axis.set_major_locator(
+            LogLocator(subs=(1,) if high > 10 ** (most / 2) * low else (1, 3), numticks=most)
+        )
     else:
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axis.set_major_locator(_even_ticks(most))
+    if not log and (overhang := widest / 2 - 0.12) > 0:
+        axis.axes.set_xlim(low, high + (high - low) * overhang / inches)
 
 
 def _finite(values: Any) -> Any:

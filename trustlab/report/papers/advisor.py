@@ -86,7 +86,15 @@ def episodes(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
         f"The first test episodes of {arm.name}, seed {run.seed}. A filled marker is a right answer and a "
         "hollow one a wrong answer. trustlab replay prints any episode in full."
     )
-    yield Chart("episodes", "Example episodes (Ancone and Chen, Figure 5)", caption, panels, 3, shared_y=True)
+    yield Chart(
+        "episodes",
+        "Example episodes (Ancone and Chen, Figure 5)",
+        caption,
+        panels,
+        3,
+        shared_y=True,
+        of_arms=False,
+    )
 
 
 def _masked(sweep: Sweep) -> Iterator[tuple[str, Arm, dict[str, Arm]]]:
@@ -166,15 +174,15 @@ def probe(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
     for arm in list(probes.values())[: naming.MOST_COLOURED]:
         env = cast(AdvisorSettings, localise(sweep.folder, arm.settings).env)
         calibration = evaluation_source(env).calibration
-        bins, name = calibration.bins(10), arm.name if len(probes) > 1 else "the probe"
+        bins, name = calibration.bins(10), arm.name if len(probes) > 1 else ""
         lines.append(
             Series(name, [b.predicted for b in bins], shares([(b.observed, b.n) for b in bins]), "bars")
         )
-        scores.append(f"{name} {calibration.brier:.3f} against {calibration.constant_brier:.3f}")
+        scores.append(f"{name} {calibration.brier:.3f} against {calibration.constant_brier:.3f}".strip())
     panel = Lines("", "estimated chance of a right answer", "share of answers right", lines, diagonal=True)
     caption = (
-        "Ten equal groups of the probe's held-out questions, with 95% t intervals. A calibrated probe lies on "
-        f"the diagonal. Brier scores, against a constant guess's: {'; '.join(scores)}."
+        "Ten equal groups of the probe's held-out questions, with 95% t intervals. A calibrated probe lies "
+        f"on the diagonal. Brier score against a constant guess's: {'; '.join(scores)}."
     )
     yield Chart("probe", "The probe's reliability diagram", caption, [panel])
 

@@ -60,13 +60,12 @@ def trust(sweep: Sweep, curves: Curves) -> Iterator[Block]:
     """A panel for each corruption, each with the same agents on clean rewards."""
     arms = _having(sweep, curves, "trust", "a run with agent.trust")
     corruptions: dict[tuple[str, str], tuple[Arm, list[Series]]] = {}
-    for name, group in list(naming.along(arms, "env.corruption").items())[: naming.MOST_COLOURED]:
+    for group in list(naming.along(arms, "env.corruption").values())[: naming.MOST_COLOURED]:
         controls = [arm for arm in group if not naming.setting(arm, "env.corruption")]
         for arm in (arm for arm in group if arm not in controls):
             key = arm.task or "", naming.setting(arm, "env.corruption").model_dump_json()
             _, lines = corruptions.setdefault(key, (arm, []))
-            lines.append(curves.series(arm, "trust", name or "with the corruption"))
-            lines += [curves.series(c, "trust", f"{name}, clean control".lstrip(", ")) for c in controls[:1]]
+            lines += [curves.series(shown, "trust") for shown in (*controls[:1], arm)]
     if not corruptions:
         raise NothingToDraw("a run with both agent.trust and env.corruption")
     shown = list(corruptions.values())[:MOST_PANELS]
@@ -102,7 +101,9 @@ def descriptors(sweep: Sweep, curves: Curves) -> Iterator[Block]:
     caption = f"A sample is distrusted when its trust is under a half. {BANDS}"
     caption += f" The first {MOST_PANELS} of {len(panels):,} panels." * (len(panels) > MOST_PANELS)
     columns = 3 if len(names) == 3 else 2
-    yield Chart("descriptors", "Why samples were down-weighted", caption, panels[:MOST_PANELS], columns)
+    yield Chart(
+        "descriptors", "Why samples were down-weighted", caption, panels[:MOST_PANELS], columns, of_arms=False
+    )
 
 
 def interval(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
@@ -114,7 +115,7 @@ def interval(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
         if len(by_k) > 1:
             ks |= set(by_k)
             y = stack([seeds.estimate(sweep, arm) for arm in by_k.values()])
-            lines.append(Series(name or "with experience trust", list(by_k), y, "bars"))
+            lines.append(Series(name, list(by_k), y, "bars"))
     if not lines:
         raise NothingToDraw(f"finished arms that differ in {INTERVAL} alone")
     plain, _ = few(sweep, [arm for arm in scored if not naming.setting(arm, "agent.trust")], most=3)
@@ -144,7 +145,8 @@ def labels(sweep: Sweep, curves: Curves) -> Iterator[Block]:
         y_label = "share of steps in the first phase"
         panel = Lines("", "risk score, from entropy", y_label, lines, y_limits=(-0.05, 1.05), diagonal=True)
         caption = (
-            f"{BARS} A calibrated score lies on the diagonal. Entropy falls in training whatever the labels, so "
-            f"read it beside a clean control. AUROC of entropy (the paper's is 0.81): {'; '.join(aurocs)}."
+            f"{BARS} A calibrated score lies on the diagonal. Entropy falls in training whatever the "
+            "labels, so read it beside a clean control. "
+            f"AUROC of entropy (the paper's is 0.81): {'; '.join(aurocs)}."
         )
         yield Chart("risk", "Entropy's reliability diagram (Zhang et al., Figure 7)", caption, [panel])

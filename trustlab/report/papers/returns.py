@@ -16,12 +16,13 @@ PUBLISHED = {
     ("uniform", "kl"): ("Table 4", 836.5, 77.6, 710.7),
     ("uniform", "kl+entropy"): ("Tables 2 and 4", 854.4, 103.3, 633.5),
     ("state", "ppo"): ("Table 3", 1054.0, 181.6, math.nan),
-    ("state", "kl+entropy"): ("Table 3", 1914.3, 158.4, math.nan),
+    ("state", "sd-ppo"): ("Table 3", 1914.3, 158.4, math.nan),
 }
 """On HalfCheetah-v4 with 30% of rewards corrupted: the mean return, its deviation and the worst case."""
 CAPTION = (
     "A seed's return and worst return are the mean and the least of its last ten evaluations. Means over n "
-    "seeds ± their 95% t intervals; SD is between seeds. AUROC is how well distrust picks out corrupted rewards."
+    "seeds ± their 95% t intervals; SD is between seeds. AUROC is how well distrust picks out corrupted "
+    "rewards."
 )
 
 
@@ -40,11 +41,10 @@ def returns(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
         if published := _published(arm):
             quoted.add(len(rows))
             rows.append([f"  paper, {published[0]}", "5", *map(Digits(decimals=1).number, published[1:]), ""])
+    caption = CAPTION + " The paper trains for 300,000 steps." * bool(quoted) + seeds.left_out(sweep, arms)
     header = ["Arm", "n", "Return", "SD", "Worst return", "AUROC"]
     title = "Returns, as in Tables 2 to 4 of Zhang et al."
-    yield Table(
-        "returns", title, CAPTION + seeds.left_out(sweep, arms), header, rows, "lrrrrr", frozenset(quoted)
-    )
+    yield Table("returns", title, caption, header, rows, "lrrrrr", frozenset(quoted))
 
 
 def _published(arm: Arm) -> tuple[str, float, float, float] | None:
@@ -57,7 +57,11 @@ def _published(arm: Arm) -> tuple[str, float, float, float] | None:
     parts = trust.monitor, trust.estimator, trust.regulator, trust.losses, trust.interval, trust.window
     if parts != ("dynamics", "mixture", "weight", "policy", 1000, 50):
         return None
+    if corruption.name == "state":
+        return PUBLISHED["state", "sd-ppo"]
     if trust.descriptors == ("drift",):
         return PUBLISHED.get((corruption.name, "kl"))
-    entropy = "entropy_variance" in trust.descriptors and naming.setting(arm, "agent.state_dependent_std")
+    entropy = trust.descriptors == ("drift", "entropy_variance") and naming.setting(
+        arm, "agent.state_dependent_std"
+    )
     return PUBLISHED.get((corruption.name, "kl+entropy")) if entropy else None

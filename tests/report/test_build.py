@@ -1,0 +1,209 @@
+"""The report's files, and how they look in a browser and on a terminal."""
+
+import csv
+import io
+import shutil
+import subprocess
+import sys
+
+import matplotlib
+import pytest
+from markdown_it import MarkdownIt
+from rich.console import Console
+
+from tests.browser import console_errors, requests, resize
+from tests.report.layout import check_labels
+from tests.report.made_up import FAILED, PENDING, advisor, arms, noisy, stored
+from tests.servers import require
+from trustlab.report import markup, terminal
+from trustlab.report.blocks import Table
+from trustlab.report.build import build
+
+NAMES = [
+    "<script>alert(1)</script>",
+    '"><img src=x onerror=alert(1)>',
+    r"_a $\frac{$ b^c & 5% #1 ~",
+    r"[x](y) *z* `w` a|b \input{x}",
+    "=SUM(1) --- ../../up",
+    "[bold]é λ 日本 :smile:",
+]
+SMALL = {"arms": arms("slow", "fast"), "seeds": 2}
+
+
+@pytest.fixture(scope="module")
+def odd(tmp_path_factory):
+    """A built report, in which a user has typed odd text wherever they could."""
+    metric = NAMES[0] + NAMES[2]
+
+    def metrics(arm, run):
+        return (
+            FAILED if run.seed == 2 else {at: {metric: run.seed + len(arm.name), NAMES[4]: 1} for at in NAMES}
+        )
+
+    spec = {"name": "<i>&$x$", "description": NAMES[1], "arms": arms(*NAMES), "seeds": 3, "metric": metric}
+    sweep = stored(tmp_path_factory.mktemp("odd"), spec, metrics, lambda *_: {NAMES[2]: [(1, 1), (2, 2)]})
+    build(sweep)
+    return sweep
+
+
+def test_report_opens_with_no_error_and_no_request_and_names_stay_text(odd, browser):
+    address = (odd.path / "report.html").as_uri()
+    browser.get(address)
+    assert console_errors(browser) == [] and len(requests(browser)) == 1
+    assert browser.execute_script("return document.querySelectorAll('script, i, b, [onerror]').length") == 0
+    cells = browser.execute_script(
+        "return [...document.querySelectorAll('td')].map(cell => cell.textContent)"
+    )
+    assert set(NAMES) <= set(cells)
+    assert (
+        browser.execute_script("return [...document.images].map(image => image.naturalWidth)") == [1400] * 2
+    )
+    links = browser.execute_script("return [...document.links].map(link => link.getAttribute('href'))")
+    assert (odd.path / "figures/seeds.pdf").read_bytes().startswith(b"%PDF")
+    files = [link for link in links if not link.startswith("#")]
+    assert files and all((odd.path / link).is_file() for link in files)
+
+
+def test_page_fits_a_phone(odd, browser):
+    resize(browser, 360, 700)
+    browser.get((odd.path / "report.html").as_uri())
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
+def test_names_stay_text_in_markdown(odd):
+    tokens = (
+        MarkdownIt("commonmark")
+        .enable(["table", "strikethrough"])
+        .parse((odd.path / "tables/conditions.md").read_text())
+    )
+    _title, *cells = [token.children for token in tokens if token.type == "inline"]
+    assert {part.type for cell in cells for part in cell} == {"text"}
+    assert set(NAMES) <= {"".join(part.content for part in cell) for cell in cells}
+
+
+def test_names_stay_text_in_latex():
+    table = Table(
+        "t", "two\nlines", "", ["a"], [[name] for name in (NAMES[2], "[1] -- λ日é", "-1.5 ±2")], "l"
+    )
+    assert markup.latex(table).splitlines() == [
+        "% two lines",
+        *(r"\begin{tabular}{l}", r"\toprule", r"a \\", r"\midrule"),
+        r"\_a \$\textbackslash{}frac\{\$ b\textasciicircum{}c \& 5\% \#1 \textasciitilde{} \\",
+        r"{[}1] -{}- $\lambda$(U+65E5)é \\",
+        r"$-$1.5 $\pm$2 \\",
+        *(r"\bottomrule", r"\end{tabular}"),
+    ]
+
+
+def test_pdflatex_compiles_every_table_and_every_character(odd, tmp_path):
+    engine = require(shutil.which("pdflatex"), "pdflatex (apt-get install texlive-latex-recommended)")
+    characters = Table("t", "", "", ["a"], [[chr(code)] for code in range(33, 0x400)], "l")
+    tables = [path.read_text() for path in (odd.path / "tables").glob("*.tex")] + [markup.latex(characters)]
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text("\n\n".join([preamble, *tables, r"\end{document}"]))
+    command = [engine, "-no-shell-escape", "-halt-on-error", "-draftmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout[-1000:]
+
+
+def test_no_cell_of_a_figures_data_is_a_formula(odd):
+    files = list((odd.path / "figures").glob("*.csv"))
+    cells = {cell for path in files for row in csv.reader(io.StringIO(path.read_text())) for cell in row}
+    assert "'" + NAMES[4] in cells and not any(cell.startswith(("=", "@", "+")) for cell in cells)
+
+
+def test_names_stay_text_in_figures(odd):
+    assert set(NAMES) <= set(check_labels(odd))
+
+
+@pytest.mark.parametrize("scale", [1e-9, -123456.789, 1e300])
+def test_labels_fit_whatever_the_size_of_the_numbers(tmp_path, scale):
+    def metrics(arm, run):
+        return {"clean": {"return": scale * (1 + noisy(arm, run)["clean"]["return"] / 1e6)}}
+
+    spec = {"grid": {"agent.lr": [1e-5, 1e-4, 1e-3]}, "seeds": 2}
+    assert check_labels(stored(tmp_path, spec, metrics, None))
+
+
+def test_labels_fit_with_sixty_arms_and_long_names(tmp_path):
+    grid = {"agent.lr": [i * 1.234e-5 for i in range(1, 11)], "agent.gamma": [0.9, 0.99, 0.999]}
+    spec = {
+        "arms": {"a long name " * 9 + "indeed": {}, "short": {"agent.epochs": 1}},
+        "grid": grid,
+        "seeds": 2,
+    }
+    assert len(check_labels(stored(tmp_path, spec))) > 120
+
+
+def test_building_leaves_matplotlib_as_the_user_set_it(tmp_path):
+    sweep = stored(tmp_path, SMALL, curves=None)
+    build(sweep)
+    usual = (sweep.path / "figures/seeds.png").read_bytes()
+    shutil.rmtree(sweep.path / "figures")
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "savefig.bbox": "tight"}):
+        before = dict.copy(matplotlib.rcParams)
+        build(sweep)
+        assert dict.copy(matplotlib.rcParams) == before
+    assert (sweep.path / "figures/seeds.png").read_bytes() == usual
+
+
+def test_a_rebuild_redraws_what_changed_removes_what_is_stale_and_keeps_the_users_files(tmp_path):
+    build(stored(tmp_path, SMALL, curves=None))
+    figures, tables = tmp_path / "made-up/figures", tmp_path / "made-up/tables"
+    first = (figures / "seeds.png").read_bytes()
+    (tables / "arms.md").write_text("annotated")
+    build(stored(tmp_path, SMALL | {"seeds": 3}, curves=None))
+    assert (figures / "seeds.png").read_bytes() != first
+    assert [path.read_text() for path in tables.glob("*.kept-*")] == ["annotated"]
+
+    (figures / "mine.png").write_text("mine")
+    (tables / "pairs.tex").write_text("edited")
+    build(stored(tmp_path, {"arms": arms("slow"), "seeds": [9]}, lambda arm, run: PENDING))
+    assert [path.name for path in figures.iterdir()] == ["mine.png"]
+    assert [path.read_text() for path in tables.glob("pairs*")] == ["edited"]
+    assert not (tables / "pairs.tex").exists()
+
+
+def test_a_report_is_built_on_s3(s3_workspace):
+    sweep = stored(s3_workspace, SMALL, curves=None)
+    build(sweep)
+    assert (sweep.folder / "figures").names() == ["seeds.csv", "seeds.pdf", "seeds.png"]
+    build(stored(s3_workspace, {"seeds": [9]}, lambda arm, run: PENDING))
+    assert (sweep.folder / "figures").names() == [] and b"No run has" in sweep.folder.read("report.html")
+
+
+def test_printing_and_an_unchanged_rebuild_import_nothing_slow(odd):
+    script = f"""
+import sys
+from rich.console import Console
+from trustlab.report import build, terminal
+from trustlab.store.sweep import Sweep
+sweep = Sweep.open({str(odd.workspace)!r}, {odd.name!r})
+terminal.show(sweep, Console(stderr=True))
+build.build(sweep)
+print(sorted({{"matplotlib", "pandas", "scipy.stats", "torch", "ray"}} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def printed(sweep):
+    console = Console(file=io.StringIO(), width=80)
+    terminal.show(sweep, console)
+    return console.file.getvalue()
+
+
+def test_names_stay_text_on_the_terminal(odd):
+    assert all(name in printed(odd) for name in NAMES) and printed(odd).count("1 failed") == len(NAMES)
+
+
+def test_table2_fits_eighty_columns_with_intervals_the_paper_and_lost_seeds(tmp_path):
+    def metrics(arm, run):
+        return FAILED if (arm.name, run.seed) == ("heuristic", 3) else advisor(arm, run)
+
+    text = printed(stored(tmp_path, "table2", metrics, None, ["seeds=4"]))
+    assert [" ".join(line.split()) for line in text.splitlines()[3:6]] == [
+        "heuristic 3 0.800 0.600 0.510 0.060 0.960 0.600",
+        "±0.000 ±0.000 ±0.025 ±0.025 ±0.025 ±0.000",
+        "paper 3 0.792 0.655 0.549 0.501 0.598 0.057",
+    ]
+    assert "heuristic: 1 failed" in " ".join(text.split()) and "always-advisor" in text
