@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when called, so that `--help` is quick."""
 
+import os
 import shlex
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from trustlab.api import load, workspace_or_default
 from trustlab.errors import InputError, SweepError
+from trustlab.places import cache_path
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -287,6 +289,8 @@ def _console() -> "Console":
 
 def main() -> None:
     """Exit status: 0 when every run finished, 1 when one failed, 2 for bad input, 130 when interrupted."""
+    # Importing matplotlib would otherwise make a folder among the user's settings.
+    os.environ.setdefault("MPLCONFIGDIR", str(cache_path() / "matplotlib"))
     try:
         command, arguments, _ = app.parse_args(print_error=True, exit_on_error=False)
         sys.exit(command(*arguments.args, **arguments.kwargs))

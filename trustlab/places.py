@@ -14,8 +14,12 @@ def bundled(folder: str) -> Path:
     return packaged if packaged.is_dir() else PACKAGE.parent / folder
 
 
-def cache() -> Path:
+def cache_path() -> Path:
     """The folder for what can be rebuilt at any time: question banks and compiled kernels."""
-    folder = Path(os.environ.get("TRUSTLAB_CACHE") or user_cache_path("trustlab"))
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return Path(os.environ.get("TRUSTLAB_CACHE") or user_cache_path("trustlab"))
+
+
+def cache() -> Path:
+    """That folder, made if need be."""
+    cache_path().mkdir(parents=True, exist_ok=True)
+    return cache_path()

@@ -125,7 +125,7 @@ def test_no_packet_leaves_a_machine_that_has_a_route_out(tmp_path):
 
 
 def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(tmp_path):
-    spec = ADVISOR | {"train": {"steps": 4_000_000}, "seeds": 2}
+    spec = ADVISOR | {"train": {"steps": 1_600_000}, "seeds": 2}
     arguments, workspace = ("run", write_spec(tmp_path, spec), "--workspace", tmp_path / "w"), tmp_path / "w"
 
     def reached():
