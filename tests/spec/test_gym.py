@@ -38,6 +38,13 @@ def test_corruptions_share_a_pack_and_keywords_do_not():
     assert cheetah(corruption="biased").shape() == cheetah().shape() != cheetah(ctrl_cost_weight=0).shape()
 
 
+def test_metaworld_task_has_its_own_range():
+    push = {"id": "Meta-World/MT1", "env_name": "push-v3", "corruption": "uniform"}
+    assert GymSettings(**push).corruption.range == (0, 10)
+    with pytest.raises(ValidationError, match="no measured one"):
+        GymSettings(**push | {"env_name": "reach-v3"})
+
+
 def test_own_mujoco_model_is_a_data_file():
     assert cheetah(xml_file="./heavy.xml").files() == {"xml_file": "./heavy.xml"}
     assert cheetah(xml_file="half_cheetah.xml").files() == {}

@@ -34,6 +34,7 @@ TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "HalfCheetah-v5": {"region": _RUNNING, "range": (-3.92, 5.19)},
     "Walker2d-v4": {"region": _RUNNING, "range": (-2.37, 7.22)},
     "Walker2d-v5": {"region": _RUNNING, "range": (-2.37, 7.22)},
+    "push-v3": {"range": (0, 10)},
     "Hopper-v4": {"region": {"feature": 5, "above": 0.5}},
     "Hopper-v5": {"region": {"feature": 5, "above": 0.5}},
 }
