@@ -11,6 +11,7 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.prepare import prepare
 
 CARTPOLE = {"name": "made-up", "env": {"id": "CartPole-v1"}, "train": {"steps": 100_000}, "seeds": 5}
+TRACEBACK = "Traceback (most recent call last):\n  File \udcff.py\nValueError: out of <b>range</b>"
 RELIABILITIES = (0.05, 0.2, 0.5, 0.8, 0.95)
 FAILED, DIVERGED, PENDING = "failed", "diverged", "pending"
 
@@ -68,9 +69,7 @@ def fill(sweep, metrics=noisy, curves=rising):
                 continue
             record = Record(run.seed, {}, 0.0, steps=arm.steps, cpu_seconds=1.5, diverged=found == DIVERGED)
             if found == FAILED:
-                record.error = (
-                    "Traceback (most recent call last):\n  <a frame>\nValueError: out of <b>range</b>"
-                )
+                record.error = "Traceback (most recent call last):\n  <a frame in \udcff.py>\nValueError: out of <b>range</b>"
             elif found != DIVERGED:
                 before = sweep.runs.record(run.id)
                 record.tests = (before.tests if before else {}) | {arm.test: found}

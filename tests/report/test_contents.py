@@ -100,11 +100,7 @@ def test_a_curve_averages_the_seeds_that_got_that_far(tmp_path):
 
 
 def test_a_heat_map_puts_each_arm_in_its_own_cell(tmp_path):
-    grid = {
-        "agent.lr": [1e-4, 2e-4, 3e-4],
-        "agent.epochs": [1, 2],
-        "agent.hidden": [[128, 128, 128], [32], [64, 64]],
-    }
+    grid = {"agent.lr": [1e-4, 2e-4, 3e-4], "agent.epochs": [1, 2], "agent.lr_decay": [True, False]}
 
     def metrics(arm, run):
         agent = arm.settings.agent
@@ -135,7 +131,7 @@ def test_tables_count_every_arm_and_a_figure_says_when_it_does_not(tmp_path):
     assert "the best 60 of 70 arms" in named["Chart", "seeds"].caption
     assert len(named["Chart", "curves"].panels[0].series) == 70
     looks = styles.assign([named["Chart", "curves"]])
-    assert len({style.colour for style in looks.values()}) == len(looks) == 7
+    assert len({style.colour for style in looks.values()}) == len(looks) == 8
 
 
 def test_arms_that_share_runs_are_costed_once(tmp_path):

@@ -87,6 +87,13 @@ def test_attacks_run_from_honest_to_inverted(tmp_path):
     assert (panel.series[0].x, panel.series[0].y.value) == ([0, 0.25, 0.5, 1], [0.7, 0.6, 0.5, 0.2])
 
 
+def test_a_damaged_checkpoint_costs_only_the_figure_that_needs_it(tmp_path):
+    sweep = stored(tmp_path, "table2", advisor, overrides=["seeds=1", "figures=[episodes, accuracies]"])
+    sweep.runs.folder.write(f"{sweep.arm('adaptive').runs[0].id}/checkpoint.npz", b"PK")
+    named, said = blocks(sweep)
+    assert ("Chart", "accuracies") in named and any('"episodes" is not drawn' in text for text in said)
+
+
 def returning(arm, run):
     return {"clean": {"return": 100.0 * run.seed, "worst_return": 0.0}}
 
@@ -145,5 +152,5 @@ def test_figures_are_drawn_from_what_training_really_stores(tmp_path, name, over
     named, _ = blocks(sweep)
     for figure in drawn.split():
         rows = csv.DictReader(io.StringIO(as_csv(named["Chart", figure])))
-        assert len({row["value"] for row in rows} - {""}) > 1
+        assert sum(bool(row["value"] and row["x"]) for row in rows) >= 3
     assert check_labels(sweep)

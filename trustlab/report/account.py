@@ -46,7 +46,8 @@ def lost_runs(sweep: Sweep) -> Iterator[Block]:
         for run in arm.runs:
             outcome, record = sweep.outcome(arm, run), sweep.record(run)
             if record and outcome in LOST:
-                error = (record.error or "").strip()
+                # A path in a traceback may hold bytes that are no text.
+                error = (record.error or "").strip().encode(errors="replace").decode()
                 cause = error.rpartition("\n")[2] if outcome == "failed" else " ".join(record.notes)
                 rows.append([arm.name, str(run.seed), outcome, f"{record.steps:,}", cause[:300]])
                 tracebacks.update([error] if outcome == "failed" else [])

@@ -10,6 +10,7 @@ from trustlab.report.blocks import Block, Section
 from trustlab.report.compare_result import Comparison
 from trustlab.report.papers import NothingToDraw, advisor, experience, returns, table2
 from trustlab.spec.figures import Figure
+from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.sweep import Sweep
 
 FIGURES: dict[Figure, Callable[[Sweep, learning.Curves], Iterable[Block]]] = {
@@ -28,6 +29,8 @@ FIGURES: dict[Figure, Callable[[Sweep, learning.Curves], Iterable[Block]]] = {
     "interval": experience.interval,
     "descriptors": experience.descriptors,
 }
+SHOW_TRAINING = {"training", "belief", "labels"}
+"""The figures that stand in for the usual learning curves."""
 
 
 def sections(sweep: Sweep) -> list[Section]:
@@ -47,7 +50,8 @@ def sections(sweep: Sweep) -> list[Section]:
     answer += [summary.headline(sweep, arms)] if arms else []
     for comparison in compared:
         answer += [*comparison.warnings, *verdict.pooled(comparison)]
-    learnt = None if {"training", "belief", "labels"} & set(asked) else learning.chart(curves, arms)
+    order = [name for comparison in compared for name in comparison.arms]
+    learnt = None if SHOW_TRAINING & set(asked) else learning.chart(curves, arms, order)
 
     parts: dict[str, Iterable[Block]] = {
         "Answer": answer,
@@ -71,7 +75,7 @@ def _figure(name: Figure, sweep: Sweep, curves: learning.Curves) -> Iterator[Blo
         yield from FIGURES[name](sweep, curves)
     except NothingToDraw as lack:
         yield f'The figure "{name}" is not drawn: it needs {lack}.'
-    except InputError as error:
+    except (InputError, DamagedCheckpoint) as error:
         yield f'The figure "{name}" is not drawn: {error}.'
 
 

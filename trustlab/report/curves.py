@@ -61,10 +61,12 @@ class Curves:
             name or naming.name(arm), x, mean_interval(values, axis=0), "faint" if faint else "band"
         )
 
-    def panel(self, arms: Sequence[Arm], curve: str, title: str = "") -> Lines:
+    def panel(self, arms: Sequence[Arm], curve: str, title: str = "", best: Sequence[str] = ()) -> Lines:
+        """The first few of `best` are in colour: by default, the best of `arms`."""
         having = [arm for arm in arms if curve in self.of(arm)]
-        coloured = {arm.name for arm in seeds.ranked(self.sweep, having)[: naming.MOST_COLOURED]}
-        lines = [self.series(arm, curve, faint=arm.name not in coloured) for arm in having]
+        best = best or [naming.name(arm) for arm in seeds.ranked(self.sweep, filter(self.of, arms))]
+        coloured = best[: naming.MOST_COLOURED]
+        lines = [self.series(arm, curve, faint=naming.name(arm) not in coloured) for arm in having]
         return Lines(title, "steps", LABELS.get(curve, spoken(curve)), lines, phases(having))
 
 
@@ -82,27 +84,29 @@ def phases(arms: Sequence[Arm]) -> list[Mark]:
     return [Mark("next stage of the curriculum", x) for x in starts] + list(windows) * (len(windows) == 1)
 
 
-def chart(curves: Curves, arms: Sequence[Arm]) -> Chart | None:
+def chart(curves: Curves, arms: Sequence[Arm], pooled_order: Sequence[str]) -> Chart | None:
     """The main curves of one task, or the foremost curve of each of several."""
+    names, tasks, caption = _main_curves(curves, arms), naming.by_task(arms), BANDS
+    if len(tasks) > 1 and names:
+        best = list(dict.fromkeys([*pooled_order, *map(naming.name, arms)]))
+        panels = [
+            curves.panel(group, names[0], task, best) for task, group in list(tasks.items())[:MOST_PANELS]
+        ]
+        caption += f" The first {MOST_PANELS} of {len(tasks):,} tasks." * (len(tasks) > MOST_PANELS)
+    else:
+        panels = [curves.panel(arms, name) for name in names]
+    if not (panels := [panel for panel in panels if panel.series]):
+        return None
+    if any(series.look == "faint" for panel in panels for series in panel.series):
+        caption += f" The best {naming.MOST_COLOURED} arms are in colour, and the others grey."
+    return Chart("curves", "Learning curves", caption, panels, columns=2 if len(panels) % 3 else 3)
+
+
+def _main_curves(curves: Curves, arms: Sequence[Arm]) -> list[str]:
+    """Of our PPO, none of the losses. Of another agent, whatever it logs."""
     found = list(dict.fromkeys(name for arm in arms for name in curves.of(arm)))
     leading = [name for name in dict.fromkeys([curves.sweep.manifest.metric, *LEADING]) if name in found]
     if {"train_return", "train_reward"} <= set(leading):
         leading.remove("train_reward" if "return" in leading else "train_return")
-    names = leading[:4] if "approx_kl" in found else list(dict.fromkeys([*leading, *found]))[:4]
-    if not names:
-        return None
-    tasks = naming.by_task(arms)
-    caption = BANDS
-    if len(tasks) > 1:
-        panels = [curves.panel(group, names[0], task) for task, group in list(tasks.items())[:MOST_PANELS]]
-        caption += f" The first {MOST_PANELS} of {len(tasks):,} tasks." * (len(tasks) > MOST_PANELS)
-    else:
-        panels = [curves.panel(arms, name) for name in names]
-    if any(series.look == "faint" for panel in panels for series in panel.series):
-        caption += f" The best {naming.MOST_COLOURED} arms are in colour, and the others grey."
-    panels = [panel for panel in panels if panel.series]
-    return (
-        Chart("curves", "Learning curves", caption, panels, columns=2 if len(panels) % 3 else 3)
-        if panels
-        else None
-    )
+    others = [] if any(arm.settings.agent.kind == "ppo" for arm in arms) and leading else found
+    return list(dict.fromkeys([*leading, *others]))[:4]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from trustlab.report.blocks import Chart, Dots, Lines
 
-# Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = "osD^vPX<"
+# Okabe and Ito's palette for colour-blind readers, with a wine red for its faint yellow.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255")
+MARKERS = "osD^vPX<>"
 DASHES = ((), (), (5, 1.5), (1.2, 1.2), (5, 1.2, 1.2, 1.2))
 
 
@@ -29,10 +29,10 @@ OTHERS = (
 
 
 def assign(charts: Iterable[Chart], first: Iterable[str] = ()) -> dict[str, Style]:
-    """A style for each name in a legend. The three cycles have coprime lengths, so 280 names all differ."""
+    """A style for each name in a legend. The three cycles have coprime lengths, so 360 names all differ."""
     named = dict.fromkeys(name for chart in charts if chart.of_arms for name in legend(chart))
     order = dict.fromkeys([*first, *named])
-    return {name: Style(COLOURS[i % 7], MARKERS[i % 8], DASHES[i % 5]) for i, name in enumerate(order)}
+    return {name: Style(COLOURS[i % 8], MARKERS[i % 9], DASHES[i % 5]) for i, name in enumerate(order)}
 
 
 def of(chart: Chart, arms: Mapping[str, Style]) -> dict[str, Style]:

@@ -83,7 +83,7 @@ def details(found: Comparison) -> Iterator[Block]:
             for pair in pairs
         ]
         header = ["Arm a", "Arm b", "a − b", "p", "P(a better)", "a is"]
-        caption = f"With 95% intervals. p has Holm's correction for {counted(found.tests, 'test')}."
+        caption = f"p has Holm's correction for {counted(found.tests, 'test')}; the 95% intervals have none."
         yield Table("pairs", "Arm against arm", caption, header, rows, "llrrrl")
     if scored := [arm for arm in found.arms.values() if not math.isnan(arm.score.value)]:
         digits = Digits(arm.mean for arm in scored)

@@ -4,7 +4,8 @@ from trustlab.report import seeds
 from trustlab.spec.arm import Arm
 from trustlab.store.sweep import Sweep
 
-BARS = "Means over seeds, with 95% t intervals."
+MEANS = "Means over seeds, with 95% t intervals."
+BARS = f"{MEANS} Lines are set slightly apart sideways, so that none is hidden."
 
 
 class NothingToDraw(Exception):

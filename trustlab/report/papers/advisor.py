@@ -10,7 +10,7 @@ from trustlab.report import arms as naming
 from trustlab.report import seeds
 from trustlab.report.blocks import Block, Chart, Dots, Lines, Mark, Row, Series
 from trustlab.report.curves import BANDS, Curves
-from trustlab.report.papers import BARS, NothingToDraw, few
+from trustlab.report.papers import BARS, MEANS, NothingToDraw, few
 from trustlab.report.results import stack
 from trustlab.report.wording import spoken
 from trustlab.spec.advisor import ATTACKS, FEATURES, AdvisorSettings
@@ -128,7 +128,7 @@ def features(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
     panels = [Dots("Use by the trained policy", "|Pearson r| with P(take the advice)", used, [Mark("", 0)])]
     if needed := [replace(row, seeds={}) for row in _changes(sweep, -1)]:
         panels.append(Dots("Necessity for learning", "drop in composite without it", needed, [Mark("", 0)]))
-    yield Chart("features", "What each feature is worth (Ancone and Chen, Figure 6)", BARS, panels)
+    yield Chart("features", "What each feature is worth (Ancone and Chen, Figure 6)", MEANS, panels)
 
 
 def ablation(sweep: Sweep, _curves: Curves) -> Iterator[Block]:

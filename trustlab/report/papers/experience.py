@@ -10,7 +10,7 @@ from trustlab.report import arms as naming
 from trustlab.report import seeds
 from trustlab.report.blocks import Block, Chart, Lines, Mark, Series
 from trustlab.report.curves import BANDS, LABELS, Curves, phases
-from trustlab.report.papers import BARS, NothingToDraw, few
+from trustlab.report.papers import BARS, MEANS, NothingToDraw, few
 from trustlab.report.results import stack
 from trustlab.report.wording import Digits, spoken
 from trustlab.spec.arm import Arm
@@ -123,7 +123,7 @@ def interval(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
     metric = spoken(sweep.manifest.metric)
     ticks = {float(k): f"{k:,}" for k in sorted(ks)} if len(ks) <= 8 else None
     panel = Lines("", "K, the steps between fits of the mixture", metric, lines, x_ticks=ticks, log_x=True)
-    yield Chart("interval", f"{metric} against K", BARS, [panel])
+    yield Chart("interval", f"{metric} against K", BARS if len(groups) > 1 else MEANS, [panel])
 
 
 def labels(sweep: Sweep, curves: Curves) -> Iterator[Block]:
@@ -145,7 +145,7 @@ def labels(sweep: Sweep, curves: Curves) -> Iterator[Block]:
         y_label = "share of steps in the first phase"
         panel = Lines("", "risk score, from entropy", y_label, lines, y_limits=(-0.05, 1.05), diagonal=True)
         caption = (
-            f"{BARS} A calibrated score lies on the diagonal. Entropy falls in training whatever the "
+            f"{MEANS} A calibrated score lies on the diagonal. Entropy falls in training whatever the "
             "labels, so read it beside a clean control. "
             f"AUROC of entropy (the paper's is 0.81): {'; '.join(aurocs)}."
         )
