@@ -197,3 +197,16 @@ def test_a_long_pack_is_shared_out_at_a_checkpoint_when_workers_join():
     halves = [dispatcher.next(trial).jobs for trial in ("second", "third")]
     assert [[job.run.seed for job in half] for half in halves] == [[0, 1], [2, 3]]
     assert all(job.reached == sweep.runs.snapshot(job.run.id).steps > 0 for half in halves for job in half)
+
+
+def test_a_pack_that_is_restarted_after_some_runs_ended_does_only_the_rest():
+    sweep = stored(ADVISOR, "a")
+    dispatcher = dispatch(sweep)
+    order = dispatcher.next("trial")
+    lost = Pack(order)
+    while not (news := lost.work(0)).ended:
+        dispatcher.hear("trial", news)
+    dispatcher.hear("trial", news)
+    lost.work(0)  # A second run ends, and its worker dies before it can say so.
+    assert dispatcher.hear("trial", Pack(order).work(600)) and dispatcher.next("other") is None
+    assert [record.attempts for record in records(sweep)] == [1, 1, 2] and sweep.counts["done"] == 3

@@ -93,8 +93,6 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
 @contextmanager
 def _embedded(verbose: bool) -> Iterator[None]:
     import ray
-    from ray._private import ray_constants
-    from ray._private.node import Node
     from ray._raylet import AuthenticationTokenLoader
 
     cores = os.environ.get("TRUSTLAB_CPUS", "")
@@ -104,13 +102,7 @@ def _embedded(verbose: bool) -> Iterator[None]:
     with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}):
         AuthenticationTokenLoader.instance().reset_cache()
         try:
-            # Ray's API server asks cloud metadata addresses which cloud this is, whatever the settings say.
-            # One machine needs neither it nor the autoscaler's monitor, and each costs seconds to start.
-            with (
-                patch.object(Node, "start_api_server"),
-                patch.object(Node, "start_monitor"),
-                patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            ):
+            with _lean(verbose):
                 ray.init(
                     address="local",
                     num_cpus=int(cores) if cores else None,
@@ -127,6 +119,25 @@ def _embedded(verbose: bool) -> Iterator[None]:
                 _end([process for daemon in daemons for process in _family(daemon)])
         finally:
             AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def _lean(verbose: bool) -> Iterator[None]:
+    """While this holds, Ray starts on loopback and without the daemons that one machine doesn't need.
+
+    Each costs a second or more to start, and the API server asks cloud metadata addresses which cloud
+    this is, whatever the settings say.
+    """
+    from ray._private import ray_constants, utils
+    from ray._private.node import Node
+
+    with ExitStack() as stack:
+        for daemon in ("api_server", "monitor") if verbose else ("api_server", "monitor", "log_monitor"):
+            stack.enter_context(patch.object(Node, f"start_{daemon}"))
+        # The node's agent then loads none of the dashboard's modules.
+        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        yield
 
 
 def _family(process: psutil.Process) -> list[psutil.Process]:

@@ -76,8 +76,8 @@ class Dispatcher:
     def hear(self, trial_id: str, news: News) -> bool:
         """Whether the trial should end."""
         trial = self._trials[trial_id]
-        for run, steps in news.reached.items():
-            trial.jobs[run].reached = steps
+        for run, job in trial.jobs.items():
+            job.reached = news.reached.get(run, job.reached)
         trial.heard = trial.heard or (time.monotonic(), trial.effort)
         self._healthy |= bool(news.reached) or None in news.ended.values()
         self.fatal = self.fatal or news.fatal
@@ -86,7 +86,8 @@ class Dispatcher:
         for warning in news.warnings:
             say(warning)
         for run, error in news.ended.items():
-            self._end(trial.jobs.pop(run), error)
+            if run in trial.jobs:  # A restarted trial tries its failed runs again.
+                self._end(trial.jobs.pop(run), error)
         if news.finished:
             for job in [] if news.fatal else list(trial.jobs.values()):  # Ended before a worker was lost.
                 self._end(trial.jobs.pop(job.run.id), None)

@@ -28,7 +28,7 @@ def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool
     if missing(sweep):
         check_runnable(sweep)
     try:
-        with claim(sweep.folder, sweep.name):
+        with _signals_call(_stop_now), claim(sweep.folder, sweep.name):
             sweep.forget()
             _keep_out_of_uploads(sweep)
             _drive(spec, sweep, verbose)
@@ -97,10 +97,9 @@ def _waves(
 
 def _headline(spec: Spec, sweep: Sweep) -> str:
     """The metric to compare by. Only the results can show what a user's function measures."""
-    firsts = (sweep.metrics(arm, run) for arm in sweep.arms for run in arm.runs)
-    metrics = next(filter(None, firsts), {})
-    measured, wanted = list(dict.fromkeys(chain(*metrics.values()))), sweep.manifest.metric
-    if not measured or any(wanted == name for _, _, _, name, _ in sweep.rows()) or wanted == "slope":
+    found = (values for arm in sweep.arms for run in arm.runs for values in sweep.metrics(arm, run).values())
+    measured, wanted = list(dict.fromkeys(chain.from_iterable(found))), sweep.manifest.metric
+    if not measured or wanted in (*measured, "slope"):
         return wanted
     if spec.outline.metric:
         sweep.write_results()
@@ -134,7 +133,7 @@ def _train(
 
     def interrupt() -> None:
         if dispatcher.interrupted:
-            raise KeyboardInterrupt
+            _stop_now()
         dispatcher.interrupted = True
 
     with _signals_call(interrupt), cluster.connected(verbose), _signals_call(interrupt):  # Ray sets its own.
@@ -149,6 +148,10 @@ def _train(
     if dispatcher.interrupted:
         raise KeyboardInterrupt
     dispatcher.raise_if_fatal()
+
+
+def _stop_now() -> None:
+    raise KeyboardInterrupt
 
 
 @contextmanager

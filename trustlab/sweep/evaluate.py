@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trustlab.errors import InputError
+from trustlab.errors import InputError, SweepError
 from trustlab.spec.document import Document, given
 from trustlab.spec.load import assignment
 from trustlab.spec.overrides import overlay
@@ -10,7 +10,7 @@ from trustlab.spec.validation import validate
 from trustlab.store import mirror
 from trustlab.store.claim import claim
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.outputs import write_outputs
+from trustlab.sweep.outputs import failures, write_outputs
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.packing import missing
 from trustlab.sweep.progress import say
@@ -30,12 +30,15 @@ def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
     with claim(sweep.folder, sweep.name):
         sweep = Sweep.open(sweep.workspace.location, sweep.name)
         before = {(condition, metric) for _, _, condition, metric, _ in sweep.rows()}
-        if keys.value not in sweep.manifest.extra_evaluations:
-            sweep.update(extra_evaluations=[*sweep.manifest.extra_evaluations, keys.value])
+        if keys.value not in (earlier := sweep.manifest.extra_evaluations):
+            sweep.update(extra_evaluations=[*earlier, keys.value])
         done = {run.id for arm in sweep.arms for run in arm.runs if sweep.outcome(arm, run) == "done"}
         with mirror.mirroring(sweep.workspace, sweep.name, say) as mirroring:
-            train_here(sweep, [job for job in missing(sweep) if job.run.id in done])
+            failed = train_here(sweep, [job for job in missing(sweep) if job.run.id in done])
             mirroring.changed(done)
+            if failed:
+                sweep.update(extra_evaluations=earlier)
+                raise SweepError("nothing was added, because" + "".join(failures(sweep, failed)))
             write_outputs(sweep)
     return list(dict.fromkeys(c for _, _, c, metric, _ in sweep.rows() if (c, metric) not in before))
 

@@ -92,9 +92,14 @@ class Pack:
         self._work.close()
 
     def _train_all(self) -> Generator[None]:
-        for job in self.order.jobs:
+        jobs = self._unfinished(self.order.jobs)  # Tune may be restarting this pack.
+        for job in jobs:
             self._begin_attempt(job)
-        yield from self._train_or_isolate(self.order.jobs)
+        yield from self._train_or_isolate(jobs)
+
+    def _unfinished(self, jobs: list[Job]) -> list[Job]:
+        records = ((job, self._record(job)) for job in jobs)
+        return [job for job, r in records if not r.diverged and not job.tests.keys() <= r.tests.keys()]
 
     def _train_or_isolate(self, jobs: list[Job]) -> Iterator[None]:
         """If a pack raises, its halves go on apart from their checkpoints until the culprit is alone."""
@@ -109,7 +114,7 @@ class Pack:
             raise
         except (Exception, SystemExit):
             error = traceback.format_exc()
-        left = [job for job in jobs if not job.tests.keys() <= self._record(job).tests.keys()]
+        left = self._unfinished(jobs)
         if len(jobs) == 1 and left:
             record = self._record(jobs[0])
             record.error = error
@@ -211,19 +216,20 @@ def new_record(run: Run, commit: dict[str, str]) -> Record:
     return Record(run.seed, settings, time.time(), provenance=provenance.versions() | commit)
 
 
-def train_here(sweep: Sweep, jobs: list[Job] | None = None) -> None:
-    """Does these jobs, or all that the sweep lacks, in this process."""
-    failed: set[str] = set()
+def train_here(sweep: Sweep, jobs: list[Job] | None = None) -> dict[str, str]:
+    """Does these jobs, or all that the sweep lacks, in this process. Returns the errors, by run id."""
+    failed: dict[str, str] = {}
     while waiting := missing(sweep, failed) if jobs is None else jobs:
         for members in cut(waiting, workers=1):
             pack, news = Pack(Order.of(sweep, members)), News()
             while not news.finished:
                 news = pack.work(60)
-                failed |= {run for run, error in news.ended.items() if error}
+                failed |= {run: error for run, error in news.ended.items() if error}
             if news.fatal:
                 raise SweepError(news.fatal)
         sweep.forget()
         jobs = None if jobs is None else []
+    return failed
 
 
 def _stopwatch() -> Callable[[], float]:

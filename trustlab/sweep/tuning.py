@@ -73,8 +73,7 @@ class _Packs(Searcher):
         if order is None:
             return Searcher.FINISHED if self.dispatcher.exhausted or self.dispatcher.stopping else None
         self.orders[trial_id] = _Parcel(order)
-        # Tune's driver handles some hundred reports a second, however many workers send them.
-        return {"order": self.orders[trial_id], "seconds": max(1.0, self.dispatcher.workers() / 100)}
+        return {"order": self.orders[trial_id], "seconds": _report_seconds(self.dispatcher)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self.orders.pop(trial_id, _Parcel(None)).content = None
@@ -98,6 +97,11 @@ class _Listener(tune.Stopper):
         return {}
 
 
+def _report_seconds(dispatcher: Dispatcher) -> float:
+    """Tune's driver handles some hundred reports a second, however many workers send them."""
+    return max(1.0, dispatcher.workers() / 100)
+
+
 def run_packs(dispatcher: Dispatcher) -> None:
     """Returns once the dispatcher has no more work, or has had every trial checkpoint and stop."""
     settings = {
@@ -105,6 +109,9 @@ def run_packs(dispatcher: Dispatcher) -> None:
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+        "TUNE_FORCE_TRIAL_CLEANUP_S": str(
+            round(5 + _report_seconds(dispatcher))
+        ),  # For a function that blocks.
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
         "TUNE_MAX_PENDING_TRIALS_PG": str(max(4, dispatcher.workers())),
     }
