@@ -9,6 +9,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from threadpoolctl import threadpool_limits
+
 from trustlab.agents.trainer import Engine, Trainer, kind_of
 from trustlab.errors import SweepError
 from trustlab.spec.run import Run
@@ -223,7 +225,8 @@ def train_here(sweep: Sweep, jobs: list[Job] | None = None) -> dict[str, str]:
         for members in cut(waiting, workers=1):
             pack, news = Pack(Order.of(sweep, members)), News()
             while not news.finished:
-                news = pack.work(60)
+                with threadpool_limits(1):  # As in a worker: these matrices are too small to share.
+                    news = pack.work(60)
                 failed |= {run: error for run, error in news.ended.items() if error}
             if news.fatal:
                 raise SweepError(news.fatal)
