@@ -1,7 +1,6 @@
 """Refuses, before anything trains, a Gymnasium task that can't be trained on."""
 
 import inspect
-from functools import cache
 
 import gymnasium
 import numpy as np
@@ -19,7 +18,7 @@ NORMALISERS = (gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.Norma
 
 def check(settings: GymSettings) -> None:
     """Makes the environment and takes one step in it. Raises InputError if that shows a fault."""
-    features = _try_task(str(settings.shape()))
+    features = _try_task(settings)
     check_region(settings.rare_bonus, features, "env.rare_bonus")
     if corruption := settings.corruption:
         check_region(corruption.region, features, "env.corruption.region")
@@ -27,10 +26,8 @@ def check(settings: GymSettings) -> None:
             _check_own(corruption)
 
 
-@cache
-def _try_task(task: str) -> int:
-    """The number of features. Cached, since the arms of a sweep mostly share their task."""
-    settings = GymSettings.model_validate_json(task)
+def _try_task(settings: GymSettings) -> int:
+    """Gives the number of features."""
     with make_env(settings) as env:
         _check_spaces(env, settings.id)
         for layer in layers(env):
