@@ -69,7 +69,7 @@ def fill(sweep, metrics=noisy, curves=rising):
                 continue
             record = Record(run.seed, {}, 0.0, steps=arm.steps, cpu_seconds=1.5, diverged=found == DIVERGED)
             if found == FAILED:
-                record.error = "Traceback (most recent call last):\n  <a frame in \udcff.py>\nValueError: out of <b>range</b>"
+                record.error = TRACEBACK
             elif found != DIVERGED:
                 before = sweep.runs.record(run.id)
                 record.tests = (before.tests if before else {}) | {arm.test: found}

@@ -125,11 +125,12 @@ def test_several_tasks_are_pooled_and_each_method_keeps_one_name(tmp_path):
 
 
 def test_tables_count_every_arm_and_a_figure_says_when_it_does_not(tmp_path):
-    sweep = stored(tmp_path, {"arms": arms(*(f"arm {i}" for i in range(70))), "seeds": 1})
+    sweep = stored(tmp_path, {"arms": arms(*(f"arm {i}" for i in range(120))), "seeds": 1})
     named, _ = blocks(sweep)
-    assert len(named["Table", "arms"].rows) == len(named["Table", "cost"].rows) == 70
-    assert "the best 60 of 70 arms" in named["Chart", "seeds"].caption
-    assert len(named["Chart", "curves"].panels[0].series) == 70
+    assert len(named["Table", "arms"].rows) == len(named["Table", "cost"].rows) == 120
+    assert "the best 60 of 120 arms" in named["Chart", "seeds"].caption
+    assert len(named["Chart", "curves"].panels[0].series) == 100
+    assert "the best 100" in named["Chart", "curves"].caption
     looks = styles.assign([named["Chart", "curves"]])
     assert len({style.colour for style in looks.values()}) == len(looks) == 8
 

@@ -16,6 +16,7 @@ from trustlab.stats.intervals import FloatArray, mean_interval
 from trustlab.store.sweep import Sweep
 
 MOST_POINTS = 400
+MOST_LINES = 100
 MOST_PANELS = 12
 LEADING = ("return", "train_return", "train_reward", "entropy", "trust")
 LABELS = {
@@ -63,9 +64,9 @@ class Curves:
 
     def panel(self, arms: Sequence[Arm], curve: str, title: str = "", best: Sequence[str] = ()) -> Lines:
         """The first few of `best` are in colour: by default, the best of `arms`."""
-        having = [arm for arm in arms if curve in self.of(arm)]
         best = best or [naming.name(arm) for arm in seeds.ranked(self.sweep, filter(self.of, arms))]
-        coloured = best[: naming.MOST_COLOURED]
+        coloured, drawn = best[: naming.MOST_COLOURED], set(best[:MOST_LINES])
+        having = [arm for arm in arms if curve in self.of(arm) and naming.name(arm) in drawn]
         lines = [self.series(arm, curve, faint=naming.name(arm) not in coloured) for arm in having]
         return Lines(title, "steps", LABELS.get(curve, spoken(curve)), lines, phases(having))
 
@@ -97,9 +98,17 @@ def chart(curves: Curves, arms: Sequence[Arm], pooled_order: Sequence[str]) -> C
         panels = [curves.panel(arms, name) for name in names]
     if not (panels := [panel for panel in panels if panel.series]):
         return None
-    if any(series.look == "faint" for panel in panels for series in panel.series):
-        caption += f" The best {naming.MOST_COLOURED} arms are in colour, and the others grey."
+    caption += selection(panels)
     return Chart("curves", "Learning curves", caption, panels, columns=2 if len(panels) % 3 else 3)
+
+
+def selection(panels: Sequence[Lines]) -> str:
+    """A sentence for a caption, if not all arms are in colour."""
+    if not any(series.look == "faint" for panel in panels for series in panel.series):
+        return ""
+    cut = any(len(panel.series) == MOST_LINES for panel in panels)
+    rest = f"the rest of the best {MOST_LINES}" if cut else "the others"
+    return f" The best {naming.MOST_COLOURED} arms are in colour, and {rest} grey."
 
 
 def _main_curves(curves: Curves, arms: Sequence[Arm]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, cast
 from trustlab.report import arms as naming
 from trustlab.report import seeds
 from trustlab.report.blocks import Block, Chart, Dots, Lines, Mark, Row, Series
-from trustlab.report.curves import BANDS, Curves
+from trustlab.report.curves import BANDS, Curves, selection
 from trustlab.report.papers import BARS, MEANS, NothingToDraw, few
 from trustlab.report.results import stack
 from trustlab.report.wording import spoken
@@ -37,6 +37,7 @@ def training(sweep: Sweep, curves: Curves) -> Iterator[Block]:
     if not all(panel.series for panel in panels):
         raise NothingToDraw("a PPO run that has reached a checkpoint")
     caption = f"{BANDS} The reward includes each agent's shaping, so its level differs between them."
+    caption += selection(panels)
     yield Chart("training", "Reward and entropy in training (Ancone and Chen, Figure 1)", caption, panels)
 
 
