@@ -32,7 +32,7 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_for(condition, what, seconds=180):
+def wait_for(condition, what, seconds=240):
     """Gives the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

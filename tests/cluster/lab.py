@@ -10,13 +10,18 @@ from pathlib import Path
 from tests import servers
 from trustlab.places import PACKAGE
 
+HOSTS = ("head", "worker1", "worker2", "worker3")
+
 # The default route leads nowhere. It lets Ray find the node's address, and nothing can leave by it.
+# Ray is tried three times, as it gives up when its agent takes 15 s to start on a busy machine.
 BOOT = """
 echo ready; read go
 hostname "$1"; ip link set lo up; ip address add "$2/24" dev eth0; ip link set eth0 up
 ip route add default dev eth0
-mount -t tmpfs memory /dev/shm; mount -t tmpfs disk "$3"; mount -t tmpfs nothing "$4"
-shift 4; exec "$@"
+mkdir "$1"; mount -t tmpfs memory /dev/shm; mkdir /dev/shm/ray; mount --bind "$1" /dev/shm/ray
+mount --bind hosts /etc/hosts; mount --bind nsswitch.conf /etc/nsswitch.conf
+mount -t tmpfs disk "$3"; mount -t tmpfs nothing "$4"
+shift 4; "$@" || "$@" || "$@"
 """
 
 
@@ -29,6 +34,9 @@ class Lab(ExitStack):
         self.bridge, self.network = f"lab{os.getpid()}", f"198.18.{os.getpid() % 250}"
         self.address, self.token = f"http://{self.network}.2:8265", secrets.token_hex(32)
         self.private.mkdir()
+        hosts = [f"{self.network}.{number + 2} {name}" for number, name in enumerate(HOSTS)]
+        (folder / "hosts").write_text("\n".join(["127.0.0.1 localhost", *hosts, ""]))
+        (folder / "nsswitch.conf").write_text("hosts: files\n")
         (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
 
     def open(self, database):
@@ -48,7 +56,7 @@ class Lab(ExitStack):
 
     def start(self, *names):
         for name in names:
-            self.nodes[name] = self._boot(name, f"{self.network}.{len(self.nodes) + 2}")
+            self.nodes[name] = self._boot(name, f"{self.network}.{HOSTS.index(name) + 2}")
         for name in names:
             self._wait(name)
 
@@ -74,6 +82,7 @@ class Lab(ExitStack):
 
     def _boot(self, name, address):
         ray = ["ray", "start", "--block", "--node-ip-address", address, "--object-store-memory", "100000000"]
+        ray += ["--include-log-monitor", "false"]
         environment = (
             self.environment()
             | self.s3
@@ -97,6 +106,7 @@ class Lab(ExitStack):
                 cwd=self.folder,
                 env=environment,
                 stdin=subprocess.PIPE,
+                start_new_session=True,
                 stdout=output,
                 stderr=output,
             )

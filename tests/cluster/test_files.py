@@ -18,9 +18,11 @@ def read(name):
 
 
 def test_launcher_file_meets_rays_schema():
-    jsonschema.validate(
-        read("launcher.yaml"), json.loads((files("ray") / "autoscaler/ray-schema.json").read_text())
-    )
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = prepare_config(read("launcher.yaml"))  # As `ray up` does.
+    validate_config(config)
+    assert config["max_workers"] == len(config["provider"]["worker_ips"])
 
 
 def test_rayjob_has_valid_pods_and_token_authentication():

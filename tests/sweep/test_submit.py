@@ -1,14 +1,13 @@
 """What a job takes along. `tests/cluster` sends real ones."""
 
 import json
-import os
 import subprocess
 import sys
 
 import pytest
 
 from tests.servers import PASSWORD, free_port
-from trustlab.errors import InputError, SweepError
+from trustlab.errors import InputError
 from trustlab.spec.load import load
 from trustlab.spec.resolve import SHIPPED
 from trustlab.store.files import Folder
@@ -114,8 +113,8 @@ def test_relative_workspace_is_refused_for_a_cluster_on_another_machine():
     assert _workspace("runs", "http://127.0.0.1:8265").local.is_absolute()
 
 
-def test_address_where_nothing_listens_is_named(monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))
+def test_address_where_nothing_listens_is_named():
     address = f"http://127.0.0.1:{free_port()}"
-    with pytest.raises(SweepError, match=f"no Ray cluster at {address}"):
-        submit("table2", address, "/runs")
+    command = [sys.executable, "-m", "trustlab", "submit", "table2", "--address", address]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert (ended.returncode, f"no Ray cluster at {address}" in ended.stderr) == (1, True), ended.stderr
