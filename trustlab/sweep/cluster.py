@@ -4,12 +4,10 @@ import logging
 import os
 import secrets
 import socket
-import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -20,12 +18,6 @@ from trustlab.store.files import Folder
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_DEDUP_LOGS": "0"}
 EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", **ONE_THREAD}
-AGENT_PORTS = (
-    "metrics_agent_port",
-    "metrics_export_port",
-    "dashboard_agent_listen_port",
-    "runtime_env_agent_port",
-)
 TOKEN = secrets.token_hex(32)
 """Keeps the machine's other users out of an embedded Ray, without a file in the home folder."""
 
@@ -107,10 +99,10 @@ def _embedded(verbose: bool) -> Iterator[None]:
     if cores and not (cores.isdigit() and int(cores)):
         raise InputError(f'TRUSTLAB_CPUS should be a whole number of cores, not "{cores}"')
     before = set(psutil.Process().children())
-    with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}), _reserved(AGENT_PORTS) as ports:
+    with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}):
         AuthenticationTokenLoader.instance().reset_cache()
         try:
-            with _lean(verbose, ports):
+            with _lean(verbose):
                 ray.init(
                     address="local",
                     num_cpus=int(cores) if cores else None,
@@ -130,13 +122,13 @@ def _embedded(verbose: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _lean(verbose: bool, ports: dict[str, int]) -> Iterator[None]:
+def _lean(verbose: bool) -> Iterator[None]:
     """While this holds, Ray starts on loopback and without the daemons that one machine doesn't need.
 
     Each costs a second or more to start, and the API server asks cloud metadata addresses which cloud
     this is, whatever the settings say.
     """
-    from ray._private import parameter, ray_constants, utils
+    from ray._private import ray_constants, utils
     from ray._private.node import Node
 
     with ExitStack() as stack:
@@ -144,28 +136,8 @@ def _lean(verbose: bool, ports: dict[str, int]) -> Iterator[None]:
             stack.enter_context(patch.object(Node, f"start_{daemon}"))
         # The node's agent then loads none of the dashboard's modules.
         stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
-        # Told its agents' ports, a node doesn't wait for them, nor give up on a busy machine.
-        stack.enter_context(patch.object(parameter, "RayParams", _with_ports(parameter.RayParams, ports)))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         yield
-
-
-def _with_ports(parameters: Callable[..., Any], ports: dict[str, int]) -> Callable[..., Any]:
-    return lambda **given: parameters(**given | ports)
-
-
-@contextmanager
-def _reserved(names: Iterable[str]) -> Iterator[dict[str, int]]:
-    """Ports that the system hands to no one else meanwhile, though a server that asks for one gets it."""
-    with ExitStack() as stack:
-        holders = {name: stack.enter_context(socket.socket()) for name in names}
-        for holder in holders.values():
-            holder.bind(("127.0.0.1", 0))
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        ports = {name: holder.getsockname()[1] for name, holder in holders.items()}
-        if sys.platform != "linux":  # Only Linux lets a server share a port with a socket that holds it.
-            stack.close()
-        yield ports
 
 
 def _family(process: psutil.Process) -> list[psutil.Process]:
