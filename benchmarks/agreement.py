@@ -11,6 +11,7 @@ from trustlab.spec.base import UpdatePath
 from trustlab.stats.intervals import mean_interval
 
 SEEDS = 30
+ADVISOR_STEPS, CHEETAH_STEPS = 500 * packs.ADVISOR_BATCH, 5 * packs.CHEETAH_BATCH
 
 
 def results(arm: Arm, path: UpdatePath, condition: str, metrics: tuple[str, ...]) -> np.ndarray:
@@ -34,10 +35,10 @@ def row(name: str, fused: np.ndarray, torch: np.ndarray) -> list[str]:
 
 
 def agreement(repeats: int, jax_python: str | None) -> None:
-    """Both paths' results over 30 seeds: whole advisor runs, and ten updates of HalfCheetah."""
+    """Both paths' results over 30 seeds: 500 updates of the advisor task and 5 of HalfCheetah."""
     works = {
-        "Advisor": (packs.advisor(SEEDS, packs.ADVISOR_STEPS), "r=0.8", ("composite", "step_accuracy")),
-        "HalfCheetah": (packs.cheetah(SEEDS, 10 * packs.CHEETAH_BATCH), "clean", ("return",)),
+        "Advisor": (packs.advisor(SEEDS, ADVISOR_STEPS), "r=0.8", ("composite", "step_accuracy")),
+        "HalfCheetah": (packs.cheetah(SEEDS, CHEETAH_STEPS), "clean", ("return",)),
     }
     rows = []
     for name, (arm, condition, metrics) in works.items():

@@ -27,11 +27,11 @@ def advisor(repeats: int, jax_python: str | None) -> None:
     """An advisor run against rejax, Stable-Baselines3 and stock RLlib."""
     with ExitStack() as stack:
         contenders = {
+            RLLIB: stack.enter_context(peer("stock_rllib")),
             FUSED: packs.training(packs.advisor(PACK).runs, "fused", DEALT_TOGETHER),
             ALONE: packs.training(packs.advisor(1).runs, "fused", 4 * DEALT_TOGETHER),
             TORCH: packs.training(packs.advisor(PACK).runs, "torch", 8 * ADVISOR_BATCH),
             BASELINES3: stack.enter_context(peer("baselines3", "advisor")),
-            RLLIB: stack.enter_context(peer("stock_rllib")),
         }
         rejax = {"rejax, 1 run": 1, "rejax, 8 runs": 8, "rejax, 32 runs": 32} if jax_python else {}
         for name, runs in rejax.items():

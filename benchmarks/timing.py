@@ -1,6 +1,5 @@
 """Interleaved timing by CPU time, and tables of the results."""
 
-import json
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
+ANSWER = "slice:"
 
 Slice = Callable[[], float]
 """Does a short stretch of work, and gives its CPU-seconds for each unit of that work."""
@@ -41,20 +41,25 @@ def peer(module: str, *arguments: str, python: str = sys.executable) -> Iterator
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT
     ) as child:
 
-        def measure() -> float:
-            print(file=child.stdin, flush=True)
+        def answer() -> str:
             for line in child.stdout:
-                if line.startswith('{"seconds"'):
-                    return json.loads(line)["seconds"]
+                if line.startswith(ANSWER):
+                    return line.removeprefix(ANSWER)
             raise SystemExit(f"{' '.join(command)} stopped: see its message above")
 
+        def measure() -> float:
+            print(file=child.stdin, flush=True)
+            return float(answer())
+
+        answer()  # Peers start one at a time: Ray gives up if its start is slow.
         yield measure
 
 
 def serve(work: Callable[[], float]) -> None:
     """In a peer's process: times one slice for each line of input."""
+    print(ANSWER, "ready", flush=True)
     for _ in sys.stdin:
-        print(json.dumps({"seconds": timed(work)()}), flush=True)
+        print(ANSWER, timed(work)(), flush=True)
 
 
 def figure(value: float) -> str:

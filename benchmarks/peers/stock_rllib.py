@@ -1,6 +1,10 @@
 """RLlib's own PPO, sampling and learning in one process. Ray's daemons are not charged to it."""
 
+import os
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from benchmarks.peers import task
@@ -32,9 +36,21 @@ def build():
     return config.build_algo()
 
 
+@contextmanager
+def ray_on_every_core() -> Iterator[None]:
+    """The daemons needn't crowd the one core that is timed."""
+    with ExitStack() as running:
+        with ExitStack() as starting:
+            if sys.platform == "linux":
+                starting.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+                os.sched_setaffinity(0, range(os.cpu_count()))
+            running.enter_context(connected(verbose=False))
+        yield
+
+
 def main() -> None:
     with (
-        connected(verbose=False),
+        ray_on_every_core(),
         tempfile.TemporaryDirectory() as logs,
         patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", logs),
     ):
