@@ -1,6 +1,7 @@
 """Any stock RLlib algorithm, on the same tasks and with the same metrics as trustlab's PPO."""
 
 import itertools
+import logging
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
@@ -31,7 +32,11 @@ from trustlab.streams import stream
 
 def check(settings: RunSettings) -> None:
     """Raises InputError for a key that RLlib lacks, or an algorithm that can't act in this task."""
-    _new_module(configure(settings), Run(settings, 0))
+    logging.disable(logging.WARNING)  # RLlib's notices about its own APIs would reach the user's terminal.
+    try:
+        _new_module(configure(settings), Run(settings, 0))
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def start(runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Rerun:
