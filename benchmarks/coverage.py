@@ -115,7 +115,7 @@ def main() -> None:
             if its_kind == kind:
                 print(f"| {method} |", *(" / ".join(row[n]) + " |" for n in seeds))
     for noise in (0.1, 0.5):
-        held = response_coverage(24, 3, noise, repeats // 200)
+        held = response_coverage(24, 3, noise, max(repeats // 800, 1))
         print(f"\nResponse curves of 24 points on 3 seeds, noise {noise} of the peak: {held:.1%} coverage")
 
 

@@ -13,7 +13,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from trustlab.report.compare_words import with_interval
 from trustlab.spec.load import load
 from trustlab.spec.search import Search
 from trustlab.stats.intervals import mean_interval
@@ -26,19 +25,21 @@ from trustlab.sweep.study.proposals import Proposer
 
 STEPS = 48_000
 GRID = {
-    "agent.advisor_save_bonus": [0, 0.5, 1, 1.5, 2],
+    "agent.advisor_save_bonus": [0, 0.5, 1, 1.5],
     "agent.early_consult_bonus": [0, 0.25, 0.5],
     "agent.lr": [3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2],
 }
 VIEWS = [("validation", 0.25), ("validation", 0.5), ("validation", 1.0), ("test", 1.0)]
 TUNING_SEEDS = 4
+NO_SKILL = 0.5
+"""The composite of a policy that ignores its input. A diverged test run counts as this."""
 STRATEGIES = {
     "4 seeds": (TUNING_SEEDS, None),
     "1 seed": (1, None),
     "4 seeds, pruned by seeds": (TUNING_SEEDS, "seeds"),
     "4 seeds, pruned by steps": (TUNING_SEEDS, "steps"),
 }
-BUDGETS = (32, 64)
+BUDGETS = (24, 48)
 """Whole runs that a study may train."""
 
 Table = dict[tuple[tuple, str, float], np.ndarray]
@@ -92,6 +93,18 @@ def study(
     return values(race.finalists()[0]), len(race.points), spent
 
 
+def repeat(table: Table, seeds: int, studies: int, strategy: str, runs: int) -> np.ndarray:
+    """For each study: points, runs spent, and its winner's tuning score, test score and diverged share."""
+    (count, pruning), rows = STRATEGIES[strategy], []
+    for draw in range(studies):
+        order = stream(draw, "split").permutation(seeds)
+        winner, points, spent = study(table, draw, order[:count], pruning, runs)
+        tuning = table[winner, "validation", 1][order[:count]].mean()
+        test = table[winner, "test", 1][order[TUNING_SEEDS:]]
+        rows.append((points, spent, tuning, np.nan_to_num(test, nan=NO_SKILL).mean(), np.isnan(test).mean()))
+    return np.array(rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace")
@@ -99,26 +112,28 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=100)
     options = parser.parse_args()
     table = train(options.workspace, options.seeds)
-    means = sorted(scores.mean() for (_, split, _), scores in table.items() if split == "test")
-    print(f"Test scores: worst {means[0]:.4f}, median {np.median(means):.4f}, best {means[-1]:.4f}.\n")
-    print("| Runs | Strategy | Points | Runs spent | Tuning score | Test score | Against 4 seeds |")
-    print("|---|---|---|---|---|---|---|")
-    for runs in BUDGETS if options.studies else ():
-        tests = {}
-        for name, (count, pruning) in STRATEGIES.items():
-            rows = []
-            for draw in range(options.studies):
-                order = stream(draw, "split").permutation(options.seeds)
-                winner, points, spent = study(table, draw, order[:count], pruning, runs)
-                tuning = table[winner, "validation", 1][order[:count]].mean()
-                rows.append((points, spent, tuning, table[winner, "test", 1][order[TUNING_SEEDS:]].mean()))
-            tests[name] = np.array(rows)[:, -1]
-            gap = "" if name == "4 seeds" else with_interval(mean_interval(tests[name] - tests["4 seeds"]))
-            points, spent, tuning, test = np.mean(rows, axis=0)
-            print(
-                f"| {runs} | {name} | {points:.0f} | {spent:.1f} | {tuning:.4f} | {test:.4f} | {gap} |",
-                flush=True,
+    tests = np.array([scores for (_, split, _), scores in table.items() if split == "test"])
+    quartiles = np.quantile(np.nan_to_num(tests, nan=NO_SKILL).mean(1), [0, 0.25, 0.5, 0.75, 1])
+    print(
+        f"{np.isnan(tests).sum()} runs diverged. Quartiles of the points' test scores: {quartiles.round(3)}\n"
+    )
+    print("| Runs | Strategy | Points | Runs spent | Tuning | Test | Test, less that of 4 seeds | Diverged |")
+    print("|---" * 8 + "|")
+    for runs in BUDGETS:
+        found = {name: repeat(table, options.seeds, options.studies, name, runs) for name in STRATEGIES}
+        for name, rows in found.items():
+            gap = mean_interval(rows[:, 3] - found["4 seeds"][:, 3])
+            against = "" if name == "4 seeds" else f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
+            points, spent, tuning, test, diverged = rows.mean(0)
+            cells = (
+                f"{points:.0f}",
+                f"{spent:.1f}",
+                f"{tuning:.3f}",
+                f"{test:.3f}",
+                against,
+                f"{diverged:.1%}",
             )
+            print(f"| {runs} | {name} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ RANGES = {BONUS: {"low": 0, "high": 2}, "agent.lr": {"low": 1e-5, "high": 1e-2, 
 
 
 def study(ranges=RANGES, base=None, **search):
-    search = {"budget": 12, "batch": 4, "test_seeds": 4, "finalists": 2, "pruning": None} | search
+    search = {"budget": 12, "batch": 4, "test_seeds": 4, "finalists": 2, "pruning": "none"} | search
     return BASE | (base or {}) | {"search": ranges | search}
 
 
@@ -259,6 +259,15 @@ def test_pruning_halves_a_batch_at_each_rung_and_trains_only_what_is_left(tmp_pa
     assert sum(len(arm.seeds) * arm.steps for arm in sweep.arms[:8]) == 8 * 4 * 1600 / 2
     assert Counter(trial.state.name for trial in trials(tmp_path)) == {"PRUNED": 6, "COMPLETE": 2}
     assert drive(tmp_path, written)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("seeds", "search", "prunes"),
+    [(4, {}, True), (3, {}, False), (4, {"sampler": "qmc"}, False), (4, {"pruning": "none"}, False)],
+)
+def test_only_tpe_on_enough_seeds_prunes_unasked(tmp_path, seeds, search, prunes):
+    sweep, _ = drive(tmp_path, BASE | {"seeds": seeds, "search": RANGES | {"budget": 4} | search})
+    assert sorted(point["seeds"] for point in points(sweep)) == ([1, 1, 2, 4] if prunes else [seeds] * 4)
 
 
 def test_two_objectives_give_the_pareto_front(tmp_path):

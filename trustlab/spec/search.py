@@ -142,7 +142,7 @@ class Search(Settings):
     score: Literal["mean", "iqm"] = "mean"
     """How a point's tuning seeds become its score."""
     pruning: Pruning | None = None
-    """Stops poor points early. For one objective only."""
+    """`seeds`, `steps` or `none`. Left out, `seeds` for TPE with one objective and at least four seeds."""
     finalists: Count = 3
     """How many of the best points are trained again on the test seeds."""
     test_seeds: Annotated[Whole, Field(ge=2, le=10_000)] | tuple[Seed, ...] = 10
@@ -160,6 +160,8 @@ class Search(Settings):
                 close = difflib.get_close_matches(str(key), cls.model_fields, n=1)
                 hint = f'did you mean "{close[0]}"?' if close else "a range's key is dotted, as in agent.lr"
                 raise ValueError(f'unknown key "{key}"; {hint}')
+        if given.get("pruning") == "none":
+            given = {**given, "pruning": None}
         if isinstance(given.get("objectives"), str | dict):
             return {**given, "objectives": [given["objectives"]]}
         return given
@@ -200,6 +202,13 @@ class Search(Settings):
     def extremes(self) -> dict[str, list[Any]]:
         """A few values for each dotted key. If a setting accepts them, it should accept its whole range."""
         return {key: values.extremes() for key, values in self.ranges.items()}
+
+    def pruning_for(self, seeds: tuple[int, ...]) -> Pruning | None:
+        """Unless told otherwise, prunes by seeds in the kind of study where that was measured to pay."""
+        if "pruning" in self.model_fields_set:
+            return self.pruning
+        suits = self.sampler == "tpe" and len(self.objectives) <= 1 and len(seeds) >= 4
+        return Pruning(by="seeds") if suits else None
 
     def held_out(self, tuning: tuple[int, ...]) -> tuple[int, ...]:
         """The test seeds. Raises ValueError if the `tuning` seeds don't suit this search."""

@@ -168,6 +168,6 @@ class Database:
 
 def _cause(error: BaseException) -> str:
     if isinstance(error, ImportError):
-        return "its driver is missing; for PostgreSQL, pip install 'trustlab[shared]'"
+        return "its driver is missing; for PostgreSQL, pip install 'trustlab[postgres]'"
     message = f"{error} {error.__cause__}".lower()
     return next((cause for cause in CAUSES if cause in message), type(error).__name__)

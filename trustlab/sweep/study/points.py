@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from trustlab.spec.search import Search
+from trustlab.spec.search import Pruning, Search
 from trustlab.stats.intervals import Estimate, FloatArray, iqm, iqm_interval, mean_interval
 
 Settings = dict[str, Any]
@@ -45,14 +45,14 @@ class Point:
         return f"point-{self.number}"
 
 
-def ladder(search: Search, seeds: tuple[int, ...]) -> list[Rung]:
+def ladder(pruning: Pruning | None, seeds: tuple[int, ...]) -> list[Rung]:
     """The rungs, of which the last is the whole of every seed."""
     whole = Rung(seeds, 1.0)
-    if search.pruning is None:
+    if pruning is None:
         return [whole]
-    if search.pruning.by == "steps":
-        return [*(Rung(seeds, share) for share in search.pruning.rungs), whole]
-    counts = {max(1, round(share * len(seeds))) for share in search.pruning.rungs} - {len(seeds)}
+    if pruning.by == "steps":
+        return [*(Rung(seeds, share) for share in pruning.rungs), whole]
+    counts = {max(1, round(share * len(seeds))) for share in pruning.rungs} - {len(seeds)}
     return [*(Rung(seeds[:count], 1.0) for count in sorted(counts)), whole]
 
 
@@ -62,7 +62,8 @@ class Race:
     def __init__(self, search: Search, goals: Sequence[Goal], seeds: tuple[int, ...]) -> None:
         self.search = search
         self.goals = goals
-        self.rungs = ladder(search, seeds)
+        self.pruning = search.pruning_for(seeds)
+        self.rungs = ladder(self.pruning, seeds)
         self.points: list[Point] = []
         self._signs = np.array([1 if goal.higher_is_better else -1 for goal in goals])
 
@@ -84,11 +85,11 @@ class Race:
                 point.state = "failed"
             elif rung == len(self.rungs) - 1:
                 point.state = "complete"
-        if self.search.pruning and self.running:
+        if self.pruning and self.running:
             reached = [point for point in self.points if len(point.values) > rung]
             healthy = [point for point in reached if np.isfinite(point.values[rung]).all()]
             healthy.sort(key=lambda point: -self._signs[0] * point.scores[rung][0])
-            for point in healthy[math.ceil(self.search.pruning.keep * len(reached)) :]:
+            for point in healthy[math.ceil(self.pruning.keep * len(reached)) :]:
                 if point.state == "running":
                     point.state = "pruned"
 
