@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -90,9 +91,9 @@ def compare(scores: Scores, baseline: str | None = None, normalize: bool = False
     )
 
 
-def _one_score_a_run(rows: Any) -> tuple[list[Score], list[str]]:
+def _one_score_a_run(rows: Sequence[Score]) -> tuple[list[Score], list[str]]:
     """Rows with the same seed are episodes of one run: they say nothing of the spread between seeds."""
-    episodes = defaultdict(list)
+    episodes: dict[tuple[str, Any, str | None], list[float]] = defaultdict(list)
     for index, (arm, seed, value, task) in enumerate(rows):
         episodes[arm, Unseeded(value, index) if seed is None else seed, task].append(value)
     runs = [
@@ -211,7 +212,7 @@ def _test(a: Sample, b: Sample, sign: int) -> tuple[Pair, Student, int]:
         test = pooled.pooled_difference(x.pool, y.pool, paired)
     else:
         test = differences.paired(x.tasks, y.tasks) if paired else welch
-    improvement = differences.improvement(*([sign * scores for scores in arm.tasks] for arm in (a, b)))
+    improvement = differences.improvement([sign * s for s in a.tasks], [sign * s for s in b.tasks])
     ratio = differences.variance_ratio(a.tasks, b.tasks)
     seeds = round(2 / (1 / x.fewest + 1 / y.fewest))
     return Pair(a.name, b.name, paired, test.interval(), test.p, welch, improvement, ratio), test, seeds

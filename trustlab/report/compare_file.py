@@ -86,7 +86,7 @@ def _by_metric(table: Table, rows: list[Score], metric: str | None, condition: s
     """One score a run from its rows for each condition and metric, as a stored sweep gives it."""
     if table.find(*SEED) is None:
         raise InputError(f'{table.path} needs a "seed" column to tell which rows belong to one run')
-    names = [name or metric for name in _labels(table, table.find("metric"))]
+    names = [str(name or metric) for name in _labels(table, table.find("metric"))]
     conditions = [name or "clean" for name in _labels(table, table.find("condition"))]
     runs: dict[Score, Metrics] = defaultdict(lambda: defaultdict(dict))
     for line, (row, at, name) in enumerate(zip(rows, conditions, names, strict=True)):

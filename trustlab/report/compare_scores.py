@@ -54,7 +54,7 @@ def sweep_scores(
     sweep: Sweep, metric: str | None = None, condition: str | None = None, arms: Sequence[Arm] | None = None
 ) -> Scores:
     """The scores of `arms`: by default all, or for a study those on its test seeds."""
-    warnings = []
+    warnings: list[str] = []
     if arms is None:
         arms, warnings = _arms_to_compare(sweep)
     metric = metric or sweep.manifest.metric
