@@ -2,8 +2,9 @@
 
     python -m benchmarks.kills --kills 30 --seed 0
 
-Sweeps are disturbed one after another until all the kills have landed. Each must end with the `results.csv`
-of an undisturbed sweep, and with an MLflow that holds every run and point once, and nothing RUNNING.
+Each kill waits for a random share of training. Two that fall close together catch a restart, and those that
+a sweep outruns go to another. Each sweep must end with the `results.csv` of an undisturbed one, and with an
+MLflow that holds every run and point once, and nothing RUNNING.
 """
 
 import argparse
@@ -21,6 +22,8 @@ import psutil
 
 from tests.mirrored import assert_mirrored, client_for
 from tests.servers import Server, kill_tree, mlflow_server, wait_for
+from trustlab.store.files import Folder
+from trustlab.store.runs import Runs
 
 SPEC = """
 env: {id: trustlab/Advisor-v0}
@@ -31,6 +34,7 @@ arms:
   adaptive: {agent.preset: adaptive}
   heuristic: {agent.preset: heuristic}
 """
+RUNS = 6
 TARGETS = ("driver", "worker", "server")
 
 
@@ -70,14 +74,14 @@ class Driver:
                 found += [process] if " ".join(process.cmdline()).startswith("ray::PackTrial") else []
         return found
 
-    def wait_for_progress(self) -> None:
-        """Until it next writes a checkpoint or a result."""
+    def wait_for_steps(self, steps: float) -> None:
+        """Until its runs' checkpoints come to that many."""
+        runs = Runs(Folder(self.folder))
 
-        def written() -> list[int]:
-            return sorted(path.stat().st_mtime_ns for path in self.folder.glob("runs/*/record.json"))
+        def stored() -> int:
+            return sum(record.steps for record in map(runs.record, runs.folder.names()) if record)
 
-        before = written()
-        wait_for(lambda: self.ended() or written() != before, "progress", 900)
+        wait_for(lambda: self.ended() or stored() >= steps, "progress", 900)
 
     def kill(self) -> None:
         """Only the driver. Its Ray is left to notice, as it would be after a real kill."""
@@ -100,9 +104,7 @@ class Driver:
 
 def strike(target: str, driver: Driver, server: Server, chance: random.Random) -> bool:
     """False if the sweep ended first."""
-    if target != "driver" or chance.random() < 0.75:  # The others may fall while it starts or resumes.
-        driver.wait_for_progress()
-    time.sleep(chance.uniform(0, 2))
+    time.sleep(chance.uniform(0, 1))
     if target == "worker":
         found = wait_for(lambda: driver.workers() or driver.ended(), "a worker", 900)
         if found is True:
@@ -136,8 +138,11 @@ def disturb(folder: Path, server: Server, kills: int, seed: int, steps: int) -> 
         name = f"disturbed-{seed}-{tally['sweeps']}"
         driver = Driver(spec, name, server.url)
         try:
-            while targets and strike(targets[0], driver, server, chance):
-                print(f"{name}: killed the {targets[0]}", file=sys.stderr)
+            for share in sorted(chance.random() for _ in targets):
+                driver.wait_for_steps(share * RUNS * steps)
+                if not strike(targets[0], driver, server, chance):
+                    break
+                print(f"{name}: killed the {targets[0]} after {share:.0%}", file=sys.stderr)
                 tally[targets.pop(0)] += 1
             results = driver.finish()
             server.wait()
@@ -156,7 +161,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=800_000, help="of each of a sweep's six runs")
+    parser.add_argument("--steps", type=int, default=200_000, help="of each of a sweep's six runs")
     arguments = parser.parse_args()
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     with tempfile.TemporaryDirectory() as scratch:

@@ -73,7 +73,7 @@ def measure(what: str, runs: int, work: Callable[[], object], server: int | None
     work()
     spent, grown = time.process_time() - began, psutil.Process().memory_info().rss - memory
     elsewhere = f", and {(server_seconds() - served) / runs * 1000:.0f} ms in the server" if server else ""
-    print(f"{what:<26}{spent / runs * 1000:6.2f} ms of CPU a run, memory +{grown / 2**20:.0f} MB{elsewhere}")
+    print(f"{what:<26}{spent / runs * 1000:6.2f} ms of CPU a run, memory {grown / 2**20:+.0f} MB{elsewhere}")
 
 
 def report(workspace: Folder, runs: int, server: int | None) -> None:

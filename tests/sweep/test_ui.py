@@ -1,7 +1,6 @@
 """`trustlab ui` in a real browser, on a real sweep whose workspace has been moved since it ran."""
 
 import json
-import re
 import shutil
 import socket
 import subprocess
@@ -61,22 +60,28 @@ def find(browser, css, count=1):
     return wait_for(lambda: len(found := browser.find_elements("css selector", css)) >= count and found, css)
 
 
+def page_text(browser):
+    return browser.execute_script("return document.body.innerText")
+
+
 def page_shows(browser, *texts):
-    wait_for(lambda: all(text in browser.find_element("tag name", "body").text for text in texts), texts)
+    wait_for(lambda: all(text in page_text(browser) for text in texts), texts)
 
 
 def test_link_opens_on_the_arms_with_their_mean_curves_and_bounds(ui, browser):
     browser.get(ui.arms)
     page_shows(browser, "adaptive", "heuristic", "Summary")
-    lines = find(browser, ".scatterlayer .trace path.js-line", 2 * 3)
-    assert all(re.search("[LC]", line.get_attribute("d")) for line in lines[:6])
-    assert "· seed" not in browser.find_element("tag name", "body").text
+    drawn = "return [...document.querySelectorAll('.js-line')].map(line => line.getAttribute('d'))"
+    wait_for(
+        lambda: sum("L" in path for path in browser.execute_script(drawn)) >= 2 * 3, "curves with bounds"
+    )
+    assert "· seed" not in page_text(browser)
 
 
 def test_two_arms_are_selected_and_compared(ui, browser):
     browser.get("about:blank")
     browser.get(ui.arms.replace("CHART", "TABLE"))
-    page_shows(browser, "adaptive", "heuristic", "composite low")
+    page_shows(browser, "adaptive", "heuristic", "composite")
     for box in find(browser, ".ag-row .ag-selection-checkbox input", 2):
         browser.execute_script("arguments[0].click()", box)
     find(browser, "[data-testid=runs-compare-button]")[0].click()
@@ -95,7 +100,7 @@ def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui):
         Policy(run.settings, sweep.runs.snapshot(run.id)),
         np.random.default_rng(0).random((9, 8)),
     )
-    model = f"runs:/{ui.runs['adaptive · seed 1'].info.run_id}"
+    model = f"runs:/{ui.runs['adaptive · seed 1'].info.run_id}/"
     command = [sys.executable, "-c", LOAD, ui.server, model, json.dumps(observations.tolist())]
     loaded = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     assert loaded == [policy(observations).tolist(), policy.probabilities(observations).tolist(), False]

@@ -111,6 +111,8 @@ def _mlflow(workspace: Folder, uri: str | None, port: int) -> Iterator[subproces
     settings = NO_TELEMETRY | {
         "MLFLOW_BACKEND_STORE_URI": uri or _sqlite(f"{workspace}/{DATABASE}"),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        "MLFLOW_MODEL_CATALOG_URI": "",  # It would be fetched from the internet.
     }
     command = ["-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     with _server([*command, "--no-serve-artifacts"], settings, port) as process:

@@ -7,12 +7,13 @@ from trustlab.places import bundled
 from trustlab.store.mirror import names
 from trustlab.store.sweep import Sweep
 
-MOST_CHARTS = 8
-"""A view must fit into one tag. The UI adds charts of the other metrics by itself."""
+MOST_CHARTS = 3
+"""Curves that are charted with their bounds. The UI adds a chart of each other metric by itself."""
 
 
 def link(server: str, experiment: str, view: str) -> str:
-    return f"{server}/#/experiments/{experiment}/runs?viewStateShareKey={view}&compareRunsMode=CHART"
+    query = f"viewStateShareKey={view}&compareRunsMode=CHART&workflowType=machine_learning"
+    return f"{server}/#/experiments/{experiment}/runs?{query}"
 
 
 def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
@@ -26,9 +27,13 @@ def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
 
 
 def curve_names(sweep: Sweep) -> list[str]:
-    """Those of the first run that has any, among the first few of each arm. Returns come first."""
+    """Those of the first run that has any, among the first few of each arm. Returns lead."""
     found = (sweep.runs.curves(run.id) for arm in sweep.arms[:20] for run in arm.runs[:2])
-    return sorted(next(filter(None, found), {}), key=lambda name: "return" not in name)[:MOST_CHARTS]
+    return sorted(next(filter(None, found), {}), key=_interest)[:MOST_CHARTS]
+
+
+def _interest(curve: str) -> list[bool]:
+    return [word not in curve for word in ("return", "trust", "entropy", "accuracy", "value_loss")]
 
 
 def _state(sweep: Sweep, curves: list[str], bounds: bool) -> dict[str, Any]:
@@ -45,16 +50,19 @@ def _state(sweep: Sweep, curves: list[str], bounds: bool) -> dict[str, Any]:
         "orderByAsc": not sweep.manifest.higher_is_better,
         "selectedColumns": columns,
         "isAccordionReordered": True,
-        "compareRunSections": [{"uuid": "s", "name": "Summary", "display": True, "isReordered": True}],
+        "compareRunSections": [
+            {"uuid": "s", "name": "Summary", "display": True, "isReordered": True, "columns": 2}
+        ],
         "compareRunCharts": [
             {
                 "uuid": f"chart{index}",
                 "metricSectionId": "s",
                 "type": kind,
                 "metricKey": key,
-                "displayName": key.removeprefix(f"{names.CURVES}/"),
-                "selectedMetricKeys": [key + suffix for suffix in suffixes],
+                "selectedMetricKeys": [key + suffix for suffix in suffixes] if kind == "LINE" else [key],
                 "xAxisKey": "step",
+                "displayPoints": False,
+                "lineSmoothness": 0,
             }
             for index, (kind, key) in enumerate(charts)
         ],
