@@ -292,7 +292,7 @@ def main() -> None:
     # Importing matplotlib would otherwise make a folder among the user's settings.
     os.environ.setdefault("MPLCONFIGDIR", str(cache_path() / "matplotlib"))
     try:
-        command, arguments, _ = app.parse_args(print_error=True, exit_on_error=False)
+        command, arguments, _ = app.parse_args(sys.argv[1:], print_error=True, exit_on_error=False)
         sys.exit(command(*arguments.args, **arguments.kwargs))
     except CycloptsError:
         sys.exit(2)

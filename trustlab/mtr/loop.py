@@ -2,7 +2,7 @@
 
 import copy
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -108,7 +108,7 @@ def _build(name: str, role: type, context: Context) -> Any:
         raise InputError(f"can't load {name}: {error}. Check the name, and that it is importable") from error
     if not (isinstance(part, type) and issubclass(part, role)):
         raise InputError(f"{name} must be a subclass of trustlab.mtr.parts.{role.__name__}")
-    return part(context)
+    return cast(Any, part)(context)
 
 
 def _each_sample(values: Any, n: int, source: str) -> np.ndarray:

@@ -11,7 +11,7 @@ def inputs_of(experience: Experience, context: Context) -> np.ndarray:
     """State, successor and the action as the environment took it, side by side: `[n, inputs]`, float32."""
     space = context.action_space
     if isinstance(space, Discrete):
-        actions = experience.actions.reshape(-1, 1) == np.arange(space.n)
+        actions = experience.actions.reshape(-1, 1) == np.arange(int(space.n))
     else:
         assert isinstance(space, Box)
         actions = np.clip(experience.actions, space.low, space.high)

@@ -57,7 +57,7 @@ class Curves:
         runs = list(self.of(arm)[curve].values())
         x = max(runs, key=lambda points: (points[-1, 0], len(points)))[:, 0]
         x = x[:: -math.ceil(len(x) / MOST_POINTS)][::-1]
-        values = [np.interp(x, *points.T, left=np.nan, right=np.nan) for points in runs]
+        values = [np.interp(x, points[:, 0], points[:, 1], left=np.nan, right=np.nan) for points in runs]
         return Series(
             name or naming.name(arm), x, mean_interval(values, axis=0), "faint" if faint else "band"
         )

@@ -77,7 +77,7 @@ def _latex_character(character: str) -> str:
     """pdfLaTeX stops at a character that it has no glyph for, so such a one is written as its code."""
     if character in _LATEX:
         return _LATEX[character]
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     plain = letter.isascii() and letter.isprintable() and set(accents) <= _ACCENTS
     known = (plain and ord(character) < 0x180) or character in "ßøØæÆœŒłŁ"
     return character if known else f"(U+{ord(character):04X})"

@@ -95,7 +95,7 @@ def other_scores(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
     metrics = dict.fromkeys(name for conditions in found for names in conditions.values() for name in names)
     conditions = dict.fromkeys(at for conditions in found for at in conditions if metric in conditions[at])
     if len(conditions) > 1:
-        columns = {at: (metric, at) for at in conditions}
+        columns: dict[str, tuple[str, str | None]] = {at: (metric, at) for at in conditions}
         yield _table(sweep, arms, columns, "conditions", f"{spoken(metric)} under each condition", "")
     if len(metrics) > 1:
         averaged = " Each averages over the conditions without a comma in their name." * (len(conditions) > 1)

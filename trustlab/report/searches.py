@@ -22,14 +22,14 @@ MOST_SETTINGS = 12
 def documents(sweep: Sweep) -> tuple[Document | None, Document | None]:
     """The study's and the sequential test's. One left by an earlier spec doesn't count."""
     spec = sweep.manifest.spec
-    return sweep.read(STUDY) if spec.get("search") else None, sweep.read(SEQUENTIAL) if spec.get(
-        "until"
-    ) else None
+    study = sweep.read(STUDY) if spec.get("search") else None
+    return study, sweep.read(SEQUENTIAL) if spec.get("until") else None
 
 
 def _estimate(stored: Document | None) -> Estimate:
     value, low, high, n = ((stored or {}).get(name) for name in Estimate._fields)
-    return Estimate(*(math.nan if number is None else number for number in (value, low, high)), n or 0)
+    value, low, high = (math.nan if number is None else number for number in (value, low, high))
+    return Estimate(value, low, high, n or 0)
 
 
 def _score(point: Document, objective: int = 0) -> Estimate:
@@ -138,7 +138,8 @@ def _responses(document: Document, sensitivity: list[Document]) -> Chart:
     panels = []
     for found in sensitivity:
         for key, response in list(found["settings"].items())[:MOST_SETTINGS]:
-            y = Estimate(*(np.array(response[name], dtype=float) for name in ("mean", "low", "high")), None)
+            mean, low, high = (np.array(response[name], dtype=float) for name in ("mean", "low", "high"))
+            y = Estimate(mean, low, high, None)
             name, bounds = spoken(found["objective"]), document["ranges"][key]
             if bounds.get("choices"):
                 ticks = {float(place): _shown(choice) for place, choice in enumerate(response["x"])}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from trustlab.errors import InputError
 from trustlab.report import arms as naming
-from trustlab.report.blocks import Block, Chart, Dots, Lines, Row, Series, Table
+from trustlab.report.blocks import Block, Chart, Dots, Lines, Panel, Row, Series, Table
 from trustlab.report.compare import compare
 from trustlab.report.compare_result import Comparison
 from trustlab.report.compare_scores import sweep_scores
@@ -58,7 +58,7 @@ def pooled(found: Comparison) -> Iterator[Block]:
         for place, (name, share) in enumerate(found.profiles.arms.items())
     ]
     metric = spoken(found.metric)
-    panels = [
+    panels: list[Panel] = [
         Dots("", f"IQM of {metric} over all tasks", rows),
         Lines("", f"{metric} threshold", "share of runs above it", lines, y_limits=(-0.02, 1.02)),
     ]

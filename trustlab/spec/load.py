@@ -114,7 +114,7 @@ def _sets(arm: Any, key: str) -> bool:
 def _replace(document: Document, key: str, value: Document) -> Document:
     """Sets a key outside the settings' sections, where a mapping's own keys may contain dots."""
     top = copy.deepcopy(document.value)
-    inside, path = top, []
+    inside, path = top, list[str]()
     while key not in inside and "." in key:
         written = [name for name in inside if key.startswith(f"{name}.")]
         if not written and path and key.partition(".")[0] in SECTIONS:

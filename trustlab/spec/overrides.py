@@ -4,7 +4,7 @@ from typing import Any
 
 from trustlab.spec.document import Document, Key
 
-SHORTHANDS = {("env",): "id", ("agent",): "preset"}
+SHORTHANDS: dict[Key, str] = {("env",): "id", ("agent",): "preset"}
 """A section written as one word stands for this key of it. Anywhere else, for `name`."""
 
 SELECTORS = {"preset", "rllib", "function"}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trustlab.spec import advisor, experiments, gym, ppo, trust
-from trustlab.spec.base import AgentSettings, EnvSettings, Evaluation, Part
+from trustlab.spec.base import AgentSettings, EnvSettings, Evaluation, Part, Settings
 from trustlab.spec.document import Document, given
 from trustlab.spec.foreign import FunctionSettings, RLlibSettings
 from trustlab.spec.overrides import overlay
@@ -101,7 +101,11 @@ def restore(stored: dict[str, Any]) -> RunSettings:
 
 def _all_keys() -> dict[str, str]:
     """For a key written without its section."""
-    models = {"train": Train, "env": advisor.AdvisorSettings, "agent": ppo.PPOSettings}
+    models: dict[str, type[Settings]] = {
+        "train": Train,
+        "env": advisor.AdvisorSettings,
+        "agent": ppo.PPOSettings,
+    }
     return {key: f"{section}.{key}" for section, model in models.items() for key in model.model_fields}
 
 

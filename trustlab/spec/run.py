@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pydantic import SerializeAsAny
+from pydantic import Field, SerializeAsAny
 
 from trustlab.spec.base import AgentSettings, Count, EnvSettings, Settings
 
@@ -30,7 +30,7 @@ class RunSettings(Settings):
     env: SerializeAsAny[EnvSettings]
     agent: SerializeAsAny[AgentSettings]
     train: Train
-    sources: dict[str, str] = {}
+    sources: dict[str, str] = Field(default={})
     """Digests of the data files and user code that the settings name."""
 
     @cached_property

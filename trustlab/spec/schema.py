@@ -6,13 +6,14 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from trustlab.spec.base import EnvSettings
 from trustlab.spec.gym import CORRUPTIONS, GymSettings
 from trustlab.spec.resolve import AGENTS, ENVS, PRESETS
 from trustlab.spec.run import Train
 from trustlab.spec.sweep import Outline
 
 Schema = dict[str, Any]
-ENV_MODELS = [*ENVS.values(), GymSettings]
+ENV_MODELS: list[type[EnvSettings]] = [*ENVS.values(), GymSettings]
 EVALUATIONS = [env.evaluation for env in ENV_MODELS if env.evaluation.model_fields]
 SECTION_MODELS: dict[str, list[Any]] = {
     "env": ENV_MODELS,
@@ -74,7 +75,7 @@ def _entry(field: Schema, definitions: Schema) -> Schema:
 
 
 def _dotted(prefix: str, keys: Schema) -> Schema:
-    dotted = {}
+    dotted: Schema = {}
     for name, entry in keys.items():
         dotted |= {f"{prefix}.{name}": entry} | _dotted(f"{prefix}.{name}", entry.get("properties", {}))
     return dotted

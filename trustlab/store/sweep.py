@@ -202,7 +202,7 @@ def sweep_names(workspace: Folder) -> list[str]:
 
 def read_manifest(folder: Folder) -> Manifest | None:
     document = _document(folder, MANIFEST)
-    return Manifest(**document | {"arms": [_arm(arm) for arm in document["arms"]]}) if document else None
+    return Manifest(arms=[_arm(arm) for arm in document.pop("arms")], **document) if document else None
 
 
 def _document(folder: Folder, name: str) -> dict[str, Any] | None:
@@ -229,4 +229,6 @@ def _dump(arm: Arm) -> dict[str, Any]:
 def _arm(stored: dict[str, Any]) -> Arm:
     settings = restore(stored["settings"])
     evaluation = settings.env.evaluation.model_validate(stored["evaluation"])
-    return Arm(**stored | {"settings": settings, "evaluation": evaluation, "seeds": tuple(stored["seeds"])})
+    return Arm(
+        stored["name"], settings, evaluation, tuple(stored["seeds"]), stored["labels"], stored["fraction"]
+    )

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -61,7 +62,7 @@ def check(folder: Folder, device: str) -> None:
     if not others:
         return
     folder.write(".seen", token := secrets.token_hex(8))
-    look = ray.remote(num_cpus=0)(unseen)
+    look: Any = ray.remote(num_cpus=0)(unseen)
     asked = [
         look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
             folder.location, ".seen", token
@@ -93,7 +94,7 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
 @contextmanager
 def _embedded(verbose: bool) -> Iterator[None]:
     import ray
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     cores = os.environ.get("TRUSTLAB_CPUS", "")
     if cores and not (cores.isdigit() and int(cores)):

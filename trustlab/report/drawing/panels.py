@@ -97,7 +97,8 @@ def _series(axes: Axes, series: Series, style: Style, nudge: float) -> None:
     drawn = [line]
     if series.hollow is not None:
         empty = np.asarray(series.hollow)
-        drawn += axes.plot(x[empty], y[empty], **look | {"linestyle": "none"}, markerfacecolor="white")
+        hollow: dict[str, Any] = look | {"linestyle": "none", "markerfacecolor": "white"}
+        drawn += axes.plot(x[empty], y[empty], **hollow)
     if series.look in ("bars", "dots"):
         ends = np.column_stack([low, high, low * np.nan]).ravel()
         drawn += axes.plot(np.repeat(x, 3), ends, color=style.colour, linewidth=0.8, alpha=0.7)

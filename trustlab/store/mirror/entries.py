@@ -32,7 +32,7 @@ def seed_entry(
     remarks = [*record.notes, *([record.error] if record.error else [])]
     if remarks or record.attempts > 1:
         tags["notes"] = names.value(without_credentials("\n".join(remarks)[-4000:]))
-    uploads = () if outcome == "training" else ("record.json", CHECKPOINT)
+    uploads: tuple[str, ...] = () if outcome == "training" else ("record.json", CHECKPOINT)
     if outcome == "done" and arm.settings.agent.kind == "ppo":
         if sweep.runs.folder.read(f"{run.id}/{MODEL}") is None:
             sweep.runs.folder.write(f"{run.id}/{MODEL}", _MODEL_TEXT)

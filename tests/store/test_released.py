@@ -1,0 +1,70 @@
+"""What a release stored opens and resumes. The files under `format-1` are never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pydantic import TypeAdapter
+
+import trustlab
+from tests.sweeps import stored
+from trustlab.spec.resolve import PRESETS
+from trustlab.spec.schema import SECTION_MODELS
+from trustlab.spec.validation import models_in
+from trustlab.sweep.outputs import rebuild
+from trustlab.sweep.pack import train_here
+from trustlab.sweep.packing import missing
+
+RELEASED = Path(__file__).with_name("format-1")
+SWEEPS = ["advisor", "control"]
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "workspace")
+
+
+def defaults(model, prefix):
+    for name, field in model.model_fields.items():
+        nested = list(models_in(field.annotation))
+        for inner in nested:
+            yield from defaults(inner, f"{prefix}.{name}")
+        if not field.is_required() and not isinstance(field.default, tuple(nested)):
+            yield f"{prefix}.{name}", TypeAdapter(object).dump_python(field.default, mode="json")
+
+
+def present_defaults():
+    models = [model for section in SECTION_MODELS.values() for model in section]
+    found = {key: value for model in models for key, value in defaults(model, model.__name__)}
+    return json.loads(json.dumps(found | {f"preset {name}": keys for name, keys in PRESETS.items()}))
+
+
+def test_no_released_default_or_preset_has_changed():
+    released, present = json.loads((RELEASED / "defaults.json").read_text()), present_defaults()
+    assert {key: present.get(key) for key in released} == released
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_it_opens_with_the_results_that_it_had(workspace, name):
+    had = pd.read_csv(workspace / name / "results.csv", dtype={"value": str}).astype({"value": float})
+    sweep = trustlab.load(name, workspace)
+    pd.testing.assert_frame_equal(sweep.results, had, check_exact=True)
+    rebuild(sweep)
+    assert (workspace / name / "report.html").exists()
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_its_spec_finds_its_runs_and_goes_on_from_their_checkpoints(workspace, name):
+    sweep = stored(workspace / f"{name}.yaml", workspace)
+    jobs, finished = missing(sweep), sweep.results
+    assert {job.run.seed for job in jobs} == {1} and all(job.reached > 0 for job in jobs)
+    for job in jobs:  # A mark that survives only in a run that really goes on from here.
+        snapshot = sweep.runs.snapshot(job.run.id)
+        snapshot.curves["entropy"][0] = (1, 12345.0)
+        sweep.runs.save(job.run.id, sweep.record(job.run), snapshot)
+    train_here(sweep)
+    assert sweep.counts["done"] == 2 * len(sweep.arms)
+    assert all(sweep.runs.curves(job.run.id)["entropy"][0][1] == 12345 for job in jobs)
+    assert sweep.results[sweep.results.seed == 0].reset_index(drop=True).equals(finished)
