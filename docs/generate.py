@@ -47,8 +47,14 @@ def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
         if name == "kind":
             continue
         nested = list(models_in(field.annotation))
-        grouped = field.default is None or isinstance(field.default, BaseModel)
-        default = "required" if field.is_required() else "" if grouped else f"`{shown(field.default)}`"
+        grouped = field.is_required() or field.default is None or isinstance(field.default, BaseModel)
+        default = (
+            "required"
+            if field.is_required() and model is not Outline
+            else ""
+            if grouped
+            else f"`{shown(field.default)}`"
+        )
         choices = ", ".join(f"`{choice}`" for choice in choices_in(field.annotation))
         meaning = " ".join((field.description or "").split()) + (f" Choices: {choices}." if choices else "")
         yield f"| `{prefix}{name}` | {default} | {meaning} |"

@@ -57,6 +57,7 @@ def test_the_least_spec_is_named_after_its_file_and_has_one_arm(write):
         BONUS.encode("utf-16"),
         f"---\n# a note\n{BONUS}\n\n...\n".encode(),
         BONUS.replace("400000", "4e5").encode(),
+        BONUS.replace("400000", "'400000'").replace("seeds: 3", "seeds: '3'\ndescription:").encode(),
         BONUS.replace("400000", "400_000").encode(),
         BONUS.replace("[1e-4, 3e-4]", "\n    - 0.0001\n    - 3.0E-4").encode(),
         BONUS.replace("{agent.advisor_save_bonus: 0}", "{agent: {advisor_save_bonus: 0.0}}").encode(),

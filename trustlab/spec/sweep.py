@@ -39,6 +39,8 @@ def check_name(name: str) -> str:
 def _seed_list(seeds: Any) -> Any:
     if isinstance(seeds, list | tuple | range):
         return seeds
+    if isinstance(seeds, str) and seeds.strip().isdecimal():
+        seeds = int(seeds)
     if (
         isinstance(seeds, bool)
         or not isinstance(seeds, int | float)
@@ -66,7 +68,7 @@ class Outline(Settings):
 
     name: Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(check_name)]
     """Names the sweep's folder and its MLflow experiment. By default, the file's name."""
-    description: str = ""
+    description: str | None = None
     """One line on what the sweep is for."""
     env: Any = None
     """The environment, or a list of them, which are then the sweep's tasks."""
