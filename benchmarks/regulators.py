@@ -1,5 +1,6 @@
 """What each regulator adds to PPO on HalfCheetah, once the window of actors is full."""
 
+import gc
 import time
 import tracemalloc
 from collections import Counter
@@ -69,7 +70,10 @@ def memory(run: Run, snapshot: Snapshot) -> np.ndarray:
     """MB that Python and NumPy hold after an update of this run alone, and at most during it."""
     tracemalloc.start()
     trainer = packs.start([run], snapshots=[snapshot])
+    gc.collect()
+    tracemalloc.reset_peak()
     packs.train(trainer, CHEETAH_BATCH)
+    gc.collect()
     used = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return np.array(used) / 1e6
@@ -80,6 +84,7 @@ def regulators(repeats: int, jax_python: str | None) -> None:
     runs = [packs.cheetah(1, corruption="biased", **agent).runs[0] for agent in AGENTS.values()]
     snapshots = warmed_up(runs)
     shares = added_time(runs, snapshots, repeats)
+    memory(runs[0], snapshots[0])  # What a process allocates only once belongs to no agent.
     used = np.array([memory(run, snapshot) for run, snapshot in zip(runs, snapshots, strict=True)])
     sizes = [len(checkpoint.encode(snapshot)) / 1e6 for snapshot in snapshots]
     rows = [
