@@ -103,23 +103,32 @@ def _embedded(verbose: bool) -> Iterator[None]:
     with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}):
         AuthenticationTokenLoader.instance().reset_cache()
         try:
-            with _lean(verbose):
-                ray.init(
-                    address="local",
-                    num_cpus=int(cores) if cores else None,
-                    include_dashboard=False,
-                    object_store_memory=100 * 2**20,
-                    log_to_driver=verbose,
-                    configure_logging=False,
-                    _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
-                )
-            daemons = [child for child in psutil.Process().children() if child not in before]
             try:
-                yield
+                _start(int(cores) if cores else None, verbose)
             finally:
-                _end([process for daemon in daemons for process in _family(daemon)])
+                daemons = set(psutil.Process().children()) - before
+            yield
         finally:
+            _end([process for daemon in daemons for process in _family(daemon)])
             AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _start(cores: int | None, verbose: bool) -> None:
+    import ray
+
+    try:
+        with _lean(verbose):
+            ray.init(
+                address="local",
+                num_cpus=cores,
+                include_dashboard=False,
+                object_store_memory=100 * 2**20,
+                log_to_driver=verbose,
+                configure_logging=False,
+                _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+            )
+    except Exception as error:
+        raise SweepError(f"Ray did not start; on a very busy machine, try again. It said: {error}") from error
 
 
 @contextmanager
