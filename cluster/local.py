@@ -15,6 +15,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,15 @@ from cyclopts import App
 from trustlab.places import cache
 
 HOST = "127.0.0.1"
+RAY_ON_LOOPBACK = f"""
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda address=None: "{HOST}"
+main()
+"""
+"""The setting that keeps Ray on loopback also forbids workers. This is `ray` without that refusal."""
+
 app = App(help=__doc__, help_format="plaintext")
 
 
@@ -65,7 +75,7 @@ def start(
     (state / "env").write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in for_clients.items()))
     gcs, cpus = _free_port(), cpus or max((os.cpu_count() or 1) // max(workers, 1), 1)
     mlflow = f"mlflow server --host {HOST} --port {mlflow_port} --workers 1 --backend-store-uri sqlite:///mlflow.db"
-    ray = f"ray.scripts.scripts start --block --node-ip-address {HOST} --dashboard-agent-listen-port 0"
+    ray = f"ray start --block --node-ip-address {HOST} --dashboard-agent-listen-port 0"
     head = f"{ray} --head --port {gcs} --dashboard-host {HOST} --dashboard-port {port} --num-cpus 0"
     try:
         servers = [_launch(state, "mlflow", mlflow, for_clients), _launch(state, "head", head, for_clients)]
@@ -119,9 +129,12 @@ def _launch(state: Path, name: str, command: str, settings: dict[str, str]) -> s
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     del environment["RAY_API_SERVER_ADDRESS"]
+    program, *arguments = command.split()
+    if program == "ray":  # Nodes that share this folder would delete each other's copy of a job's files.
+        arguments += ["--temp-dir", tempfile.mkdtemp(prefix="ray-")]
     with (state / f"{name}.log").open("w") as log:
         process = subprocess.Popen(
-            [sys.executable, "-m", *command.split()],
+            [sys.executable, *(["-c", RAY_ON_LOOPBACK] if program == "ray" else ["-m", program]), *arguments],
             cwd=state,
             env=environment,
             stdin=subprocess.DEVNULL,

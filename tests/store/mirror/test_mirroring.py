@@ -79,6 +79,7 @@ class Bench:
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(background, "PAUSE", 0.05)
+    monkeypatch.setattr(background, "NOTICE", 600)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
 
 

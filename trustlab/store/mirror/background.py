@@ -16,6 +16,8 @@ PATIENCE = 20.0
 """Seconds that a sweep which has ended waits for a store to come back."""
 HASTE = 3.0
 """Seconds that the mirror has after an interrupt."""
+NOTICE = 30.0
+"""Seconds of catching up after which the user is told what the wait is for."""
 
 
 class Mirroring:
@@ -44,7 +46,10 @@ class Mirroring:
             self._deadline = time.monotonic() + HASTE
         self._ended.set()
         try:
-            self._thread.join(HASTE + 1 if hurry else None)
+            self._thread.join(HASTE + 1 if hurry else NOTICE)
+            if self._thread.is_alive() and not hurry:
+                self._warn("The results are stored, and MLflow is catching up. Ctrl-C leaves that for later.")
+                self._thread.join()
         except BaseException:
             if not hurry:
                 self.finish(hurry=True)

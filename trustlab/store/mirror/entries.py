@@ -18,6 +18,9 @@ MODEL = "MLmodel"
 _MODEL_TEXT = "flavors:\n  python_function:\n    loader_module: trustlab.sweep.model\n"
 """With this one file beside its record and checkpoint, a run's folder is an MLflow model."""
 
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+"""Okabe and Ito's, for the first arms. MLflow's own are random, and often alike."""
+
 _NOT_UPLOADED = ("runs", "sources", "mlflow")
 
 
@@ -52,12 +55,13 @@ def seed_entry(
 def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
     """Without metrics until every seed has ended."""
     records = [record for run in arm.runs if (record := sweep.record(run))]
+    colour = {"mlflow.runColor": c for c, each in zip(_COLOURS, sweep.arms, strict=False) if each is arm}
     return Entry(
         _short(arm.name),
         min(record.started for record in records),
         max(record.updated for record in records),
         names.parameters(arm),
-        _place(arm, "arm") | {"seeds": names.value(arm.seeds)},
+        _place(arm, "arm") | {"seeds": names.value(arm.seeds)} | colour,
         _aggregates(sweep, arm) if complete else [],
     )
 
