@@ -1,4 +1,5 @@
-# One sweep on Kubernetes, on a Ray cluster that KubeRay (1.5.1 or later) makes for it and then removes.
+# One sweep on Kubernetes, on a Ray cluster that KubeRay makes for it and then removes.
+# It needs a KubeRay that knows `authOptions`.
 #   kubectl create secret generic trustlab --from-env-file=trustlab.env
 #   kubectl apply -f cluster/rayjob.yaml
 # trustlab.env sets MLFLOW_TRACKING_URI, _USERNAME and _PASSWORD, and AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID,

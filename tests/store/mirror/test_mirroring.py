@@ -19,7 +19,7 @@ from trustlab.errors import InputError
 from trustlab.spec.load import load
 from trustlab.state import Snapshot
 from trustlab.store.files import Folder
-from trustlab.store.mirror import address, background, check, mirroring, names
+from trustlab.store.mirror import address, background, check, database, mirroring, names
 from trustlab.store.runs import Record
 from trustlab.sweep.prepare import prepare
 
@@ -145,8 +145,8 @@ def test_curves_stream_into_one_run_and_the_arm_waits_for_all_seeds(bench):
 
 
 def has_tables(workspace):
-    with closing(sqlite3.connect(workspace / "mlflow.db")) as database:
-        return database.execute("SELECT 1 FROM sqlite_master").fetchall()
+    with closing(sqlite3.connect(workspace / "mlflow.db")) as connection:
+        return connection.execute("SELECT 1 FROM sqlite_master").fetchall()
 
 
 def test_more_seeds_replace_the_parent_and_keep_the_children(bench):
@@ -256,6 +256,16 @@ def test_another_store_gets_everything(own, tracking_server, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_server.url)
     own.store = tracking_server.url
     own.check()
+
+
+def test_database_named_by_its_url_keeps_artifacts_in_the_sweeps_folder(own, tmp_path, monkeypatch):
+    database.connect(tmp_path).close()
+    own.store = f"sqlite:///{tmp_path}/mlflow.db"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", own.store)
+    own.train()
+    seed = own.check()["a · seed 0"].info.run_id
+    assert (own.sweep.path / "mlflow" / seed / "artifacts/checkpoint.npz").exists()
+    assert not (own.workspace.local / "mlflow.db").exists()
 
 
 def test_sweeps_of_one_name_from_two_workspaces_share_a_server_unmixed(served, tmp_path):

@@ -55,7 +55,8 @@ def seed_entry(
 def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
     """Without metrics until every seed has ended."""
     records = [record for run in arm.runs if (record := sweep.record(run))]
-    colour = {"mlflow.runColor": c for c, each in zip(_COLOURS, sweep.arms, strict=False) if each is arm}
+    first = sweep.arms[: len(_COLOURS)]
+    colour = {"mlflow.runColor": _COLOURS[first.index(arm)]} if arm in first else {}
     return Entry(
         _short(arm.name),
         min(record.started for record in records),
