@@ -31,6 +31,8 @@ END"""
 
 
 class DatabaseExperiment:
+    writers = 1
+
     def __init__(self, workspace: Path, name: str) -> None:
         self._workspace, self._name = workspace, name
         self._database = connect(workspace)

@@ -50,6 +50,8 @@ class Stored(NamedTuple):
 
 class Experiment(Protocol):
     id: str
+    writers: int
+    """How many threads may write different runs at once."""
 
     def runs(self) -> Iterator[Stored]:
         """Those that the mirror wrote, unless they were deleted."""

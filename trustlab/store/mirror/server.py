@@ -35,6 +35,7 @@ class ServerExperiment:
         with FileLock(cache() / "mlflow-client.lock"):  # Clients that open a new database together crash.
             self._client = MlflowClient(uri)
         self._served = uri.startswith(("http", "databricks"))
+        self.writers = 4 if self._served else 1  # A run costs a server over three times what it costs us.
         self.id = self._open(name, origin) or self._open(f"{name} ({origin[:6]})", origin) or ""
 
     def runs(self) -> Iterator[Stored]:

@@ -3,7 +3,9 @@
 import hashlib
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import nullcontext
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
 from trustlab.spec.arm import Arm
@@ -84,12 +86,25 @@ class Sync:
         parent = self._put(_key(arm), stamp, status, partial(entries.arm_entry, sweep, arm, complete))
         yield
         params = names.parameters(arm)
-        for run in runs if before and before.id == parent else arm.runs:
+
+        def put_seed(run: Run) -> None:
             if record := sweep.record(run):
                 outcome, version = see(sweep, arm, run)
                 stamp = digest([version, parent, arm.test, arm.labels, sweep.manifest.extra_evaluations])
                 entry = partial(entries.seed_entry, sweep, arm, run, record, params, parent)
                 self._put(_key(arm, run), stamp, _STATUS.get(outcome, unfinished), entry)
+
+        yield from self._each(put_seed, runs if before and before.id == parent else arm.runs)
+
+    def _each(self, put: Callable[[Run], None], runs: list[Run]) -> Iterator[None]:
+        """As many at once as the store takes. None is under way at a yield."""
+        writers = self.experiment.writers
+        with ThreadPool(writers) if writers > 1 else nullcontext() as pool:
+            for start in range(0, len(runs), writers):
+                if pool:
+                    pool.map(put, runs[start : start + writers], chunksize=1)
+                else:
+                    put(runs[start])
                 yield
 
     def _put(self, key: str, stamp: str, status: Status, build: Callable[[], Entry]) -> str:
