@@ -4,6 +4,7 @@ env: {id: HalfCheetah-v4, corruption: biased}
 train: {steps: 300_000}
 seeds: 5
 arms:
+  repair: {agent.preset: repair-ppo}
   regressed: {agent.preset: regressed-ppo}
   distributional: {agent.preset: distributional-ppo}
 grid:
