@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.sweeps import ADVISOR, stored, trained
-from trustlab import SweepError
+from trustlab import InputError, SweepError
 from trustlab.sweep.dispatch import Dispatcher
 from trustlab.sweep.evaluate import evaluate
 from trustlab.sweep.outputs import failures, mixed_versions
@@ -68,6 +68,17 @@ def test_evaluate_adds_conditions_and_later_seeds_get_them_too():
     direct = trained(ADVISOR | {"seeds": 4}, "b", ["eval.reliabilities=[0.35]"]).results
     assert results.condition.nunique() == 6
     assert list(results[results.condition == "r=0.35"].value) == list(direct.value)
+
+
+def test_evaluate_tests_a_gymnasium_policy_on_a_changed_environment():
+    sweep = trained(WORLD, "a")
+    with pytest.raises(InputError, match="pay"):
+        evaluate(sweep, ["eval.variants={typo: {pey: 3}}"])
+    assert evaluate(sweep, ["eval.variants={same: {}, rich: {pay: 3}}"]) == ["final,same", "final,rich"]
+    again = trained(WORLD, "a")
+    same, rich = (again.scores(again.arms[0], condition=f"final,{name}") for name in ("same", "rich"))
+    assert any(same.values()) and rich == pytest.approx({seed: 3 * value for seed, value in same.items()})
+    assert again.scores(again.arms[0]) == sweep.scores(sweep.arms[0])
 
 
 def test_runs_left_at_different_steps_end_as_if_never_stopped():

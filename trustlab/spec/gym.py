@@ -2,11 +2,20 @@
 
 import json
 from collections.abc import Hashable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from trustlab.spec.base import EnvSettings, NonNegative, Number, Probability, Settings, Whole
+from trustlab.spec.base import (
+    Count,
+    EnvSettings,
+    Evaluation,
+    NonNegative,
+    Number,
+    Probability,
+    Settings,
+    Whole,
+)
 from trustlab.spec.validation import suggestion
 
 
@@ -135,6 +144,28 @@ class WrapperSettings(Settings):
         return dict(self.__pydantic_extra__)
 
 
+class GymEvaluation(Evaluation):
+    """The `eval` section of a Gymnasium task: further tests of PPO's final policy."""
+
+    variants: dict[str, dict[str, JsonValue]] = Field(default={})
+    """For each name, keyword arguments to change in the environment. Adds the condition `final,NAME`."""
+    episodes: Annotated[Count, Field(le=10_000)] = 10
+    """Deterministic episodes under each variant."""
+
+    def tasks(self, env: "GymSettings") -> dict[str, "GymSettings"]:
+        """The environment of each condition."""
+        return {f"final,{name}": env.model_copy(update=keywords) for name, keywords in self.variants.items()}
+
+    @field_validator("variants")
+    @classmethod
+    def _only_keywords(cls, variants: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        for key in {
+            key for keywords in variants.values() for key in keywords
+        } & GymSettings.model_fields.keys():
+            raise ValueError(f'a variant changes only the environment\'s keyword arguments, not "{key}"')
+        return variants
+
+
 class GymSettings(EnvSettings):
     """A Gymnasium task, by id or as `module:Class`. Further keys are its keyword arguments."""
 
@@ -147,6 +178,8 @@ class GymSettings(EnvSettings):
     """What is done to the training rewards. Evaluation is always clean."""
     rare_bonus: RareBonus | None = None
     """A true bonus in a rare state, to test whether a regulator erases it."""
+
+    evaluation: ClassVar[type[Evaluation]] = GymEvaluation
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """Testing a sweep's stored checkpoints under new conditions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trustlab.errors import InputError, SweepError
 from trustlab.spec.document import Document, given
@@ -13,6 +14,7 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import failures, write_outputs
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.packing import missing
+from trustlab.sweep.prepare import check_runnable
 from trustlab.sweep.progress import say
 
 
@@ -31,7 +33,9 @@ def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
         sweep = Sweep.open(sweep.workspace.location, sweep.name)
         before = {(condition, metric) for _, _, condition, metric, _ in sweep.rows()}
         if keys.value not in (earlier := sweep.manifest.extra_evaluations):
-            sweep.update(extra_evaluations=[*earlier, keys.value])
+            extended = replace(sweep.manifest, extra_evaluations=[*earlier, keys.value])
+            check_runnable(Sweep(sweep.workspace, extended))
+            sweep.update(extra_evaluations=extended.extra_evaluations)
         done = {run.id for arm in sweep.arms for run in arm.runs if sweep.outcome(arm, run) == "done"}
         with mirror.mirroring(sweep.workspace, sweep.name, say) as mirroring:
             failed = train_here(sweep, [job for job in missing(sweep) if job.run.id in done])

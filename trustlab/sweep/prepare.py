@@ -11,7 +11,7 @@ from trustlab.errors import InputError
 from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings
 from trustlab.spec.base import EnvSettings, Evaluation, UpdatePath
 from trustlab.spec.experiments import LabelsSettings
-from trustlab.spec.gym import GymSettings
+from trustlab.spec.gym import GymEvaluation, GymSettings
 from trustlab.spec.sweep import Spec
 from trustlab.store import provenance, sources
 from trustlab.store.files import Folder
@@ -53,7 +53,7 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
 def check_runnable(sweep: Sweep) -> None:
     """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
     envs = set()
-    for arm in sweep.arms:
+    for arm in (each for own in sweep.arms for each in (own, *sweep.variants(own))):
         settings = sources.localise(sweep.folder, arm.settings, sweep.manifest.roots)
         kind = settings.agent.kind
         if kind != "function" and (key := (settings.env.model_dump_json(), arm.test)) not in envs:
@@ -71,7 +71,8 @@ def _check_env(env: EnvSettings, evaluation: Evaluation) -> None:
     elif isinstance(env, GymSettings):
         from trustlab.envs.gym.check import check as check_gym
 
-        check_gym(env)
+        for task in (env, *cast(GymEvaluation, evaluation).tasks(env).values()):
+            check_gym(task)
     elif isinstance(env, LabelsSettings):
         from trustlab.envs.labels import check as check_labels
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from trustlab.agents.tasks import final_returns, is_advisor
 from trustlab.agents.trainer import Engine, Trainer
 from trustlab.spec.base import Evaluation
+from trustlab.spec.gym import GymEvaluation
 from trustlab.spec.run import Run
 from trustlab.state import Metrics, Snapshot
 
@@ -17,8 +18,9 @@ def start(runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Eng
 
 def evaluate(run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
     """A run that diverged is tested as it was before the update that broke it."""
+    from trustlab.agents.policy import Policy
+
     if is_advisor(run):
-        from trustlab.agents.policy import Policy
         from trustlab.envs.advisor.evaluation import evaluate as evaluate_on_advisor
 
         return evaluate_on_advisor(Policy(run.settings, snapshot), run, evaluation)
@@ -28,4 +30,8 @@ def evaluate(run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         from trustlab.mtr.loop import metrics
 
         clean |= metrics(snapshot.state["trust"])
+    if isinstance(evaluation, GymEvaluation) and evaluation.variants:
+        from trustlab.envs.gym.evaluation import evaluate_variants
+
+        return {"clean": clean} | evaluate_variants(Policy(run.settings, snapshot), run, evaluation)
     return {"clean": clean}

@@ -1,6 +1,8 @@
 """Clean episodes for the runs of a pack, in environments apart from those that they train in."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import cast
 
 import numpy as np
 
@@ -9,7 +11,9 @@ from trustlab.envs.gym.bonus import Bonuses
 from trustlab.envs.gym.copies import Copies, episode_seed
 from trustlab.envs.gym.direct import DirectCopies, applies
 from trustlab.envs.gym.replayed import ReplayedCopies
+from trustlab.spec.gym import GymEvaluation, GymSettings
 from trustlab.spec.run import Run
+from trustlab.state import Metrics
 
 LONGEST_EPISODE = 10_000
 """Where an evaluation episode is cut off if its environment has no time limit."""
@@ -64,3 +68,16 @@ class Evaluator:
 
     def close(self) -> None:
         self._simulator.close()
+
+
+def evaluate_variants(
+    policy: Callable[[np.ndarray], np.ndarray], run: Run, evaluation: GymEvaluation
+) -> Metrics:
+    """One run's policy on changed environments, each from the same starts, which training never used."""
+    metrics = {}
+    for condition, env in evaluation.tasks(cast(GymSettings, run.settings.env)).items():
+        changed = Run(run.settings.model_copy(update={"env": env}), run.seed)
+        with closing(Evaluator([changed], evaluation.episodes)) as evaluator:
+            returns = evaluator.returns(lambda observations: policy(observations[0])[None], index=-1)
+        metrics[condition] = {"return": float(returns.mean()), "worst_return": float(returns.min())}
+    return metrics
