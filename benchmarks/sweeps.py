@@ -68,7 +68,7 @@ def table2(scratch: Path) -> list[tuple[str, str]]:
         subprocess.run([sys.executable, "-m", "trustlab", "--help"], capture_output=True, check=True)
         return time.monotonic() - began
 
-    fresh = [run("table2", "table2", scratch / f"table2-{i}") for i in range(3)]
+    fresh = [run("table2", "table2", scratch / f"table2-{i}") for i in range(2)]
     again = [run("table2", "table2", scratch / "table2-0").wall for _ in range(5)]
     return [
         ("`--help`", spread(np.array([help_seconds() for _ in range(9)]), " s")),
@@ -90,7 +90,7 @@ def overhead(scratch: Path) -> list[tuple[str, str]]:
 
 
 def scale(scratch: Path) -> list[tuple[str, str]]:
-    small, large = (sweep(scratch / f"scale-{seeds}", seeds, steps=8000) for seeds in (100, 1000))
+    small, large = (sweep(scratch / f"scale-{seeds}", seeds, steps=1600) for seeds in (100, 1000))
     ratio = large.driver_megabytes / small.driver_megabytes
     return [
         (

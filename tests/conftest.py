@@ -1,10 +1,14 @@
 import os
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
+
+import pytest
 
 # Before anything reads them. One cache serves every test, so the questions and kernels are built once.
 os.environ.setdefault("TRUSTLAB_CACHE", str(Path(tempfile.gettempdir()) / f"trustlab-tests-{os.getuid()}"))
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # S3 clients would ask a cloud which region this is.
 for name in (
     "MLFLOW_TRACKING_URI",
     "RAY_ADDRESS",
@@ -15,3 +19,10 @@ for name in (
     os.environ.pop(name, None)
 
 pytest_plugins = ["tests.servers", "tests.browser"]
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """MLflow and Ray set variables when they are used, which would steer the commands of later tests."""
+    with patch.dict(os.environ):
+        yield

@@ -128,7 +128,6 @@ def postgres():
 def s3(folder, host="127.0.0.1"):
     """Gives the environment that reaches a SeaweedFS server with the bucket `tests`."""
     weed = require(shutil.which("weed"), "SeaweedFS (`weed`)")
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # S3 clients would ask a cloud which region this is.
     from pyarrow.fs import S3FileSystem
 
     key, secret = S3_KEYS.values()

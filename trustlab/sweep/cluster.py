@@ -183,7 +183,7 @@ def _logs_to_file() -> Iterator[None]:
     """Ray's own messages go beside its other logs."""
     folder = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()))
     handler = logging.FileHandler(folder / f"trustlab-ray-{os.getpid()}.log", delay=True)
-    handler.setLevel(logging.WARNING)
+    handler.setLevel(logging.ERROR)  # Tune warns at every sweep of features that go unused here.
     with ExitStack() as stack:
         for name in ("ray", "ray.tune", "ray.train"):
             stack.enter_context(patch.object(logging.getLogger(name), "handlers", [handler]))

@@ -28,7 +28,8 @@ _CLIENT_DEFAULTS = {
 
 class ServerExperiment:
     def __init__(self, uri: str, folder: Folder, name: str, origin: str) -> None:
-        os.environ.update(_CLIENT_DEFAULTS | dict(os.environ) | NO_TELEMETRY)
+        unset = {name: value for name, value in _CLIENT_DEFAULTS.items() if name not in os.environ}
+        os.environ.update(unset | NO_TELEMETRY)
         from mlflow import MlflowClient
 
         self._folder = folder
