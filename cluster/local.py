@@ -78,14 +78,9 @@ def start(
     ray = f"ray start --block --node-ip-address {HOST} --dashboard-agent-listen-port 0"
     head = f"{ray} --head --port {gcs} --dashboard-host {HOST} --dashboard-port {port} --num-cpus 0"
     try:
-        servers = [_launch(state, "mlflow", mlflow, for_clients), _launch(state, "head", head, for_clients)]
-        _wait(state, servers, lambda: _started(state, "head"))
-        for number in range(workers):
-            name = f"worker{number + 1}"
-            servers.append(
-                _launch(state, name, f"{ray} --address {HOST}:{gcs} --num-cpus {cpus}", for_clients)
-            )
-            _wait(state, servers, lambda name=name: _started(state, name))
+        servers = [_launch(state, "mlflow", mlflow, for_clients), _node(state, "head", head, for_clients)]
+        worker = f"{ray} --address {HOST}:{gcs} --num-cpus {cpus}"
+        servers += [_node(state, f"worker{number + 1}", worker, for_clients) for number in range(workers)]
         _wait(state, servers, lambda: _listens(mlflow_port) and _listens(port))
     except BaseException:
         stop(state=state)
@@ -147,6 +142,17 @@ def _launch(state: Path, name: str, command: str, settings: dict[str, str]) -> s
     return process
 
 
+def _node(state: Path, name: str, command: str, settings: dict[str, str]) -> subprocess.Popen:
+    """Tried three times, since Ray gives up when a busy machine takes 15 s to start a node's agent."""
+    for _ in range(3):
+        node = _launch(state, name, command, settings)
+        while node.poll() is None:
+            if "Ray runtime started" in (state / f"{name}.log").read_text():
+                return node
+            time.sleep(0.2)
+    sys.exit(f"The {name} did not start: see the logs in {state}.")
+
+
 def _begun(state: Path) -> list[list]:
     file = state / "processes.json"
     return json.loads(file.read_text()) if file.exists() else []
@@ -168,10 +174,6 @@ def _wait(state: Path, servers: list[subprocess.Popen], ready) -> None:
         if any(server.poll() is not None for server in servers):
             sys.exit(f"A server did not start: see the logs in {state}.")
         time.sleep(0.2)
-
-
-def _started(state: Path, name: str) -> bool:
-    return "Ray runtime started" in (state / f"{name}.log").read_text()
 
 
 def _listens(port: int) -> bool:
