@@ -70,7 +70,8 @@ def main() -> None:
         except trustlab.InputError as error:
             print(error)
             continue
-        show(results, pairs)
+        if not results.empty:
+            show(results, pairs)
 
 
 if __name__ == "__main__":

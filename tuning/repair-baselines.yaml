@@ -1,5 +1,5 @@
 name: repair-baselines
-description: "Reward repair's two rivals under biased rewards, on the first seeds of the sweep repair"
+description: "Reward repair beside its two rivals, under biased rewards"
 env: {id: HalfCheetah-v4, corruption: biased}
 train: {steps: 300_000}
 seeds: 5
