@@ -52,6 +52,8 @@ class Progress:
     def end(self, job: Job, failed: bool) -> None:
         self._jobs.pop(job.run.id, None)
         self._failed += failed
+        if self._start is None:  # The first progress is shown at once, however short the sweep.
+            self._shown = 0.0
 
     def show(self, running: Callable[[], int]) -> None:
         now = time.monotonic()
