@@ -1,15 +1,18 @@
 import random
+import warnings
 from importlib.util import find_spec
 
 import gymnasium
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal, assert_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from trustlab.envs.gym import direct, replayed
 from trustlab.envs.gym.batched import make_batch
 from trustlab.envs.gym.copies import episode_seed
 from trustlab.envs.gym.making import make_env
+from trustlab.envs.gym.push import PushCopies
+from trustlab.envs.gym.simulators import simulator_for
 from trustlab.spec.gym import GymSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
@@ -36,7 +39,7 @@ UNUSUAL_FALLS = UNUSUAL | {
 )
 def test_direct_loop_equals_gymnasium_step_for_step(gym_run, play, id, keywords):
     run = gym_run(id, seed=3, **keywords)
-    assert direct.applies(run.settings.env)
+    assert direct.DirectCopies.applies(run.settings.env)
     steps = play(make_batch([run], 2), 1020)
     env, episodes = gymnasium.make(id, **keywords), 0
     env.reset(seed=episode_seed(3, "environment", 1, episodes))
@@ -50,6 +53,30 @@ def test_direct_loop_equals_gymnasium_step_for_step(gym_run, play, id, keywords)
             observation, _ = env.reset(seed=episode_seed(3, "environment", 1, episodes))
         assert step.observations.tolist() == observation.tolist()
     assert episodes
+
+
+@needs_metaworld
+def test_direct_push_equals_metaworld_from_flailing_to_reaching_the_goal():
+    from metaworld.policies import SawyerPushV3Policy
+
+    task, expert, rng = GymSettings(**PUSH), SawyerPushV3Policy(), np.random.default_rng(0)
+    ours, env, rewards = simulator_for(task)(task, 2), make_env(task), []
+    assert isinstance(ours, PushCopies)
+    for seed, noise in enumerate([0.3, 2]):
+        ours.reset(0, 99)
+        observation, _ = env.reset(seed=seed)
+        assert_array_equal(ours.reset(1, seed), observation)
+        for _ in range(500):
+            with warnings.catch_warnings(action="ignore"):
+                action = (expert.get_action(observation.copy()) + rng.normal(0, noise, 4)).astype("f")
+            successor, reward, *ends = (part[1] for part in ours.step(np.stack([-action, action])))
+            observation, paid, *ended, _ = env.step(action.clip(-1, 1))
+            assert_array_equal(successor[:3], observation[:3])
+            assert_allclose(successor, observation, rtol=0, atol=1e-12)
+            assert (reward, ends) == (pytest.approx(paid, rel=1e-6), ended)
+            rewards.append(reward)
+        assert ends == [False, True]
+    assert np.histogram(rewards, [0, 1, 9.99, 11])[0].all()
 
 
 @pytest.mark.parametrize(
@@ -67,6 +94,7 @@ def test_direct_loop_equals_gymnasium_step_for_step(gym_run, play, id, keywords)
         {"id": "own_tasks:Corridor", "wrappers": [{"name": "own_tasks:Scaled", "factor": 2}]},
         {"id": "own_tasks:Careless"},
         {"id": "own_tasks:Reseeding"},
+        pytest.param(PUSH, marks=needs_metaworld),
         pytest.param(PUSH | {"max_episode_steps": 40}, marks=needs_metaworld),
     ],
     ids=lambda task: task["id"],

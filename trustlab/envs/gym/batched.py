@@ -10,8 +10,7 @@ from trustlab.envs.batch import Step
 from trustlab.envs.corruptions import Corrupter
 from trustlab.envs.gym.bonus import Bonuses
 from trustlab.envs.gym.copies import Copies, episode_seed
-from trustlab.envs.gym.direct import DirectCopies, applies
-from trustlab.envs.gym.replayed import ReplayedCopies
+from trustlab.envs.gym.simulators import simulator_for
 from trustlab.spec.gym import GymSettings
 from trustlab.spec.run import Run
 from trustlab.state import State
@@ -23,8 +22,7 @@ def tasks_of(runs: Sequence[Run]) -> list[GymSettings]:
 
 def make_batch(runs: Sequence[Run], copies: int) -> "GymBatch":
     task = tasks_of(runs)[0]
-    simulator = DirectCopies if applies(task) else ReplayedCopies
-    return GymBatch(runs, copies, simulator(task, len(runs) * copies))
+    return GymBatch(runs, copies, simulator_for(task)(task, len(runs) * copies))
 
 
 class GymBatch:

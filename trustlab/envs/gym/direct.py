@@ -31,12 +31,12 @@ FASTEST_OBSERVED = 10
 """Walker2d and Hopper clip the velocities that they show."""
 
 
-def applies(settings: GymSettings) -> bool:
-    return settings.id in TASKS and not settings.wrappers and KEYWORDS.issuperset(settings.keywords)
-
-
 class DirectCopies:
     """All copies take turns in one MjData, which stays in cache. A copy is only its row of `_states`."""
+
+    @staticmethod
+    def applies(settings: GymSettings) -> bool:
+        return settings.id in TASKS and not settings.wrappers and KEYWORDS.issuperset(settings.keywords)
 
     def __init__(self, settings: GymSettings, size: int) -> None:
         env = make_env(settings)

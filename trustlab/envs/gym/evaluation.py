@@ -9,8 +9,8 @@ import numpy as np
 from trustlab.envs.gym.batched import tasks_of
 from trustlab.envs.gym.bonus import Bonuses
 from trustlab.envs.gym.copies import Copies, episode_seed
-from trustlab.envs.gym.direct import DirectCopies, applies
 from trustlab.envs.gym.replayed import ReplayedCopies
+from trustlab.envs.gym.simulators import simulator_for
 from trustlab.spec.gym import GymEvaluation, GymSettings
 from trustlab.spec.run import Run
 from trustlab.state import Metrics
@@ -28,12 +28,10 @@ class Evaluator:
         self._seeds = [run.seed for run in runs]
         self._episodes = episodes
         self._bonuses = Bonuses(tasks)
-        # A direct copy is a row of numbers, but any other is a whole environment, so those take turns.
-        direct = applies(tasks[0])
-        self._width = episodes if direct else 1
-        self._simulator: Copies = (DirectCopies if direct else ReplayedCopies)(
-            tasks[0], len(runs) * self._width
-        )
+        # A replayed copy is a whole environment, not a row of numbers, so those take turns.
+        simulator = simulator_for(tasks[0])
+        self._width = 1 if simulator is ReplayedCopies else episodes
+        self._simulator: Copies = simulator(tasks[0], len(runs) * self._width)
 
     def returns(self, policy: PackPolicy, index: int = 0) -> np.ndarray:
         """The returns `[runs, episodes]` of a run's evaluation number `index`; NaN where a number broke."""
