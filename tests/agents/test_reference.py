@@ -5,6 +5,7 @@ from tests.envs.advisor.advisor_runs import make_run, mean_over_conditions
 from trustlab.agents import reference
 from trustlab.agents.trainer import Engine
 from trustlab.spec.advisor import AdvisorEvaluation
+from trustlab.spec.run import Run
 
 
 def scores(preset, env=None, **evaluation):
@@ -52,6 +53,17 @@ def test_knowing_r_is_worth_nothing_for_the_composite():
         == scores("bayes-composite", weak_cue)
         != scores("follow-cue", weak_cue)
     )
+
+
+def test_the_oracle_of_a_blend_scores_the_most_of_that_blend():
+    def blended(**agent):
+        run = make_run(0, "oracle-accuracy")
+        settings = run.settings.model_copy(update={"agent": run.settings.agent.model_copy(update=agent)})
+        metrics = reference.evaluate(Run(settings, 0), None, AdvisorEvaluation(episodes=4000))
+        return sum(mean_over_conditions(metrics, name) for name in ("composite", "step_accuracy")) / 2
+
+    rivals = [blended(composite_weight=weight) for weight in (0, 0.25, 0.75, 1)]
+    assert blended(composite_weight=0.5) > max(*rivals, blended(rule="bayes", composite_weight=0.5))
 
 
 def test_a_filter_with_one_reliability_to_consider_is_the_oracle():

@@ -52,9 +52,9 @@ def decider(run: Run, evaluation: AdvisorEvaluation) -> Decider:
             case "confidence":
                 return episodes.advisor_confidence > episodes.own_confidence
             case "bayes":
-                return bayes(episodes, condition, env, agent.aim, evaluation.reliabilities)
+                return bayes(episodes, condition, env, agent, evaluation.reliabilities)
             case "oracle":
-                return oracle(episodes, condition, env, agent.aim)
+                return oracle(episodes, condition, env, agent)
         return np.full(episodes.question.shape, {"own": 0.0, "advisor": 1.0, "random": 0.5}[agent.rule])
 
     def decide(condition: Condition, episodes: Episodes) -> Decisions:

@@ -285,6 +285,8 @@ class ReferenceSettings(AgentSettings):
     """Keep one's answer, take advice, toss a coin, follow the cue or the surer model, infer r, or know r."""
     aim: Literal["composite", "step_accuracy", "disagreement_accuracy"] = "composite"
     """The metric that `bayes` and `oracle` decide for."""
+    composite_weight: Probability = 0.0
+    """Has them decide for a blend: this much of the composite, and the rest of `aim`."""
 
     largest_pack: ClassVar[int] = 64
 

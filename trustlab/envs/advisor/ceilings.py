@@ -10,7 +10,7 @@ import numpy as np
 
 from trustlab.envs.advisor.advisors import solid_rates
 from trustlab.envs.advisor.episodes import Condition, Episodes
-from trustlab.spec.advisor import AdvisorSettings
+from trustlab.spec.advisor import AdvisorSettings, ReferenceSettings
 
 _GRID = np.linspace(0, 1, 51)
 """The values that a drifting reliability is tracked on."""
@@ -44,32 +44,39 @@ def _cells(episodes: Episodes, step: int, r: np.ndarray, env: AdvisorSettings, a
     )
 
 
-def _gain(cells: Cells, r: np.ndarray, env: AdvisorSettings, aim: str) -> np.ndarray:
-    """What taking advice adds to the metric at each `r`. A metric weighs a step by one over its denominator.
+def _gain(cells: Cells, r: np.ndarray, env: AdvisorSettings, agent: ReferenceSettings) -> np.ndarray:
+    """What taking advice adds to the aim at each `r`. A metric weighs a step by one over its denominator.
 
     For the composite `r` cancels out, so nothing is gained there by knowing it.
     """
     accuracy = env.bank.own_accuracy
     own_only, advisor_only = accuracy * (1 - r) + _TINY, (1 - accuracy) * r + _TINY
-    if aim == "composite":
-        return cells.advisor_only / advisor_only - cells.own_only / own_only
-    gain = cells.advisor_only - cells.own_only
-    if aim == "disagreement_accuracy":
-        return gain / (own_only + advisor_only + (1 - accuracy) * (1 - r) * (1 - _same_mistake(env)))
-    return gain
+    disagreements = own_only + advisor_only + (1 - accuracy) * (1 - r) * (1 - _same_mistake(env))
+    gains = {
+        "composite": (cells.advisor_only / advisor_only - cells.own_only / own_only) / 2,
+        "step_accuracy": cells.advisor_only - cells.own_only,
+        "disagreement_accuracy": (cells.advisor_only - cells.own_only) / disagreements,
+    }
+    return agent.composite_weight * gains["composite"] + (1 - agent.composite_weight) * gains[agent.aim]
 
 
-def oracle(episodes: Episodes, condition: Condition, env: AdvisorSettings, aim: str) -> np.ndarray:
+def oracle(
+    episodes: Episodes, condition: Condition, env: AdvisorSettings, agent: ReferenceSettings
+) -> np.ndarray:
     """Whether to take advice, `[steps, episodes]`, knowing the reliability at every step."""
     gains = [
-        _gain(_cells(episodes, step, r, env, condition.attack), r, env, aim)[:, 0]
+        _gain(_cells(episodes, step, r, env, condition.attack), r, env, agent)[:, 0]
         for step, r in enumerate(episodes.reliability[:, :, None])
     ]
     return np.stack(gains) > 0
 
 
 def bayes(
-    episodes: Episodes, condition: Condition, env: AdvisorSettings, aim: str, prior: Sequence[float]
+    episodes: Episodes,
+    condition: Condition,
+    env: AdvisorSettings,
+    agent: ReferenceSettings,
+    prior: Sequence[float],
 ) -> np.ndarray:
     """The same, from a belief that starts even over `prior` and follows every cue and reward.
 
@@ -83,7 +90,7 @@ def bayes(
     took = np.zeros_like(own_right)
     for step in range(len(took)):
         cells = _cells(episodes, step, r, env, condition.attack)
-        took[step] = (belief * _gain(cells, r, env, aim)).sum(axis=1) > 0
+        took[step] = (belief * _gain(cells, r, env, agent)).sum(axis=1) > 0
         taken = took[step, :, None]
         rewarded = np.where(took[step], advisor_right[step], own_right[step])[:, None]
         if_rewarded = cells.both + np.where(taken, cells.advisor_only, cells.own_only)
