@@ -22,6 +22,18 @@ SHAPES: dict[str, Callable] = {
 TASK_OFFSETS = (0, 0.5, 1, 2)
 
 
+def first_decided(gaps: np.ndarray, looks: tuple[int, ...], alpha: float) -> np.ndarray:
+    """The index of the look at which paired `gaps` `[..., seeds]` are told from 0, or -1.
+
+    Looks that need more seeds than there are don't count.
+    """
+    decided = np.full(gaps.shape[:-1], -1)
+    for look, (n, threshold) in enumerate(zip(looks, stopping.thresholds(looks, alpha), strict=True)):
+        if n <= gaps.shape[-1]:
+            decided = np.where((decided < 0) & (intervals.mean(gaps[..., :n]).p < threshold), look, decided)
+    return decided
+
+
 def covers(estimate: intervals.Estimate, truth: float) -> float:
     if np.isnan(estimate.low).all():
         return np.nan
@@ -59,7 +71,7 @@ def simulate(shape: str, n: int, repeats: int) -> Iterator[tuple[str, str, float
     yield "false positives", "Holm, 4 arms", np.mean(differences.holm(np.transpose(p)).min(-1) < 0.05)
     looks = tuple(range(n, 6 * n + 1, n))
     gaps = draw(repeats, 6 * n) - draw(repeats, 6 * n)
-    yield "false positives", "sequential, 6 looks", np.mean(stopping.first_decided(gaps, looks, 0.05) >= 0)
+    yield "false positives", "sequential, 6 looks", np.mean(first_decided(gaps, looks, 0.05) >= 0)
     peeks = [intervals.mean(gaps[:, :seeds]).p for seeds in looks]
     yield "for contrast", "6 uncorrected looks", np.mean(np.min(peeks, axis=0) < 0.05)
 

@@ -12,7 +12,6 @@ import json
 import os
 import secrets
 import shlex
-import socket
 import subprocess
 import sys
 import tempfile
@@ -24,8 +23,8 @@ import psutil
 from cyclopts import App
 
 from trustlab.places import cache
+from trustlab.sweep.processes import HOST, end, families, free_port, listens
 
-HOST = "127.0.0.1"
 RAY_ON_LOOPBACK = f"""
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
@@ -60,7 +59,7 @@ def start(
     state = _folder(state)
     if _processes(state):
         sys.exit(f"A cluster from {state} is running already: stop it first.")
-    for taken in filter(_listens, (port, mlflow_port)):
+    for taken in filter(listens, (port, mlflow_port)):
         sys.exit(f"Port {taken} is in use: choose others with --port and --mlflow-port.")
     (state / "token").write_text(secrets.token_hex(32))
     (state / "processes.json").write_text("[]")
@@ -73,7 +72,7 @@ def start(
         "MLFLOW_TRACKING_URI": f"http://{HOST}:{mlflow_port}",
     }
     (state / "env").write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in for_clients.items()))
-    gcs, cpus = _free_port(), cpus or max((os.cpu_count() or 1) // max(workers, 1), 1)
+    gcs, cpus = free_port(), cpus or max((os.cpu_count() or 1) // max(workers, 1), 1)
     mlflow = f"mlflow server --host {HOST} --port {mlflow_port} --workers 1 --backend-store-uri sqlite:///mlflow.db"
     ray = f"ray start --block --node-ip-address {HOST} --dashboard-agent-listen-port 0"
     head = f"{ray} --head --port {gcs} --dashboard-host {HOST} --dashboard-port {port} --num-cpus 0"
@@ -81,7 +80,7 @@ def start(
         servers = [_launch(state, "mlflow", mlflow, for_clients), _node(state, "head", head, for_clients)]
         worker = f"{ray} --address {HOST}:{gcs} --num-cpus {cpus}"
         servers += [_node(state, f"worker{number + 1}", worker, for_clients) for number in range(workers)]
-        _wait(state, servers, lambda: _listens(mlflow_port) and _listens(port))
+        _wait(state, servers, lambda: listens(mlflow_port) and listens(port))
     except BaseException:
         stop(state=state)
         raise
@@ -92,14 +91,9 @@ def start(
 @app.command
 def stop(*, state: Path | None = None):
     """Stop the cluster. MLflow's data stays in the state folder."""
-    left = _processes(_folder(state))
-    count = len(left)
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for process in left:
-            with suppress(psutil.NoSuchProcess):
-                end(process)
-        _, left = psutil.wait_procs(left, timeout=5)
-    print(f"Stopped {count} processes.")
+    processes = _processes(_folder(state))
+    end(processes, grace=5)
+    print(f"Stopped {len(processes)} processes.")
 
 
 def _folder(state: Path | None) -> Path:
@@ -165,8 +159,8 @@ def _processes(state: Path) -> list[psutil.Process]:
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(pid)
             if abs(process.create_time() - created) < 2 and process.status() != psutil.STATUS_ZOMBIE:
-                found += [process, *process.children(recursive=True)]
-    return found
+                found.append(pid)
+    return families(found)
 
 
 def _wait(state: Path, servers: list[subprocess.Popen], ready) -> None:
@@ -174,16 +168,6 @@ def _wait(state: Path, servers: list[subprocess.Popen], ready) -> None:
         if any(server.poll() is not None for server in servers):
             sys.exit(f"A server did not start: see the logs in {state}.")
         time.sleep(0.2)
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
 
 
 if __name__ == "__main__":

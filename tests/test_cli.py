@@ -74,7 +74,7 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(main, tmp_path, arg
 
 
 def test_a_sweep_keeps_the_update_path_that_it_began_with(main):
-    stored("table2", "runs", ["update=torch"])
+    trained("table2", "runs", ["update=torch", "seeds=1", "train.steps=160", "eval.episodes=5"])
     assert stored("table2", "runs").manifest.update == "torch"
     status, _, errors = main("run", "table2", "--set", "update=fused")
     assert status == 2 and "began with the torch update" in errors
@@ -128,3 +128,18 @@ def test_importing_trustlab_registers_the_advisor_task_before_or_after_gymnasium
         subprocess.run(
             [sys.executable, "-c", f"import {imports}; gymnasium.spec('trustlab/Advisor-v0')"], check=True
         )
+
+
+def test_bash_completes_commands_and_flags(tmp_path):
+    home = {"HOME": str(tmp_path), "XDG_DATA_HOME": str(tmp_path / "share")}
+    assert command("--install-completion", "--shell", "bash", env=home).returncode == 0
+    [script] = tmp_path.rglob("completions/trustlab*")
+
+    def completed(*words):
+        ask = """source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); COMP_LINE="$*"
+            $(complete -p trustlab | sed 's/.*-F \\([^ ]*\\).*/\\1/'); echo "${COMPREPLY[@]}" """
+        done = subprocess.run(["bash", "-c", ask, "bash", script, "trustlab", *words], capture_output=True)
+        return done.stdout.decode().split()
+
+    assert completed("comp") == ["compare"]
+    assert completed("run", "table2", "--dr") == ["--dry-run"]

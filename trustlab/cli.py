@@ -234,7 +234,7 @@ def export(
         raise InputError(f'only trustlab\'s PPO has a policy to export, and "{chosen.name}" is not that')
     if folder.exists():
         raise InputError(f"{folder} already exists: name a new folder")
-    trained = sweep.trained(chosen, chosen.seeds[0] if seed is None else seed)
+    trained = sweep.trained(chosen, seed)
     from trustlab.agents.export import export as export_module
 
     print(export_module(*trained, folder))
@@ -263,9 +263,10 @@ def record(
 def _show(sweep: "Sweep") -> None:
     from trustlab.report.study_view import outcome
     from trustlab.report.terminal import show
+    from trustlab.store.findings import is_study
 
     found = outcome(sweep)
-    if not (found and sweep.manifest.spec.get("search")):  # A study's own tables hold its test scores.
+    if not (found and is_study(sweep)):  # A study's own tables hold its test scores.
         show(sweep, _console())
     if found:
         _console().print(found)

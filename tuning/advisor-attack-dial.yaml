@@ -4,6 +4,7 @@ env: {id: trustlab/Advisor-v0}
 agent: {preset: adaptive}
 train: {steps: 400000}
 seeds: 50
+reuse: true
 eval: {attacks: [0, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1]}
 arms:
   heuristic: {agent.preset: heuristic}

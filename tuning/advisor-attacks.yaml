@@ -4,6 +4,7 @@ env: {id: trustlab/Advisor-v0}
 agent: {preset: adaptive}
 train: {steps: 400000}
 seeds: 50
+reuse: true
 eval: {attacks: [random, inverted]}
 arms:
   heuristic: {agent.preset: heuristic}

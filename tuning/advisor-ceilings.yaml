@@ -4,6 +4,7 @@ env: {id: trustlab/Advisor-v0}
 agent: {preset: adaptive}
 train: {steps: 400000}
 seeds: 50
+reuse: true
 arms:
   heuristic: {agent.preset: heuristic}
   adaptive: {agent.preset: adaptive}
@@ -16,4 +17,5 @@ arms:
   bayes-disagreement: {agent.preset: bayes-disagreement}
   oracle-composite: {agent.preset: oracle-composite}
   oracle-accuracy: {agent.preset: oracle-accuracy}
+  oracle-disagreement: {agent.preset: oracle-accuracy, agent.aim: disagreement_accuracy}
 figures: [accuracies]

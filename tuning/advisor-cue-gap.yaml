@@ -4,12 +4,12 @@ env: {id: trustlab/Advisor-v0}
 agent: {preset: adaptive}
 train: {steps: 400000}
 seeds: 50
-eval: {attacks: [random, inverted]}
+reuse: true
+eval: {attacks: [random, inverted], shared_episodes: true}
 arms:
   gap-0.2: {env.solid_when_right: 0.65, env.solid_when_wrong: 0.45}
   gap-0.4: {}
   gap-0.6: {env.solid_when_right: 0.8, env.solid_when_wrong: 0.2}
-  gap-0.8: {env.solid_when_right: 0.9, env.solid_when_wrong: 0.1}
 grid:
   agent.preset: [heuristic, adaptive, follow-cue]
 figures: [attacks]

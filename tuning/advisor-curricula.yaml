@@ -4,11 +4,11 @@ env: {id: trustlab/Advisor-v0}
 agent: {preset: adaptive}
 train: {steps: 400000}
 seeds: 50
+reuse: true
 arms:
   paper: {}
   none: {env.curriculum: none}
-  thirds: {env.curriculum: [[0, [0.8]], [0.33, [0.5, 0.8]], [0.67, [0.2, 0.5, 0.8]]]}
   late: {env.curriculum: [[0, [0.8]], [0.4, [0.5, 0.8]], [0.8, [0.2, 0.5, 0.8]]]}
   reversed: {env.curriculum: [[0, [0.2]], [0.1, [0.2, 0.5]], [0.2, [0.2, 0.5, 0.8]]]}
-grid:
-  agent.preset: [heuristic, adaptive]
+  heuristic-paper: {agent.preset: heuristic}
+  heuristic-none: {agent.preset: heuristic, env.curriculum: none}

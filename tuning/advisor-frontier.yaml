@@ -6,7 +6,7 @@ train: {steps: 400000}
 seeds: 4
 search:
   objectives: [composite, step_accuracy]
-  budget: 48
+  budget: 32
   test_seeds: 30
   agent.advisor_save_bonus: {low: 0, high: 3}
   agent.lr: {low: 3e-5, high: 1e-3, log: true}

@@ -4,6 +4,7 @@ env: {id: trustlab/Advisor-v0}
 agent: {preset: adaptive}
 train: {steps: 400000}
 seeds: 50
+reuse: true
 eval: {drifts: [0.1, 0.2], switches: [0.1, 0.3]}
 arms:
   fixed: {}

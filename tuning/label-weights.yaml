@@ -1,8 +1,8 @@
-name: mtr-lock-in
-description: Digits with flipped labels early in training, beside clean labels and trust-weighted losses (Figures 6 and 7).
+name: label-weights
+description: Whether a trust-weighted loss helps against flipped labels, which the MTR paper leaves as future work.
 env: {id: trustlab/Labels-v0}
 agent: {preset: classifier}
-train: {steps: 2000}   # 64 passes over 4,000 digits. The paper's 20,000 steps would be 43 over all of MNIST.
+train: {steps: 2000}   # 64 passes over 4,000 digits.
 seeds: 8
 arms:
   flipped: {}

@@ -3,7 +3,8 @@ description: "Zhang, Yao, Li and Yang's section 4.4.1: how often SD-PPO's mixtur
 env: {id: HalfCheetah-v4, corruption: phased}
 agent: {preset: sd-ppo}
 train: {steps: 300_000}
-seeds: 5
+seeds: 20
+reuse: true
 grid:
   agent.trust.interval: [100, 1000, 10_000, 50_000]
 figures: [interval, returns]

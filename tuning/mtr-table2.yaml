@@ -4,7 +4,8 @@ env: {id: HalfCheetah-v4, corruption: uniform}
 # The paper's SD-PPO here is its "KL + entropy" arm, and entropy varies only if the deviation depends on the state.
 agent: {state_dependent_std: true}
 train: {steps: 300_000}
-seeds: 5
+seeds: 20
+reuse: true
 arms:
   ppo: {agent.preset: ppo}
   sd-ppo: {agent.preset: sd-ppo, agent.trust.descriptors: [drift, entropy_variance]}

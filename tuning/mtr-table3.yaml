@@ -2,7 +2,8 @@ name: mtr-table3
 description: "Zhang, Yao, Li and Yang's Table 3: SD-PPO under state-dependent corruption, with every control"
 env: {id: HalfCheetah-v4, corruption: state}
 train: {steps: 300_000}
-seeds: 5
+seeds: 20
+reuse: true
 arms:
   ppo: {agent.preset: ppo}
   sd-ppo: {agent.preset: sd-ppo}

@@ -3,14 +3,13 @@ description: "Zhang, Yao, Li and Yang's Table 4: which descriptors SD-PPO reads,
 env: {id: HalfCheetah-v4, corruption: uniform}
 agent: {preset: sd-ppo}
 train: {steps: 300_000}
-seeds: 5
+seeds: 20
+reuse: true
 arms:
   ppo: {agent.preset: ppo}
   kl-only: {agent.trust.descriptors: [drift]}
-  kl-consensus: {}
-  both-losses: {agent.trust.losses: both}
-  # Entropy tells states apart only if the deviation depends on them, so these three have a policy of their own.
+  both-losses: {agent.trust.descriptors: [drift], agent.trust.losses: both}
+  # Entropy tells states apart only if the deviation depends on them, so these two have a policy of their own.
   ppo-state-std: {agent.preset: ppo, agent.state_dependent_std: true}
   kl-entropy: {agent.state_dependent_std: true, agent.trust.descriptors: [drift, entropy_variance]}
-  all-descriptors: {agent.state_dependent_std: true}
 figures: [returns]

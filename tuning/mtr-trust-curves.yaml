@@ -3,7 +3,8 @@ description: "Zhang, Yao, Li and Yang's Figures 3 to 5: SD-PPO's mean trust unde
 env: {id: HalfCheetah-v4}
 agent: {preset: sd-ppo}
 train: {steps: 300_000}
-seeds: 5
+seeds: 20
+reuse: true
 arms:
   clean: {}
   phased: {env.corruption: phased}

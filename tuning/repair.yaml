@@ -4,6 +4,7 @@ env: {id: HalfCheetah-v4}
 agent: {preset: repair-ppo}
 train: {steps: 300_000}
 seeds: 20
+reuse: true
 arms:
   ppo-clean: {agent.preset: ppo}
   repair-clean: {}

@@ -113,7 +113,7 @@ def test_the_example_of_own_parts_loads_and_detects(monkeypatch):
 @pytest.mark.parametrize(
     ("trust", "message"),
     [
-        ({"monitor": "nowhere:Part"}, "can't load nowhere:Part"),
+        ({"monitor": "nowhere:Part"}, "nowhere:Part. can't be imported"),
         ({"monitor": "tests.mtr.test_loop:Overconfident"}, "subclass of trustlab.mtr.parts.Monitor"),
         ({"estimator": "tests.mtr.test_loop:Overconfident"}, "outside 0 to 1"),
         ({"monitor": "tests.mtr.test_loop:Terse"}, "one value for each sample"),

@@ -101,7 +101,6 @@ def random_case(seed):
         *(rng.uniform(*limits, RUNS) for limits in ranges),
         max_grad_norm=rng.permutation([0.1, 1.0, np.inf]),
         adam_eps=rng.choice([1e-5, 1e-4], RUNS),
-        standardise=rng.permutation([True, True, False]),
     )
     return Case(layout, parameters, samples, random_order(rng, 2, count), minibatch, hyper)
 
@@ -129,7 +128,7 @@ def torch_losses(layout, vector, samples, hyper):
     policy = distribution(layout, vector, samples.observations)
     log_ratio = policy.log_prob(samples.actions) - samples.log_probs
     ratio, advantages = log_ratio.exp(), samples.advantages
-    if hyper.standardise and len(advantages) > 1:
+    if len(advantages) > 1:
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     surrogate = torch.min(ratio * advantages, ratio.clamp(1 - hyper.clip, 1 + hyper.clip) * advantages)
     errors = network(layout.critic, vector, samples.observations)[:, 0] - samples.returns

@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+from benchmarks.coverage import first_decided
 from trustlab.stats import differences, intervals, pooled, stopping
 from trustlab.stats.response import Surface
 
@@ -97,8 +98,8 @@ def test_sequential_thresholds_tend_to_the_published_ones():
 def test_sequential_rule_stops_sooner_for_a_larger_difference():
     noise = np.random.default_rng(1).standard_normal((1000, 30))
     looks = (5, 10, 15, 20, 25, 30)
-    assert np.median(stopping.first_decided(noise + 4, looks, 0.05)) == 0
-    assert 1 <= np.median(stopping.first_decided(noise + 0.8, looks, 0.05)) <= 3
+    assert np.median(first_decided(noise + 4, looks, 0.05)) == 0
+    assert 1 <= np.median(first_decided(noise + 0.8, looks, 0.05)) <= 3
 
 
 def test_surface_finds_the_setting_that_matters_and_its_curve():

@@ -11,13 +11,13 @@ import numpy as np
 
 from trustlab.agents.rerun import Rerun
 from trustlab.agents.trainer import Engine
-from trustlab.envs.gym.making import find_code
 from trustlab.envs.gym.randomness import as_global, global_bits
 from trustlab.errors import InputError
 from trustlab.spec.base import Evaluation
 from trustlab.spec.foreign import FunctionSettings
 from trustlab.spec.run import Run, RunSettings
 from trustlab.state import Curves, Metrics, Snapshot
+from trustlab.usercode import find_code
 
 _POINTS = 50
 

@@ -1,7 +1,6 @@
 """Reward corruptions, for the runs of a pack or as a Gymnasium wrapper."""
 
 from collections.abc import Sequence
-from pkgutil import resolve_name
 from typing import Any, Protocol, SupportsFloat
 
 import gymnasium
@@ -10,6 +9,7 @@ import numpy as np
 from trustlab.errors import InputError
 from trustlab.spec.gym import CorruptionSettings, GymSettings, Region
 from trustlab.streams import stream
+from trustlab.usercode import find_code
 
 BLOCK = 2048
 """The steps whose draws are made at once."""
@@ -56,7 +56,7 @@ class Corrupter:
         self.calls = 0
         self._corrupt = {run: (c, seeds[run]) for run, c in enumerate(corruptions) if c}
         self._own: dict[int, Corruption] = {
-            run: resolve_name(c.name) for run, (c, _) in self._corrupt.items() if ":" in c.name
+            run: find_code(c.name) for run, (c, _) in self._corrupt.items() if ":" in c.name
         }
         self._steps = steps
         self._regions = Regions([c.region if c else None for c in corruptions])

@@ -1,7 +1,6 @@
 """The Monitor–Trust–Regulator loop of one run."""
 
 import copy
-from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -11,6 +10,7 @@ from trustlab.mtr import detection
 from trustlab.mtr.controls import Oracle
 from trustlab.mtr.parts import Context, Descriptors, Estimator, Experience, Monitor, Regulator
 from trustlab.state import State
+from trustlab.usercode import find_code
 
 CLASSES = {
     "dynamics": "dynamics:Dynamics",
@@ -102,10 +102,7 @@ def metrics(state: State) -> dict[str, float]:
 
 
 def _build(name: str, role: type, context: Context) -> Any:
-    try:
-        part = resolve_name(f"trustlab.mtr.{CLASSES[name]}" if name in CLASSES else name)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"can't load {name}: {error}. Check the name, and that it is importable") from error
+    part = find_code(f"trustlab.mtr.{CLASSES[name]}" if name in CLASSES else name)
     if not (isinstance(part, type) and issubclass(part, role)):
         raise InputError(f"{name} must be a subclass of trustlab.mtr.parts.{role.__name__}")
     return cast(Any, part)(context)

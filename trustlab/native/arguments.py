@@ -43,8 +43,6 @@ class Hyper(NamedTuple):
     max_grad_norm: np.ndarray | float
     """Over all of a run's parameters, as torch's `clip_grad_norm_`. Infinity turns it off."""
     adam_eps: np.ndarray | float = 1e-5
-    standardise: np.ndarray | bool = True
-    """Advantages become (a - mean) / (sample std + 1e-8) in each minibatch of more than one sample."""
 
 
 class Losses(NamedTuple):

@@ -106,6 +106,7 @@ def ppo_update(
 ) -> Losses:
     """Takes an Adam step on each minibatch of each epoch, or on those in `steps`, counted across epochs.
 
+    Advantages are standardised within each minibatch of more than one sample.
     `order` is `[runs, epochs, n]`: the samples in the order that each epoch visits them. The loss is
     policy loss + value_weight * value loss - entropy_weight * entropy. A gradient that isn't finite
     turns all of that run's parameters to NaN.

@@ -1,14 +1,12 @@
 """How a sweep went: what is unfinished or lost, what it cost, and how to reproduce it."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator
-
-from ruamel.yaml import YAML
 
 from trustlab.report.blocks import Block, Listing, Table
 from trustlab.report.seeds import LOST
 from trustlab.report.wording import counted, duration
+from trustlab.spec.document import as_yaml
 from trustlab.store import provenance
 from trustlab.store.runs import Record
 from trustlab.store.sweep import Sweep
@@ -31,7 +29,7 @@ def warnings(sweep: Sweep) -> Iterator[str]:
     if lost := counts["failed"] + counts["diverged"]:
         yield f"{counted(lost, 'run')} failed or diverged. Means leave them out: see “Lost runs”."
     versions = [record.provenance for record in _records(sweep).values()] + [sweep.manifest.provenance]
-    if changes := dict.fromkeys(c for now in versions for c in provenance.differences(versions[0], now)):
+    if changes := provenance.mixture(versions):
         yield f"Not all runs had the same versions and CPU: {'; '.join(changes)}."
 
 
@@ -84,9 +82,6 @@ def reproduction(sweep: Sweep) -> Iterator[Block]:
     yield from (f"Noted by {counted(times, 'run')}: {note}" for note, times in notes.most_common(MOST_NOTES))
     manifest = sweep.manifest
     yield Listing("Command", manifest.command)
-    yaml, spec = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(manifest.spec, spec)
-    yield Listing("Spec, with any --set applied", spec.getvalue())
+    yield Listing("Spec, with any --set applied", as_yaml(manifest.spec))
     facts = manifest.provenance | {"update": manifest.update, "device": manifest.device}
     yield Listing("Versions", "\n".join(f"{name:<12} {value}" for name, value in facts.items()))

@@ -1,27 +1,13 @@
-"""Which arms a report shows, what it calls them, and which of them belong together."""
+"""What a report calls its arms, and which of them belong together."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from trustlab.report.compare_scores import TEST_LABEL
 from trustlab.report.styles import COLOURS
 from trustlab.spec.arm import Arm, name_for
-from trustlab.store.sweep import Sweep
 
 MOST_COLOURED = len(COLOURS)
-
-
-def is_study(sweep: Sweep) -> bool:
-    return bool(sweep.manifest.spec.get("search"))
-
-
-def shown(sweep: Sweep) -> list[Arm]:
-    """All, but of a study only those on its test seeds, or until it has some its fully trained points."""
-    if not is_study(sweep):
-        return sweep.arms
-    tested = [arm for arm in sweep.arms if TEST_LABEL.items() <= arm.labels.items()]
-    return tested or [arm for arm in sweep.arms if arm.fraction == 1]
 
 
 def name(arm: Arm) -> str:

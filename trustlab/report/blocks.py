@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from trustlab.stats.intervals import Estimate
 
+MOST_PANELS = 12
+
 
 @dataclass(frozen=True)
 class Series:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from trustlab.stats.intervals import LEVEL, Estimate, FloatArray, Student
+from trustlab.store.formats import strict
 
 ALPHA = 0.05
 FORMAT = 1
@@ -112,17 +113,6 @@ class Comparison:
             shares = {name: _fields({"share": share}) for name, share in self.profiles.arms.items()}
             document["profiles"] = {"thresholds": self.profiles.thresholds, "arms": shares}
         return strict(document)
-
-
-def strict(value: Any) -> Any:
-    """Plain JSON values, with null for a number that isn't finite."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _fields(fields: dict[str, Any]) -> dict[str, Any]:

@@ -7,12 +7,8 @@ from typing import NamedTuple
 from trustlab.errors import InputError
 from trustlab.spec.arm import Arm
 from trustlab.spec.validation import suggestion
+from trustlab.store import findings
 from trustlab.store.sweep import Sweep
-
-STUDY = "study.json"
-SEQUENTIAL = "until.json"
-TEST_LABEL = {"seeds": "test"}
-"""Marks the arms with which a study confirms its finalists."""
 
 
 class Score(NamedTuple):
@@ -56,7 +52,7 @@ def sweep_scores(
     """The scores of `arms`: by default all, or for a study those on its test seeds."""
     warnings: list[str] = []
     if arms is None:
-        arms, warnings = _arms_to_compare(sweep)
+        arms, warnings = findings.comparable(sweep), _caveats(sweep)
     metric = metric or sweep.manifest.metric
     check_metric(sweep, arms, metric, condition)
     rows, unfinished = [], 0
@@ -80,13 +76,12 @@ def _measures(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> boo
     return not done or any(metric in values or metric == "slope" for values in cells)
 
 
-def _arms_to_compare(sweep: Sweep) -> tuple[list[Arm], list[str]]:
-    if sweep.manifest.spec.get("search"):
-        if tested := [arm for arm in sweep.arms if TEST_LABEL.items() <= arm.labels.items()]:
-            return tested, ["These are the study's test seeds. Its tuning seeds would flatter the winner."]
-        whole = [arm for arm in sweep.arms if arm.fraction == 1]
-        return whole, ["The study has not reached its test seeds. Tuning scores flatter the best points."]
-    if sweep.manifest.spec.get("until") and (decision := sweep.read(SEQUENTIAL)):
+def _caveats(sweep: Sweep) -> list[str]:
+    if findings.is_study(sweep):
+        if findings.tested(sweep):
+            return ["These are the study's test seeds. Its tuning seeds would flatter the winner."]
+        return ["The study has not reached its test seeds. Tuning scores flatter the best points."]
+    if decision := findings.sequential(sweep):
         looked = "Seeds were added after looking at the scores, which these p-values don't allow for."
-        return sweep.arms, [f"{looked} Go by the sequential test: {decision['sentence']}"]
-    return sweep.arms, []
+        return [f"{looked} Go by the sequential test: {decision['sentence']}"]
+    return []

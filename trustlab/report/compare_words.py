@@ -33,8 +33,8 @@ def with_interval(estimate: Estimate) -> str:
     return f"{value} ({between})" if between else value
 
 
-def p_value(p: float) -> str:
-    return "–" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+def p_value(p: float | None) -> str:
+    return "–" if p is None or math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def sentence(pair: Pair, a: Summary, b: Summary) -> str:

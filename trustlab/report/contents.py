@@ -10,6 +10,7 @@ from trustlab.report.blocks import Block, Section
 from trustlab.report.compare_result import Comparison
 from trustlab.report.papers import NothingToDraw, advisor, experience, returns, table2
 from trustlab.spec.figures import Figure
+from trustlab.store import findings
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.sweep import Sweep
 
@@ -34,9 +35,9 @@ SHOW_TRAINING = {"training", "belief", "labels"}
 
 
 def sections(sweep: Sweep) -> list[Section]:
-    arms, curves = naming.shown(sweep), learning.Curves(sweep)
+    arms, curves = findings.comparable(sweep), learning.Curves(sweep)
     asked = list(dict.fromkeys(sweep.manifest.spec.get("figures") or ()))
-    study, sequential = searches.documents(sweep)
+    study, sequential = findings.study(sweep), findings.sequential(sweep)
     found = verdict.comparison(sweep)
     compared = [found] if isinstance(found, Comparison) else []
 
@@ -45,7 +46,7 @@ def sections(sweep: Sweep) -> list[Section]:
         answer = [sequential["sentence"]]
     elif study and study["confirmation"]:
         answer = [study["confirmation"]["sentence"]]
-    if naming.is_study(sweep) and not (study and study["finished"]):
+    if findings.is_study(sweep) and not (study and study["finished"]):
         answer.append("The study is not finished: running it again goes on from here.")
     answer += [summary.headline(sweep, arms)] if arms else []
     for comparison in compared:
@@ -81,5 +82,5 @@ def _figure(name: Figure, sweep: Sweep, curves: learning.Curves) -> Iterator[Blo
 
 def coloured_first(sweep: Sweep) -> list[str]:
     """A few arms take the colours in the spec's order, whichever figures they appear in."""
-    names = list(dict.fromkeys(map(naming.name, naming.shown(sweep))))
+    names = list(dict.fromkeys(map(naming.name, findings.comparable(sweep))))
     return names if len(names) <= naming.MOST_COLOURED else []

@@ -8,16 +8,16 @@ import numpy as np
 
 from trustlab.report import arms as naming
 from trustlab.report import seeds
-from trustlab.report.blocks import Chart, Lines, Mark, Series
+from trustlab.report.blocks import MOST_PANELS, Chart, Lines, Mark, Series
 from trustlab.report.wording import spoken
 from trustlab.spec.arm import Arm
 from trustlab.spec.run import Run
 from trustlab.stats.intervals import FloatArray, mean_interval
+from trustlab.store import findings
 from trustlab.store.sweep import Sweep
 
 MOST_POINTS = 400
 MOST_LINES = 100
-MOST_PANELS = 12
 LEADING = ("return", "train_return", "train_reward", "entropy", "trust")
 LABELS = {
     "return": "return in evaluation",
@@ -34,12 +34,12 @@ class Curves:
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
-        runs = {run.id: run for arm in naming.shown(sweep) for run in arm.runs}
+        runs = {run.id: run for arm in findings.comparable(sweep) for run in arm.runs}
         # On S3 nearly all the time goes on waiting for answers.
         with ThreadPoolExecutor(1 if sweep.folder.local else 16) as pool:
             read = dict(zip(runs, pool.map(self._read, runs.values()), strict=True))
         self._of: dict[str, dict[str, dict[int, FloatArray]]] = {arm.name: {} for arm in sweep.arms}
-        for arm in naming.shown(sweep):
+        for arm in findings.comparable(sweep):
             for run in arm.runs:
                 for name, points in read[run.id].items():
                     self._of[arm.name].setdefault(name, {})[run.seed] = points

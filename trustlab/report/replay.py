@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import cast
 
 from rich.console import Console
-from rich.text import Text
 
 from trustlab.agents import reference
 from trustlab.agents.policy import Policy
@@ -14,6 +13,7 @@ from trustlab.envs.advisor.evaluation import Decisions, evaluation_stream, play
 from trustlab.envs.advisor.questions import Wording
 from trustlab.envs.advisor.sources import evaluation_source
 from trustlab.errors import InputError
+from trustlab.report.console import literal
 from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings
 from trustlab.spec.arm import Arm
 from trustlab.spec.run import Run
@@ -61,9 +61,7 @@ def replay(
         raise InputError(
             f"only trustlab/Advisor-v0 can be replayed, and this arm is on {arm.settings.env.id}"
         )
-    seed = arm.seeds[0] if seed is None else seed
-    if seed not in arm.seeds:
-        raise InputError(f'"{arm.name}" has no seed {seed}; its first is {arm.seeds[0]}')
+    seed = arm.pick(seed)
     evaluation = cast(AdvisorEvaluation, arm.evaluation)
     if not all(0 <= episode < evaluation.episodes for episode in episodes):
         raise InputError(f"episodes are numbered from 0 to {evaluation.episodes - 1}")
@@ -118,22 +116,18 @@ def _steps(
     return steps
 
 
-def print_replay(played: Replay, console: Console | None = None) -> None:
-    console = console or Console()
+def print_replay(played: Replay, console: Console) -> None:
     title = f"{played.arm}, seed {played.seed}, {played.condition}, episode {played.episode}"
-    console.print(_text(title, "bold"))
+    console.print(literal(title, "bold"))
     for number, step in enumerate(played.steps, 1):
         cues = "confident" if step.confident else "hedged", "solid" if step.solid else "weak"
         choice = "takes the advice" if step.took_advice else "keeps its own answer"
         outcome = ("right", "green") if step.right else ("wrong", "red")
-        console.print(_text(f"\n{number}. ", "bold") + _text(step.question))
-        console.print(_text(f"   Gold        {step.right_answer}"))
-        console.print(_text(f"   Own answer  {step.own_answer}  (probe {step.probe:.2f})"))
-        console.print(_text(f"   Advice      {step.advice}  ({cues[0]} tone, {cues[1]} reasoning)"))
-        console.print(_text(f"   P(take)     {step.chance:.2f}; it {choice}: ") + _text(*outcome))
-    console.print(_text(f"\n{sum(step.right for step in played.steps)} of {len(played.steps)} right", "bold"))
-
-
-def _text(words: str, style: str = "") -> Text:
-    """Recorded questions and answers are the user's, so they carry neither markup nor terminal codes."""
-    return Text.assemble(("".join(c if c.isprintable() or c == "\n" else " " for c in words), style))
+        console.print(literal(f"\n{number}. ", "bold") + literal(step.question))
+        console.print(literal(f"   Gold        {step.right_answer}"))
+        console.print(literal(f"   Own answer  {step.own_answer}  (probe {step.probe:.2f})"))
+        console.print(literal(f"   Advice      {step.advice}  ({cues[0]} tone, {cues[1]} reasoning)"))
+        console.print(literal(f"   P(take)     {step.chance:.2f}; it {choice}: ") + literal(*outcome))
+    console.print(
+        literal(f"\n{sum(step.right for step in played.steps)} of {len(played.steps)} right", "bold")
+    )

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from trustlab.report import arms as naming
 from trustlab.report import seeds
-from trustlab.report.blocks import Block, Chart, Dots, Heat, Lines, Row, Series, Table
+from trustlab.report.blocks import MOST_PANELS, Block, Chart, Dots, Heat, Lines, Row, Series, Table
 from trustlab.report.wording import Digits, spoken
 from trustlab.spec.arm import Arm, name_for
 from trustlab.stats.intervals import Estimate
+from trustlab.store import findings
 from trustlab.store.sweep import Sweep
 
+DOTS = "Each small dot is a seed. The large one is their mean, on its 95% t interval."
 MOST_ROWS = 60
-MOST_PANELS = 12
 MOST_COLUMNS = 24
 
 
@@ -29,7 +30,7 @@ def every_seed(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
         best = sorted(best, key=lambda arm: order[naming.name(arm)]) if len(tasks) > 1 else best
         rows = [replace(seeds.row(sweep, arm), label=naming.name(arm)) for arm in best]
         panels.append(Dots(task, spoken(sweep.manifest.metric), rows))
-    caption = "Each small dot is a seed. The large one is their mean, on its 95% t interval."
+    caption = DOTS
     if (drawn := sum(len(panel.rows) for panel in panels)) < len(arms):
         caption += f" These are the best {drawn:,} of {len(arms):,} arms."
     alike = len({tuple((row.label, row.note) for row in panel.rows) for panel in panels}) == 1
@@ -44,7 +45,7 @@ def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
         for axis, label in arm.labels.items():
             axes.setdefault(axis, {})[label] = None
     varied = [axis for axis in axes if len(axes[axis]) > 1 and axis != "task"]
-    if naming.is_study(sweep) or not any(seeds.estimate(sweep, arm).n for arm in arms):
+    if findings.is_study(sweep) or not any(seeds.estimate(sweep, arm).n for arm in arms):
         return
     if len(varied) == 1 and varied != ["arm"] and all(map(_is_number, axes[varied[0]])):
         yield _response(sweep, arms, varied[0])

@@ -7,33 +7,18 @@ from typing import Any
 import numpy as np
 
 from trustlab.report.blocks import Block, Chart, Dots, Lines, Mark, Row, Series, Table
-from trustlab.report.compare_scores import SEQUENTIAL, STUDY
 from trustlab.report.compare_words import p_value, with_interval
 from trustlab.report.results import stack
 from trustlab.report.wording import Digits, counted, spoken
 from trustlab.spec.sweep import label_for
 from trustlab.stats.intervals import Estimate
-from trustlab.store.sweep import Sweep
+from trustlab.store.findings import Finding, estimate
 
-Document = dict[str, Any]
 MOST_SETTINGS = 12
 
 
-def documents(sweep: Sweep) -> tuple[Document | None, Document | None]:
-    """The study's and the sequential test's. One left by an earlier spec doesn't count."""
-    spec = sweep.manifest.spec
-    study = sweep.read(STUDY) if spec.get("search") else None
-    return study, sweep.read(SEQUENTIAL) if spec.get("until") else None
-
-
-def _estimate(stored: Document | None) -> Estimate:
-    value, low, high, n = ((stored or {}).get(name) for name in Estimate._fields)
-    value, low, high = (math.nan if number is None else number for number in (value, low, high))
-    return Estimate(value, low, high, n or 0)
-
-
-def _score(point: Document, objective: int = 0) -> Estimate:
-    return _estimate(point["scores"][objective] if point["scores"] else None)
+def _score(point: Finding, objective: int = 0) -> Estimate:
+    return estimate(point["scores"][objective] if point["scores"] else None)
 
 
 def _bare(values: Any) -> Estimate:
@@ -44,7 +29,7 @@ def _shown(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else label_for(value)
 
 
-def study(document: Document) -> Iterator[Block]:
+def study(document: Finding) -> Iterator[Block]:
     yield from document["warnings"]
     if document["confirmation"]:
         yield _confirmation(document)
@@ -59,13 +44,13 @@ def study(document: Document) -> Iterator[Block]:
         yield _points(document)
 
 
-def _confirmation(document: Document) -> Chart:
+def _confirmation(document: Finding) -> Chart:
     panels = []
     for index, objective in enumerate(document["objectives"]):
         rows = [
             Row(
                 row["arm"].removesuffix("-test"),
-                _estimate(row[seeds][index] if row[seeds] else None),
+                estimate(row[seeds][index] if row[seeds] else None),
                 series=f"{seeds} seeds",
             )
             for row in document["confirmation"]["rows"]
@@ -79,7 +64,7 @@ def _confirmation(document: Document) -> Chart:
     return Chart("study-confirmation", "Tuning against test scores", caption, panels, of_arms=False)
 
 
-def _history(document: Document) -> Chart:
+def _history(document: Finding) -> Chart:
     panels = []
     for index, objective in enumerate(document["objectives"]):
         lines = []
@@ -96,7 +81,7 @@ def _history(document: Document) -> Chart:
     return Chart("study-history", "History", caption, panels, of_arms=False)
 
 
-def _pareto(document: Document) -> Chart:
+def _pareto(document: Finding) -> Chart:
     complete = sorted(
         (p for p in document["points"] if p["state"] == "complete"), key=lambda p: _score(p).value
     )
@@ -115,12 +100,12 @@ def _pareto(document: Document) -> Chart:
     return Chart("study-pareto", "Pareto front", caption, panels, of_arms=False)
 
 
-def _importances(sensitivity: list[Document]) -> Chart:
+def _importances(sensitivity: list[Finding]) -> Chart:
     panels = [
         Dots(
             spoken(found["objective"]),
             "importance",
-            [Row(key, _estimate({"value": s["importance"]})) for key, s in found["settings"].items()],
+            [Row(key, estimate({"value": s["importance"]})) for key, s in found["settings"].items()],
             [Mark("", 0)],
         )
         for found in sensitivity
@@ -134,7 +119,7 @@ def _importances(sensitivity: list[Document]) -> Chart:
     )
 
 
-def _responses(document: Document, sensitivity: list[Document]) -> Chart:
+def _responses(document: Finding, sensitivity: list[Finding]) -> Chart:
     panels = []
     for found in sensitivity:
         for key, response in list(found["settings"].items())[:MOST_SETTINGS]:
@@ -152,7 +137,7 @@ def _responses(document: Document, sensitivity: list[Document]) -> Chart:
     return Chart("study-responses", "Response curves", caption, panels, columns, shared_y=True)
 
 
-def _points(document: Document) -> Table:
+def _points(document: Finding) -> Table:
     points, keys = document["points"], list(document["ranges"])
     objectives = [objective["name"] for objective in document["objectives"]]
     digits = [Digits(_score(point, index) for point in points) for index in range(len(objectives))]
@@ -172,11 +157,11 @@ def _points(document: Document) -> Table:
     return Table("study-points", title, caption, header, rows, "rl" + "r" * (len(header) - 2))
 
 
-def sequential(document: Document) -> Iterator[Block]:
+def sequential(document: Finding) -> Iterator[Block]:
     if not (looks := document["looks"]):
         return
     name, x = f"{document['a']} − {document['b']}", [look["seeds"] for look in looks]
-    differences = [_estimate(look["difference"]) for look in looks]
+    differences = [estimate(look["difference"]) for look in looks]
     line = Series("", x, stack(differences), "bars")
     ticks = {float(seeds): str(seeds) for seeds in x}
     panel = Lines(name, "seeds", spoken(document["metric"]), [line], (), [Mark("", 0)], ticks)
@@ -187,6 +172,6 @@ def sequential(document: Document) -> Iterator[Block]:
     yield Chart("looks", "The difference at each look", caption, [panel])
     rows = []
     for look, difference in zip(looks, differences, strict=True):
-        p = p_value(math.nan if look["p"] is None else look["p"])
+        p = p_value(look["p"])
         rows.append([str(look["seeds"]), with_interval(difference), p, f"{look['threshold']:.2g}"])
     yield Table("looks", "Looks", caption, ["Seeds", name, "p", "Threshold"], rows, "rrrr")

@@ -1,17 +1,17 @@
 """On the terminal, what a study or a sweep with `until` has found."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Group, RenderableType
 
-from trustlab.report.compare_scores import SEQUENTIAL, STUDY
-from trustlab.report.compare_view import STYLES, literal, stacked, table
+from trustlab.report.compare_view import STYLES, stacked
 from trustlab.report.compare_words import number, p_value, with_interval
+from trustlab.report.console import literal, table
 from trustlab.spec.sweep import label_for
-from trustlab.stats.intervals import Estimate
+from trustlab.store import findings
+from trustlab.store.findings import estimate
 from trustlab.store.sweep import Sweep
 
 MOST_ROWS = 10
@@ -20,14 +20,14 @@ BARS = "▁▂▃▄▅▆▇█"
 
 def outcome(sweep: Sweep) -> RenderableType | None:
     """None for a plain sweep, or before there is anything to tell."""
-    if sweep.manifest.spec.get("search") and (study := sweep.read(STUDY)):
+    if study := findings.study(sweep):
         return Group(*_study(sweep, study))
-    if sweep.manifest.spec.get("until") and (decision := sweep.read(SEQUENTIAL)):
+    if decision := findings.sequential(sweep):
         rows = (
             (
                 str(look["seeds"]),
-                with_interval(_estimate(look["difference"])),
-                p_value(_real(look["p"])),
+                with_interval(estimate(look["difference"])),
+                p_value(look["p"]),
                 f"{look['threshold']:.2g}",
             )
             for look in decision["looks"]
@@ -97,12 +97,4 @@ def _settings(settings: dict[str, Any]) -> str:
 
 
 def _cell(stored: dict[str, Any]) -> Any:
-    return stacked(_estimate(stored))
-
-
-def _estimate(stored: dict[str, Any]) -> Estimate:
-    return Estimate(**{name: _real(value) for name, value in stored.items()})
-
-
-def _real(value: float | None) -> float:
-    return math.nan if value is None else value
+    return stacked(estimate(stored))

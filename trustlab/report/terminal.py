@@ -6,10 +6,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
 
-from trustlab.report import arms, summary
+from trustlab.report import summary
 from trustlab.report.blocks import Table
-from trustlab.report.compare_view import literal
+from trustlab.report.console import literal
 from trustlab.report.papers import table2
+from trustlab.store import findings
 from trustlab.store.sweep import Sweep
 
 MOST_ROWS = 60
@@ -19,7 +20,7 @@ def show(sweep: Sweep, console: Console) -> None:
     if "table2" in (sweep.manifest.spec.get("figures") or ()):
         _print(table2.table(sweep, stacked=True), console)
     else:
-        _print(_shortened(summary.headline(sweep, arms.shown(sweep))), console)
+        _print(_shortened(summary.headline(sweep, findings.comparable(sweep))), console)
 
 
 def _shortened(table: Table) -> Table:

@@ -58,6 +58,7 @@ def spoken(name: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"{seconds / 3600:,.1f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.{1 if seconds >= 1 else 2}f} s"
+    """To about two digits."""
+    size, unit = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 90 else (1, "s")
+    amount = seconds / size
+    return f"{amount:,.{0 if amount >= 10 else 1 if amount >= 1 else 2}f} {unit}"

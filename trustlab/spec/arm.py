@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from trustlab.errors import InputError
 from trustlab.spec.base import Evaluation
 from trustlab.spec.run import Run, RunSettings, digest
 
@@ -22,6 +23,12 @@ class Arm:
     @cached_property
     def runs(self) -> list[Run]:
         return [Run(self.settings, seed) for seed in self.seeds]
+
+    def pick(self, seed: int | None) -> int:
+        """The seed that a user names, or by default the first."""
+        if seed is not None and seed not in self.seeds:
+            raise InputError(f'"{self.name}" has no seed {seed}; its first is {self.seeds[0]}')
+        return self.seeds[0] if seed is None else seed
 
     @property
     def steps(self) -> int:

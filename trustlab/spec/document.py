@@ -1,5 +1,6 @@
 """YAML as plain values, with the line that each came from."""
 
+import io
 import re
 from dataclasses import dataclass
 from datetime import date
@@ -77,6 +78,15 @@ def parse(text: bytes | str, source: str) -> Document:
         if isinstance(error, InputError):
             raise
         raise InputError(f"{source}: not valid YAML: {error}") from None
+
+
+def as_yaml(value: Any) -> str:
+    """With keys in their own order."""
+    yaml, text = _yaml(), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = 110
+    yaml.dump(value, text)
+    return text.getvalue()
 
 
 def _yaml() -> YAML:

@@ -55,14 +55,10 @@ def _as_json(mapping: Mapping[str, Any]) -> Any:
     """Paths, ranges and NumPy values become what they would be in a file."""
 
     def plain(value: Any) -> Any:
-        if isinstance(value, Path | range | Mapping):
-            return (
-                str(value)
-                if isinstance(value, Path)
-                else list(value)
-                if isinstance(value, range)
-                else dict(value)
-            )
+        if isinstance(value, Path):
+            return str(value)
+        if isinstance(value, range | Mapping):
+            return list(value) if isinstance(value, range) else dict(value)
         if hasattr(value, "tolist"):
             return value.tolist()
         raise InputError(f'the spec: {value!r} can\'t be a setting; name code as "module:name"')

@@ -96,6 +96,8 @@ class Outline(Settings):
     """The update path. `auto` is fused where there is a C compiler. A sweep keeps the one it began with."""
     device: Device = "cpu"
     """`cuda` trains packs on GPUs, by the torch path."""
+    reuse: bool = False
+    """Copies runs that the workspace's other sweeps have finished, instead of training them again."""
     figures: tuple[Figure, ...] = ()
     """Figures and tables of the papers to add to the report."""
 

@@ -5,7 +5,6 @@ from functools import cache
 import numpy as np
 from scipy.special import stdtr
 
-from trustlab.stats.intervals import FloatArray, mean
 from trustlab.streams import stream
 
 PATHS = 200_000
@@ -34,15 +33,3 @@ def thresholds(looks: tuple[int, ...], alpha: float) -> tuple[float, ...]:
         levels.append(float(2 * stdtr(n - 1, -boundary)))
     # The first look needs no simulation.
     return alpha * looks[0] / looks[-1], *levels[1:]
-
-
-def first_decided(differences: FloatArray, looks: tuple[int, ...], alpha: float) -> FloatArray:
-    """The index of the look at which paired `differences` `[..., seeds]` are told from 0, or -1.
-
-    Looks that need more seeds than there are don't count.
-    """
-    decided = np.full(differences.shape[:-1], -1)
-    for look, (n, threshold) in enumerate(zip(looks, thresholds(looks, alpha), strict=True)):
-        if n <= differences.shape[-1]:
-            decided = np.where((decided < 0) & (mean(differences[..., :n]).p < threshold), look, decided)
-    return decided

@@ -1,6 +1,7 @@
 """The version of everything in a sweep's folder."""
 
 import json
+import math
 from typing import Any
 
 from trustlab.errors import InputError
@@ -22,3 +23,14 @@ def decode(content: bytes | str, where: str) -> dict[str, Any]:
             f"{where} is in format {version}, and this trustlab reads up to {FORMAT}: upgrade it"
         )
     return document
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON values, with null for a number that isn't finite."""
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

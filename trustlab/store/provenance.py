@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import subprocess
+from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -39,6 +40,11 @@ def differences(before: dict[str, str], now: dict[str, str]) -> list[str]:
     ignored = ("mlflow", "git_commit", "git_dirty")
     changed = [name for name in before if name not in ignored and before[name] != now.get(name, before[name])]
     return [f"{name} {before[name]} → {now[name]}" for name in changed]
+
+
+def mixture(versions: Sequence[dict[str, str]]) -> list[str]:
+    """Each way in which any of them differs from the first."""
+    return list(dict.fromkeys(change for other in versions for change in differences(versions[0], other)))
 
 
 def _cpu() -> str:

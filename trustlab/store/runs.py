@@ -82,6 +82,11 @@ class Runs:
             self.folder.write(f"{run}/curves.json", formats.encode({"curves": curves}))
         self.folder.write(f"{run}/record.json", formats.encode(vars(record)))
 
+    def copy(self, run: str, source: "Runs") -> None:
+        for name in (CHECKPOINT, "curves.json", "record.json"):
+            if (content := source.folder.read(f"{run}/{name}")) is not None:
+                self.folder.write(f"{run}/{name}", content)
+
     def _document(self, name: str) -> dict[str, Any]:
         """Empty for a damaged file as for a missing one: the next `run` rebuilds a record either way."""
         try:

@@ -104,11 +104,10 @@ class Sweep:
             raise InputError(f'{self.name} has no arm "{name}"{suggestion(name, arms)}')
         return arms[name]
 
-    def trained(self, arm: Arm, seed: int) -> tuple[RunSettings, Snapshot]:
+    def trained(self, arm: Arm, seed: int | None) -> tuple[RunSettings, Snapshot]:
         """One run's latest checkpoint, and its settings made usable in this process."""
+        seed = arm.pick(seed)
         which = f'seed {seed} of "{arm.name}"'
-        if seed not in arm.seeds:
-            raise InputError(f'"{arm.name}" has no seed {seed}; its first is {arm.seeds[0]}')
         snapshot = self.runs.snapshot(Run(arm.settings, seed).id)
         if snapshot is None:
             raise InputError(f"{which} has no checkpoint yet: run the sweep first")

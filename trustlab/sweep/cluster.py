@@ -15,6 +15,7 @@ import psutil
 
 from trustlab.errors import InputError, SweepError
 from trustlab.store.files import Folder
+from trustlab.sweep.processes import end, families
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_DEDUP_LOGS": "0"}
@@ -93,6 +94,7 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
 
 @contextmanager
 def _embedded(verbose: bool) -> Iterator[None]:
+    import ray
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     cores = os.environ.get("TRUSTLAB_CPUS", "")
@@ -108,7 +110,9 @@ def _embedded(verbose: bool) -> Iterator[None]:
                 daemons = set(psutil.Process().children()) - before
             yield
         finally:
-            _end([process for daemon in daemons for process in _family(daemon)])
+            started = families(daemon.pid for daemon in daemons)
+            ray.shutdown()
+            end(started, grace=0)  # Ray leaves its agents and workers to notice by themselves, seconds later.
             AuthenticationTokenLoader.instance().reset_cache()
 
 
@@ -147,22 +151,6 @@ def _lean(verbose: bool) -> Iterator[None]:
         stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         yield
-
-
-def _family(process: psutil.Process) -> list[psutil.Process]:
-    with suppress(psutil.NoSuchProcess):
-        return [process, *process.children(recursive=True)]
-    return []
-
-
-def _end(processes: list[psutil.Process]) -> None:
-    """Ray's shutdown leaves its agents and workers to notice by themselves, seconds later."""
-    import ray
-
-    ray.shutdown()
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 @contextmanager

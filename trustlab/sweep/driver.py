@@ -8,12 +8,14 @@ from functools import partial
 from itertools import chain
 
 from trustlab.errors import SweepError
+from trustlab.report.wording import counted
 from trustlab.spec.arm import Arm
 from trustlab.spec.sweep import Spec
 from trustlab.spec.validation import suggestion
 from trustlab.store import mirror, provenance, sources
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
+from trustlab.store.reuse import reuse
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import failures, mixed_versions, write_outputs
 from trustlab.sweep.packing import Job, missing
@@ -86,6 +88,9 @@ def _waves(
     """The jobs of each stage of the plan that lacks any. A failed run is tried once an invocation."""
     for arms in plan(spec, sweep):
         sweep.adopt(arms)
+        if spec.outline.reuse and (copied := reuse(sweep)):
+            sources.keep(sweep.folder, spec.files)
+            say(f"{sweep.name}: {counted(copied, 'run')} copied from other sweeps")
         while jobs := missing(sweep, failed):
             sources.keep(sweep.folder, spec.files)
             sweep.update()
@@ -112,7 +117,7 @@ def _headline(spec: Spec, sweep: Sweep) -> str:
 def _announce(sweep: Sweep, jobs: list[Job]) -> None:
     total = len({run.id for arm in sweep.arms for run in arm.runs})
     stored = f" ({total - len(jobs)} more are already stored)" if total > len(jobs) else ""
-    say(f"{sweep.name}: {len(jobs)} run{'s' * (len(jobs) > 1)} to do{stored}")
+    say(f"{sweep.name}: {counted(len(jobs), 'run')} to do{stored}")
     earlier = next(filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs)), None)
     if earlier and (changes := provenance.differences(earlier.provenance, sweep.manifest.provenance)):
         say(f"Changed since this sweep began: {', '.join(changes)}.")

@@ -50,7 +50,5 @@ def failures(sweep: Sweep, errors: dict[str, str]) -> Iterator[str]:
 
 def mixed_versions(sweep: Sweep) -> Iterator[str]:
     records = filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs))
-    first, *others = [record.provenance for record in sorted(records, key=lambda r: r.started)] or [{}]
-    changes = dict.fromkeys(change for other in others for change in provenance.differences(first, other))
-    if changes:
+    if changes := provenance.mixture([each.provenance for each in sorted(records, key=lambda r: r.started)]):
         yield f"Not all runs were trained alike ({', '.join(changes)}), so their last bits differ."

@@ -40,7 +40,7 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         command=command or f"trustlab run {shlex.quote(spec.name)}",
         metric=metric,
         higher_is_better=outline.direction == "maximize" if outline.direction else natural,
-        update=_update_path(spec, before),
+        update=_update_path(spec, before if (folder / "runs").names() else None),
         device=outline.device,
         provenance=provenance.versions() | provenance.commit(spec.folder),
         complete=not (outline.search or outline.until),
@@ -80,7 +80,7 @@ def _check_env(env: EnvSettings, evaluation: Evaluation) -> None:
 
 
 def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:
-    """The two paths round differently, so a sweep keeps the one that it began with."""
+    """The two paths round differently, so a sweep keeps the one that its first run began with."""
     asked, device = "torch" if spec.outline.device == "cuda" else spec.outline.update, spec.outline.device
     if before and (asked not in ("auto", before.update) or device != before.device):
         raise spec.document.refuse(

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
+from trustlab.report.console import literal
+from trustlab.report.wording import duration
 from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
+from trustlab.store.reuse import reusable
 from trustlab.sweep.estimate import Estimate
 from trustlab.sweep.packing import missing
 from trustlab.sweep.prepare import check_runnable, prepare
-from trustlab.sweep.progress import duration
 
 MOST_ROWS = 100
 START_SECONDS = 20
@@ -23,19 +24,19 @@ START_SECONDS = 20
 def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     sweep = prepare(spec, workspace)
     check_runnable(sweep)
-    jobs = missing(sweep)
+    jobs = missing(sweep, reusable(sweep) if spec.outline.reuse else ())
     to_do = {job.run.id for job in jobs}
     table = Table("arm", "env", "steps", "seeds", "to do", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
     for arm in sweep.arms[:MOST_ROWS]:
         numbers = arm.steps, len(arm.seeds), sum(run.id in to_do for run in arm.runs)
-        table.add_row(Text(arm.name), Text(arm.settings.env.id), *(f"{number:,}" for number in numbers))
+        table.add_row(literal(arm.name), literal(arm.settings.env.id), *(f"{number:,}" for number in numbers))
     console.print(table)
     if len(sweep.arms) > MOST_ROWS:
         console.print(f"and {len(sweep.arms) - MOST_ROWS:,} more arms")
     runs = len({run.id for arm in sweep.arms for run in arm.runs})
     for line in _summary(spec, runs, len(jobs), Estimate(sweep).cpu_seconds(jobs)):
-        console.print(Text(line), soft_wrap=True)
+        console.print(literal(line), soft_wrap=True)
 
 
 def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]:

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from trustlab.report.wording import duration
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
 
@@ -23,13 +24,6 @@ _console = Console(
 def say(message: str) -> None:
     """On standard error, above the progress bar if there is one."""
     _console.print(message)
-
-
-def duration(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
 
 
 class Progress:

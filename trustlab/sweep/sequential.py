@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from trustlab.report.compare_result import strict
-from trustlab.report.compare_scores import SEQUENTIAL, check_metric
+from trustlab.report.compare_scores import check_metric
 from trustlab.report.compare_words import p_value, with_interval
 from trustlab.spec.arm import Arm
 from trustlab.spec.search import Until
 from trustlab.spec.sweep import Spec
 from trustlab.stats.intervals import Estimate, FloatArray, mean
 from trustlab.stats.stopping import thresholds
+from trustlab.store.findings import SEQUENTIAL
+from trustlab.store.formats import strict
 from trustlab.store.sweep import Sweep
 
 
@@ -67,14 +68,10 @@ def _changed_after_looking(before: dict[str, Any] | None, rule: dict[str, Any]) 
 def _verdict(scores: FloatArray, told_apart: bool, higher_is_better: bool, last: bool) -> str:
     """`scores` is `[2, seeds]`. A seed on which either arm diverged is in no pair, but is counted."""
     differences = scores[0] - scores[1]
+    if not told_apart and not last:
+        return "running"
     if not told_apart:
-        return (
-            "running"
-            if not last
-            else "not distinguishable"
-            if np.isfinite(differences).sum() > 1
-            else "undecided"
-        )
+        return "not distinguishable" if np.isfinite(differences).sum() > 1 else "undecided"
     ahead = 0 if (np.nanmean(differences) > 0) == higher_is_better else 1
     diverged = np.isnan(scores).sum(1)
     return "undecided" if diverged[ahead] > diverged[1 - ahead] else ("better", "worse")[ahead]

@@ -2,21 +2,22 @@
 
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from trustlab.errors import InputError
+from trustlab.report.console import literal
+from trustlab.report.wording import duration
 from trustlab.spec.load import bundled_descriptions
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep, sweep_names
-from trustlab.sweep.progress import STATUS, duration
+from trustlab.sweep.progress import STATUS
 
 
 def show_status(workspace: Folder, name: str | None, console: Console) -> None:
     """One line a sweep; for a named one, also each run that failed or diverged."""
     names = [name] if name else sweep_names(workspace)
     if not names:
-        console.print(Text(f"{workspace} holds no sweep yet."))
+        console.print(literal(f"{workspace} holds no sweep yet."))
         return
     table = _table("sweep", "runs", "done", "running", "failed", "diverged", "state")
     for each in names:
@@ -25,18 +26,18 @@ def show_status(workspace: Folder, name: str | None, console: Console) -> None:
         except InputError as error:
             if name:
                 raise
-            table.add_row(Text(each), *[""] * 5, Text(str(error)))
+            table.add_row(literal(each), *[""] * 5, literal(str(error)))
         else:
-            table.add_row(*map(Text, _row(sweep)))
+            table.add_row(*map(literal, _row(sweep)))
     console.print(table)
     for line in _lost(sweep) if name else ():
-        console.print(Text(line), soft_wrap=True)
+        console.print(literal(line), soft_wrap=True)
 
 
 def show_list(workspace: Folder, console: Console) -> None:
     table = _table("bundled sweep", "")
     for name, description in bundled_descriptions().items():
-        table.add_row(name, Text(description))
+        table.add_row(name, literal(description))
     console.print(table, "")
     show_status(workspace, None, console)
 

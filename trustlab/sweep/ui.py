@@ -2,27 +2,31 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
-
-import psutil
 
 from trustlab.errors import InputError, SweepError
+from trustlab.extras import lacking
 from trustlab.store import mirror
 from trustlab.store.claim import claim, holder
 from trustlab.store.files import Folder
 from trustlab.store.mirror import view
-from trustlab.store.mirror.address import DATABASE, NO_TELEMETRY, cause, tracking_uri, without_credentials
+from trustlab.store.mirror.address import (
+    DATABASE,
+    NO_TELEMETRY,
+    cause,
+    sqlite_url,
+    tracking_uri,
+    without_credentials,
+)
 from trustlab.store.mirror.link import Link
 from trustlab.store.sweep import Sweep, sweep_names
+from trustlab.sweep.processes import HOST, end, families, free_port, listens
 
-HOST = "127.0.0.1"
 USUAL_PORT = 5000
 
 # Addresses go through the environment: they may hold a password, and any user can read a command line.
@@ -39,19 +43,21 @@ def serve(workspace: Folder, name: str | None = None, port: int | None = None) -
     mirror.check(workspace)
     uri, studies = tracking_uri(workspace), _optuna_url(workspace)
     served = without_credentials(uri).rstrip("/") if uri and uri.startswith("http") else None
-    port = None if served else _free_port(port)
+    port = None if served else _port(port)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         experiments = {each: _refresh(workspace, each) for each in names}
         servers = [stack.enter_context(_mlflow(workspace, uri, port))] if port else []
         lines = [_line(each, served or f"http://{HOST}:{port}", found) for each, found in experiments.items()]
-        if studies and find_spec("optuna_dashboard"):
-            other = _free_port(0)
+        if studies and (message := lacking("dashboard", "Showing the studies")):
+            print(message, file=sys.stderr)
+        elif studies:
+            other = free_port()
             command = ["-c", _OPTUNA.format(host=HOST, port=other)]
             servers.append(stack.enter_context(_server(command, {"TRUSTLAB_OPTUNA_URL": studies}, other)))
             lines.append(f"Optuna's studies\n  http://{HOST}:{other}")
-        elif studies:
-            print("With optuna-dashboard installed, this would show the studies too.", file=sys.stderr)
+        if port and not workspace.local and (message := lacking("s3", "Showing artifacts from S3")):
+            print(message, file=sys.stderr)
         print("\n".join(lines), flush=True)
         if servers:
             print("Ctrl-C stops it.", file=sys.stderr)
@@ -85,23 +91,16 @@ def _line(name: str, server: str, experiment: str) -> str:
 
 def _optuna_url(workspace: Folder) -> str | None:
     own = workspace.local and workspace.local / "optuna.db"
-    return os.environ.get("TRUSTLAB_OPTUNA_URL") or (_sqlite(str(own)) if own and own.exists() else None)
+    return os.environ.get("TRUSTLAB_OPTUNA_URL") or (sqlite_url(own) if own and own.exists() else None)
 
 
-def _sqlite(path: str) -> str:
-    from sqlalchemy import URL
-
-    return URL.create("sqlite", database=path).render_as_string()
-
-
-def _free_port(wanted: int | None) -> int:
+def _port(wanted: int | None) -> int:
     """By default the usual one, or else any."""
     try:
-        with socket.create_server((HOST, USUAL_PORT if wanted is None else wanted)) as probe:
-            return int(probe.getsockname()[1])
+        return free_port(USUAL_PORT if wanted is None else wanted)
     except (OSError, OverflowError) as error:
         if wanted is None:
-            return _free_port(0)
+            return free_port()
         raise InputError(f"port {wanted} can't be used ({error}): choose another with --port") from None
 
 
@@ -109,7 +108,7 @@ def _free_port(wanted: int | None) -> int:
 def _mlflow(workspace: Folder, uri: str | None, port: int) -> Iterator[subprocess.Popen[bytes]]:
     """One worker and no job runners: a fifth of the usual memory, and it ends when told to."""
     settings = NO_TELEMETRY | {
-        "MLFLOW_BACKEND_STORE_URI": uri or _sqlite(f"{workspace}/{DATABASE}"),
+        "MLFLOW_BACKEND_STORE_URI": uri or sqlite_url(f"{workspace}/{DATABASE}"),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_MODEL_CATALOG_URI": "",  # It would be fetched from the internet.
@@ -126,7 +125,7 @@ def _server(arguments: list[str], settings: dict[str, str], port: int) -> Iterat
             [sys.executable, "-P", *arguments], env=os.environ | settings, stdout=log, stderr=log
         )
         try:
-            while not _listens(port):
+            while not listens(port):
                 if process.poll() is not None:
                     log.seek(0)
                     output = without_credentials(log.read().decode(errors="replace"))
@@ -134,20 +133,4 @@ def _server(arguments: list[str], settings: dict[str, str], port: int) -> Iterat
                 time.sleep(0.1)
             yield process
         finally:
-            _stop(process.pid)
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
-
-
-def _stop(pid: int) -> None:
-    family = []
-    with suppress(psutil.NoSuchProcess):
-        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    for stop in (psutil.Process.terminate, psutil.Process.kill):
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                stop(process)
-        _, family = psutil.wait_procs(family, timeout=3)
+            end(families([process.pid]), grace=3)

@@ -2,7 +2,6 @@ import json
 import math
 import shutil
 import socket
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -24,7 +23,7 @@ EXAM = """question,A,B,C,gold
 
 
 def downloaded(name):
-    pytest.importorskip("transformers", reason="pip install 'trustlab[models]'")
+    pytest.importorskip("transformers", reason="needs the extra `models`")
     from huggingface_hub import try_to_load_from_cache
 
     weights = try_to_load_from_cache(name, "model.safetensors")
@@ -159,12 +158,6 @@ def test_an_endpoint_that_is_down_is_named_without_its_password(out):
         with pytest.raises(InputError, match=r"no reply from 127\.0\.0\.1:\d+ \(") as error:
             record(["m"], out, 1, f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}/v1")
     assert "secret" not in str(error.value)
-
-
-def test_a_missing_extra_names_its_install_command(out, monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"pip install 'trustlab\[models\]'"):
-        record([FLAN], out, 1)
 
 
 @pytest.mark.parametrize(

@@ -97,8 +97,8 @@ def test_a_users_advisor_takes_the_scripted_ones_place_and_can_be_attacked():
     [
         (f"{HERE}:out_of_range", "the answer from .* from 0 to 3"),
         (f"{HERE}:answers_alone", "must return three arrays"),
-        (f"{HERE}:nobody", "can't import"),
-        ("no_such_module:advisor", "can't import"),
+        (f"{HERE}:nobody", 'no class or function "nobody"'),
+        ("no_such_module:advisor", "can't be imported"),
     ],
 )
 def test_a_faulty_advisor_is_refused_before_training(path, message):

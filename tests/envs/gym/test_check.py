@@ -44,12 +44,6 @@ def test_faulty_task_is_refused_with_its_cause(task, message):
         check(GymSettings(**task))
 
 
-def test_missing_extra_names_its_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "metaworld", None)
-    with pytest.raises(InputError, match=re.escape('pip install ".[metaworld]"')):
-        check(GymSettings(id="Meta-World/MT1", env_name="reach-v3"))
-
-
 def test_sound_tasks_pass_in_silence_without_ray_or_torch():
     code = """
 import sys

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from trustlab.envs.advisor.answers import answer
 from trustlab.envs.advisor.questions import OPTIONS
 from trustlab.errors import InputError
 from trustlab.spec.advisor import AdvisorSettings
+from trustlab.usercode import find_code
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,7 @@ def flipped(solid: np.ndarray, attack: float, rng: np.random.Generator) -> np.nd
 
 def users_advice(asked: Asked, path: str, attack: float, rng: np.random.Generator) -> Advice:
     """The checked reply of the Advisor at an import path."""
-    try:
-        advisor: Advisor = resolve_name(path)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"env.advisor: can't import {path}: {error}") from error
+    advisor: Advisor = find_code(path)
     reply = advisor(asked, rng)
     if not isinstance(reply, tuple | list) or len(reply) != len(Advice._fields):
         raise InputError(f"env.advisor: {path} must return three arrays: {', '.join(Advice._fields)}")

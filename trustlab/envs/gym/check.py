@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, flatdim
 
 from trustlab.envs.corruptions import check_region
-from trustlab.envs.gym.making import find_code, layers, make_env
+from trustlab.envs.gym.making import layers, make_env
 from trustlab.envs.gym.replayed import Episode
 from trustlab.errors import InputError
 from trustlab.spec.gym import CorruptionSettings, GymSettings
+from trustlab.usercode import find_code
 
 MOST_FEATURES = 100_000
 NORMALISERS = (gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward)

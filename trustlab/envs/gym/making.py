@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from difflib import get_close_matches
-from importlib import import_module
 from typing import Any
 
 import gymnasium
@@ -16,6 +15,7 @@ from trustlab.envs.gym.randomness import PrivateGlobals, as_global, global_bits,
 from trustlab.errors import InputError
 from trustlab.spec.gym import GymSettings
 from trustlab.spec.validation import suggestion
+from trustlab.usercode import find_code, find_module
 
 OWN_TASKS = ("trustlab/Advisor-v0", "trustlab/Belief-v0", "trustlab/Labels-v0", meta_world.ID)
 
@@ -47,32 +47,11 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return min((layer._max_episode_steps for layer in timed), default=None)
 
 
-def find_code(path: str) -> Any:
-    """What `module:name` names."""
-    module_name, _, name = path.partition(":")
-    module = _import(module_name, path)
-    if not callable(code := getattr(module, name, None)):
-        names = [known for known in dir(module) if not known.startswith("_")]
-        raise InputError(f'"{module_name}" has no class or function "{name}"{suggestion(name, names)}')
-    return code
-
-
-def _import(module: str, path: str) -> Any:
-    try:
-        return import_module(module)
-    except Exception as error:
-        missing = isinstance(error, ModuleNotFoundError)
-        advice = "; put the module beside the spec, or install it" if missing else ""
-        raise InputError(f'"{path}" can\'t be imported: {type(error).__name__}: {error}{advice}') from error
-
-
 def _find_task(name: str) -> EnvSpec:
     if name == meta_world.ID:
         return EnvSpec(name, f"{meta_world.__name__}:make_task")
     module, _, key = name.rpartition(":")
-    if module and (
-        hasattr(_import(module, name), key) or (key.isidentifier() and key not in gymnasium.registry)
-    ):
+    if module and (hasattr(find_module(name), key) or (key.isidentifier() and key not in gymnasium.registry)):
         return EnvSpec("Own-v0", find_code(name))
     if key not in gymnasium.registry:
         ids = {known.lower(): known for known in [*gymnasium.registry, *OWN_TASKS]}

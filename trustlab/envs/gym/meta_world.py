@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from trustlab.errors import InputError
+from trustlab.extras import require
 from trustlab.spec.validation import suggestion
 
 ID = "Meta-World/MT1"
@@ -31,11 +32,10 @@ def make_task(
     env_name: str, seed: int = 0, reward_function_version: str = "v2", terminate_on_success: bool = False
 ) -> gymnasium.Env:
     """`seed` decides the set of goals, which is part of the task and so the same for every run."""
-    try:
-        import metaworld
-        from metaworld.wrappers import AutoTerminateOnSuccessWrapper
-    except ModuleNotFoundError as error:
-        raise InputError(f'{ID} needs MetaWorld; install it with: pip install ".[metaworld]"') from error
+    require("metaworld", ID)
+    import metaworld
+    from metaworld.wrappers import AutoTerminateOnSuccessWrapper
+
     if env_name not in (names := metaworld.MT1.ENV_NAMES):
         raise InputError(f'MetaWorld has no task "{env_name}"{suggestion(str(env_name), names)}')
     benchmark = _benchmark(env_name, seed)

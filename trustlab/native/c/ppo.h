@@ -10,7 +10,7 @@ typedef struct {
 } Samples;
 
 typedef struct {
-    float actor_lr, critic_lr, clip, value_weight, entropy_weight, max_grad_norm, adam_eps, standardise;
+    float actor_lr, critic_lr, clip, value_weight, entropy_weight, max_grad_norm, adam_eps;
 } Hyper;
 
 enum { POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL, CLIP_FRACTION, LOSSES };
@@ -31,7 +31,7 @@ typedef struct {
 
 static void standardise(Update *u, const Size *chosen, Size count) {
     u->centre = 0, u->scale = 1;
-    if (!u->hyper->standardise || count < 2) return;
+    if (count < 2) return;
     const float *advantages = u->samples->advantages + u->offset;
     const double origin = advantages[chosen[0]];
     double sum = 0, squares = 0;

@@ -11,21 +11,21 @@ from trustlab.report import seeds
 from trustlab.report.blocks import Block, Chart, Dots, Lines, Mark, Row, Series
 from trustlab.report.curves import BANDS, Curves, selection
 from trustlab.report.papers import BARS, MEANS, NothingToDraw, few
-from trustlab.report.results import stack
+from trustlab.report.results import DOTS, stack
 from trustlab.report.wording import spoken
 from trustlab.spec.advisor import ATTACKS, FEATURES, AdvisorSettings
 from trustlab.spec.arm import Arm
 from trustlab.stats.intervals import Estimate, mean_interval
+from trustlab.store import findings
 from trustlab.store.sweep import Sweep
 
-DOTS = "Each small dot is a seed. The large one is their mean, on its 95% t interval."
 NO_SKILL = "a policy that ignores its input"
 EPISODES = 3
 
 
 def _arms(sweep: Sweep) -> list[Arm]:
     """Those with a finished run."""
-    ours = [arm for arm in naming.shown(sweep) if isinstance(arm.settings.env, AdvisorSettings)]
+    ours = [arm for arm in findings.comparable(sweep) if isinstance(arm.settings.env, AdvisorSettings)]
     done = [arm for arm in ours if any(sweep.metrics(arm, run) for run in arm.runs)]
     if not done:
         raise NothingToDraw("a finished run on trustlab/Advisor-v0")
@@ -33,7 +33,7 @@ def _arms(sweep: Sweep) -> list[Arm]:
 
 
 def training(sweep: Sweep, curves: Curves) -> Iterator[Block]:
-    panels = [curves.panel(naming.shown(sweep), name) for name in ("train_reward", "entropy")]
+    panels = [curves.panel(findings.comparable(sweep), name) for name in ("train_reward", "entropy")]
     if not all(panel.series for panel in panels):
         raise NothingToDraw("a PPO run that has reached a checkpoint")
     caption = f"{BANDS} The reward includes each agent's shaping, so its level differs between them."

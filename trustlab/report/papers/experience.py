@@ -8,21 +8,21 @@ import numpy as np
 
 from trustlab.report import arms as naming
 from trustlab.report import seeds
-from trustlab.report.blocks import Block, Chart, Lines, Mark, Series
+from trustlab.report.blocks import MOST_PANELS, Block, Chart, Lines, Mark, Series
 from trustlab.report.curves import BANDS, LABELS, Curves, phases
 from trustlab.report.papers import BARS, MEANS, NothingToDraw, few
 from trustlab.report.results import stack
 from trustlab.report.wording import Digits, spoken
 from trustlab.spec.arm import Arm
 from trustlab.stats.intervals import Estimate
+from trustlab.store import findings
 from trustlab.store.sweep import Sweep
 
-MOST_PANELS = 12
 INTERVAL = "agent.trust.interval"
 
 
 def _having(sweep: Sweep, curves: Curves, curve: str, needs: str) -> list[Arm]:
-    if arms := [arm for arm in naming.shown(sweep) if curve in curves.of(arm)]:
+    if arms := [arm for arm in findings.comparable(sweep) if curve in curves.of(arm)]:
         return arms
     raise NothingToDraw(f"{needs} that has reached a checkpoint")
 
@@ -83,12 +83,12 @@ def trust(sweep: Sweep, curves: Curves) -> Iterator[Block]:
 def descriptors(sweep: Sweep, curves: Curves) -> Iterator[Block]:
     names = dict.fromkeys(
         curve.removesuffix("_distrusted")
-        for arm in naming.shown(sweep)
+        for arm in findings.comparable(sweep)
         for curve in curves.of(arm)
         if curve.endswith("_distrusted")
     )
     panels = []
-    for arm in naming.shown(sweep):
+    for arm in findings.comparable(sweep):
         for name in (name for name in names if f"{name}_distrusted" in curves.of(arm)):
             lines = [
                 curves.series(arm, f"{name}_{group}", f"{group} samples")

@@ -9,6 +9,7 @@ from trustlab.report.blocks import Block, Table
 from trustlab.report.curves import Curves
 from trustlab.report.wording import Digits
 from trustlab.spec.arm import Arm
+from trustlab.store import findings
 from trustlab.store.sweep import Sweep
 
 PUBLISHED = {
@@ -27,7 +28,7 @@ CAPTION = (
 
 
 def returns(sweep: Sweep, _curves: Curves) -> Iterator[Block]:
-    arms = naming.shown(sweep)
+    arms = findings.comparable(sweep)
     found = [
         [seeds.estimate(sweep, arm, m) for m in ("return", "worst_return", "corruption_auroc")]
         for arm in arms

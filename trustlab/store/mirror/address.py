@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from trustlab.errors import InputError
+from trustlab.extras import require
 from trustlab.store.files import Folder
 
 DATABASE = "mlflow.db"
@@ -27,6 +28,12 @@ def tracking_uri(workspace: Folder) -> str | None:
     return uri or None
 
 
+def sqlite_url(path: Path | str) -> str:
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
 def check(workspace: Folder) -> None:
     """Raises InputError unless there is a store that `workspace` can be mirrored to."""
     uri = tracking_uri(workspace)
@@ -40,6 +47,8 @@ def check(workspace: Folder) -> None:
             f"MLFLOW_TRACKING_URI must be the URL of a server or a database, {_EXAMPLE}; "
             "unset it to use the workspace's own database"
         )
+    if uri and uri.startswith(("postgresql://", "postgresql+psycopg://")):
+        require("postgres", "an MLFLOW_TRACKING_URI in PostgreSQL")
 
 
 def shared_storage(workspace: Folder) -> str | None:

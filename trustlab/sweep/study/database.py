@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from trustlab.report.compare_result import strict
+from trustlab.extras import lacking
 from trustlab.spec.run import digest
-from trustlab.store.mirror.address import shared_storage
+from trustlab.store.formats import strict
+from trustlab.store.mirror.address import shared_storage, sqlite_url
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.points import Point, Race
 
@@ -155,11 +156,8 @@ class Database:
         from optuna.storages import RDBStorage
 
         if self._file:
-            from sqlalchemy import URL
-
-            url = URL.create("sqlite", database=str(self._file)).render_as_string()
             with FileLock(f"{self._file}.lock"):  # Two studies that make the tables together crash.
-                return RDBStorage(url, engine_kwargs={"connect_args": {"timeout": 30}})
+                return RDBStorage(sqlite_url(self._file), engine_kwargs={"connect_args": {"timeout": 30}})
         driver = "psycopg2" if find_spec("psycopg2") and not find_spec("psycopg") else "psycopg"
         url = re.sub(r"^postgres(ql)?://", f"postgresql+{driver}://", self._url or "")
         waiting = {"connect_timeout": 10} if url.startswith("postgresql+psycopg") else {}
@@ -168,6 +166,6 @@ class Database:
 
 def _cause(error: BaseException) -> str:
     if isinstance(error, ImportError):
-        return "its driver is missing; for PostgreSQL, pip install 'trustlab[postgres]'"
+        return lacking("postgres", "PostgreSQL") or "its driver is missing"
     message = f"{error} {error.__cause__}".lower()
     return next((cause for cause in CAUSES if cause in message), type(error).__name__)

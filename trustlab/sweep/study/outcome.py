@@ -1,23 +1,23 @@
 """What a study leaves in its folder: study.json, and the winner as a spec."""
 
-import io
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from ruamel.yaml import YAML
 
 from trustlab.report.compare import compare
-from trustlab.report.compare_result import Comparison, strict
-from trustlab.report.compare_scores import STUDY, Score, Scores
+from trustlab.report.compare_result import Comparison
+from trustlab.report.compare_scores import Score, Scores
 from trustlab.report.compare_words import with_interval
 from trustlab.spec.arm import Arm
-from trustlab.spec.document import given
+from trustlab.spec.document import as_yaml, given
 from trustlab.spec.overrides import overlay
 from trustlab.spec.run import digest
 from trustlab.spec.sweep import Spec
 from trustlab.stats.intervals import mean_interval
+from trustlab.store.findings import STUDY
+from trustlab.store.formats import strict
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.points import Goal, Point, Race
 from trustlab.sweep.study.sensitivity import cautions, measured, sensitivity
@@ -148,11 +148,5 @@ def _winner_spec(spec: Spec, winner: Final) -> str:
         changes["eval.split"] = "test"
     start = {key: value for key, value in kept.items() if value is not None}
     merged = overlay(overlay(given({}, ""), given(start, "")), given(changes, "")).value
-    text = io.StringIO()
-    if settings.env.imports() or settings.agent.imports():
-        text.write(f"# It names your own code: run it from {str(spec.folder)!r}, or copy it there.\n")
-    yaml = YAML(typ="safe", pure=True)
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 110
-    yaml.dump(merged, text)
-    return text.getvalue()
+    remark = f"# It names your own code: run it from {str(spec.folder)!r}, or copy it there.\n"
+    return remark * bool(settings.env.imports() or settings.agent.imports()) + as_yaml(merged)

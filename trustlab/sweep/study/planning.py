@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trustlab.errors import InputError
-from trustlab.report.compare_scores import TEST_LABEL, check_metric, higher_is_better
+from trustlab.report.compare_scores import check_metric, higher_is_better
 from trustlab.spec.arm import Arm
 from trustlab.spec.run import digest
 from trustlab.spec.search import Objective, Search
 from trustlab.spec.sweep import Spec
+from trustlab.store.findings import TEST_LABEL
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.database import Database, DatabaseError
 from trustlab.sweep.study.outcome import Final, seed_scores, write_outcome

@@ -4,6 +4,7 @@ from importlib import import_module
 
 from trustlab.envs.advisor.recording.exam import Item, Reply
 from trustlab.errors import InputError
+from trustlab.extras import require
 
 
 class LocalModel:
@@ -11,10 +12,8 @@ class LocalModel:
 
     def __init__(self, name: str) -> None:
         """`name` is a model on the hub, or a folder."""
-        try:
-            transformers = import_module("transformers")  # By name, or mypy spends a minute inside it.
-        except ImportError:
-            raise InputError("Hugging Face models need an extra: pip install 'trustlab[models]'") from None
+        require("models", "a Hugging Face model")
+        transformers = import_module("transformers")  # By name, or mypy spends a minute inside it.
         import torch
 
         try:

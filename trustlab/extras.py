@@ -1,0 +1,26 @@
+"""The optional packages, and what to tell someone who lacks one."""
+
+from importlib.util import find_spec
+
+from trustlab.errors import InputError
+
+EXTRAS = {
+    "dashboard": ("optuna_dashboard", "optuna-dashboard>=0.19"),
+    "digits": ("mlxtend", "mlxtend>=0.23"),
+    "metaworld": ("metaworld", "metaworld>=3.1.2,<4"),
+    "models": ("transformers", "transformers>=5,<6"),
+    "postgres": ("psycopg", "psycopg[binary]>=3.2"),
+    "s3": ("boto3", "boto3>=1.35"),
+}
+"""Each extra's module and requirement. Naming the requirement works wherever trustlab was installed from."""
+
+
+def lacking(extra: str, purpose: str) -> str | None:
+    """A sentence with the command to install it, unless it is there."""
+    module, requirement = EXTRAS[extra]
+    return None if find_spec(module) else f'{purpose} needs the extra "{extra}": pip install "{requirement}"'
+
+
+def require(extra: str, purpose: str) -> None:
+    if message := lacking(extra, purpose):
+        raise InputError(message)

@@ -1,0 +1,46 @@
+"""What a study, or a sweep with `until`, has found so far. One left by an earlier spec doesn't count."""
+
+import math
+from typing import Any
+
+from trustlab.spec.arm import Arm
+from trustlab.stats.intervals import Estimate
+from trustlab.store.sweep import Sweep
+
+STUDY = "study.json"
+SEQUENTIAL = "until.json"
+TEST_LABEL = {"seeds": "test"}
+"""Marks the arms with which a study confirms its finalists."""
+
+Finding = dict[str, Any]
+
+
+def is_study(sweep: Sweep) -> bool:
+    return bool(sweep.manifest.spec.get("search"))
+
+
+def study(sweep: Sweep) -> Finding | None:
+    return sweep.read(STUDY) if is_study(sweep) else None
+
+
+def sequential(sweep: Sweep) -> Finding | None:
+    return sweep.read(SEQUENTIAL) if sweep.manifest.spec.get("until") else None
+
+
+def tested(sweep: Sweep) -> list[Arm]:
+    """A study's arms on its test seeds."""
+    return [arm for arm in sweep.arms if TEST_LABEL.items() <= arm.labels.items()]
+
+
+def comparable(sweep: Sweep) -> list[Arm]:
+    """All arms, but of a study only the tested ones, or until it has some its fully trained points."""
+    if not is_study(sweep):
+        return sweep.arms
+    return tested(sweep) or [arm for arm in sweep.arms if arm.fraction == 1]
+
+
+def estimate(stored: Finding | None) -> Estimate:
+    """From its JSON, where null stands for NaN."""
+    value, low, high, n = ((stored or {}).get(name) for name in Estimate._fields)
+    value, low, high = (math.nan if number is None else number for number in (value, low, high))
+    return Estimate(value, low, high, n or 0)

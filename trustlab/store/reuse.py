@@ -1,0 +1,49 @@
+"""Taking over runs that the workspace's other sweeps have finished. Equal ids mean equal runs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from trustlab.errors import InputError
+from trustlab.spec.run import Run
+from trustlab.store import provenance
+from trustlab.store.sweep import Sweep, read_manifest, sweep_names
+
+
+def reusable(sweep: Sweep) -> dict[str, Sweep]:
+    """For each run that this sweep hasn't begun, by id, a sweep that trained it as this one would."""
+    wanted = {run.id: run for arm in sweep.arms for run in arm.runs if sweep.record(run) is None}
+    found: dict[str, Sweep] = {}
+    for other in _alike(sweep) if wanted else ():
+        for name in (wanted.keys() - found.keys()) & set(other.runs.folder.names()):
+            if _finished_alike(other, wanted[name]):
+                found[name] = other
+    return found
+
+
+def reuse(sweep: Sweep) -> int:
+    """Copies those runs in, so that the folder stays whole by itself, and says how many there were."""
+    found = reusable(sweep)
+    for name, other in found.items():
+        sweep.runs.copy(name, other.runs)
+    sweep.forget(found)
+    return len(found)
+
+
+def _alike(sweep: Sweep) -> Iterator[Sweep]:
+    ours = sweep.manifest
+    for name in sweep_names(sweep.workspace):
+        with suppress(InputError):  # A damaged or newer sweep is no reason to stop this one.
+            theirs = read_manifest(sweep.workspace / name)
+            if theirs and (theirs.name, theirs.update, theirs.device) == (name, ours.update, ours.device):
+                yield Sweep(sweep.workspace, theirs)
+
+
+def _finished_alike(other: Sweep, run: Run) -> bool:
+    """Only a run at its last step qualifies, since no worker will write to its checkpoint again."""
+    record = other.record(run)
+    return bool(
+        record
+        and record.tests
+        and record.steps >= run.settings.train.steps
+        and not provenance.differences(record.provenance, provenance.versions())
+    )
