@@ -1,18 +1,19 @@
 """Packs to measure, trained in this process just as a sweep's worker trains them."""
 
+import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
-from benchmarks.timing import Slice, timed
+from benchmarks.timing import Clock, Slice, timed
 from trustlab.agents import ppo
 from trustlab.agents.trainer import Engine, Trainer
 from trustlab.spec.arm import Arm
-from trustlab.spec.base import UpdatePath
 from trustlab.spec.load import load
 from trustlab.spec.ppo import ADVISOR_TASK
 from trustlab.spec.run import Run
 from trustlab.state import Snapshot
 
+Path = Literal["fused", "torch", "cuda"]
 ENDLESS = 10**8
 ADVISOR_STEPS = 400_000
 ADVISOR_BATCH, CHEETAH_BATCH = 160, 2048
@@ -34,11 +35,10 @@ def cheetah(seeds: int, steps: int = ENDLESS, corruption: str | None = None, **a
     return arm(env, {"preset": "ppo", "eval_every": ENDLESS} | agent, seeds, steps)
 
 
-def start(
-    runs: Sequence[Run], path: UpdatePath = "fused", snapshots: Sequence[Snapshot] | None = None
-) -> Trainer:
-    trainer = ppo.start(runs, snapshots, Engine(path))
-    if trainer.update != path:
+def start(runs: Sequence[Run], path: Path = "fused", snapshots: Sequence[Snapshot] | None = None) -> Trainer:
+    engine = Engine("torch", "cuda") if path == "cuda" else Engine(path)
+    trainer = ppo.start(runs, snapshots, engine)
+    if trainer.update != engine.update:
         raise SystemExit(f"the {path} path isn't available here")
     return trainer
 
@@ -49,12 +49,15 @@ def train(trainer: Trainer, steps: int) -> None:
         trainer.advance(until)
 
 
-def training(runs: Sequence[Run], path: UpdatePath, steps: int) -> Slice:
-    """CPU-seconds for each environment step, over `steps` more steps of every run."""
-    trainer = start(runs, path)
+def stepping(trainer: Trainer, steps: int, runs: int, clock: Clock = time.process_time) -> Slice:
+    """Seconds for each environment step, over `steps` more steps of every run."""
 
     def work() -> int:
         train(trainer, steps)
-        return steps * len(runs)
+        return steps * runs
 
-    return timed(work)
+    return timed(work, clock)
+
+
+def training(runs: Sequence[Run], path: Path, steps: int, clock: Clock = time.process_time) -> Slice:
+    return stepping(start(runs, path), steps, len(runs), clock)

@@ -4,7 +4,8 @@ import gc
 import time
 import tracemalloc
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
@@ -38,12 +39,10 @@ def warmed_up(runs: list[Run]) -> list[Snapshot]:
     return [trainer.snapshot(index) for index in range(len(runs))]
 
 
-def added_time(runs: list[Run], snapshots: list[Snapshot], repeats: int) -> np.ndarray:
-    """`[agents, repeats]`: time inside a run's trust loop, over the time that it takes outside it.
-
-    Both are read from the same update of one pack, so a busy machine slows them alike.
-    """
-    trainer, inside = packs.start(runs * COPIES, snapshots=snapshots * COPIES), Counter()
+@contextmanager
+def time_in_loops() -> Iterator[Counter]:
+    """Adds up the CPU-seconds spent inside trust loops, by their settings as JSON."""
+    inside = Counter()
 
     def charged(method: Callable) -> Callable:
         def call(loop: TrustLoop, *arguments: object) -> object:
@@ -54,9 +53,19 @@ def added_time(runs: list[Run], snapshots: list[Snapshot], repeats: int) -> np.n
 
         return call
 
+    with patch.multiple(TrustLoop, review=charged(TrustLoop.review), watch=charged(TrustLoop.watch)):
+        yield inside
+
+
+def added_time(runs: list[Run], snapshots: list[Snapshot], repeats: int) -> np.ndarray:
+    """`[agents, repeats]`: time inside a run's trust loop, over the time that it takes outside it.
+
+    Both are read from the same update of one pack, so a busy machine slows them alike.
+    """
+    trainer = packs.start(runs * COPIES, snapshots=snapshots * COPIES)
     keys = [run.settings.agent.trust and run.settings.agent.trust.model_dump_json() for run in runs]
     shares = []
-    with patch.multiple(TrustLoop, review=charged(TrustLoop.review), watch=charged(TrustLoop.watch)):
+    with time_in_loops() as inside:
         for _ in range(repeats):
             inside.clear()
             began = time.process_time()

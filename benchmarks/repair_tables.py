@@ -1,16 +1,15 @@
-"""The tables of docs/repair.md and docs/experience-trust.md, from the sweeps that a workspace holds.
+"""The tables of docs/repair.md, from the sweeps that a workspace holds.
 
 python -m benchmarks.repair_tables WORKSPACE
 """
 
 import argparse
 
-import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 import trustlab
 from benchmarks.timing import table
+from results.claims import fieller
 from trustlab.stats.intervals import Estimate, mean_interval
 
 CLEAN = ("repair-clean", "ppo-clean")
@@ -24,16 +23,7 @@ PAIRS = {
     ],
     "repair-walker": [CLEAN, SEVERE],
     "repair-rare-bonus": [("repair", "ppo")],
-    "mtr-table2": [("sd-ppo", "ppo"), ("sd-ppo", "sd-shuffled")],
 }
-
-
-def share(ours: pd.Series, theirs: pd.Series) -> Estimate:
-    """The ratio of means, with Fieller's interval: each ratio that a paired t test would not reject."""
-    means, n = np.array([ours.mean(), theirs.mean()]), len(ours)
-    form = np.outer(means, means) - stdtrit(n - 1, 0.975) ** 2 * np.cov(ours, theirs) / n
-    ends = np.sort(np.roots([form[1, 1], -2 * form[0, 1], form[0, 0]])) if form[1, 1] > 0 else [np.nan] * 2
-    return Estimate(means[0] / means[1], *ends, n)
 
 
 def shown(estimate: Estimate, form: str = ".0f") -> str:
@@ -49,7 +39,9 @@ def show(results: pd.DataFrame, pairs: list[tuple[str, str]]) -> None:
     returns, rows = scores["return"], []
     for arm in results.arm.unique():
         worst, auroc = (scores.get((metric, arm), []) for metric in ("worst_return", "corruption_auroc"))
-        kept = shown(share(returns[arm], returns["ppo-clean"]), ".0%") if "ppo-clean" in returns else ""
+        kept = (
+            shown(fieller(*returns[[arm, "ppo-clean"]].to_numpy().T), ".0%") if "ppo-clean" in returns else ""
+        )
         cells = [shown(mean_interval(returns[arm])), shown(mean_interval(worst))]
         rows.append([arm, *cells, kept * (arm != "ppo-clean"), shown(mean_interval(auroc), ".3f")])
     print(f"n = {len(scores)} of {results.seed.nunique()} seeds\n")

@@ -12,17 +12,18 @@ import numpy as np
 ROOT = Path(__file__).parent.parent
 ANSWER = "slice:"
 
+Clock = Callable[[], float]
 Slice = Callable[[], float]
 """Does a short stretch of work, and gives its CPU-seconds for each unit of that work."""
 
 
-def timed(work: Callable[[], float]) -> Slice:
+def timed(work: Callable[[], float], clock: Clock = time.process_time) -> Slice:
     """`work` returns how many units it did."""
 
     def measure() -> float:
-        began = time.process_time()
+        began = clock()
         units = work()
-        return (time.process_time() - began) / units
+        return (clock() - began) / units
 
     return measure
 

@@ -1,0 +1,1 @@
+"""What the bundled sweeps showed: per-seed summaries, the papers' claims, and the tables made from both."""

@@ -1,0 +1,62 @@
+"""Estimates and claims as Markdown tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf, isfinite
+
+from results.claims import FAILS, HOLDS, VERDICTS, Claim, Range, Statistic, mean
+from results.summary import Summary
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def shown(statistic: Statistic) -> str:
+    value, low, high, n = statistic.estimate
+    if not n:
+        return ""
+    size = max(abs(end) for end in (value, low, high) if isfinite(end))
+    decimals = 0 if size >= 20 else 2 if size >= 1.5 else 4 if 0 < size < 0.005 else 3
+    value, low, high = (f"{end:z.{decimals}f}".replace("-", "−") for end in (value, low, high))
+    return value if low == high else f"{value} [{low}, {high}]".replace("[nan, nan]", "[unbounded]")
+
+
+def _range(true_if: Range) -> str:
+    low, high, _ = true_if
+    text = f"> {low:.4g}" if high == inf else f"< {high:.4g}" if low == -inf else f"{low:.4g} to {high:.4g}"
+    return text.replace("-", "−")
+
+
+def verdict(claim: Claim) -> str:
+    return f"**{claim.verdict}**" if claim.verdict in (HOLDS, FAILS) else claim.verdict
+
+
+def claims_table(command: str, claims: Sequence[Claim], few: int | None) -> str:
+    """`few` is the paper's number of seeds."""
+    rows = []
+    for claim in claims:
+        statistic, paper = claim.statistic, claim.true_if.paper.replace("-", "−")
+        row = [claim.text, paper, shown(statistic), str(statistic.estimate.n), _range(claim.true_if)]
+        rarely = ["{:.0%} / {:.0%}".format(*claim.shown_by(few))] if few else []
+        rows.append([*row, verdict(claim), *rarely])
+    header = ["Claim", "Paper", "Ours", "n", "True if", "Verdict", *([f"{few} seeds"] if few else [])]
+    return f"`{command}`\n\n{table(header, rows)}"
+
+
+def tally(claims: Sequence[Claim], few: int) -> str:
+    counts, rows = Counter(claim.verdict for claim in claims), []
+    for name in filter(counts.get, VERDICTS):
+        shares = [c.shown_by(few) for c in claims if c.verdict == name and c.statistic.estimate.n > few]
+        means = [f"{sum(each) / len(each):.0%}" for each in zip(*shares, strict=True)]
+        rows.append([name, str(counts[name]), *means])
+    return table(["Verdict", "Claims", f"{few} seeds make it look true", f"{few} seeds establish it"], rows)
+
+
+def levels(summary: Summary, columns: Mapping[str, str], less: str | None = None) -> str:
+    """Each arm's means, under the titles in `columns`; or its paired lead over the arm `less`."""
+    rows = []
+    for arm in (arm for arm in summary.arms if arm != less):
+        means = [mean(summary.lead(arm, less, c) if less else summary(arm, c)) for c in columns.values()]
+        rows.append([f"`{arm}`", str(means[0].estimate.n), *map(shown, means)])
+    return table([f"Arm, less `{less}`" if less else "Arm", "n", *columns], rows)

@@ -1,0 +1,55 @@
+"""The results pages. Each table stands between `<!-- table NAME -->` and `<!-- end -->`."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from results import advisor_claims, experience_claims, tables
+from results.claims import Claim
+from results.markdown import claims_table, tally
+from results.summary import NotRun, Summary
+
+DOCS = Path(__file__).parent.parent / "docs"
+PAPERS = {"advisor": advisor_claims, "mtr": experience_claims}
+_SLOT = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _section(paper: ModuleType, name: str) -> str:
+    sweep, claims = paper.SECTIONS[name]
+    if sweep == "overhead":  # Its rows are rounds of timing, not seeds.
+        return claims_table("python -m results.overhead", list(claims(Summary(sweep))), None)
+    return claims_table(f"trustlab run {sweep}", list(claims(Summary(sweep))), paper.SEEDS)
+
+
+def every_claim(paper: ModuleType) -> Iterator[Claim]:
+    for sweep, claims in paper.SECTIONS.values():
+        with suppress(NotRun):
+            yield from claims(Summary(sweep))
+
+
+def makers() -> dict[str, Callable[[], str]]:
+    found = dict(tables.TABLES)
+    for prefix, paper in PAPERS.items():
+        found |= {f"{prefix}/{name}": partial(_section, paper, name) for name in paper.SECTIONS}
+        found[f"{prefix}/tally"] = lambda paper=paper: tally(list(every_claim(paper)), paper.SEEDS)
+    return found
+
+
+def filled() -> dict[Path, str]:
+    """Each page, with its tables made anew. Raises KeyError unless each table has exactly one place."""
+    unplaced = makers()
+
+    def fill(slot: re.Match[str]) -> str:
+        try:
+            text = unplaced.pop(slot[2])()
+        except NotRun as sweep:
+            text = f"**Not yet run:** `trustlab run {sweep}`."
+        return f"{slot[1]}{text}\n{slot[3]}"
+
+    pages = {page: _SLOT.sub(fill, page.read_text(encoding="utf-8")) for page in DOCS.glob("results*.md")}
+    if unplaced:
+        raise KeyError(f"no page has a place for {', '.join(unplaced)}")
+    return pages

@@ -1,0 +1,123 @@
+"""The tables that test no claim: the levels behind the verdicts, and what goes past the papers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from results import advisor_claims, experience_claims
+from results.claims import Claim, mean
+from results.markdown import levels, shown, table, verdict
+from results.summary import DIAL, MOVING, Summary, at
+
+HEADLINE = {"Step accuracy": "step_accuracy", "Composite": "composite"}
+SLOPED = HEADLINE | {"Slope": "slope"}
+RETURNS = {"Return": "return", "Worst return": "worst_return", "AUROC": "corruption_auroc"}
+TRUST = {"Trust to 30%": "trust_early", "30% to 70%": "trust_middle", "After 70%": "trust_late"}
+CEILINGS = {
+    "step_accuracy": ("bayes-accuracy", "oracle-accuracy"),
+    "disagreement_accuracy": ("bayes-disagreement", "oracle-disagreement"),
+    "composite": ("bayes-composite", "oracle-composite"),
+}
+
+
+def _levels(sweep: str, columns: Mapping[str, str], less: str | None = None) -> Callable[[], str]:
+    return lambda: levels(Summary(sweep), columns, less)
+
+
+def _side_by_side(columns: Mapping[str, Iterable[Claim]]) -> str:
+    """The same claims under several readings of the paper."""
+    rows = [
+        [claims[0].text, *(f"{shown(claim.statistic)}: {verdict(claim)}" for claim in claims)]
+        for claims in zip(*columns.values(), strict=True)
+    ]
+    return table(["Claim", *columns], rows)
+
+
+def cue_gap() -> str:
+    s = Summary("advisor-cue-gap")
+    return _side_by_side({f"Gap {gap}": advisor_claims.at_gap(s, gap) for gap in ("0.2", "0.4", "0.6")})
+
+
+def history() -> str:
+    sweeps = {"The last 2,048 samples": "mtr-trust-curves", "All samples so far": "mtr-history"}
+    return _side_by_side({k: experience_claims.dip_and_recovery(Summary(name)) for k, name in sweeps.items()})
+
+
+def distances() -> str:
+    s = Summary("advisor-ceilings")
+    rows = [
+        [f"`{agent}`", f"`{metric}`", *(shown(mean(s.lead(r, agent, metric))) for r in ("follow-cue", *best))]
+        for agent in ("heuristic", "adaptive")
+        for metric, best in CEILINGS.items()
+    ]
+    return table(["Agent", "Metric", "Below the cue", "Below the Bayes filter", "Below the oracle"], rows)
+
+
+def tradeoff() -> str:
+    """The target is Heuristic's step accuracy with Adaptive's composite, on the same episodes."""
+    s, agents, rows = Summary("advisor-tradeoff"), Summary("advisor-table2"), []
+    target = agents("heuristic", "step_accuracy"), agents("adaptive", "composite")
+    for arm in s.arms:
+        rule, weight = (label.partition("=")[2] for label in arm.split())
+        step, composite, w = s(arm, "step_accuracy"), s(arm, "composite"), float(weight)
+        excess = (1 - w) * (target[0] - step) + w * (target[1] - composite)
+        rows.append([f"`{rule}`", weight, *(shown(mean(values)) for values in (step, composite, excess))])
+    return table(["Rule", "w", "Step accuracy", "Composite", "The target's blend, less this rule's"], rows)
+
+
+def recorded(sweep: str, unseen: str) -> str:
+    s, rows = Summary(sweep), []
+    rivals = ("always-own", "always-advisor", "compare-confidences")
+    for arm in s.arms:
+        for metric in HEADLINE.values() if arm not in rivals and "unseen" not in arm else ():
+            rows.append([f"`{arm}`", f"`{metric}`", *(shown(mean(s.lead(arm, r, metric))) for r in rivals)])
+    strangers = [
+        [f"`{agent}`", f"`{metric}`"]
+        + [shown(mean(s(arm, column))) for arm in (f"{agent}-unseen", agent)]
+        + [shown(mean(s.lead(f"{agent}-unseen", agent, column))), shown(mean(s(rivals[2], column)))]
+        for agent in ("heuristic", "adaptive")
+        for metric in HEADLINE.values()
+        for column in at(metric, f"advisor={unseen}")
+    ]
+    header = [f"Advised by `{unseen}`", "Metric", "Never met", "Met", "Difference", f"`{rivals[2]}`"]
+    leads = table(["Arm", "Metric", *(f"Over `{rival}`" for rival in rivals)], rows)
+    return "\n\n".join([levels(s, HEADLINE), leads, table(header, strangers)])
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "cue-gap": cue_gap,
+    "history": history,
+    "distances": distances,
+    "tradeoff": tradeoff,
+    "ceilings": _levels("advisor-ceilings", HEADLINE | {"Disagreement accuracy": "disagreement_accuracy"}),
+    "frontier": _levels("advisor-frontier", HEADLINE),
+    "shaping": _levels("advisor-shaping", SLOPED),
+    "probes": _levels("advisor-probe", {"Brier score": "probe_brier", "Skill": "probe_skill"}),
+    "text-probe": _levels("advisor-text-probe", SLOPED),
+    "dial": _levels(
+        "advisor-attack-dial",
+        dict(zip(("Honest", "0.25", "Random", "0.75", "Inverted"), at("composite", *DIAL), strict=True)),
+    ),
+    "reliability": _levels(
+        "advisor-reliability",
+        HEADLINE | {c.partition(",")[2]: f"step_accuracy@{c}" for c in MOVING},
+    ),
+    "mmlu-llms": partial(recorded, "mmlu-llms", "gpt-4-turbo"),
+    "mmlu-prompts": partial(recorded, "mmlu-prompts", "prompt-9"),
+    **{name: _levels(name, RETURNS) for name in ("mtr-table2", "mtr-table3", "mtr-table4")},
+    **{name: _levels(name, RETURNS) for name in ("mtr-walker", "mtr-push")},
+    "mtr-trust-curves": _levels("mtr-trust-curves", TRUST | {"Return": "return"}),
+    "mtr-interval": _levels("mtr-interval", RETURNS | {"Trust's mean step": "trust_roughness"}),
+    "mtr-belief": _levels(
+        "mtr-belief",
+        {
+            "Error": "belief_error",
+            "Spread": "belief_spread",
+            "Trust": "mean_trust",
+            "AUROC": "corruption_auroc",
+        },
+    ),
+    "mtr-lock-in": _levels(
+        "mtr-lock-in",
+        {"Accuracy": "accuracy", "Held-out entropy": "test_entropy", "Entropy's AUROC": "entropy_auroc"},
+    ),
+}
