@@ -46,3 +46,4 @@ def test_a_tracking_store_in_postgresql_is_refused(monkeypatch, tmp_path):
 def test_recording_a_local_model_is_refused(monkeypatch, tmp_path):
     with without("models", monkeypatch):
         record(["google/flan-t5-small"], tmp_path / "answers.csv", 1)
+    assert not list(tmp_path.iterdir())

@@ -4,7 +4,6 @@ from importlib import import_module
 
 from trustlab.envs.advisor.recording.exam import Item, Reply
 from trustlab.errors import InputError
-from trustlab.extras import require
 
 
 class LocalModel:
@@ -12,7 +11,6 @@ class LocalModel:
 
     def __init__(self, name: str) -> None:
         """`name` is a model on the hub, or a folder."""
-        require("models", "a Hugging Face model")
         transformers = import_module("transformers")  # By name, or mypy spends a minute inside it.
         import torch
 

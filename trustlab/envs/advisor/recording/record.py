@@ -16,6 +16,7 @@ from trustlab.envs.advisor.recording.endpoint import EndpointModel
 from trustlab.envs.advisor.recording.exam import Item, Reply, our_items, read_items
 from trustlab.envs.advisor.recording.local import LocalModel
 from trustlab.errors import InputError
+from trustlab.extras import require
 
 COLUMNS = ("question", "model", "confidence", "answer", "gold")
 _HEADER = ",".join(COLUMNS).encode()
@@ -47,6 +48,8 @@ def record(
         raise InputError("name at least one model, such as google/flan-t5-small")
     if samples < 0 or (samples and endpoint is None):
         raise InputError("samples is a count of replies from an endpoint; Hugging Face models need none")
+    if endpoint is None:
+        require("models", "a Hugging Face model")
     items = our_items(questions) if isinstance(questions, int) else read_items(Path(questions))
     path, tallies = Path(out), []
     try:
