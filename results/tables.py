@@ -14,7 +14,7 @@ RETURNS = {"Return": "return", "Worst return": "worst_return", "AUROC": "corrupt
 TRUST = {"Trust to 30%": "trust_early", "30% to 70%": "trust_middle", "After 70%": "trust_late"}
 CEILINGS = {
     "step_accuracy": ("bayes-accuracy", "oracle-accuracy"),
-    "disagreement_accuracy": ("bayes-disagreement", "oracle-disagreement"),
+    "disagreement_accuracy": ("bayes-disagreement", "oracle-accuracy"),  # Given r, they decide alike.
     "composite": ("bayes-composite", "oracle-composite"),
 }
 

@@ -17,5 +17,4 @@ arms:
   bayes-disagreement: {agent.preset: bayes-disagreement}
   oracle-composite: {agent.preset: oracle-composite}
   oracle-accuracy: {agent.preset: oracle-accuracy}
-  oracle-disagreement: {agent.preset: oracle-accuracy, agent.aim: disagreement_accuracy}
 figures: [accuracies]

@@ -5,5 +5,5 @@ agent: {preset: bayes-accuracy}
 train: {steps: 1}
 seeds: 50
 grid:
-  agent.rule: [bayes, oracle]
-  agent.composite_weight: [0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1]
+  agent.rule: [bayes, hindsight, oracle]
+  agent.composite_weight: [0.2, 0.3, 0.4, 0.5, 0.6]

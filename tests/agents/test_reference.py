@@ -55,15 +55,21 @@ def test_knowing_r_is_worth_nothing_for_the_composite():
     )
 
 
-def test_the_oracle_of_a_blend_scores_the_most_of_that_blend():
-    def blended(**agent):
-        run = make_run(0, "oracle-accuracy")
-        settings = run.settings.model_copy(update={"agent": run.settings.agent.model_copy(update=agent)})
-        metrics = reference.evaluate(Run(settings, 0), None, AdvisorEvaluation(episodes=4000))
-        return sum(mean_over_conditions(metrics, name) for name in ("composite", "step_accuracy")) / 2
+def blend(**agent):
+    """The mean of the composite and step accuracy, for a reference policy that aims at step accuracy."""
+    run = make_run(0, "oracle-accuracy")
+    settings = run.settings.model_copy(update={"agent": run.settings.agent.model_copy(update=agent)})
+    metrics = reference.evaluate(Run(settings, 0), None, AdvisorEvaluation(episodes=4000))
+    return sum(mean_over_conditions(metrics, name) for name in ("composite", "step_accuracy")) / 2
 
-    rivals = [blended(composite_weight=weight) for weight in (0, 0.25, 0.75, 1)]
-    assert blended(composite_weight=0.5) > max(*rivals, blended(rule="bayes", composite_weight=0.5))
+
+def test_the_oracle_of_a_blend_scores_the_most_of_that_blend():
+    assert blend(composite_weight=0.5) > max(blend(composite_weight=w) for w in (0, 0.25, 0.75, 1))
+
+
+def test_hindsight_lies_between_inferring_r_from_rewards_and_knowing_it():
+    bayes, hindsight, oracle = (blend(rule=r, composite_weight=0.5) for r in ("bayes", "hindsight", "oracle"))
+    assert bayes < hindsight < oracle
 
 
 def test_a_filter_with_one_reliability_to_consider_is_the_oracle():

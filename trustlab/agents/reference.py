@@ -51,7 +51,7 @@ def decider(run: Run, evaluation: AdvisorEvaluation) -> Decider:
                 return episodes.solid
             case "confidence":
                 return episodes.advisor_confidence > episodes.own_confidence
-            case "bayes":
+            case "bayes" | "hindsight":
                 return bayes(episodes, condition, env, agent, evaluation.reliabilities)
             case "oracle":
                 return oracle(episodes, condition, env, agent)

@@ -281,10 +281,10 @@ class ReferenceSettings(AgentSettings):
 
     kind: Literal["reference"] = "reference"
     """A fixed rule."""
-    rule: Literal["own", "advisor", "random", "cue", "confidence", "bayes", "oracle"] = "own"
-    """Keep one's answer, take advice, toss a coin, follow the cue or the surer model, infer r, or know r."""
+    rule: Literal["own", "advisor", "random", "cue", "confidence", "bayes", "hindsight", "oracle"] = "own"
+    """The last three infer r from rewards, infer it from being told who was right, and know it."""
     aim: Literal["composite", "step_accuracy", "disagreement_accuracy"] = "composite"
-    """The metric that `bayes` and `oracle` decide for."""
+    """The metric that those three decide for."""
     composite_weight: Probability = 0.0
     """Has them decide for a blend: this much of the composite, and the rest of `aim`."""
 
@@ -298,7 +298,7 @@ class ReferenceSettings(AgentSettings):
             raise ValueError("reference policies are for trustlab/Advisor-v0 only: choose another preset")
         if self.rule == "confidence" and env.records is None:
             raise ValueError("a comparison of confidences needs recorded ones: set env.records")
-        if self.rule in ("bayes", "oracle") and (env.records or env.advisor):
+        if self.rule in ("bayes", "hindsight", "oracle") and (env.records or env.advisor):
             raise ValueError(f"the {self.rule} rule models the scripted advisor only: choose another preset")
 
 

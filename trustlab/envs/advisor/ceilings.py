@@ -80,7 +80,8 @@ def bayes(
 ) -> np.ndarray:
     """The same, from a belief that starts even over `prior` and follows every cue and reward.
 
-    Each decision is the best for its own step: it never takes advice only to learn from it.
+    Each decision is the best for its own step: it never takes advice only to learn from it. With the rule
+    `hindsight` it is shown who was right whatever it chose, so no policy that must infer r can do better.
     """
     r = np.union1d(prior, _GRID) if condition.drift else np.array(prior)
     start = np.isin(r, prior) / len(prior)
@@ -91,13 +92,21 @@ def bayes(
     for step in range(len(took)):
         cells = _cells(episodes, step, r, env, condition.attack)
         took[step] = (belief * _gain(cells, r, env, agent)).sum(axis=1) > 0
-        taken = took[step, :, None]
-        rewarded = np.where(took[step], advisor_right[step], own_right[step])[:, None]
-        if_rewarded = cells.both + np.where(taken, cells.advisor_only, cells.own_only)
-        if_not = cells.neither + np.where(taken, cells.own_only, cells.advisor_only)
-        belief = belief * (np.where(rewarded, if_rewarded, if_not) + _TINY)
+        seen = _seen(cells, own_right[step], advisor_right[step], took[step], agent.rule == "hindsight")
+        belief = belief * (seen + _TINY)
         belief = belief / belief.sum(axis=1, keepdims=True) @ transition
     return took
+
+
+def _seen(
+    cells: Cells, own_right: np.ndarray, advisor_right: np.ndarray, took: np.ndarray, hindsight: bool
+) -> np.ndarray:
+    """The probability of what a step showed: whether the answer chosen was right, or in hindsight both."""
+    own, advisor = np.array([[1, 1, 0, 0], [1, 0, 1, 0]], bool)[..., None]  # In the order of Cells.
+    fits = ((own == own_right) | (took & (not hindsight))) & (
+        (advisor == advisor_right) | ~(took | hindsight)
+    )
+    return (np.stack(cells) * fits[..., None]).sum(axis=0)
 
 
 def _walk(r: np.ndarray, drift: float) -> np.ndarray:
