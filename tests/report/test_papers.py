@@ -141,7 +141,7 @@ def test_return_lies_against_k_beside_an_arm_without_trust(tmp_path):
         ("advisor-attacks", "train.steps=160 eval.episodes=20", "attacks"),
         ("advisor-correlations", "train.steps=160 eval.episodes=20", "features"),
         ("mtr-belief", "train.steps=400", "belief"),
-        ("mtr-lock-in", "train.steps=20 agent.hidden=8", "labels risk"),
+        ("label-weights", "train.steps=20 agent.hidden=8", "labels risk"),
         ("mtr-trust-curves", MUJOCO, "trust descriptors"),
     ],
 )

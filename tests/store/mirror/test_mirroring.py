@@ -335,6 +335,20 @@ def test_write_cut_off_at_any_request_is_completed_without_duplicates(served, mo
         assert_mirrored(served.client, served.workspace.location, served.name)
 
 
+def test_one_dropped_connection_is_made_good_in_silence(own, monkeypatch):
+    steps, faults = background.Link.steps, [ConnectionResetError()]
+
+    def dropped_once(*arguments, **keywords):
+        if faults:
+            raise faults.pop()
+        return steps(*arguments, **keywords)
+
+    monkeypatch.setattr(background.Link, "steps", dropped_once)
+    own.train()
+    own.check()
+    assert not faults
+
+
 def test_unreachable_server_costs_two_warnings_without_its_password(own, monkeypatch):
     monkeypatch.setattr(background, "PATIENCE", 0.3)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:{PASSWORD}@127.0.0.1:{free_port()}")

@@ -30,7 +30,7 @@ class Mirroring:
         self._lock = threading.Lock()
         self._ended = threading.Event()
         self._deadline = math.inf
-        self._failing = False
+        self._failures = 0
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
         self._thread.start()
 
@@ -88,12 +88,12 @@ class Mirroring:
             work(changed)
         except Exception as error:  # Whatever it is, training matters more.
             self._link.close()
-            if not self._failing:
+            self._failures += 1
+            if self._failures == 2:  # One is no outage: a server may close an idle connection as it is used.
                 self._warn(f"can't write to MLflow at {self._store}, and will keep trying: {cause(error)}")
-            self._failing = True
         else:
-            self._failing = False
-        return not self._failing
+            self._failures = 0
+        return not self._failures
 
 
 @contextmanager
