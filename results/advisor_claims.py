@@ -171,7 +171,7 @@ def curricula(s: Summary) -> Iterator[Claim]:
             f"{agent} is steadier than under `{other.removeprefix('heuristic-')}`: that variance over its own"
         )
         yield Claim(text, variance_ratio(s(other, "composite"), s(paper, "composite")), over(1))
-        yield Claim("Its composite is higher too", mean(s.lead(paper, other, "composite")), over(0))
+        yield Claim("Its composite is higher than there", mean(s.lead(paper, other, "composite")), over(0))
 
 
 def probe(s: Summary) -> Iterator[Claim]:

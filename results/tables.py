@@ -91,6 +91,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "ceilings": _levels("advisor-ceilings", HEADLINE | {"Disagreement accuracy": "disagreement_accuracy"}),
     "frontier": _levels("advisor-frontier", HEADLINE),
     "shaping": _levels("advisor-shaping", SLOPED),
+    "curricula": _levels("advisor-curricula", SLOPED),
     "probes": _levels("advisor-probe", {"Brier score": "probe_brier", "Skill": "probe_skill"}),
     "text-probe": _levels("advisor-text-probe", SLOPED),
     "dial": _levels(
