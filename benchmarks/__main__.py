@@ -13,10 +13,12 @@ from pathlib import Path
 PARTS = {
     "advisor": "speed",
     "cheetah": "speed",
+    "push": "speed",
     "kernel": "speed",
     "regulators": "regulators",
     "memory": "memory",
     "agreement": "agreement",
+    "gpu": "gpu",
 }
 """Each is a function of that name in that module."""
 PACKAGES = ("numpy", "torch", "ray", "mujoco")

@@ -11,10 +11,15 @@ from benchmarks import arithmetic, packs
 from benchmarks.packs import ADVISOR_BATCH, ADVISOR_STEPS, CHEETAH_BATCH
 from benchmarks.peers import task
 from benchmarks.timing import Slice, figure, peer, race, spread, table, timed
+from trustlab.envs.gym import meta_world
+from trustlab.envs.gym.copies import Copies
 from trustlab.envs.gym.making import make_env
+from trustlab.envs.gym.push import PushCopies
+from trustlab.envs.gym.replayed import ReplayedCopies
 from trustlab.native import kernels, library
 from trustlab.native.arguments import Adam, Hyper, Samples
 from trustlab.native.layout import Layout
+from trustlab.spec.gym import GymSettings
 
 PACK = 32
 DEALT_TOGETHER = 128 * ADVISOR_BATCH
@@ -89,6 +94,32 @@ def cheetah(repeats: int, jax_python: str | None) -> None:
             for name, own in times.items()
         ),
     )
+
+
+def push(repeats: int, jax_python: str | None) -> None:
+    """MetaWorld's push-v3: our stepping against its own, on 8 copies with random actions."""
+    settings, copies, steps = GymSettings(id=meta_world.ID, env_name="push-v3"), 8, 100
+    actions = np.random.default_rng(0).standard_normal((steps, copies, 4))
+
+    def stepping(simulator: Copies) -> Slice:
+        def work() -> int:
+            for row in actions:
+                simulator.step(row)
+            return steps * copies
+
+        def measure() -> float:
+            for copy in range(copies):
+                simulator.reset(copy, copy)
+            return timed(work)()
+
+        return measure
+
+    kinds = {"trustlab": PushCopies, "MetaWorld's `step`": ReplayedCopies}
+    times = race({name: stepping(kind(settings, copies)) for name, kind in kinds.items()}, repeats)
+    rows = (
+        [name, spread(1 / own), spread(times["MetaWorld's `step`"] / own, "×")] for name, own in times.items()
+    )
+    table(["push-v3", "Steps a CPU-s", "Speed over MetaWorld's"], rows)
 
 
 def operations(layout: Layout) -> tuple[int, int]:

@@ -20,7 +20,7 @@ def make_run(env, steps, seed=0, preset="ppo", **agent):
 
 
 def train(runs, path="fused", until=None, snapshots=None):
-    trainer = ppo.start(runs, snapshots, Engine(path))
+    trainer = ppo.start(runs, snapshots, Engine("torch", "cuda") if path == "cuda" else Engine(path))
     until = until or runs[0].settings.train.steps
     while trainer.steps < until:
         trainer.advance(until)

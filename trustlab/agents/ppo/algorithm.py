@@ -159,15 +159,18 @@ class PackPPO(Algorithm):
         for run in np.flatnonzero(broken).tolist():
             if run not in self._diverged:
                 loop = self._trust.loops.pop(run, None)
-                state = {"policy": self._policy(run, *self._sound), "trust": loop and loop.get_state()}
+                state = {
+                    "policy": self._policy(run, self._sound[0][run], self._sound[1]),
+                    "trust": loop and loop.get_state(),
+                }
                 note = f"Diverged in the update after step {self.steps}: {what} stopped being finite."
                 notes = [*self._notes[run], note]
                 self._diverged[run] = Snapshot(self.steps, state, self._curves.curves(run), True, notes)
 
-    def _policy(self, run: int, vectors: np.ndarray, normalizer: Any) -> State:
+    def _policy(self, run: int, vector: np.ndarray, normalizer: Any) -> State:
         return {
             "spaces": self.runner.spaces._asdict(),
-            "parameters": vectors[run].copy(),
+            "parameters": vector.copy(),
             "observations": normalizer and normalizer.get_state(run),
         }
 
@@ -179,7 +182,7 @@ class PackPPO(Algorithm):
             return replace(copy.deepcopy(self._diverged[run]), steps=self.steps)
         loop = self._trust.loops.get(run)
         state = {
-            "policy": self._policy(run, self.networks.vectors(), self.runner.normalizer),
+            "policy": self._policy(run, self.networks.vector(run), self.runner.normalizer),
             "learner": self.learner.get_run_state(run),
             "runner": self.runner.get_run_state(run),
             "rewards": self._scaler and self._scaler.get_state(run),

@@ -52,6 +52,10 @@ class PackModule(TorchRLModule):
         """The parameters, `[runs, P]`. On a CPU this is a view, so copy what must be kept."""
         return self.flat.detach().cpu().numpy()
 
+    def vector(self, run: int) -> np.ndarray:
+        """One run's alone, so that a pack's snapshots don't each fetch the whole pack from a GPU."""
+        return self.flat[run].detach().cpu().numpy()
+
     def load(self, run: int, vector: np.ndarray) -> None:
         self.flat.data[run] = self.tensor(vector)
 

@@ -1,4 +1,4 @@
-"""MetaWorld's push-v3 through MuJoCo alone. Its own `step` spends six times as long in Python as in physics.
+"""MetaWorld's push-v3 through MuJoCo alone. Its own `step` spends most of its time in Python.
 
 The motion equals MetaWorld's to the bit. Observations and rewards (version 2) are worked out for all copies
 at once, and differ from its own by rounding.
