@@ -32,23 +32,28 @@ def verdict(claim: Claim) -> str:
     return f"**{claim.verdict}**" if claim.verdict in (HOLDS, FAILS) else claim.verdict
 
 
-def claims_table(command: str, claims: Sequence[Claim], few: int | None) -> str:
+def _enough(claim: Claim, few: int) -> bool:
+    """Subsets of under twice as many seeds overlap too much to say what other seeds would show."""
+    return claim.statistic.estimate.n >= 2 * few
+
+
+def claims_table(command: str, claims: Sequence[Claim], few: int) -> str:
     """`few` is the paper's number of seeds."""
-    rows = []
+    rows, resampled = [], all(_enough(claim, few) for claim in claims)
     for claim in claims:
         statistic, paper = claim.statistic, claim.true_if.paper.replace("-", "−")
         row = [claim.text, paper, shown(statistic), str(statistic.estimate.n), _range(claim.true_if)]
-        rarely = ["{:.0%} / {:.0%}".format(*claim.shown_by(few))] if few else []
-        rows.append([*row, verdict(claim), *rarely])
-    header = ["Claim", "Paper", "Ours", "n", "True if", "Verdict", *([f"{few} seeds"] if few else [])]
+        shares = ["{:.0%} / {:.0%}".format(*claim.shown_by(few))] if resampled else []
+        rows.append([*row, verdict(claim), *shares])
+    header = ["Claim", "Paper", "Ours", "n", "True if", "Verdict"] + [f"{few} seeds"] * resampled
     return f"`{command}`\n\n{table(header, rows)}"
 
 
 def tally(claims: Sequence[Claim], few: int) -> str:
     counts, rows = Counter(claim.verdict for claim in claims), []
     for name in filter(counts.get, VERDICTS):
-        shares = [c.shown_by(few) for c in claims if c.verdict == name and c.statistic.estimate.n > few]
-        means = [f"{sum(each) / len(each):.0%}" for each in zip(*shares, strict=True)]
+        shares = [claim.shown_by(few) for claim in claims if claim.verdict == name and _enough(claim, few)]
+        means = [f"{sum(each) / len(each):.0%}" for each in zip(*shares, strict=True)] or ["", ""]
         rows.append([name, str(counts[name]), *means])
     return table(["Verdict", "Claims", f"{few} seeds make it look true", f"{few} seeds establish it"], rows)
 

@@ -19,9 +19,8 @@ _SLOT = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 def _section(paper: ModuleType, name: str) -> str:
     sweep, claims = paper.SECTIONS[name]
-    if sweep == "overhead":  # Its rows are rounds of timing, not seeds.
-        return claims_table("python -m results.overhead", list(claims(Summary(sweep))), None)
-    return claims_table(f"trustlab run {sweep}", list(claims(Summary(sweep))), paper.SEEDS)
+    command = "python -m results.overhead" if sweep == "overhead" else f"trustlab run {sweep}"
+    return claims_table(command, list(claims(Summary(sweep))), paper.SEEDS)
 
 
 def every_claim(paper: ModuleType) -> Iterator[Claim]:
