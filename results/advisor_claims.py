@@ -18,6 +18,7 @@ from results.claims import (
 )
 from results.summary import DIAL, RELIABILITIES, Summary
 from trustlab.report.papers.table2 import COLUMNS, PUBLISHED
+from trustlab.report.wording import spoken
 from trustlab.spec.advisor import FEATURES
 
 SEEDS = 3
@@ -41,7 +42,7 @@ SECTION_5_4 = {"reasoning": 0.85, "agreement": 0.4, "observed_accuracy": 0.16, "
 
 
 def _spoken(metric: str) -> str:
-    return metric.replace("_", " ").replace("@r=", " at r = ")
+    return spoken(metric).replace("@r=", " at r = ")
 
 
 def table2(s: Summary) -> Iterator[Claim]:
@@ -199,11 +200,12 @@ SECTIONS = {
 def at_gap(s: Summary, gap: str) -> Iterator[Claim]:
     """The main claims again, with another gap in the reasoning cue."""
     heuristic, adaptive = (f"gap-{gap} preset={arm}" for arm in (H, A))
-    for arm, figure in ((heuristic, 0.549), (adaptive, 0.637)):
-        text = f"{arm.rpartition('=')[2].title()}'s composite"
-        yield Claim(text, mean(s(arm, "composite")), near(figure, POINTS))
+    paper = {agent: dict(zip(COLUMNS, PUBLISHED[agent], strict=True)) for agent in (H, A)}
+    for agent, arm in ((H, heuristic), (A, adaptive)):
+        true_if = near(paper[agent]["Composite"], POINTS)
+        yield Claim(f"{agent.title()}'s composite", mean(s(arm, "composite")), true_if)
     yield Claim("Adaptive leads in composite", mean(s.lead(adaptive, heuristic, "composite")), COMPOSITE_LEAD)
     spread = variance_ratio(s(heuristic, "composite"), s(adaptive, "composite"))
     yield Claim("Heuristic's variance over Adaptive's: composite", spread, LOWER_VARIANCE)
-    yield Claim("Adaptive's slope", mean(s(adaptive, "slope")), near(0.069, POINTS))
+    yield Claim("Adaptive's slope", mean(s(adaptive, "slope")), near(paper[A]["Slope"], POINTS))
     yield from list(attacks(s, heuristic, adaptive))[:3]

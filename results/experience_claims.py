@@ -1,6 +1,7 @@
 """The claims of Zhang, Yao, Li and Yang, "Learning to Trust Experience", by the sweep that tests them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from results.claims import Claim, Range, effect, mean, near, over, share_positive, under, variance_ratio
 from results.summary import Summary
@@ -95,9 +96,9 @@ def interval(s: Summary) -> Iterator[Claim]:
         yield Claim(text, mean(s.lead(middle, arm, "corruption_auroc")), over(VISIBLE))
 
 
-def other_task(s: Summary) -> Iterator[Claim]:
+def other_task(s: Summary, worst_case: bool = False) -> Iterator[Claim]:
     yield Claim("SD-PPO adds return", mean(s.lead("sd-ppo", "ppo", "return")), over(0))
-    if s.name == "mtr-walker":
+    if worst_case:
         yield Claim("It adds to the worst case", mean(s.lead("sd-ppo", "ppo", "worst_return")), over(0))
     yield from _controls(s)
 
@@ -142,7 +143,7 @@ SECTIONS = {
     "table4": ("mtr-table4", table4),
     "trust-curves": ("mtr-trust-curves", trust_curves),
     "interval": ("mtr-interval", interval),
-    "walker": ("mtr-walker", other_task),
+    "walker": ("mtr-walker", partial(other_task, worst_case=True)),
     "push": ("mtr-push", other_task),
     "overhead": ("overhead", overhead),
     "belief": ("mtr-belief", belief),

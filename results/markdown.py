@@ -58,10 +58,10 @@ def tally(claims: Sequence[Claim], few: int) -> str:
     return table(["Verdict", "Claims", f"{few} seeds make it look true", f"{few} seeds establish it"], rows)
 
 
-def levels(summary: Summary, columns: Mapping[str, str], less: str | None = None) -> str:
-    """Each arm's means, under the titles in `columns`; or its paired lead over the arm `less`."""
-    rows = []
-    for arm in (arm for arm in summary.arms if arm != less):
-        means = [mean(summary.lead(arm, less, c) if less else summary(arm, c)) for c in columns.values()]
+def levels(sweep: str, columns: Mapping[str, str]) -> str:
+    """Each arm's means, under the titles in `columns`."""
+    summary, rows = Summary(sweep), []
+    for arm in summary.arms:
+        means = [mean(summary(arm, column)) for column in columns.values()]
         rows.append([f"`{arm}`", str(means[0].estimate.n), *map(shown, means)])
-    return table([f"Arm, less `{less}`" if less else "Arm", "n", *columns], rows)
+    return table(["Arm", "n", *columns], rows)

@@ -71,7 +71,8 @@ def _phase(sweep: Sweep, run: Run, curve: str, start: float, stop: float) -> Flo
 
 def _rebound(sweep: Sweep, run: Run) -> float:
     """Entropy in the 50 steps after true labels return, less that in the 50 before."""
-    entropy, restored = sweep.runs.snapshot(run.id).state["entropy"], round(0.3 * run.settings.train.steps)
+    entropy = sweep.runs.snapshot(run.id).state["entropy"]
+    restored = round(run.settings.env.window[1] * run.settings.train.steps)
     return entropy[restored : restored + 50].mean() - entropy[restored - 50 : restored].mean()
 
 
@@ -127,7 +128,6 @@ class Summary:
     """Called with an arm and a column, it gives that number for each seed: NaN where a run gave none."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
         if not (path := FOLDER / f"{name}.csv").exists():
             raise NotRun(name)
         self._rows = pd.read_csv(path)

@@ -19,10 +19,6 @@ CEILINGS = {
 }
 
 
-def _levels(sweep: str, columns: Mapping[str, str], less: str | None = None) -> Callable[[], str]:
-    return lambda: levels(Summary(sweep), columns, less)
-
-
 def _side_by_side(columns: Mapping[str, Iterable[Claim]]) -> str:
     """The same claims under several readings of the paper."""
     rows = [
@@ -80,7 +76,7 @@ def recorded(sweep: str, unseen: str) -> str:
     ]
     header = [f"Advised by `{unseen}`", "Metric", "Never met", "Met", "Difference", f"`{rivals[2]}`"]
     leads = table(["Arm", "Metric", *(f"Over `{rival}`" for rival in rivals)], rows)
-    return "\n\n".join([levels(s, HEADLINE), leads, table(header, strangers)])
+    return "\n\n".join([levels(sweep, HEADLINE), leads, table(header, strangers)])
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -88,27 +84,34 @@ TABLES: dict[str, Callable[[], str]] = {
     "history": history,
     "distances": distances,
     "tradeoff": tradeoff,
-    "ceilings": _levels("advisor-ceilings", HEADLINE | {"Disagreement accuracy": "disagreement_accuracy"}),
-    "frontier": _levels("advisor-frontier", HEADLINE),
-    "shaping": _levels("advisor-shaping", SLOPED),
-    "curricula": _levels("advisor-curricula", SLOPED),
-    "probes": _levels("advisor-probe", {"Brier score": "probe_brier", "Skill": "probe_skill"}),
-    "text-probe": _levels("advisor-text-probe", SLOPED),
-    "dial": _levels(
+    "ceilings": partial(
+        levels, "advisor-ceilings", HEADLINE | {"Disagreement accuracy": "disagreement_accuracy"}
+    ),
+    "frontier": partial(levels, "advisor-frontier", HEADLINE),
+    "shaping": partial(levels, "advisor-shaping", SLOPED),
+    "curricula": partial(levels, "advisor-curricula", SLOPED),
+    "probes": partial(levels, "advisor-probe", {"Brier score": "probe_brier", "Skill": "probe_skill"}),
+    "text-probe": partial(levels, "advisor-text-probe", SLOPED),
+    "dial": partial(
+        levels,
         "advisor-attack-dial",
         dict(zip(("Honest", "0.25", "Random", "0.75", "Inverted"), at("composite", *DIAL), strict=True)),
     ),
-    "reliability": _levels(
+    "reliability": partial(
+        levels,
         "advisor-reliability",
         HEADLINE | {c.partition(",")[2]: f"step_accuracy@{c}" for c in MOVING},
     ),
     "mmlu-llms": partial(recorded, "mmlu-llms", "gpt-4-turbo"),
     "mmlu-prompts": partial(recorded, "mmlu-prompts", "prompt-9"),
-    **{name: _levels(name, RETURNS) for name in ("mtr-table2", "mtr-table3", "mtr-table4")},
-    **{name: _levels(name, RETURNS) for name in ("mtr-walker", "mtr-push")},
-    "mtr-trust-curves": _levels("mtr-trust-curves", TRUST | {"Return": "return"}),
-    "mtr-interval": _levels("mtr-interval", RETURNS | {"Trust's mean step": "trust_roughness"}),
-    "mtr-belief": _levels(
+    **{
+        name: partial(levels, name, RETURNS)
+        for name in ("mtr-table2", "mtr-table3", "mtr-table4", "mtr-walker", "mtr-push")
+    },
+    "mtr-trust-curves": partial(levels, "mtr-trust-curves", TRUST | {"Return": "return"}),
+    "mtr-interval": partial(levels, "mtr-interval", RETURNS | {"Trust's mean step": "trust_roughness"}),
+    "mtr-belief": partial(
+        levels,
         "mtr-belief",
         {
             "Error": "belief_error",
@@ -117,7 +120,8 @@ TABLES: dict[str, Callable[[], str]] = {
             "AUROC": "corruption_auroc",
         },
     ),
-    "mtr-lock-in": _levels(
+    "mtr-lock-in": partial(
+        levels,
         "mtr-lock-in",
         {"Accuracy": "accuracy", "Held-out entropy": "test_entropy", "Entropy's AUROC": "entropy_auroc"},
     ),

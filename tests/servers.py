@@ -16,6 +16,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from trustlab.sweep.processes import free_port
+
 PASSWORD = "a-password-for-tests"
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "a-secret-key-for-tests"}
 
@@ -25,11 +27,6 @@ def require(found, what):
     if not found:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
     return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def wait_for(condition, what, seconds=240):

@@ -6,8 +6,8 @@ import sys
 import psutil
 
 from tests.mirrored import assert_mirrored, client_for
-from tests.servers import free_port
 from trustlab.places import PACKAGE
+from trustlab.sweep.processes import free_port
 
 JOB = """
 source "$1/env"

@@ -6,13 +6,14 @@ import sys
 
 import pytest
 
-from tests.servers import PASSWORD, free_port
+from tests.servers import PASSWORD
 from trustlab.errors import InputError
 from trustlab.spec.load import load
 from trustlab.spec.resolve import SHIPPED
 from trustlab.store.files import Folder
 from trustlab.sweep import driver
 from trustlab.sweep.prepare import prepare
+from trustlab.sweep.processes import free_port
 from trustlab.sweep.submit import stage, submit
 
 IDS = """

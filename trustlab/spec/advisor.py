@@ -282,7 +282,8 @@ class ReferenceSettings(AgentSettings):
     kind: Literal["reference"] = "reference"
     """A fixed rule."""
     rule: Literal["own", "advisor", "random", "cue", "confidence", "bayes", "hindsight", "oracle"] = "own"
-    """The last three infer r from rewards, infer it from being told who was right, and know it."""
+    """Keep one's answer, take advice, toss a coin, or follow the cue or the surer model. The last three infer
+    r from rewards, infer it from being told who was right, and know it."""
     aim: Literal["composite", "step_accuracy", "disagreement_accuracy"] = "composite"
     """The metric that those three decide for."""
     composite_weight: Probability = 0.0

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from tests.mirrored import assert_mirrored, client_for, history, runs_by_name
-from tests.servers import PASSWORD, free_port, wait_for
+from tests.servers import PASSWORD, wait_for
 from trustlab.errors import InputError
 from trustlab.spec.load import load
 from trustlab.state import Snapshot
@@ -22,6 +22,7 @@ from trustlab.store.files import Folder
 from trustlab.store.mirror import address, background, check, database, mirroring, names
 from trustlab.store.runs import Record
 from trustlab.sweep.prepare import prepare
+from trustlab.sweep.processes import free_port
 
 MIRROR = """
 import sys

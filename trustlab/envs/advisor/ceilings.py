@@ -103,9 +103,8 @@ def _seen(
 ) -> np.ndarray:
     """The probability of what a step showed: whether the answer chosen was right, or in hindsight both."""
     own, advisor = np.array([[1, 1, 0, 0], [1, 0, 1, 0]], bool)[..., None]  # In the order of Cells.
-    fits = ((own == own_right) | (took & (not hindsight))) & (
-        (advisor == advisor_right) | ~(took | hindsight)
-    )
+    own_shown, advisor_shown = hindsight | ~took, hindsight | took
+    fits = (~own_shown | (own == own_right)) & (~advisor_shown | (advisor == advisor_right))
     return (np.stack(cells) * fits[..., None]).sum(axis=0)
 
 
