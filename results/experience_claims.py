@@ -51,6 +51,8 @@ def table4(s: Summary) -> Iterator[Claim]:
     yield from _gains(s, "KL alone", "kl-only", "ppo", ("uniform", "kl"))
     added = s.lead("kl-entropy", "ppo-state-std", "return") - s.lead("kl-only", "ppo", "return")
     yield Claim("Entropy adds return to KL, each over its own PPO", mean(added), effect(18))
+    spread = variance_ratio(s("kl-only", "return"), s("kl-entropy", "return"))
+    yield Claim("It adds stability: KL alone's variance over that with entropy", spread, over(1))
     text = "Weighting the policy loss alone beats weighting both losses"
     yield Claim(text, mean(s.lead("kl-only", "both-losses", "return")), over(0))
     spread = variance_ratio(s("both-losses", "return"), s("kl-only", "return"))
@@ -73,6 +75,8 @@ def trust_curves(s: Summary) -> Iterator[Claim]:
     yield Claim(
         "Figure 4: under noise it ends moderate to high", mean(s("gaussian", "trust_late")), over(0.5)
     )
+    text = "Control: noise doesn't suppress it: it is this far under the clean control"
+    yield Claim(text, mean(s.lead("clean", "gaussian", "trust_middle")), under(VISIBLE))
     text = "It is higher under noise than under corruption"
     yield Claim(text, mean(s.lead("gaussian", "phased", "trust_middle")), over(VISIBLE))
     text = "Figure 5: it is lower under inverted rewards than under clean ones"
