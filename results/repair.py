@@ -1,6 +1,6 @@
 """The tables of docs/repair.md, from the sweeps that a workspace holds.
 
-python -m benchmarks.repair_tables WORKSPACE
+python -m results.repair WORKSPACE
 """
 
 import argparse
@@ -8,8 +8,8 @@ import argparse
 import pandas as pd
 
 import trustlab
-from benchmarks.timing import table
 from results.claims import fieller
+from results.markdown import table
 from trustlab.stats.intervals import Estimate, mean_interval
 
 CLEAN = ("repair-clean", "ppo-clean")
@@ -45,10 +45,10 @@ def show(results: pd.DataFrame, pairs: list[tuple[str, str]]) -> None:
         cells = [shown(mean_interval(returns[arm])), shown(mean_interval(worst))]
         rows.append([arm, *cells, kept * (arm != "ppo-clean"), shown(mean_interval(auroc), ".3f")])
     print(f"n = {len(scores)} of {results.seed.nunique()} seeds\n")
-    table(["arm", "return", "worst return", "share of ppo-clean", "AUROC"], rows)
+    print(table(["arm", "return", "worst return", "share of ppo-clean", "AUROC"], rows), end="\n\n")
     pairs = [pair for pair in pairs if pair[0] in returns]
     differences = [[f"{a} − {b}", shown(mean_interval(returns[a] - returns[b]))] for a, b in pairs]
-    table(["paired by seed", "difference"], differences)
+    print(table(["paired by seed", "difference"], differences), end="\n\n")
 
 
 def main() -> None:
