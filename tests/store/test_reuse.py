@@ -41,6 +41,14 @@ def test_a_run_that_is_unfinished_or_from_other_versions_is_left(first, tmp_path
     assert list(reusable(stored(SECOND, tmp_path))) == [good.id]
 
 
+def test_a_neighbour_whose_folder_was_renamed_counts(first, tmp_path):
+    first.path.rename(tmp_path / "last year's")
+    found = reusable(stored(SECOND, tmp_path))
+    assert {name: other.name for name, other in found.items()} == {
+        run.id: "last year's" for run in first.arms[0].runs
+    }
+
+
 def test_a_damaged_neighbour_is_passed_over(first, tmp_path):
     (first.path / "sweep.json").write_text("{")
     assert not reusable(stored(SECOND, tmp_path))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from trustlab.errors import InputError
 from trustlab.spec.run import Run
 from trustlab.store import provenance
-from trustlab.store.sweep import Sweep, read_manifest, sweep_names
+from trustlab.store.sweep import Sweep, sweep_names
 
 
 def reusable(sweep: Sweep) -> dict[str, Sweep]:
@@ -33,9 +33,9 @@ def _alike(sweep: Sweep) -> Iterator[Sweep]:
     ours = sweep.manifest
     for name in sweep_names(sweep.workspace):
         with suppress(InputError):  # A damaged or newer sweep is no reason to stop this one.
-            theirs = read_manifest(sweep.workspace / name)
-            if theirs and (theirs.name, theirs.update, theirs.device) == (name, ours.update, ours.device):
-                yield Sweep(sweep.workspace, theirs)
+            other = Sweep.open(sweep.workspace.location, name)
+            if (other.manifest.update, other.manifest.device) == (ours.update, ours.device):
+                yield other
 
 
 def _finished_alike(other: Sweep, run: Run) -> bool:
