@@ -1,6 +1,7 @@
 """What a job takes along. `tests/cluster` sends real ones."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -114,8 +115,13 @@ def test_relative_workspace_is_refused_for_a_cluster_on_another_machine():
     assert _workspace("runs", "http://127.0.0.1:8265").local.is_absolute()
 
 
-def test_address_where_nothing_listens_is_named():
-    address = f"http://127.0.0.1:{free_port()}"
-    command = [sys.executable, "-m", "trustlab", "submit", "table2", "--address", address]
-    ended = subprocess.run(command, capture_output=True, text=True)
+IMPATIENT = "import trustlab.cli, trustlab.sweep.submit as s; s.PATIENCE = 0.5; trustlab.cli.main()"
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_address_that_gives_no_answer_is_named(listens):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1] if listens else free_port()}"
+        command = [sys.executable, "-c", IMPATIENT, "submit", "table2", "--address", address]
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert (ended.returncode, f"no Ray cluster at {address}" in ended.stderr) == (1, True), ended.stderr

@@ -30,6 +30,9 @@ from trustlab.store.mirror.address import SECRET_NAMES, without_credentials
 LARGEST_UPLOAD = 100 * 2**20
 """What Ray's job server accepts."""
 
+PATIENCE = 120.0
+"""Seconds without an answer after which a head counts as gone."""
+
 _NO_TOKEN = (
     "the cluster at {} needs its authentication token: put it in RAY_AUTH_TOKEN, or name its file in "
     "RAY_AUTH_TOKEN_PATH. `ray get-auth-token` prints it on the head node"
@@ -168,11 +171,17 @@ def _send(address: str, name: str, command: str, parcel: str, variables: dict[st
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
+    class Client(JobSubmissionClient):
+        """Ray's own requests have no time limit."""
+
+        def _do_request(self, *arguments: Any, **keywords: Any) -> Any:
+            return super()._do_request(*arguments, **keywords, timeout=PATIENCE)
+
     logging.getLogger("ray").setLevel(logging.WARNING)
     logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
     job = f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:40] or 'sweep'}-{secrets.token_hex(4)}"
     try:
-        client = JobSubmissionClient(address)
+        client = Client(address)
         runtime = {"working_dir": parcel, "env_vars": variables}
         return client, client.submit_job(entrypoint=command, submission_id=job, runtime_env=runtime)
     except AuthenticationError:
@@ -187,7 +196,13 @@ def _follow(client: Any, job: str) -> int:
         async for text in client.tail_job_logs(job):
             print(text, end="", flush=True)
 
-    asyncio.run(show_log())
+    async def watch() -> None:
+        log = asyncio.create_task(show_log())
+        while not (await asyncio.wait([log], timeout=PATIENCE / 4))[0]:
+            client.get_job_info(job)  # The log alone can't tell a quiet job from a head that is gone.
+        log.result()
+
+    asyncio.run(watch())
     while not (info := client.get_job_info(job)).status.is_terminal():
         time.sleep(0.5)
     if info.status == "SUCCEEDED":
