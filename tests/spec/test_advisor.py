@@ -43,6 +43,8 @@ def test_two_ways_of_writing_a_setting_give_one_run(one, other):
             "bank.doubt belongs to the simulation",
         ),
         ({"advisor": "mine:advise", "confident": 0.9}, "confident belongs to the scripted advisor"),
+        ({"advisor": "mine.py:advise"}, "write it as module:name"),
+        ({"advisor": "code/mine:advise"}, "write it as module:name"),
     ],
 )
 def test_a_setting_that_is_out_of_range_or_would_do_nothing_is_refused(env, message):

@@ -145,11 +145,13 @@ def test_a_diverged_run_is_counted_and_not_tried_again_and_its_pack_is_unharmed(
     assert list(sweep.results.dropna().value) == list(trained(ADVISOR, "b").results.value)
 
 
-def test_edited_code_is_trained_anew_and_a_stored_sweep_keeps_the_code_it_had(tmp_path):
-    old = stored(WORLD, "a")
-    source = tmp_path / "world.py"
+@pytest.mark.parametrize("module", ["world", "my-world", "01_world"])
+def test_edited_code_is_trained_anew_and_a_stored_sweep_keeps_the_code_it_had(tmp_path, module):
+    source = (tmp_path / "world.py").rename(tmp_path / f"{module}.py")
+    spec = WORLD | {"env": {"id": f"{module}:World"}}
+    old = stored(spec, "a")
     source.write_text(source.read_text().replace("self.pay * float(action)", "-7.0"))
-    new = trained(WORLD | {"name": "edited"}, "a")
+    new = trained(spec | {"name": "edited"}, "a")
     train_here(old)
     assert set(new.results.value) == {-56} and old.results.value.min() >= 0 and old.counts["done"] == 3
 

@@ -18,6 +18,7 @@ from trustlab.spec.base import (
     Seed,
     Settings,
 )
+from trustlab.spec.sources import import_path
 
 Feature = Literal[
     "probe",
@@ -171,7 +172,7 @@ class AdvisorSettings(EnvSettings):
     """How often the advisor's tone is confident, right or wrong."""
     advisor_trap_bias: Probability = 0.71
     """How often the advisor's wrong answer is the question's trap."""
-    advisor: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    advisor: Annotated[str, AfterValidator(import_path)] | None = None
     """Your own advisor in place of the scripted one, as `module:function`."""
     bank: BankSettings = BankSettings()
     """The questions and the simulated agent."""

@@ -1,14 +1,12 @@
 """Settings of trainers that are not trustlab's own: a stock RLlib algorithm, or the user's function."""
 
-import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, JsonValue, model_validator
 
 from trustlab.spec.base import AgentSettings, Count, EnvSettings
 from trustlab.spec.ppo import check_has_actions
-
-_IMPORT_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
+from trustlab.spec.sources import import_path
 
 
 class _Foreign(AgentSettings):
@@ -47,15 +45,8 @@ class FunctionSettings(_Foreign):
 
     kind: Literal["function"] = "function"
 
-    function: str
+    function: Annotated[str, AfterValidator(import_path)]
     """The function, as `module:name`. The module lies beside the spec, or is installed."""
-
-    @field_validator("function")
-    @classmethod
-    def _is_an_import_path(cls, path: str) -> str:
-        if not _IMPORT_PATH.fullmatch(path) or ".py:" in path:
-            raise ValueError('write it as module:name, such as "my_trainer:train" for my_trainer.py')
-        return path
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:

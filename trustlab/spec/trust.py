@@ -1,11 +1,11 @@
 """Settings of the Monitor–Trust–Regulator loop (Zhang, Yao, Li and Yang), and its presets."""
 
-import re
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from trustlab.spec.base import Count, Settings, Whole
+from trustlab.spec.sources import is_import_path
 
 Descriptor = Literal["drift", "entropy_variance", "consensus"]
 
@@ -18,7 +18,6 @@ BUILT_IN = {
     "regulator": ("weight", "shuffle", "constant", "repair"),
 }
 _PREDICTING = ("residual", "regression", "bins")
-_USERS_CLASS = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")
 
 
 class TrustSettings(Settings):
@@ -51,7 +50,7 @@ class TrustSettings(Settings):
     @classmethod
     def _is_known(cls, name: str, info: ValidationInfo) -> str:
         known = BUILT_IN[str(info.field_name)]
-        if name not in known and not _USERS_CLASS.fullmatch(name):
+        if name not in known and not is_import_path(name):
             raise ValueError(
                 f'unknown {info.field_name} "{name}"; use {", ".join(known)}, or your own as module:Class'
             )
