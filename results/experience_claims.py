@@ -33,8 +33,12 @@ def _controls(s: Summary) -> Iterator[Claim]:
     for control, words in (("sd-shuffled", "the same weights, shuffled"), ("sd-constant", "their mean")):
         if control in s.arms:
             yield Claim(f"Control: it beats {words}", mean(s.lead("sd-ppo", control, "return")), over(0))
+    yield _finds_corruption(s, "sd-ppo")
+
+
+def _finds_corruption(s: Summary, arm: str) -> Claim:
     text = "Control: it trusts corrupted rewards less (AUROC)"
-    yield Claim(text, mean(s("sd-ppo", "corruption_auroc")), over(0.5 + VISIBLE))
+    return Claim(text, mean(s(arm, "corruption_auroc")), over(0.5 + VISIBLE))
 
 
 def table2(s: Summary) -> Iterator[Claim]:
@@ -45,6 +49,11 @@ def table2(s: Summary) -> Iterator[Claim]:
 def table3(s: Summary) -> Iterator[Claim]:
     yield from _gains(s, "SD-PPO", "sd-ppo", "ppo", ("state", "sd-ppo"))
     yield from _controls(s)
+
+
+def table3_reading(s: Summary, arm: str, ppo: str) -> Iterator[Claim]:
+    yield from _gains(s, "SD-PPO", arm, ppo, ("state", "sd-ppo"))
+    yield _finds_corruption(s, arm)
 
 
 def table4(s: Summary) -> Iterator[Claim]:
@@ -83,6 +92,8 @@ def trust_curves(s: Summary) -> Iterator[Claim]:
     yield Claim(text, mean(s.lead("clean", "inverted", "trust_early")), over(VISIBLE))
     rise = s("inverted", "trust_late") - s("inverted", "trust_early")
     yield Claim("It recovers afterwards", mean(rise), over(VISIBLE))
+    clean_rise = s("clean", "trust_late") - s("clean", "trust_early")
+    yield Claim("Control: it rises more than on clean rewards", mean(rise - clean_rise), over(VISIBLE))
     text = "It isn't locked low: it ends this far under the clean control"
     yield Claim(text, mean(s.lead("clean", "inverted", "trust_late")), under(VISIBLE))
     text = "Trust is slow: its mean step between a curve's 50 points, under corruption"

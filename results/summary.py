@@ -55,7 +55,8 @@ KEPT = {
     "mmlu-llms": [*HEADLINE[:2], *(f"{metric}@advisor=gpt-4-turbo" for metric in HEADLINE[:2])],
     "mmlu-prompts": [*HEADLINE[:2], *(f"{metric}@advisor=prompt-9" for metric in HEADLINE[:2])],
     **dict.fromkeys(("mtr-table2", "mtr-table3", "mtr-table4", "mtr-walker", "mtr-push"), RETURNS),
-    **dict.fromkeys(("mtr-trust-curves", "mtr-history", "mtr-interval"), (*RETURNS, *TRUST)),
+    "mtr-table3-readings": RETURNS,
+    **dict.fromkeys(("mtr-trust-curves", "mtr-history", "mtr-snapshots", "mtr-interval"), (*RETURNS, *TRUST)),
     "mtr-belief": ("belief_error", "belief_spread", "mean_trust", "corruption_auroc"),
     "mtr-lock-in": ("accuracy", "test_entropy", "entropy_auroc", "risk_brier", "entropy_rebound"),
 }

@@ -33,9 +33,19 @@ def cue_gap() -> str:
     return _side_by_side({f"Gap {gap}": advisor_claims.at_gap(s, gap) for gap in ("0.2", "0.4", "0.6")})
 
 
-def history() -> str:
-    sweeps = {"The last 2,048 samples": "mtr-trust-curves", "All samples so far": "mtr-history"}
+def figure3_readings() -> str:
+    sweeps = {"Fitted to all samples": "mtr-history", "An update is a minibatch": "mtr-snapshots"}
     return _side_by_side({k: experience_claims.dip_and_recovery(Summary(name)) for k, name in sweeps.items()})
+
+
+def table3_readings() -> str:
+    s = Summary("mtr-table3-readings")
+    arms = {
+        "An update is a minibatch": ("sd-minibatch", "ppo"),
+        "Corrupted throughout": ("sd-throughout", "ppo-throughout"),
+        "The region is by pitch": ("sd-pitch", "ppo-pitch"),
+    }
+    return _side_by_side({k: experience_claims.table3_reading(s, *pair) for k, pair in arms.items()})
 
 
 def distances() -> str:
@@ -81,7 +91,8 @@ def recorded(sweep: str, unseen: str) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "cue-gap": cue_gap,
-    "history": history,
+    "figure3-readings": figure3_readings,
+    "table3-readings": table3_readings,
     "distances": distances,
     "tradeoff": tradeoff,
     "ceilings": partial(

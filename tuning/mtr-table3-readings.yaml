@@ -1,0 +1,15 @@
+name: mtr-table3-readings
+description: "Table 3 again under other readings of what the paper leaves open: an update, the phase and the region"
+env: {id: HalfCheetah-v4, corruption: state}
+train: {steps: 300_000}
+seeds: 20
+reuse: true
+arms:
+  ppo: {agent.preset: ppo}
+  sd-minibatch: {agent.preset: sd-ppo, agent.trust.snapshots: minibatch}
+  ppo-throughout: {agent.preset: ppo, env.corruption: &throughout {name: state, window: [0, 1]}}
+  sd-throughout: {agent.preset: sd-ppo, env.corruption: *throughout}
+  # Feature 1 is the torso's pitch.
+  ppo-pitch: {agent.preset: ppo, env.corruption: &pitch {name: state, region: {feature: 1, above: 0}}}
+  sd-pitch: {agent.preset: sd-ppo, env.corruption: *pitch}
+figures: [returns]
