@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +9,7 @@ from types import ModuleType
 from results import advisor_claims, experience_claims, tables
 from results.claims import Claim
 from results.markdown import claims_table, tally
-from results.summary import NotRun, Summary
+from results.summary import Summary
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAPERS = {"advisor": advisor_claims, "mtr": experience_claims}
@@ -25,8 +24,7 @@ def _section(paper: ModuleType, name: str) -> str:
 
 def every_claim(paper: ModuleType) -> Iterator[Claim]:
     for sweep, claims in paper.SECTIONS.values():
-        with suppress(NotRun):
-            yield from claims(Summary(sweep))
+        yield from claims(Summary(sweep))
 
 
 def makers() -> dict[str, Callable[[], str]]:
@@ -42,11 +40,7 @@ def filled() -> dict[Path, str]:
     unplaced = makers()
 
     def fill(slot: re.Match[str]) -> str:
-        try:
-            text = unplaced.pop(slot[2])()
-        except NotRun as sweep:
-            text = f"**Not yet run:** `trustlab run {sweep}`."
-        return f"{slot[1]}{text}\n{slot[3]}"
+        return f"{slot[1]}{unplaced.pop(slot[2])()}\n{slot[3]}"
 
     pages = {page: _SLOT.sub(fill, page.read_text(encoding="utf-8")) for page in DOCS.glob("results*.md")}
     if unplaced:

@@ -121,17 +121,11 @@ def write(name: str, rows: pd.DataFrame) -> None:
     rows.to_csv(FOLDER / f"{name}.csv", index=False, float_format="%.4g")
 
 
-class NotRun(Exception):
-    """Names a sweep that has no summary."""
-
-
 class Summary:
     """Called with an arm and a column, it gives that number for each seed: NaN where a run gave none."""
 
     def __init__(self, name: str) -> None:
-        if not (path := FOLDER / f"{name}.csv").exists():
-            raise NotRun(name)
-        self._rows = pd.read_csv(path)
+        self._rows = pd.read_csv(FOLDER / f"{name}.csv")
         self.arms = list(self._rows.arm.unique())
 
     def __call__(self, arm: str, column: str) -> FloatArray:

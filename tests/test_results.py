@@ -1,5 +1,6 @@
 """From stored sweeps to the verdicts of the results pages."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,8 @@ def test_every_table_finds_its_arms_in_the_sweep_that_it_names(summaries, tmp_pa
         spec = load(name) if name in bundled_sweeps() else load(own, [f"env.records={tmp_path}/records.csv"])
         rows = [[arm.name, seed, *RANDOM.random(len(columns))] for arm in spec.arms for seed in range(6)]
         summary.write(name, pd.DataFrame(rows, columns=["arm", "seed", *columns]))
-    assert all("|" in make() for name, make in pages.makers().items() if name != "mtr/overhead")
+    shutil.copy(Path(summary.__file__).with_name("summaries") / "overhead.csv", tmp_path)
+    assert all("|" in make() for make in pages.makers().values())
 
 
 def test_a_summary_has_a_finished_sweeps_scores_and_skips_an_unfinished_one(summaries, tmp_path):
