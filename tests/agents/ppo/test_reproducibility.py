@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.agents.ppo.packs import ADVISOR, PATHS, assert_identical, make_run, train
 from trustlab.agents import ppo
-from trustlab.agents.ppo import algorithm
+from trustlab.agents.ppo import algorithm, objective
 from trustlab.agents.trainer import Engine
+from trustlab.native.layout import Mlp
 
 CHEETAH = {"id": "HalfCheetah-v4", "max_episode_steps": 25, "corruption": "phased"}
 SMALL = {"rollout": 40, "epochs": 2, "minibatch": 16, "eval_every": 150, "hidden": [20, 20]}
@@ -102,6 +104,22 @@ def test_packs_of_any_shape_leave_a_run_unchanged(path, case):
     }
     runs = [make_run(env, 2 * copies * rollout, seed, **agent) for seed in range(int(rng.integers(2, 6)))]
     assert_identical(train(runs, path)[-1], train(runs[-1:], path)[0])
+
+
+@pytest.mark.parametrize("samples", [1, 3, 8, 11, 64])
+@pytest.mark.parametrize("widths", [(17, 129, 6), (8, 64, 64, 2), (11, 65, 17, 3), (5, 130, 1)])
+def test_autograd_gives_a_run_the_same_bits_at_every_place_in_a_pack(widths, samples):
+    mlp, rng = Mlp(widths), np.random.default_rng(0)
+    parameters = rng.standard_normal(mlp.size, "f") / 10
+    x = rng.standard_normal((samples, widths[0]), "f")
+
+    def outputs_and_gradients(runs):
+        pack = torch.tensor(parameters).repeat(runs, 1).requires_grad_()
+        outputs = objective.forward(mlp, pack, torch.tensor(x).repeat(runs, 1, 1), torch.relu)
+        (gradients,) = torch.autograd.grad(outputs.square().sum(), pack)
+        return torch.cat([outputs.detach().flatten(1), gradients], 1).numpy()
+
+    np.testing.assert_array_equal(outputs_and_gradients(16), outputs_and_gradients(1).repeat(16, 0))
 
 
 def test_pausing_inside_updates_changes_nothing(whole, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from trustlab.native.layout import Mlp
 
@@ -29,9 +30,17 @@ def forward(mlp: Mlp, parameters: Tensor, x: Tensor, activation: Callable[[Tenso
 
 
 def _product(x: Tensor, weights: Tensor) -> Tensor:
-    """BLAS treats a vector differently in a pack of one, which would change a run's bits."""
-    if 1 in (*x.shape[1:], weights.shape[2]):
+    """`x @ weights`, with the same bits for a run wherever it is in a pack, in the backward pass too."""
+    _, inputs, outputs = weights.shape
+    if 1 in (x.shape[1], inputs, outputs):  # BLAS treats a vector differently in a pack of one.
         return (x[..., None] * weights[:, None]).sum(2)
+    # On an AMD CPU, MKL's rounding depends on whether a run's inputs and outputs start at a multiple of
+    # 16 bytes. Every run's do once the widths are multiples of four.
+    more_inputs, more_outputs = -inputs % 4, -outputs % 4
+    if more_inputs:
+        x = pad(x, (0, more_inputs))
+    if more_inputs or more_outputs:
+        return torch.bmm(x, pad(weights, (0, more_outputs, 0, more_inputs)))[..., :outputs]
     return torch.bmm(x, weights)
 
 
