@@ -1,10 +1,12 @@
 """The Ray that a sweep runs on: the caller's, the one that RAY_ADDRESS names, or else an embedded one."""
 
+import gc
 import logging
 import os
 import secrets
 import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -33,12 +35,13 @@ def connected(verbose: bool) -> Iterator[None]:
 
         if not verbose:
             stack.enter_context(_logs_to_file())
-        if not ray.is_initialized():
-            if address:
-                ray.init(address=address, log_to_driver=verbose, configure_logging=False)
-                stack.callback(ray.shutdown)
-            else:
-                stack.enter_context(_embedded(verbose))
+        if ray.is_initialized():
+            stack.callback(_collect_garbage)  # For the caller's own shutdown: see `_shut_down`.
+        elif address:
+            ray.init(address=address, log_to_driver=verbose, configure_logging=False)
+            stack.callback(_shut_down)
+        else:
+            stack.enter_context(_embedded(verbose))
         yield
 
 
@@ -111,9 +114,37 @@ def _embedded(verbose: bool) -> Iterator[None]:
             yield
         finally:
             started = families(daemon.pid for daemon in daemons)
-            ray.shutdown()
+            _shut_down()
             end(started, grace=0)  # Ray leaves its agents and workers to notice by themselves, seconds later.
             AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _shut_down() -> None:
+    """`ray.shutdown()`, with no garbage collection on any thread meanwhile.
+
+    Ray lets other threads run while it destroys its native worker, and ends the process if one of them frees
+    an `ObjectRef` just then. Tune leaves some in reference cycles, which any thread that allocates may
+    collect.
+    """
+    import ray
+
+    with ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+        gc.disable()
+        stack.callback(ray.shutdown)
+        _collect_garbage()
+
+
+def _collect_garbage() -> None:
+    """Waits out another thread's collection, during which `gc.collect()` does nothing and returns 0."""
+    while True:
+        cycle: list[object] = []
+        cycle.append(cycle)
+        del cycle  # So a collection that does run finds something.
+        if gc.collect():
+            return
+        time.sleep(0.01)
 
 
 def _start(cores: int | None, verbose: bool) -> None:
