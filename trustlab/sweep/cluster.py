@@ -97,7 +97,6 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
 
 @contextmanager
 def _embedded(verbose: bool) -> Iterator[None]:
-    import ray
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     cores = os.environ.get("TRUSTLAB_CPUS", "")
