@@ -5,10 +5,10 @@ from scipy.stats import ks_2samp
 
 from benchmarks import packs
 from benchmarks.timing import table
-from trustlab.agents import ppo
-from trustlab.spec.arm import Arm
-from trustlab.spec.base import UpdatePath
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.settings import UpdatePath
 from trustlab.stats.intervals import mean_interval
+from trustlab.trainers.ppo import PPO
 
 SEEDS = 30
 ADVISOR_STEPS, CHEETAH_STEPS = 500 * packs.ADVISOR_BATCH, 5 * packs.CHEETAH_BATCH
@@ -18,7 +18,9 @@ def results(arm: Arm, path: UpdatePath, condition: str, metrics: tuple[str, ...]
     """`[metrics, seeds]`."""
     trainer = packs.start(arm.runs, path)
     packs.train(trainer, arm.steps)
-    found = [ppo.evaluate(run, trainer.snapshot(index), arm.evaluation) for index, run in enumerate(arm.runs)]
+    found = [
+        PPO().evaluate(run, trainer.snapshot(index), arm.evaluation) for index, run in enumerate(arm.runs)
+    ]
     trainer.close()
     return np.array([[own[condition][metric] for own in found] for metric in metrics])
 

@@ -8,7 +8,6 @@ import torch
 
 from benchmarks import packs
 from benchmarks.timing import race, spread, table
-from trustlab.spec.ppo import ADVISOR_TASK
 
 STEPS = 4 * packs.ADVISOR_BATCH
 PACKS = {64: (64, 32), 512: (16, 2)}
@@ -25,7 +24,7 @@ def gpu(repeats: int, jax_python: str | None) -> None:
     rows = []
     for width, sizes in PACKS.items():
         agent = {"preset": "adaptive", "hidden": [width, width]}
-        runs = packs.arm({"id": ADVISOR_TASK}, agent, max(sizes), packs.ENDLESS).runs
+        runs = packs.arm({"id": "trustlab/Advisor-v0"}, agent, max(sizes), packs.ENDLESS).runs
         contenders = {
             path: packs.training(runs[:size], path, STEPS, time.perf_counter)
             for path, size in zip(("cuda", "fused"), sizes, strict=True)

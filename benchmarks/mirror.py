@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 
 from tests.servers import mlflow_server
+from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
-from trustlab.state import Snapshot
 from trustlab.store.files import Folder
 from trustlab.store.mirror import mirroring
 from trustlab.store.runs import Record
@@ -48,7 +48,7 @@ def fill(sweep: Sweep) -> None:
                 run.seed, arm.settings.model_dump(mode="json"), time.time(), time.time(), arm.steps
             )
             metrics = ("composite", "loyalty", "deferral", "step_accuracy", "disagreement_accuracy")
-            record.tests[arm.test] = {
+            record.tests[arm.result_key] = {
                 f"r=0.{r}": {m: chance.random() for m in metrics} for r in (2, 4, 5, 6, 8)
             }
             curves = {

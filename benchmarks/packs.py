@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from benchmarks.timing import Clock, Slice, timed
-from trustlab.agents import ppo
-from trustlab.agents.trainer import Engine, Trainer
-from trustlab.spec.arm import Arm
+from trustlab.plugin import Engine, Trainer
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Run
+from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
-from trustlab.spec.ppo import ADVISOR_TASK
-from trustlab.spec.run import Run
-from trustlab.state import Snapshot
+from trustlab.trainers.ppo import PPO
 
 Path = Literal["fused", "torch", "cuda"]
 ENDLESS = 10**8
@@ -26,7 +25,7 @@ def arm(env: dict[str, Any], agent: dict[str, Any], seeds: int, steps: int) -> A
 
 def advisor(seeds: int, steps: int = ENDLESS) -> Arm:
     """Adaptive, the dearer of the two agents: its forced actions have to be priced again."""
-    return arm({"id": ADVISOR_TASK}, {"preset": "adaptive"}, seeds, steps)
+    return arm({"id": "trustlab/Advisor-v0"}, {"preset": "adaptive"}, seeds, steps)
 
 
 def cheetah(seeds: int, steps: int = ENDLESS, corruption: str | None = None, **agent: Any) -> Arm:
@@ -37,7 +36,7 @@ def cheetah(seeds: int, steps: int = ENDLESS, corruption: str | None = None, **a
 
 def start(runs: Sequence[Run], path: Path = "fused", snapshots: Sequence[Snapshot] | None = None) -> Trainer:
     engine = Engine("torch", "cuda") if path == "cuda" else Engine(path)
-    trainer = ppo.start(runs, snapshots, engine)
+    trainer = PPO().start(runs, snapshots, engine)
     if trainer.update != engine.update:
         raise SystemExit(f"the {path} path isn't available here")
     return trainer

@@ -13,10 +13,10 @@ import numpy as np
 from benchmarks import packs
 from benchmarks.packs import CHEETAH_BATCH
 from benchmarks.timing import figure, spread, table
-from trustlab.mtr.loop import TrustLoop
-from trustlab.spec.run import Run
-from trustlab.spec.trust import TrustSettings
-from trustlab.state import Snapshot
+from trustlab.papers.mtr.trust.loop import TrustLoop
+from trustlab.papers.mtr.trust.settings import TrustSettings
+from trustlab.plugin.run import Run
+from trustlab.plugin.state import Snapshot
 from trustlab.store import checkpoint
 
 AGENTS = {

@@ -11,15 +11,15 @@ from benchmarks import arithmetic, packs
 from benchmarks.packs import ADVISOR_BATCH, ADVISOR_STEPS, CHEETAH_BATCH
 from benchmarks.peers import task
 from benchmarks.timing import Slice, figure, peer, race, spread, table, timed
-from trustlab.envs.gym import meta_world
-from trustlab.envs.gym.copies import Copies
-from trustlab.envs.gym.making import make_env
-from trustlab.envs.gym.push import PushCopies
-from trustlab.envs.gym.replayed import ReplayedCopies
-from trustlab.native import kernels, library
-from trustlab.native.arguments import Adam, Hyper, Samples
-from trustlab.native.layout import Layout
-from trustlab.spec.gym import GymSettings
+from trustlab.packed.native import kernels, library
+from trustlab.packed.native.arguments import Adam, Hyper, Samples
+from trustlab.packed.native.layout import Layout
+from trustlab.tasks.gym import meta_world
+from trustlab.tasks.gym.copies import Copies
+from trustlab.tasks.gym.making import make_env
+from trustlab.tasks.gym.push import PushCopies
+from trustlab.tasks.gym.replayed import ReplayedCopies
+from trustlab.tasks.gym.settings import GymSettings
 
 PACK = 32
 DEALT_TOGETHER = 128 * ADVISOR_BATCH

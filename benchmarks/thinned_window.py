@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks import packs
 from benchmarks.timing import table
-from trustlab.mtr.loop import TrustLoop
-from trustlab.mtr.parts import Context, Descriptors, Experience, Monitor
-from trustlab.spec.trust import TrustSettings
+from trustlab.papers.mtr.trust.loop import TrustLoop
+from trustlab.papers.mtr.trust.parts import Context, Descriptors, Experience, Monitor
+from trustlab.papers.mtr.trust.settings import TrustSettings
 
 THINS = (None, 16, 8, 6, 4)
 UPDATES, FULL_WINDOW = 100, 50

@@ -20,7 +20,7 @@ from trustlab.store.files import Folder
 from trustlab.streams import stream
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.prepare import prepare
-from trustlab.sweep.study.points import Goal, Race
+from trustlab.sweep.study.points import Goal, Leaderboard
 from trustlab.sweep.study.proposals import Proposer
 
 STEPS = 48_000
@@ -73,7 +73,7 @@ def study(
     """A TPE study's winner, the points that it tried, and the runs that it spent, at most `runs`."""
     places = {key: {"low": 0, "high": len(values) - 1, "int": True} for key, values in GRID.items()}
     search = Search.model_validate(places | {"sampler_seed": draw, "batch": 4, "pruning": pruning})
-    race = Race(search, [Goal("composite", "composite", None, True)], tuple(seeds))
+    race = Leaderboard(search, [Goal("composite", "composite", None, True)], tuple(seeds))
     proposer, spent = Proposer(race, lambda _: True), 0.0
 
     def values(point):

@@ -7,9 +7,10 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter
 
+from trustlab.plugin import installed
 from trustlab.spec.load import bundled_descriptions
-from trustlab.spec.resolve import AGENTS, ENVS, PRESETS
-from trustlab.spec.schema import SECTION_MODELS, schema
+from trustlab.spec.resolve import section_models
+from trustlab.spec.schema import schema
 from trustlab.spec.sweep import Outline
 from trustlab.spec.validation import models_in
 
@@ -22,15 +23,16 @@ def reference() -> str:
         "`python docs/generate.py` writes this page and [the JSON Schema](spec.schema.json) from the code.",
         *table("The top level", Outline, ""),
     ]
-    names = {model: f"`{name}`" for name, model in ENVS.items()}
-    names |= {model.evaluation: f"`{name}`" for name, model in ENVS.items()}
-    names |= {model: f"kind `{kind}`" for kind, model in AGENTS.items()}
-    for section, models in SECTION_MODELS.items():
+    envs = {name: task.settings for name, task in installed().tasks.items() if name}
+    names = {model: f"`{name}`" for name, model in envs.items()}
+    names |= {model.evaluation: f"`{name}`" for name, model in envs.items()}
+    names |= {model: f"kind `{kind}`" for kind, model in installed().agents.items()}
+    for section, models in section_models().items():
         for model in models:
             of = f": {names.get(model, 'any Gymnasium environment')}" if section != "train" else ""
             lines += table(f"`{section}`{of}", model, f"{section}.")
     lines += ["", "## Presets", "", "| Preset | Kind | Sets |", "|---|---|---|"]
-    for name, keys in PRESETS.items():
+    for name, keys in installed().presets.items():
         sets = ", ".join(f"`{key}: {shown(value)}`" for key, value in keys.items() if key != "kind")
         lines.append(f"| `{name}` | `{keys['kind']}` | {sets} |")
     lines += ["", "## Bundled sweeps", "", "| Name | What it is for |", "|---|---|"]
@@ -56,6 +58,8 @@ def rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
             else f"`{shown(field.default)}`"
         )
         choices = ", ".join(f"`{choice}`" for choice in choices_in(field.annotation))
+        if (model, name) == (Outline, "figures"):
+            choices = ", ".join(f"`{figure}`" for figure in installed().figures)
         meaning = " ".join((field.description or "").split()) + (f" Choices: {choices}." if choices else "")
         yield f"| `{prefix}{name}` | {default} | {meaning} |"
         for inner in nested:

@@ -17,9 +17,9 @@ from results.claims import (
     variance_ratio,
 )
 from results.summary import DIAL, RELIABILITIES, Summary
-from trustlab.report.papers.table2 import COLUMNS, PUBLISHED
-from trustlab.report.wording import spoken
-from trustlab.spec.advisor import FEATURES
+from trustlab.papers.advisor.settings import FEATURES
+from trustlab.papers.advisor.table2 import COLUMNS, PUBLISHED
+from trustlab.wording import spoken
 
 SEEDS = 3
 H, A, OWN = "heuristic", "adaptive", "always-own"

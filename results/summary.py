@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trustlab.spec.advisor import FEATURES
-from trustlab.spec.arm import Arm, name_for
-from trustlab.spec.run import Run
+from trustlab.papers.advisor.settings import FEATURES
+from trustlab.plugin.arm import Arm, name_for
+from trustlab.plugin.run import Run
 from trustlab.stats.intervals import FloatArray
 from trustlab.store import findings
 from trustlab.store.files import Folder

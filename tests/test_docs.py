@@ -52,7 +52,7 @@ def test_specs_load_and_commands_parse(page, tmp_path):
             (tmp_path / "example.yaml").write_text(text)
             assert load(tmp_path / "example.yaml").arms
     for arguments in commands(page):
-        cli.app.parse_args(arguments, print_error=False, exit_on_error=False)
+        cli.application().parse_args(arguments, print_error=False, exit_on_error=False)
 
 
 def test_the_python_example_runs(tmp_path):

@@ -9,9 +9,9 @@ import pytest
 
 import trustlab
 from tests.sweeps import ADVISOR
-from trustlab.envs import labels
-from trustlab.envs.advisor.recording.record import record
 from trustlab.extras import EXTRAS
+from trustlab.papers.advisor.recording.record import record
+from trustlab.papers.mtr.experiments import labels
 
 STUDY = ADVISOR | {"search": {"agent.lr": [1e-4, 1e-3], "storage": "postgresql://localhost/none"}}
 

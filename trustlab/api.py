@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trustlab.plugin.view import View
     from trustlab.store.sweep import Sweep
 
 
@@ -16,8 +17,9 @@ def workspace_or_default(workspace: str | Path | None) -> str | Path:
 def run(spec: str | Path | Mapping[str, Any], workspace: str | Path | None = None) -> "Sweep":
     """Trains the runs that `spec` asks for and the workspace lacks.
 
-    `spec` is a file, a bundled sweep's name, or a mapping with a spec's keys. A run that fails doesn't
-    raise: see the sweep's `counts`. Raises InputError for a bad spec, and SweepError if it can't go on.
+    `spec` is a file, a bundled sweep's name, or a mapping with a spec's keys. `workspace` is a folder or
+    `s3://...`: by default $TRUSTLAB_WORKSPACE, or ./runs. A run that fails doesn't raise: see the sweep's
+    `counts`. Raises InputError for a bad spec, and SweepError if it can't go on.
     """
     from trustlab.spec.load import load as load_spec
     from trustlab.store.files import Folder
@@ -27,7 +29,14 @@ def run(spec: str | Path | Mapping[str, Any], workspace: str | Path | None = Non
 
 
 def load(name: str, workspace: str | Path | None = None) -> "Sweep":
-    """A stored sweep, finished or not."""
+    """The stored sweep of that `name`, finished or not. `workspace` is as for `run`."""
     from trustlab.store.sweep import Sweep
 
     return Sweep.open(workspace_or_default(workspace), name)
+
+
+def view(name: str, workspace: str | Path | None = None) -> "View":
+    """That sweep as a plugin's figure sees it, for a plugin's commands."""
+    from trustlab.report.view import SweepView
+
+    return SweepView(load(name, workspace))

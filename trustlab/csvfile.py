@@ -51,7 +51,7 @@ def is_number(cell: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvFile:
     """A file's rows below its header, each as long as the header, with the line that it starts on."""
 
     path: Path
@@ -118,7 +118,7 @@ class Table:
         return f"{self.rows[row][column][:40]!r} in column {self.header[column][:40]!r}"
 
 
-def read_table(path: str | Path, looks_like_header: HeaderTest | None = None) -> Table:
+def read_table(path: str | Path, looks_like_header: HeaderTest | None = None) -> CsvFile:
     """Reads a table with commas, semicolons or tabs, passing over empty rows and any title above it.
 
     The header is the first row that `looks_like_header`, or else the first that is as wide as the table.
@@ -137,7 +137,7 @@ def read_table(path: str | Path, looks_like_header: HeaderTest | None = None) ->
             )
         cells += [""] * (len(header) - len(cells))
     rows, lines = [cells for _, cells in body], [line for line, _ in body]
-    return Table(path, [_text(name) for name in header], rows, lines, separator)
+    return CsvFile(path, [_text(name) for name in header], rows, lines, separator)
 
 
 def _read_text(path: Path) -> str:

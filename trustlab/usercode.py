@@ -1,11 +1,26 @@
 """Finding the class or function that a setting names as `module:name`."""
 
+import re
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from trustlab.errors import InputError
-from trustlab.spec.validation import suggestion
+from trustlab.wording import suggestion
+
+MODULE = re.compile(r"[^./\\:]+(\.[^./\\:]+)*")
+"""Python imports `my-env.py` and `01_env.py` by name, though an import statement can't spell them."""
+
+
+def is_import_path(text: str) -> bool:
+    module, _, name = text.partition(":")
+    return bool(MODULE.fullmatch(module)) and all(part.isidentifier() for part in name.split("."))
+
+
+def import_path(text: str) -> str:
+    if not is_import_path(text) or ".py:" in text:
+        raise ValueError('write it as module:name, such as "my_code:run" for run() in my_code.py')
+    return text
 
 
 def find_module(path: str) -> ModuleType:
@@ -18,7 +33,10 @@ def find_module(path: str) -> ModuleType:
 
 
 def find_code(path: str) -> Any:
-    """The name may have dots, as for a static method."""
+    """What `path`, written as `module:name`, names. The name may have dots, as for a static method.
+
+    Raises InputError, with advice, if it can't be imported or called.
+    """
     where, _, dotted = path.partition(":")
     code: Any = find_module(path)
     for name in dotted.split("."):

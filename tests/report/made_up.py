@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from trustlab.plugin.state import Snapshot
 from trustlab.report import contents
 from trustlab.spec.load import load
-from trustlab.state import Snapshot
 from trustlab.store.files import Folder
 from trustlab.store.runs import Record
 from trustlab.store.sweep import Sweep
@@ -72,7 +72,7 @@ def fill(sweep, metrics=noisy, curves=rising):
                 record.error = TRACEBACK
             elif found != DIVERGED:
                 before = sweep.runs.record(run.id)
-                record.tests = (before.tests if before else {}) | {arm.test: found}
+                record.tests = (before.tests if before else {}) | {arm.result_key: found}
             drawn = curves(arm, run, found) if curves and found not in (FAILED, DIVERGED) else None
             sweep.runs.save(run.id, record, Snapshot(arm.steps, {}, drawn) if drawn else None)
     sweep.forget()

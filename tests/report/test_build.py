@@ -15,8 +15,8 @@ from tests.browser import console_errors, requests, resize
 from tests.report.layout import check_labels
 from tests.report.made_up import FAILED, PENDING, advisor, arms, noisy, stored
 from tests.servers import require
+from trustlab.plugin.blocks import Table
 from trustlab.report import markup, terminal
-from trustlab.report.blocks import Table
 from trustlab.report.build import build
 
 NAMES = [

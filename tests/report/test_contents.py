@@ -10,9 +10,9 @@ from pytest import approx
 
 from tests.report.layout import check_labels
 from tests.report.made_up import DIVERGED, FAILED, PENDING, arms, blocks, chart, driven, noisy, stored, table
+from trustlab.plugin.blocks import Chart, Dots, Heat
 from trustlab.report import account, chartdata, contents, styles
-from trustlab.report.blocks import Chart, Dots, Heat
-from trustlab.report.wording import Digits
+from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
 
 TWO = {"arms": arms("slow", "fast")}

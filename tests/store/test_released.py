@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 
 import trustlab
 from tests.sweeps import stored
-from trustlab.spec.resolve import PRESETS
-from trustlab.spec.schema import SECTION_MODELS
+from trustlab.plugin import installed
+from trustlab.spec.resolve import section_models
 from trustlab.spec.validation import models_in
 from trustlab.sweep.outputs import rebuild
 from trustlab.sweep.pack import train_here
@@ -36,9 +36,11 @@ def defaults(model, prefix):
 
 
 def present_defaults():
-    models = [model for section in SECTION_MODELS.values() for model in section]
+    models = [model for section in section_models().values() for model in section]
     found = {key: value for model in models for key, value in defaults(model, model.__name__)}
-    return json.loads(json.dumps(found | {f"preset {name}": keys for name, keys in PRESETS.items()}))
+    return json.loads(
+        json.dumps(found | {f"preset {name}": keys for name, keys in installed().presets.items()})
+    )
 
 
 def test_no_released_default_or_preset_has_changed():

@@ -9,7 +9,7 @@ import pytest
 import trustlab
 from tests.sweeps import ADVISOR, stored, trained
 from trustlab import InputError
-from trustlab.state import Snapshot
+from trustlab.plugin.state import Snapshot
 from trustlab.store import checkpoint
 from trustlab.store.runs import Record
 from trustlab.store.scores import score
@@ -49,7 +49,7 @@ def test_lost_seeds_are_counted_among_1001_and_have_rows_of_nan(tmp_path):
     [arm] = sweep.arms
     for run in arm.runs:
         lost = {5: {"diverged": True}, 6: {"error": "boom"}}.get(run.seed)
-        record = Record(run.seed, {}, 0, **lost or {"tests": {arm.test: {"r=0.5": {"composite": 0.5}}}})
+        record = Record(run.seed, {}, 0, **lost or {"tests": {arm.result_key: {"r=0.5": {"composite": 0.5}}}})
         sweep.runs.save(run.id, record)
     assert sweep.counts == {"done": 999, "diverged": 1, "failed": 1, "training": 0, "pending": 0}
     assert len(sweep.results) == 1001 and list(sweep.results[sweep.results.value.isna()].seed) == [5, 6]

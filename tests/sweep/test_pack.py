@@ -12,7 +12,7 @@ from trustlab import InputError, SweepError
 from trustlab.sweep.dispatch import Dispatcher
 from trustlab.sweep.evaluate import evaluate
 from trustlab.sweep.outputs import failures, mixed_versions
-from trustlab.sweep.pack import Order, Pack, train_here
+from trustlab.sweep.pack import Pack, PackRequest, train_here
 from trustlab.sweep.packing import cut, missing
 from trustlab.sweep.progress import Progress
 
@@ -85,7 +85,7 @@ def test_runs_left_at_different_steps_end_as_if_never_stopped():
     sweep = stored(ADVISOR, "a")
     train_part(sweep, 0.3)
     train_part(sweep, 0.6, seeds=(1,))
-    pack = Pack(Order.of(sweep, missing(sweep)))
+    pack = Pack(PackRequest.of(sweep, missing(sweep)))
     while not pack.work(60).finished:
         pass
     sweep.forget()
@@ -107,9 +107,9 @@ def test_a_truncated_checkpoint_costs_its_own_run_only_and_says_so():
     sweep = stored(ADVISOR, "a")
     train_part(sweep, 0.5)
     checkpoint(sweep, 1).write_bytes(checkpoint(sweep, 1).read_bytes()[:1000])
-    news = Pack(Order.of(sweep, missing(sweep))).work(600)
+    status = Pack(PackRequest.of(sweep, missing(sweep))).work(600)
     sweep.forget()
-    assert len(news.warnings) == 1 and f"{checkpoint(sweep, 1)} is damaged" in news.warnings[0]
+    assert len(status.warnings) == 1 and f"{checkpoint(sweep, 1)} is damaged" in status.warnings[0]
     assert sweep.results.equals(trained(ADVISOR, "b").results)
 
 
@@ -217,9 +217,9 @@ def test_a_pack_that_is_restarted_after_some_runs_ended_does_only_the_rest():
     dispatcher = dispatch(sweep)
     order = dispatcher.next("trial")
     lost = Pack(order)
-    while not (news := lost.work(0)).ended:
-        dispatcher.hear("trial", news)
-    dispatcher.hear("trial", news)
+    while not (status := lost.work(0)).ended:
+        dispatcher.hear("trial", status)
+    dispatcher.hear("trial", status)
     lost.work(0)  # A second run ends, and its worker dies before it can say so.
     assert dispatcher.hear("trial", Pack(order).work(600)) and dispatcher.next("other") is None
     assert [record.attempts for record in records(sweep)] == [1, 1, 2] and sweep.counts["done"] == 3

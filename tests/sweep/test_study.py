@@ -123,7 +123,9 @@ def test_the_winner_is_confirmed_on_seeds_and_questions_that_tuning_never_saw(fi
 def test_the_winners_spec_asks_for_the_very_runs_that_confirmed_it(finished):
     [arm] = load(finished.path / "winner.yaml").arms
     confirmed = finished.arm(finished.read("study.json")["confirmation"]["winner"])
-    assert [run.id for run in arm.runs] == [run.id for run in confirmed.runs] and arm.test == confirmed.test
+    assert [run.id for run in arm.runs] == [
+        run.id for run in confirmed.runs
+    ] and arm.result_key == confirmed.result_key
 
 
 def test_sensitivity_finds_the_setting_that_matters(finished):

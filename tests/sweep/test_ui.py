@@ -14,11 +14,11 @@ import pytest
 
 from tests.mirrored import assert_mirrored, client_for
 from tests.servers import kill_tree, wait_for
-from trustlab.agents.policy import Policy
 from trustlab.errors import InputError
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.ui import serve
+from trustlab.trainers.ppo.policy import Policy
 
 SPEC = """
 env: {id: trustlab/Advisor-v0}

@@ -1,1 +1,1 @@
-"""Tasks to learn, stepped for many runs at once."""
+"""Public import paths of environments and wrappers."""

@@ -1,1 +1,1 @@
-"""Monitors, trust estimators and regulators: arrays in, arrays out."""
+"""Public import paths of the Monitor–Trust–Regulator loop."""

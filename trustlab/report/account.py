@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from trustlab.report.blocks import Block, Listing, Table
+from trustlab.plugin.blocks import Block, Listing, Table
 from trustlab.report.seeds import LOST
-from trustlab.report.wording import counted, duration
 from trustlab.spec.document import as_yaml
 from trustlab.store import provenance
 from trustlab.store.runs import Record
 from trustlab.store.sweep import Sweep
+from trustlab.wording import counted, duration
 
 MOST_TRACEBACKS = 5
 MOST_NOTES = 20

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trustlab import places
+from trustlab.plugin.blocks import Chart, Table
 from trustlab.report import chartdata, contents, markup, page, styles
-from trustlab.report.blocks import Chart, Table
 from trustlab.report.files import Files, digest
 from trustlab.store.sweep import Sweep
 

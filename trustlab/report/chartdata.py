@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trustlab.csvfile import as_text
-from trustlab.report.blocks import Chart, Dots, Lines, Panel
+from trustlab.plugin.blocks import Chart, Dots, Lines, Panel
 
 COLUMNS = ["panel", "measure", "series", "x", "seed", "value", "low", "high", "n", "note"]
 

@@ -14,9 +14,9 @@ from trustlab.errors import InputError
 from trustlab.report import compare_words as words
 from trustlab.report.compare_result import ALPHA, Comparison, Pair, Profiles, Summary, Verdict
 from trustlab.report.compare_scores import Score, Scores
-from trustlab.spec.validation import suggestion
 from trustlab.stats import differences, intervals, pooled
 from trustlab.stats.intervals import Estimate, FloatArray, Student
+from trustlab.wording import suggestion
 
 ALL_PAIRS_UP_TO = 6
 PAIR_WHEN_SHARING = 0.8

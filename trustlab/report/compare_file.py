@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from trustlab.csvfile import Table, is_number, plain, read_table
+from trustlab.csvfile import CsvFile, is_number, plain, read_table
 from trustlab.errors import InputError
+from trustlab.plugin import installed
+from trustlab.plugin.state import Metrics
 from trustlab.report.compare_scores import Score, Scores
-from trustlab.state import Metrics
-from trustlab.store.scores import score
+from trustlab.store.scores import contrasts, score
 
 ARM = ("arm", "algorithm", "algo", "agent", "method")
 SEED = ("seed", "run")
@@ -20,7 +21,6 @@ TIME = ("step", "steps", "timestep", "timesteps", "iteration", "epoch")
 ROW_NUMBER = ("", "index", "unnamed0", "row", "run")
 SUMMARY = ("total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median", "std", "sd")
 REMARKS = ("note", "notes", "remark", "remarks", "comment", "comments")
-HEADLINES = ("composite", "return")
 
 
 def read_scores(
@@ -45,7 +45,7 @@ def _names_an_arm_column(cells: list[str]) -> bool:
     return bool(names & {*ARM, "seed"}) and not any(map(is_number, cells))
 
 
-def _read(table: Table, metric: str | None, condition: str | None) -> Scores:
+def _read(table: CsvFile, metric: str | None, condition: str | None) -> Scores:
     if condition and table.find("condition") is None:
         raise InputError(f'{table.path} has no "condition" column for --condition to choose from')
     if (time := table.find(*TIME)) is not None and len(set(table.texts(time))) > 1:
@@ -64,7 +64,7 @@ def _read(table: Table, metric: str | None, condition: str | None) -> Scores:
     return _wide(table)
 
 
-def _long(table: Table, metric: str | None, condition: str | None) -> Scores:
+def _long(table: CsvFile, metric: str | None, condition: str | None) -> Scores:
     named = table.find("metric") is not None
     wanted = [metric] if metric and not named else VALUE
     column = table.find(*wanted)
@@ -82,7 +82,7 @@ def _long(table: Table, metric: str | None, condition: str | None) -> Scores:
     return Scores(rows, metric or "value")
 
 
-def _by_metric(table: Table, rows: list[Score], metric: str | None, condition: str | None) -> Scores:
+def _by_metric(table: CsvFile, rows: list[Score], metric: str | None, condition: str | None) -> Scores:
     """One score a run from its rows for each condition and metric, as a stored sweep gives it."""
     if table.find(*SEED) is None:
         raise InputError(f'{table.path} needs a "seed" column to tell which rows belong to one run')
@@ -98,10 +98,11 @@ def _by_metric(table: Table, rows: list[Score], metric: str | None, condition: s
         raise InputError(f'{table.path} has no condition "{condition}"; it has {_listed(conditions)}')
     names = [name for name, at in zip(names, conditions, strict=True) if condition in (None, at)]
     only = names[0] if len(set(names)) == 1 else None
-    metric = metric or next((name for name in HEADLINES if name in names), only)
-    if metric is None or not (metric in names or (metric == "slope" and "r=0.8" in conditions)):
+    headlines = [task.settings.headline for task in installed().tasks.values() if task.settings.has_actions]
+    metric = metric or next((name for name in headlines if name in names), only)
+    if metric is None or not (metric in names or metric in contrasts(conditions)):
         raise InputError(f"{table.path}: choose one of {_listed(names)} with --metric")
-    source = "composite" if metric == "slope" and metric not in names else metric
+    source = metric if metric in names else contrasts(conditions)[metric].metric
     measured = {
         run: frozenset(at for at, values in metrics.items() if source in values and condition in (None, at))
         for run, metrics in runs.items()
@@ -122,7 +123,7 @@ def _by_metric(table: Table, rows: list[Score], metric: str | None, condition: s
     )
 
 
-def _wide(table: Table) -> Scores:
+def _wide(table: CsvFile) -> Scores:
     """Rows pair up only under a `seed` column: a row's number says nothing of its seed."""
     if all(map(is_number, table.header)):
         raise InputError(f'{table.path} has no header; add a row that names the arms, or "arm,seed,value"')
@@ -153,7 +154,7 @@ def _ends_in_total(values: list[float]) -> bool:
     return len(set(values)) > 2 and math.isclose(values[-1], sum(values[:-1]))
 
 
-def _check_row_labels(table: Table, column: int) -> None:
+def _check_row_labels(table: CsvFile, column: int) -> None:
     for row, cell in enumerate(table.texts(column)):
         if plain(cell) in SUMMARY:
             raise table.error(row, f'"{cell}" looks like a summary, not a run; remove that row')
@@ -161,7 +162,7 @@ def _check_row_labels(table: Table, column: int) -> None:
             raise table.error(row, f"column {column + 1} holds scores but has no name; name its arm")
 
 
-def _labels(table: Table, column: int | None) -> list:
+def _labels(table: CsvFile, column: int | None) -> list:
     """A column's texts, none of them blank; or None for each row if there is no such column."""
     if column is None:
         return [None] * len(table.rows)
@@ -171,7 +172,7 @@ def _labels(table: Table, column: int | None) -> list:
     return texts
 
 
-def _seeds(table: Table, column: int | None) -> list[int | str | None]:
+def _seeds(table: CsvFile, column: int | None) -> list[int | str | None]:
     seeds: list[int | str | None] = []
     for row, text in enumerate(_labels(table, column)):
         if text and text.isalpha() and plain(text) in SUMMARY:

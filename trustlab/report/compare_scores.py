@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trustlab.errors import InputError
-from trustlab.spec.arm import Arm
-from trustlab.spec.validation import suggestion
+from trustlab.plugin.arm import Arm
 from trustlab.store import findings
+from trustlab.store.scores import contrasts
 from trustlab.store.sweep import Sweep
+from trustlab.wording import suggestion
 
 
 class Score(NamedTuple):
@@ -42,7 +43,7 @@ def check_metric(sweep: Sweep, arms: Sequence[Arm], metric: str, condition: str 
     if condition and conditions and condition not in conditions:
         raise InputError(f'{sweep.name} has no condition "{condition}"{suggestion(condition, conditions)}')
     names = {name for metrics in found for at in metrics if condition in (None, at) for name in metrics[at]}
-    if conditions and metric not in names and not (metric == "slope" and "r=0.8" in conditions):
+    if conditions and metric not in names and metric not in contrasts(conditions):
         raise InputError(f'{sweep.name} has no metric "{metric}"; it has {", ".join(sorted(names))}')
 
 
@@ -73,7 +74,7 @@ def sweep_scores(
 def _measures(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> bool:
     done = [metrics for run in arm.runs if (metrics := sweep.metrics(arm, run, extras=bool(condition)))]
     cells = (values for metrics in done for at, values in metrics.items() if condition in (None, at))
-    return not done or any(metric in values or metric == "slope" for values in cells)
+    return not done or any(metric in values for values in cells) or any(metric in contrasts(m) for m in done)
 
 
 def _caveats(sweep: Sweep) -> list[str]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
+from trustlab.plugin.commands import literal
 from trustlab.report.compare_result import Comparison, Profiles
 from trustlab.report.compare_words import ends, number, p_value
-from trustlab.report.console import literal, table
+from trustlab.report.console import table
 from trustlab.stats.intervals import Estimate
 
 MOST_PAIRS = 15
@@ -68,7 +69,7 @@ def _parts(comparison: Comparison) -> Iterator[RenderableType]:
     yield from (literal(f"Warning: {warning}", "yellow") for warning in comparison.warnings)
 
 
-def _profiles(profiles: Profiles) -> Table:
+def _profiles(profiles: Profiles) -> Grid:
     shown = slice(5, None, 10)
     return table(
         ("share of runs above", *map(number, profiles.thresholds[shown])),

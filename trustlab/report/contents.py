@@ -1,42 +1,25 @@
 """What a report holds, in order."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from trustlab.errors import InputError
+from trustlab.plugin import installed
+from trustlab.plugin.blocks import MOST_COLOURED, Block, Section
+from trustlab.plugin.view import NothingToDraw, View
 from trustlab.report import account, results, searches, summary, verdict
 from trustlab.report import arms as naming
 from trustlab.report import curves as learning
-from trustlab.report.blocks import Block, Section
 from trustlab.report.compare_result import Comparison
-from trustlab.report.papers import NothingToDraw, advisor, experience, returns, table2
-from trustlab.spec.figures import Figure
+from trustlab.report.view import SweepView
 from trustlab.store import findings
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.sweep import Sweep
-
-FIGURES: dict[Figure, Callable[[Sweep, learning.Curves], Iterable[Block]]] = {
-    "table2": lambda sweep, _: [table2.table(sweep)],
-    "training": advisor.training,
-    "accuracies": advisor.accuracies,
-    "episodes": advisor.episodes,
-    "features": advisor.features,
-    "ablation": advisor.ablation,
-    "attacks": advisor.attacks,
-    "probe": advisor.probe,
-    "belief": experience.belief,
-    "trust": experience.trust,
-    "labels": experience.labels,
-    "returns": returns.returns,
-    "interval": experience.interval,
-    "descriptors": experience.descriptors,
-}
-SHOW_TRAINING = {"training", "belief", "labels"}
-"""The figures that stand in for the usual learning curves."""
+from trustlab.usercode import find_code
 
 
 def sections(sweep: Sweep) -> list[Section]:
-    arms, curves = findings.comparable(sweep), learning.Curves(sweep)
-    asked = list(dict.fromkeys(sweep.manifest.spec.get("figures") or ()))
+    view, figures = SweepView(sweep), installed().figures
+    arms, asked = view.arms, sweep.manifest.figures
     study, sequential = findings.study(sweep), findings.sequential(sweep)
     found = verdict.comparison(sweep)
     compared = [found] if isinstance(found, Comparison) else []
@@ -52,13 +35,14 @@ def sections(sweep: Sweep) -> list[Section]:
     for comparison in compared:
         answer += [*comparison.warnings, *verdict.pooled(comparison)]
     order = [name for comparison in compared for name in comparison.arms]
-    learnt = None if SHOW_TRAINING & set(asked) else learning.chart(curves, arms, order)
+    replaced = any(figures[name].replaces_curves for name in asked if name in figures)
+    learnt = None if replaced else learning.chart(view.stored_curves, arms, order)
 
     parts: dict[str, Iterable[Block]] = {
         "Answer": answer,
         "Study": searches.study(study) if study else (),
         "Seeds until decided": searches.sequential(sequential) if sequential else (),
-        "The papers' figures": (block for name in asked for block in _figure(name, sweep, curves)),
+        "Figures": (block for name in asked for block in _figure(name, view)),
         "Training": [learnt] if learnt else (),
         "Scores": (
             b for part in (results.every_seed, results.grid, results.other_scores) for b in part(sweep, arms)
@@ -71,9 +55,11 @@ def sections(sweep: Sweep) -> list[Section]:
     return [Section(title, blocks) for title, part in parts.items() if (blocks := list(part))]
 
 
-def _figure(name: Figure, sweep: Sweep, curves: learning.Curves) -> Iterator[Block]:
+def _figure(name: str, view: View) -> Iterator[Block]:
     try:
-        yield from FIGURES[name](sweep, curves)
+        if name not in installed().figures:
+            raise NothingToDraw("the plugin that has it")
+        yield from find_code(installed().figures[name].draw)(view)
     except NothingToDraw as lack:
         yield f'The figure "{name}" is not drawn: it needs {lack}.'
     except (InputError, DamagedCheckpoint) as error:
@@ -83,4 +69,4 @@ def _figure(name: Figure, sweep: Sweep, curves: learning.Curves) -> Iterator[Blo
 def coloured_first(sweep: Sweep) -> list[str]:
     """A few arms take the colours in the spec's order, whichever figures they appear in."""
     names = list(dict.fromkeys(map(naming.name, findings.comparable(sweep))))
-    return names if len(names) <= naming.MOST_COLOURED else []
+    return names if len(names) <= MOST_COLOURED else []

@@ -6,30 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from trustlab.plugin import task_of, trainer_of
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.blocks import BANDS, MOST_COLOURED, MOST_PANELS, Chart, Lines, Mark, Series
+from trustlab.plugin.run import Run
 from trustlab.report import arms as naming
 from trustlab.report import seeds
-from trustlab.report.blocks import MOST_PANELS, Chart, Lines, Mark, Series
-from trustlab.report.wording import spoken
-from trustlab.spec.arm import Arm
-from trustlab.spec.run import Run
 from trustlab.stats.intervals import FloatArray, mean_interval
 from trustlab.store import findings
 from trustlab.store.sweep import Sweep
+from trustlab.wording import spoken
 
 MOST_POINTS = 400
 MOST_LINES = 100
-LEADING = ("return", "train_return", "train_reward", "entropy", "trust")
-LABELS = {
-    "return": "return in evaluation",
-    "train_return": "return in training",
-    "train_reward": "training reward a step",
-    "entropy": "entropy (nats)",
-    "trust": "mean experience trust",
-}
-BANDS = "Lines are means over seeds, with 95% t intervals. A seed that stopped early counts until it did."
 
 
-class Curves:
+class StoredCurves:
     """The stored curves of the arms that a report shows."""
 
     def __init__(self, sweep: Sweep) -> None:
@@ -65,27 +57,21 @@ class Curves:
     def panel(self, arms: Sequence[Arm], curve: str, title: str = "", best: Sequence[str] = ()) -> Lines:
         """The first few of `best` are in colour: by default, the best of `arms`."""
         best = best or [naming.name(arm) for arm in seeds.ranked(self.sweep, filter(self.of, arms))]
-        coloured, drawn = best[: naming.MOST_COLOURED], set(best[:MOST_LINES])
+        coloured, drawn = best[:MOST_COLOURED], set(best[:MOST_LINES])
         having = [arm for arm in arms if curve in self.of(arm) and naming.name(arm) in drawn]
         lines = [self.series(arm, curve, faint=naming.name(arm) not in coloured) for arm in having]
-        return Lines(title, "steps", LABELS.get(curve, spoken(curve)), lines, phases(having))
+        return Lines(title, "steps", _declared(having).get(curve, spoken(curve)), lines, phases(having))
 
 
 def phases(arms: Sequence[Arm]) -> list[Mark]:
-    """The stages of a curriculum and the stretch of bad feedback, where the arms that have one agree."""
-    stages, windows = set(), set()
-    for arm in arms:
-        steps = arm.settings.train.steps
-        stages.add(tuple(stage.start * steps for stage in naming.setting(arm, "env.curriculum") or ())[1:])
-        if corruption := naming.setting(arm, "env.corruption"):
-            windows.add(Mark("rewards corrupted", *corruption.span(steps)))
-        elif naming.setting(arm, "env.flips"):
-            windows.add(Mark("labels biased", *(end * steps for end in naming.setting(arm, "env.window"))))
-    starts = stages.pop() if len(stages) == 1 else ()
-    return [Mark("next stage of the curriculum", x) for x in starts] + list(windows) * (len(windows) == 1)
+    """The places on which all arms agree, and the stretches on which those that have any do."""
+    each = [[Mark(*phase) for phase in task_of(arm.settings).phases(arm.settings)] for arm in arms]
+    places = {tuple(mark for mark in marks if mark.stop is None) for marks in each}
+    stretches = {tuple(mark for mark in marks if mark.stop is not None) for marks in each} - {()}
+    return [mark for found in (places, stretches) if len(found) == 1 for mark in found.pop()]
 
 
-def chart(curves: Curves, arms: Sequence[Arm], pooled_order: Sequence[str]) -> Chart | None:
+def chart(curves: StoredCurves, arms: Sequence[Arm], pooled_order: Sequence[str]) -> Chart | None:
     """The main curves of one task, or the foremost curve of each of several."""
     names, tasks, caption = _main_curves(curves, arms), naming.by_task(arms), BANDS
     if len(tasks) > 1 and names:
@@ -108,14 +94,17 @@ def selection(panels: Sequence[Lines]) -> str:
         return ""
     cut = any(len(panel.series) == MOST_LINES for panel in panels)
     rest = f"the rest of the best {MOST_LINES}" if cut else "the others"
-    return f" The best {naming.MOST_COLOURED} arms are in colour, and {rest} grey."
+    return f" The best {MOST_COLOURED} arms are in colour, and {rest} grey."
 
 
-def _main_curves(curves: Curves, arms: Sequence[Arm]) -> list[str]:
-    """Of our PPO, none of the losses. Of another agent, whatever it logs."""
+def _main_curves(curves: StoredCurves, arms: Sequence[Arm]) -> list[str]:
+    """The sweep's metric, then those that the trainers name; or if they name none, whatever was logged."""
     found = list(dict.fromkeys(name for arm in arms for name in curves.of(arm)))
-    leading = [name for name in dict.fromkeys([curves.sweep.manifest.metric, *LEADING]) if name in found]
-    if {"train_return", "train_reward"} <= set(leading):
-        leading.remove("train_reward" if "return" in leading else "train_return")
-    others = [] if any(arm.settings.agent.kind == "ppo" for arm in arms) and leading else found
-    return list(dict.fromkeys([*leading, *others]))[:4]
+    chosen = [name for name in _declared(arms) if name in found] or found
+    return [name for name in dict.fromkeys([curves.sweep.manifest.metric, *chosen]) if name in found][:4]
+
+
+def _declared(arms: Sequence[Arm]) -> dict[str, str]:
+    return {
+        name: label for arm in arms for name, label in trainer_of(arm.settings).curves(arm.settings).items()
+    }

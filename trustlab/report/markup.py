@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from trustlab.report.blocks import Table
+from trustlab.plugin.blocks import Table
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},

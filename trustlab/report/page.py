@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from trustlab import places
+from trustlab.plugin.blocks import Section
 from trustlab.report import account
-from trustlab.report.blocks import Section
 from trustlab.store.sweep import Sweep
 
 

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from trustlab.plugin.arm import Arm, name_for
+from trustlab.plugin.blocks import DOTS, MOST_PANELS, Block, Chart, Dots, Heat, Lines, Row, Series, Table
 from trustlab.report import arms as naming
 from trustlab.report import seeds
-from trustlab.report.blocks import MOST_PANELS, Block, Chart, Dots, Heat, Lines, Row, Series, Table
-from trustlab.report.wording import Digits, spoken
-from trustlab.spec.arm import Arm, name_for
-from trustlab.stats.intervals import Estimate
+from trustlab.stats.digits import Digits
+from trustlab.stats.intervals import stack
 from trustlab.store import findings
 from trustlab.store.sweep import Sweep
+from trustlab.wording import spoken
 
-DOTS = "Each small dot is a seed. The large one is their mean, on its 95% t interval."
 MOST_ROWS = 60
 MOST_COLUMNS = 24
 
@@ -59,11 +59,6 @@ def _is_number(label: str) -> bool:
         return math.isfinite(float(label))
     except ValueError:
         return False
-
-
-def stack(estimates: Sequence[Estimate]) -> Estimate:
-    """Several estimates as the points of one line."""
-    return Estimate(*(list(column) for column in zip(*estimates, strict=True)))
 
 
 def _response(sweep: Sweep, arms: Sequence[Arm], axis: str) -> Chart:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from trustlab.report.blocks import Block, Chart, Dots, Lines, Mark, Row, Series, Table
+from trustlab.plugin.blocks import Block, Chart, Dots, Lines, Mark, Row, Series, Table
 from trustlab.report.compare_words import p_value, with_interval
-from trustlab.report.results import stack
-from trustlab.report.wording import Digits, counted, spoken
 from trustlab.spec.sweep import label_for
-from trustlab.stats.intervals import Estimate
+from trustlab.stats.digits import Digits
+from trustlab.stats.intervals import Estimate, stack
 from trustlab.store.findings import Finding, estimate
+from trustlab.wording import counted, spoken
 
 MOST_SETTINGS = 12
 

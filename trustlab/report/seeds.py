@@ -4,11 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-import numpy as np
-
-from trustlab.report.blocks import Row
-from trustlab.spec.arm import Arm
-from trustlab.stats.differences import seed_variance
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.blocks import Row
 from trustlab.stats.intervals import Estimate, mean_interval
 from trustlab.store.sweep import Sweep
 
@@ -36,17 +33,6 @@ def missing(sweep: Sweep, arm: Arm) -> str:
         elif not math.isfinite(scores[run.seed]):
             tally["without a score"] += 1
     return ", ".join(f"{n:,} {state}" for state, n in sorted(tally.items()))
-
-
-def left_out(sweep: Sweep, arms: Iterable[Arm]) -> str:
-    """A sentence for a caption, if any seeds are missing."""
-    found = [f"{arm.name}: {what}" for arm in arms if (what := missing(sweep, arm))]
-    return f" Seeds not in n: {'; '.join(found)}." if found else ""
-
-
-def deviation(sweep: Sweep, arm: Arm, metric: str) -> float:
-    scores = np.array([score for score in sweep.scores(arm, metric).values() if math.isfinite(score)])
-    return math.sqrt(seed_variance([scores])) if len(scores) > 1 else math.nan
 
 
 def ranked(sweep: Sweep, arms: Iterable[Arm]) -> list[Arm]:

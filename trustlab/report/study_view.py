@@ -6,9 +6,10 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from trustlab.plugin.commands import literal
 from trustlab.report.compare_view import STYLES, stacked
 from trustlab.report.compare_words import number, p_value, with_interval
-from trustlab.report.console import literal, table
+from trustlab.report.console import table
 from trustlab.spec.sweep import label_for
 from trustlab.store import findings
 from trustlab.store.findings import estimate

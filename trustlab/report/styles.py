@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import cycle
 from typing import NamedTuple
 
-from trustlab.report.blocks import Chart, Dots, Lines
+from trustlab.plugin.blocks import Chart, Dots, Lines
 
 # Okabe and Ito's palette for colour-blind readers, with a wine red for its faint yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255")

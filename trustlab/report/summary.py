@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.blocks import Table
 from trustlab.report import seeds
-from trustlab.report.blocks import Table
-from trustlab.report.wording import Digits
-from trustlab.spec.arm import Arm
+from trustlab.stats.digits import Digits
 from trustlab.store.sweep import Sweep
 
 

@@ -6,20 +6,24 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
 
+from trustlab.plugin import installed
+from trustlab.plugin.blocks import Table
+from trustlab.plugin.commands import literal
 from trustlab.report import summary
-from trustlab.report.blocks import Table
-from trustlab.report.console import literal
-from trustlab.report.papers import table2
+from trustlab.report.view import SweepView
 from trustlab.store import findings
 from trustlab.store.sweep import Sweep
+from trustlab.usercode import find_code
 
 MOST_ROWS = 60
 
 
 def show(sweep: Sweep, console: Console) -> None:
-    if "table2" in (sweep.manifest.spec.get("figures") or ()):
-        _print(table2.table(sweep, stacked=True), console)
-    else:
+    figures = [installed().figures.get(name) for name in sweep.manifest.figures]
+    tables = [find_code(figure.printed)(SweepView(sweep)) for figure in figures if figure and figure.printed]
+    for table in tables:
+        _print(table, console)
+    if not tables:
         _print(_shortened(summary.headline(sweep, findings.comparable(sweep))), console)
 
 

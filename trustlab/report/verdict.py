@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 
 from trustlab.errors import InputError
-from trustlab.report import arms as naming
-from trustlab.report.blocks import Block, Chart, Dots, Lines, Panel, Row, Series, Table
+from trustlab.plugin.blocks import MOST_COLOURED, Block, Chart, Dots, Lines, Panel, Row, Series, Table
 from trustlab.report.compare import compare
 from trustlab.report.compare_result import Comparison
 from trustlab.report.compare_scores import sweep_scores
 from trustlab.report.compare_words import p_value, with_interval
-from trustlab.report.wording import Digits, counted, spoken
+from trustlab.stats.digits import Digits
 from trustlab.store.sweep import Sweep
+from trustlab.wording import counted, spoken
 
 MOST_SENTENCES = 5
 MOST_ROWS = 60
@@ -54,7 +54,7 @@ def pooled(found: Comparison) -> Iterator[Block]:
     arms = list(found.arms.values())[:MOST_ROWS]
     rows = [Row(arm.name, arm.iqm, note=f"{arm.failed:,} lost" if arm.failed else "") for arm in arms]
     lines = [
-        Series(name, found.profiles.thresholds, share, "band" if place < naming.MOST_COLOURED else "faint")
+        Series(name, found.profiles.thresholds, share, "band" if place < MOST_COLOURED else "faint")
         for place, (name, share) in enumerate(found.profiles.arms.items())
     ]
     metric = spoken(found.metric)

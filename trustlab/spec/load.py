@@ -12,7 +12,7 @@ from trustlab.spec.document import MAX_BYTES, Document, given, parse
 from trustlab.spec.overrides import flatten, overlay
 from trustlab.spec.resolve import SECTIONS
 from trustlab.spec.sweep import Spec
-from trustlab.spec.validation import suggestion
+from trustlab.wording import suggestion
 
 Source = str | Path | Mapping[str, Any]
 

@@ -2,13 +2,16 @@
 
 from typing import Any
 
+from trustlab.plugin import installed
 from trustlab.spec.document import Document, Key
 
 SHORTHANDS: dict[Key, str] = {("env",): "id", ("agent",): "preset"}
 """A section written as one word stands for this key of it. Anywhere else, for `name`."""
 
-SELECTORS = {"preset", "rllib", "function"}
-"""The keys of `agent` that say what trains. One agent's keys mean nothing to another."""
+
+def selectors() -> set[str]:
+    """The keys of `agent` that say what trains. One agent's keys mean nothing to another."""
+    return {"preset", *installed().selectors}
 
 
 def overlay(base: Document, over: Document) -> Document:
@@ -30,7 +33,7 @@ def _merge(old: Any, over: Document, key: Key, places: dict[Key, str]) -> Any:
     places.setdefault(key, over.places[()])
     for dotted in over.value:
         name, _, rest = dotted.partition(".")
-        if key == ("agent",) and name in SELECTORS and (SELECTORS - {name}) & merged.keys():
+        if key == ("agent",) and name in selectors() and (selectors() - {name}) & merged.keys():
             merged = {kept: value for kept, value in merged.items() if kept in over.value}
         child = over[dotted].under(rest) if rest else over[dotted]
         merged[name] = _merge(merged.get(name), child, (*key, name), places)

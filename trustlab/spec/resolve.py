@@ -6,37 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trustlab.spec import advisor, experiments, gym, ppo, trust
-from trustlab.spec.base import AgentSettings, EnvSettings, Evaluation, Part, Settings
+from trustlab.digests import file_digest
+from trustlab.errors import InputError
+from trustlab.plugin import installed
+from trustlab.plugin.run import RunSettings, Train
+from trustlab.plugin.settings import EnvSettings, Evaluation, Part
 from trustlab.spec.document import Document, given
-from trustlab.spec.foreign import FunctionSettings, RLlibSettings
 from trustlab.spec.overrides import overlay
-from trustlab.spec.run import RunSettings, Train
-from trustlab.spec.sources import code_files, file_digest
-from trustlab.spec.validation import shown, suggestion, validate
+from trustlab.spec.sources import code_files
+from trustlab.spec.validation import validate
+from trustlab.wording import shown, suggestion
 
 SECTIONS = ("env", "agent", "train", "eval")
 
 SHIPPED = "TRUSTLAB_SHIPPED"
 """In a submitted job, this variable maps each data file as the spec writes it to the copy that came along."""
-
-ENVS: dict[str, type[EnvSettings]] = {
-    "trustlab/Advisor-v0": advisor.AdvisorSettings,
-    "trustlab/Belief-v0": experiments.BeliefSettings,
-    "trustlab/Labels-v0": experiments.LabelsSettings,
-}
-"""Any other id is a Gymnasium environment."""
-
-AGENTS: dict[str, type[AgentSettings]] = {
-    "ppo": ppo.PPOSettings,
-    "reference": advisor.ReferenceSettings,
-    "belief": experiments.BelieverSettings,
-    "classifier": experiments.ClassifierSettings,
-    "rllib": RLlibSettings,
-    "function": FunctionSettings,
-}
-
-PRESETS: dict[str, dict[str, Any]] = ppo.PRESETS | advisor.PRESETS | trust.PRESETS | experiments.PRESETS
 
 
 @dataclass(frozen=True)
@@ -55,13 +39,12 @@ def resolve(sections: Document, folder: Path) -> Resolved:
             raise sections.refuse((name,), f'unknown key "{name}"{hint}')
         if not isinstance(value, dict):
             raise sections.refuse((name,), f'"{name}" should hold keys and values, not {shown(value)}')
-    if "function" in sections.value["agent"]:  # It may have no use for an environment or a length.
-        sections = overlay(
-            given({"env": {"id": "none"}, "train": {"steps": 1}}, sections.place(())), sections
-        )
-    env = validate(_env_model(sections["env"]), sections["env"], "env")
     chosen = _with_preset(sections["agent"])
-    agent = validate(AGENTS[chosen.value["kind"]], chosen, "agent")
+    if not installed().trainer(chosen.value["kind"]).needs_task:
+        defaults = {"env": {"id": "none"}, "train": {"steps": 1}}
+        sections = overlay(given(defaults, sections.place(())), sections)
+    env = validate(_env_model(sections["env"]), sections["env"], "env")
+    agent = validate(installed().agents[chosen.value["kind"]], chosen, "agent")
     try:
         agent.check(env)
     except ValueError as error:
@@ -91,46 +74,61 @@ def relocate(settings: RunSettings, files: dict[str, Path]) -> RunSettings:
 
 def restore(stored: dict[str, Any]) -> RunSettings:
     """Settings from their own JSON dump."""
+    installed().trainer(kind := stored["agent"]["kind"])
     return RunSettings(
-        env=ENVS.get(stored["env"]["id"], gym.GymSettings).model_validate(stored["env"]),
-        agent=AGENTS[stored["agent"]["kind"]].model_validate(stored["agent"]),
+        env=installed().task(stored["env"]["id"]).settings.model_validate(stored["env"]),
+        agent=installed().agents[kind].model_validate(stored["agent"]),
         train=Train.model_validate(stored["train"]),
         sources=stored["sources"],
     )
 
 
-def _all_keys() -> dict[str, str]:
-    """For a key written without its section."""
-    models: dict[str, type[Settings]] = {
-        "train": Train,
-        "env": advisor.AdvisorSettings,
-        "agent": ppo.PPOSettings,
+def section_models() -> dict[str, list[Any]]:
+    """Every model that each section may have."""
+    envs = [task.settings for task in installed().tasks.values()]
+    return {
+        "env": envs,
+        "agent": list(installed().agents.values()),
+        "train": [Train],
+        "eval": list(dict.fromkeys(env.evaluation for env in envs if env.evaluation.model_fields)),
     }
-    return {key: f"{section}.{key}" for section, model in models.items() for key in model.model_fields}
+
+
+def _all_keys() -> dict[str, str]:
+    """For a key written without its section. Where sections share one, the likelier is meant."""
+    models = section_models()
+    order = "eval", "env", "agent", "train"
+    return {key: f"{name}.{key}" for name in order for model in models[name] for key in model.model_fields}
 
 
 def _env_model(env: Document) -> type[EnvSettings]:
     name = env.value.get("id")
     if not isinstance(name, str):
-        raise env.refuse(("id",), '"env.id" is needed: trustlab/Advisor-v0, or any Gymnasium id')
-    if name not in ENVS and name.lower().startswith("trustlab/"):
-        raise env.refuse(("id",), f'unknown environment "{name}"{suggestion(name, ENVS)}')
-    return ENVS.get(name, gym.GymSettings)
+        named = "".join(f"{known}, " for known in installed().tasks if known)
+        raise env.refuse(("id",), f'"env.id" is needed: {named}or any Gymnasium id')
+    try:
+        return installed().task(name).settings
+    except InputError as error:
+        raise env.refuse(("id",), str(error)) from None
 
 
 def _with_preset(agent: Document) -> Document:
-    keys = dict(agent.value)
+    keys, plugins = dict(agent.value), installed()
     if "kind" in keys:
         raise agent.refuse(("kind",), 'unknown key "agent.kind"; did you mean "agent.preset"?')
-    foreign = [kind for kind in ("rllib", "function") if kind in keys]
-    name = keys.get("preset", "ppo") if foreign else keys.pop("preset", "ppo")
-    if not isinstance(name, str) or name not in PRESETS:
-        raise agent.refuse(("preset",), f"unknown preset {shown(name)}{suggestion(str(name), PRESETS)}")
-    preset = {"kind": foreign[0]} if foreign else PRESETS[name]
-    if preset["kind"] == "reference":
-        # It learns nothing, so it can stand beside learning arms whatever the sweep sets for those.
-        for_learning = ppo.PPOSettings.model_fields.keys() - advisor.ReferenceSettings.model_fields.keys()
-        keys = {key: value for key, value in keys.items() if key not in for_learning}
+    if selected := [kind for kind in plugins.selectors if kind in keys]:
+        return Document({"kind": selected[0]} | keys, agent.places)
+    name = keys.pop("preset", plugins.default_preset)
+    if not isinstance(name, str) or name not in plugins.presets:
+        raise agent.refuse(
+            ("preset",), f"unknown preset {shown(name)}{suggestion(str(name), plugins.presets)}"
+        )
+    preset = dict(plugins.presets[name])
+    if learner := plugins.trainer(preset["kind"]).baseline_for:
+        passed_over = (
+            plugins.agents[learner].model_fields.keys() - plugins.agents[preset["kind"]].model_fields.keys()
+        )
+        keys = {key: value for key, value in keys.items() if key not in passed_over}
     return overlay(given(preset, agent.place(("preset",))), Document(keys, agent.places))
 
 

@@ -6,42 +6,39 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from trustlab.spec.base import EnvSettings
-from trustlab.spec.gym import CORRUPTIONS, GymSettings
-from trustlab.spec.resolve import AGENTS, ENVS, PRESETS
-from trustlab.spec.run import Train
+from trustlab.plugin import installed
+from trustlab.plugin.settings import EnvSettings
+from trustlab.spec.resolve import section_models
 from trustlab.spec.sweep import Outline
 
 Schema = dict[str, Any]
-ENV_MODELS: list[type[EnvSettings]] = [*ENVS.values(), GymSettings]
-EVALUATIONS = [env.evaluation for env in ENV_MODELS if env.evaluation.model_fields]
-SECTION_MODELS: dict[str, list[Any]] = {
-    "env": ENV_MODELS,
-    "agent": list(AGENTS.values()),
-    "train": [Train],
-    "eval": EVALUATIONS,
-}
 
 
 def schema() -> Schema:
     """It describes every key, but is lenient on values, since many have short forms."""
-    models = [Outline, *(model for section in SECTION_MODELS.values() for model in section)]
-    definitions = models_json_schema([(model, "validation") for model in models])[1]["$defs"]
+    plugins, by_section = installed(), section_models()
+    models = [Outline, *(model for section in by_section.values() for model in section)]
+    references, whole = models_json_schema([(model, "validation") for model in models])
+    definitions = whole["$defs"]
 
     def keys_of(section: Iterable[type[BaseModel]]) -> Schema:
         merged: Schema = {}
         for model in section:
-            merged = _keys(definitions[model.__name__], definitions) | merged
+            name = references[model, "validation"]["$ref"].rpartition("/")[2]
+            merged = _keys(definitions[name], definitions) | merged
         return merged
 
-    sections = {name: keys_of(section) for name, section in SECTION_MODELS.items()}
-    sections["agent"]["preset"] = {"description": "The agent to start from.", "enum": sorted(PRESETS)}
-    sections["env"]["id"] = {"description": GymSettings.__doc__, "examples": [*ENVS, "HalfCheetah-v4"]}
-    sections["env"]["corruption"]["examples"] = list(CORRUPTIONS)
+    sections = {name: keys_of(section) for name, section in by_section.items()}
+    sections["agent"]["preset"] = {"description": "The agent to start from.", "enum": sorted(plugins.presets)}
+    sections["env"]["id"] = {
+        "description": EnvSettings.model_fields["id"].description,
+        "examples": [*filter(None, plugins.tasks), "HalfCheetah-v4"],
+    }
     dotted = {key: entry for name, keys in sections.items() for key, entry in _dotted(name, keys).items()}
     described = {key: {"description": entry.get("description", "")} for key, entry in dotted.items()}
 
     top = keys_of([Outline])
+    top["figures"]["items"] = {"enum": list(plugins.figures)}
     for name, keys in sections.items():
         top[name]["properties"] = keys
     top["arms"]["additionalProperties"] = {"properties": described}
@@ -62,7 +59,11 @@ def _keys(model: Schema, definitions: Schema) -> Schema:
 
 
 def _entry(field: Schema, definitions: Schema) -> Schema:
-    entry = {key: field[key] for key in ("description", "default", "enum") if field.get(key) is not None}
+    entry = {
+        key: field[key]
+        for key in ("description", "default", "enum", "examples")
+        if field.get(key) is not None
+    }
     if field.get("type") in ("boolean", "integer"):
         entry["type"] = field["type"]
     for option in (field, *field.get("anyOf", ())):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
-from trustlab.spec.base import Count, Number, Positive, Probability, Seed, Settings, Whole
+from trustlab.plugin.settings import Count, Number, Positive, Probability, Seed, Settings, Whole
 
 MOST_POINTS = 10_000
 MOST_LOOKS = 20

@@ -1,40 +1,13 @@
 """The user's files that decide training: data that settings name, and code that they import."""
 
 import ast
-import hashlib
-import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from pathlib import Path
+
+from trustlab.usercode import MODULE
 
 CODE = "code/"
 """Begins the name of a source that is a Python file. The name of a data file is its setting's key."""
-
-_MODULE = re.compile(r"[^./\\:]+(\.[^./\\:]+)*")
-"""Python imports `my-env.py` and `01_env.py` by name, though an import statement can't spell them."""
-
-
-def is_import_path(text: str) -> bool:
-    module, _, name = text.partition(":")
-    return bool(_MODULE.fullmatch(module)) and all(part.isidentifier() for part in name.split("."))
-
-
-def import_path(text: str) -> str:
-    if not is_import_path(text) or ".py:" in text:
-        raise ValueError('write it as module:name, such as "my_code:run" for run() in my_code.py')
-    return text
-
-
-def file_digest(path: Path) -> str:
-    status = path.stat()
-    return _file_digest(path, status.st_size, status.st_mtime_ns)
-
-
-@lru_cache(maxsize=256)
-def _file_digest(path: Path, size: int, changed: int) -> str:
-    """Every arm asks, so a file is read again only once it has changed."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def code_files(imports: Iterable[str], folders: Iterable[Path]) -> dict[str, Path]:
@@ -56,7 +29,7 @@ def code_files(imports: Iterable[str], folders: Iterable[Path]) -> dict[str, Pat
 def _files_of(module: str, roots: list[Path]) -> Iterator[tuple[Path, Path]]:
     """A module's file and those of the packages around it."""
     parts = module.split(".")
-    if parts[0] == "trustlab" or not _MODULE.fullmatch(module):
+    if parts[0] == "trustlab" or not MODULE.fullmatch(module):
         return
     for depth in range(1, len(parts) + 1):
         stem = Path(*parts[:depth])

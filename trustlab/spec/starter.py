@@ -8,7 +8,7 @@ from trustlab.errors import InputError
 from trustlab.spec.load import bundled_sweeps
 from trustlab.spec.schema import schema
 from trustlab.spec.sweep import check_name
-from trustlab.spec.validation import suggestion
+from trustlab.wording import suggestion
 
 SCHEMA_FILE = "trustlab.schema.json"
 

@@ -11,15 +11,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from trustlab.spec.arm import Arm, name_for
-from trustlab.spec.base import Device, Seed, Settings
+from trustlab.digests import digest
+from trustlab.plugin import installed
+from trustlab.plugin.arm import Arm, name_for
+from trustlab.plugin.settings import Device, Seed, Settings
 from trustlab.spec.document import Document, given
-from trustlab.spec.figures import Figure
-from trustlab.spec.overrides import SELECTORS, flatten, overlay
-from trustlab.spec.resolve import SECTIONS, resolve
-from trustlab.spec.run import digest
+from trustlab.spec.overrides import flatten, overlay, selectors
+from trustlab.spec.resolve import SECTIONS, Resolved, resolve
 from trustlab.spec.search import Search, Until
-from trustlab.spec.validation import shown, suggestion, validate
+from trustlab.spec.validation import validate
+from trustlab.wording import shown, suggestion
 
 MAX_ARMS = 10_000
 MAX_RUNS = 1_000_000
@@ -63,6 +64,12 @@ Seeds = Annotated[
 ]
 
 
+def _known_figure(name: str) -> str:
+    if name not in installed().figures:
+        raise ValueError(f"there is no such figure{suggestion(name, installed().figures)}")
+    return name
+
+
 class Outline(Settings):
     """The top level of a spec."""
 
@@ -73,7 +80,7 @@ class Outline(Settings):
     env: Any = None
     """The environment, or a list of them, which are then the sweep's tasks."""
     agent: Any = None
-    """A preset and the keys that override it, a stock RLlib algorithm, or a function."""
+    """A preset and the keys that override it, or else what trains and its settings."""
     train: Any = None
     """How long each run trains."""
     eval: Any = None
@@ -98,8 +105,8 @@ class Outline(Settings):
     """`cuda` trains packs on GPUs, by the torch path."""
     reuse: bool = False
     """Copies runs that the workspace's other sweeps have finished, instead of training them again."""
-    figures: tuple[Figure, ...] = ()
-    """Figures and tables of the papers to add to the report."""
+    figures: tuple[Annotated[str, AfterValidator(_known_figure)], ...] = ()
+    """Figures and tables, from the papers or other plugins, to add to the report."""
 
 
 class Spec:
@@ -111,6 +118,8 @@ class Spec:
         self.outline = validate(Outline, document)
         self.files: dict[str, Path] = {}
         """Each source of the arms made so far, by digest."""
+        self._resolved: dict[str, Resolved] = {}
+        """A study asks for a point again at each rung, and a file may have changed by then."""
         outline = self.outline
         if outline.search and (
             outline.arms or outline.grid or outline.until or isinstance(outline.env, list)
@@ -186,7 +195,9 @@ class Spec:
         sections = self._base
         for layer in layers:
             sections = overlay(sections, layer)
-        resolved = resolve(sections, self.folder)
+        if (key := digest(sections.value)) not in self._resolved:
+            self._resolved[key] = resolve(sections, self.folder)
+        resolved = self._resolved[key]
         self.files |= {resolved.settings.sources[source]: path for source, path in resolved.files.items()}
         return Arm(name, resolved.settings, resolved.evaluation, self.outline.seeds, labels)
 
@@ -201,7 +212,8 @@ class Spec:
 
     def _only_name(self) -> str:
         agent = self._base.value["agent"]
-        return next((str(agent[key]) for key in SELECTORS if isinstance(agent, dict) and key in agent), "ppo")
+        chosen = (agent[key] for key in selectors() if isinstance(agent, dict) and key in agent)
+        return str(next(chosen, installed().default_preset))
 
     def _axes(self) -> dict[str, dict[str, Document]]:
         """For each axis, the overrides that each of its labels stands for."""

@@ -1,25 +1,15 @@
 """Checking a document against a model, with errors that say what, where and what to do."""
 
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from trustlab.spec.document import Document, Key
+from trustlab.wording import shown, suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
-
-
-def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """`; did you mean "x"?`, or else the choices."""
-    choices = sorted(known)
-    containing = [choice for choice in choices if len(word) > 3 and word.lower() in choice.lower()]
-    close = sorted(containing, key=len) or get_close_matches(word.lower(), choices, n=1)
-    if close:
-        return f'; did you mean "{prefix}{close[0]}"?'
-    return f"; choose from {', '.join(choices)}" if choices else ""
 
 
 def validate(model: type[Model], document: Document, section: str = "") -> Model:
@@ -50,11 +40,6 @@ def validate(model: type[Model], document: Document, section: str = "") -> Model
     if isinstance(error["input"], dict) and error["type"] == "value_error":
         raise document.refuse(key, f"{_dotted(section, key) or 'the spec'}: {problem}")
     raise document.refuse(key, f'"{_dotted(section, key)}" can\'t be {shown(error["input"])}: {problem}')
-
-
-def shown(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def _typing_slip(key: str) -> str:

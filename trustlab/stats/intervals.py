@@ -108,3 +108,8 @@ def median_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
     if not outside:
         return Estimate(median, median * np.nan, median * np.nan, n)
     return Estimate(median, ordered[..., outside - 1], ordered[..., n - outside], n)
+
+
+def stack(estimates: Sequence[Estimate]) -> Estimate:
+    """Several estimates as the points of one line."""
+    return Estimate(*(list(column) for column in zip(*estimates, strict=True)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trustlab.errors import InputError, SweepError
-from trustlab.state import Snapshot
+from trustlab.plugin.state import Snapshot
 from trustlab.store import formats
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from trustlab.spec.arm import Arm
+from trustlab.plugin.arm import Arm
 from trustlab.stats.intervals import Estimate
 from trustlab.store.sweep import Sweep
 

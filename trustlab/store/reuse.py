@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from trustlab.errors import InputError
-from trustlab.spec.run import Run
+from trustlab.plugin.run import Run
 from trustlab.store import provenance
 from trustlab.store.sweep import Sweep, sweep_names
 

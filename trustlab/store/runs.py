@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from trustlab.errors import InputError
-from trustlab.state import Curves, Metrics, Snapshot
+from trustlab.plugin.state import Curves, Metrics, Snapshot
 from trustlab.store import formats
 from trustlab.store.files import Folder
 
@@ -25,7 +25,7 @@ class Record:
     target: int = 0
     """The steps that its checkpoint was being trained towards."""
     tests: dict[str, Metrics] = field(default_factory=dict)
-    """The metrics of each evaluation so far, by `Arm.test`."""
+    """The metrics of each evaluation so far, by `Arm.result_key`."""
     diverged: bool = False
     error: str | None = None
     """The traceback, if its last attempt raised."""
@@ -40,11 +40,11 @@ class Record:
     notes: list[str] = field(default_factory=list)
 
 
-def outcome(record: Record | None, test: str) -> Outcome:
-    """How far a run is towards one arm's `test`. `training` includes runs that were interrupted."""
+def outcome(record: Record | None, key: str) -> Outcome:
+    """How far a run is towards the result with that `key`. `training` includes runs that were interrupted."""
     if record is None:
         return "pending"
-    if test in record.tests:
+    if key in record.tests:
         return "done"
     return "diverged" if record.diverged else "failed" if record.error else "training"
 

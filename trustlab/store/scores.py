@@ -1,18 +1,25 @@
 """One number for a run from its metrics under each condition."""
 
 import math
+from collections.abc import Container
 from statistics import fmean
 
-from trustlab.state import Metrics
+from trustlab.plugin import Contrast, installed
+from trustlab.plugin.state import Metrics
+
+
+def contrasts(conditions: Container[str]) -> dict[str, Contrast]:
+    """The metrics that can be worked out for runs with these conditions."""
+    return {name: each for name, each in installed().contrasts.items() if each.high in conditions}
 
 
 def score(metrics: Metrics, metric: str, condition: str | None = None) -> float:
-    """A metric under one condition, or else its mean over those that are no attack (have no comma).
+    """A metric under one condition, or else its mean over those without a comma in their name.
 
-    `slope` is the composite at r = 0.8 less that at r = 0.2. NaN where the run has no such metric.
+    It may be a plugin's contrast of two conditions. NaN where the run has no such metric.
     """
-    if metric == "slope" and "r=0.8" in metrics:
-        return score(metrics, "composite", "r=0.8") - score(metrics, "composite", "r=0.2")
+    if contrast := contrasts(metrics).get(metric):
+        return score(metrics, contrast.metric, contrast.high) - score(metrics, contrast.metric, contrast.low)
     plain = [name for name in metrics if "," not in name] or list(metrics)
     conditions = [metrics.get(name, {}) for name in ([condition] if condition else plain)]
     values = [found[metric] for found in conditions if metric in found]

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from trustlab.digests import digest, file_digest
 from trustlab.errors import InputError
 from trustlab.places import cache
+from trustlab.plugin.run import RunSettings
 from trustlab.spec.resolve import relocate
-from trustlab.spec.run import RunSettings, digest
-from trustlab.spec.sources import CODE, file_digest
+from trustlab.spec.sources import CODE
 from trustlab.store.files import Folder
 
 _imported: dict[str, str] = {}

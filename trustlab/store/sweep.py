@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from trustlab.csvfile import as_text
 from trustlab.errors import InputError
-from trustlab.spec.arm import Arm
-from trustlab.spec.base import Device, UpdatePath
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Run
+from trustlab.plugin.settings import Device, UpdatePath
+from trustlab.plugin.state import Metrics, Snapshot
 from trustlab.spec.resolve import restore
-from trustlab.spec.run import Run, RunSettings
-from trustlab.spec.validation import suggestion
-from trustlab.state import Metrics, Snapshot
 from trustlab.store import formats
 from trustlab.store.files import Folder
 from trustlab.store.runs import Outcome, Record, Runs, outcome
 from trustlab.store.scores import score
 from trustlab.store.sources import localise
+from trustlab.wording import suggestion
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,6 +49,10 @@ class Manifest:
     """The folders that the user's modules were found in."""
     extra_evaluations: list[dict[str, Any]] = field(default_factory=list)
     """`eval` keys that `trustlab evaluate` has tested every arm under as well."""
+
+    @property
+    def figures(self) -> list[str]:
+        return list(dict.fromkeys(self.spec.get("figures") or ()))
 
 
 class Sweep:
@@ -98,14 +102,21 @@ class Sweep:
         tally = Counter(self.outcome(arm, run) for arm in self.arms for run in arm.runs)
         return {state: tally[state] for state in ("done", "diverged", "failed", "training", "pending")}
 
-    def arm(self, name: str) -> Arm:
+    def arm(self, name: str | None) -> Arm:
+        """By default the first."""
+        if not name:
+            return self.arms[0]
         arms = {arm.name: arm for arm in self.arms}
         if name not in arms:
             raise InputError(f'{self.name} has no arm "{name}"{suggestion(name, arms)}')
         return arms[name]
 
-    def trained(self, arm: Arm, seed: int | None) -> tuple[RunSettings, Snapshot]:
-        """One run's latest checkpoint, and its settings made usable in this process."""
+    def local_run(self, arm: Arm, seed: int | None) -> Run:
+        """One run, by default the arm's first, made usable in this process."""
+        return Run(localise(self.folder, arm.settings, self.manifest.roots), arm.pick(seed))
+
+    def trained(self, arm: Arm, seed: int | None) -> tuple[Run, Snapshot]:
+        """That run and its latest checkpoint."""
         seed = arm.pick(seed)
         which = f'seed {seed} of "{arm.name}"'
         snapshot = self.runs.snapshot(Run(arm.settings, seed).id)
@@ -113,7 +124,7 @@ class Sweep:
             raise InputError(f"{which} has no checkpoint yet: run the sweep first")
         if snapshot.diverged:
             raise InputError(f"{which} diverged: choose another seed")
-        return localise(self.folder, arm.settings, self.manifest.roots), snapshot
+        return self.local_run(arm, seed), snapshot
 
     def record(self, run: Run) -> Record | None:
         """Read once, until `forget`."""
@@ -127,16 +138,16 @@ class Sweep:
             self._records.pop(run, None)
 
     def outcome(self, arm: Arm, run: Run) -> Outcome:
-        return outcome(self.record(run), arm.test)
+        return outcome(self.record(run), arm.result_key)
 
     def metrics(self, arm: Arm, run: Run, extras: bool = False) -> Metrics:
         """Under the arm's own conditions, and with `extras` those added since. Empty unless it is done."""
         record = self.record(run)
-        if record is None or arm.test not in record.tests:
+        if record is None or arm.result_key not in record.tests:
             return {}
-        metrics = dict(record.tests[arm.test])
+        metrics = dict(record.tests[arm.result_key])
         for variant in self.variants(arm) if extras else ():
-            for condition, values in record.tests.get(variant.test, {}).items():
+            for condition, values in record.tests.get(variant.result_key, {}).items():
                 metrics[condition] = values | metrics.get(condition, {})
         return metrics
 

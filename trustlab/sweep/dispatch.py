@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from trustlab.errors import SweepError
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.pack import News, Order, new_record
+from trustlab.sweep.pack import PackRequest, PackStatus, new_record
 from trustlab.sweep.packing import Job, cut
 from trustlab.sweep.progress import Progress, say
 
@@ -59,7 +59,7 @@ class Dispatcher:
     def stopping(self) -> bool:
         return self.interrupted or self.fatal is not None
 
-    def next(self, trial: str) -> Order | None:
+    def next(self, trial: str) -> PackRequest | None:
         if not self._queue and not self._busy() and not self.exhausted and not self.stopping:
             jobs = next(self.waves, None)
             self.exhausted = jobs is None
@@ -71,28 +71,28 @@ class Dispatcher:
             self._recut([])
         pack = self._queue.popleft()
         self._trials[trial] = _Trial({job.run.id: job for job in pack})
-        return Order.of(self.sweep, pack)
+        return PackRequest.of(self.sweep, pack)
 
-    def hear(self, trial_id: str, news: News) -> bool:
+    def hear(self, trial_id: str, status: PackStatus) -> bool:
         """Whether the trial should end."""
         trial = self._trials[trial_id]
         for run, job in trial.jobs.items():
-            job.reached = news.reached.get(run, job.reached)
+            job.reached = status.reached.get(run, job.reached)
         trial.heard = trial.heard or (time.monotonic(), trial.effort)
-        self._healthy |= bool(news.reached) or None in news.ended.values()
-        self.fatal = self.fatal or news.fatal
-        self.sweep.forget(news.stored)
-        self.stored(news.stored)
-        for warning in news.warnings:
+        self._healthy |= bool(status.reached) or None in status.ended.values()
+        self.fatal = self.fatal or status.fatal
+        self.sweep.forget(status.stored)
+        self.stored(status.stored)
+        for warning in status.warnings:
             say(warning)
-        for run, error in news.ended.items():
+        for run, error in status.ended.items():
             if run in trial.jobs:  # A restarted trial tries its failed runs again.
                 self._end(trial.jobs.pop(run), error)
-        if news.finished:
-            for job in [] if news.fatal else list(trial.jobs.values()):  # Ended before a worker was lost.
+        if status.finished:
+            for job in [] if status.fatal else list(trial.jobs.values()):  # Ended before a worker was lost.
                 self._end(trial.jobs.pop(job.run.id), None)
             return self._release(trial_id, self._wanted_elsewhere())
-        split = news.safe and len(trial.jobs) > 1 and trial.seconds_left() > WORTH_SPLITTING
+        split = status.safe and len(trial.jobs) > 1 and trial.seconds_left() > WORTH_SPLITTING
         if split and not self._queue and (idle := self.workers() - len(self._busy())) > 0:
             self._queue.extend(cut(list(trial.jobs.values()), idle + 1))
             return self._release(trial_id, True)

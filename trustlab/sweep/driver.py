@@ -8,19 +8,19 @@ from functools import partial
 from itertools import chain
 
 from trustlab.errors import SweepError
-from trustlab.report.wording import counted
-from trustlab.spec.arm import Arm
+from trustlab.plugin.arm import Arm
 from trustlab.spec.sweep import Spec
-from trustlab.spec.validation import suggestion
 from trustlab.store import mirror, provenance, sources
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reuse
+from trustlab.store.scores import contrasts
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import failures, mixed_versions, write_outputs
 from trustlab.sweep.packing import Job, missing
 from trustlab.sweep.prepare import check_runnable, prepare
 from trustlab.sweep.progress import Progress, say
+from trustlab.wording import counted, suggestion
 
 
 def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool = False) -> Sweep:
@@ -102,9 +102,12 @@ def _waves(
 
 def _headline(spec: Spec, sweep: Sweep) -> str:
     """The metric to compare by. Only the results can show what a user's function measures."""
-    found = (values for arm in sweep.arms for run in arm.runs for values in sweep.metrics(arm, run).values())
-    measured, wanted = list(dict.fromkeys(chain.from_iterable(found))), sweep.manifest.metric
-    if not measured or wanted in (*measured, "slope"):
+    found = [sweep.metrics(arm, run) for arm in sweep.arms for run in arm.runs]
+    measured = list(
+        dict.fromkeys(name for metrics in found for values in metrics.values() for name in values)
+    )
+    wanted = sweep.manifest.metric
+    if not measured or wanted in measured or any(wanted in contrasts(metrics) for metrics in found):
         return wanted
     if spec.outline.metric:
         sweep.write_results()
@@ -142,7 +145,7 @@ def _train(
         dispatcher.interrupted = True
 
     with _signals_call(interrupt), cluster.connected(verbose), _signals_call(interrupt):  # Ray sets its own.
-        from trustlab.sweep.tuning import run_packs
+        from trustlab.sweep.trials import run_packs
 
         cluster.check(sweep.folder, device)
         try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trustlab.agents.policy import Policy
+from trustlab.plugin import Policy, Run, trainer_of
 from trustlab.spec.resolve import restore
 from trustlab.store import checkpoint, formats
 from trustlab.store.runs import CHECKPOINT
@@ -26,5 +26,7 @@ class PolicyModel:
 def _load_pyfunc(path: str) -> PolicyModel:
     """Called by `mlflow.pyfunc.load_model` with a run's folder."""
     record, arrays = Path(path, "record.json"), Path(path, CHECKPOINT)
-    settings = restore(formats.decode(record.read_bytes(), str(record))["settings"])
-    return PolicyModel(Policy(settings, checkpoint.decode(arrays.read_bytes(), str(arrays))))
+    stored = formats.decode(record.read_bytes(), str(record))
+    run = Run(restore(stored["settings"]), stored["seed"])
+    snapshot = checkpoint.decode(arrays.read_bytes(), str(arrays))
+    return PolicyModel(trainer_of(run.settings).policy(run, snapshot))

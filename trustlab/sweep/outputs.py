@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
+from trustlab.digests import digest
 from trustlab.errors import InputError
-from trustlab.spec.run import digest
 from trustlab.store import mirror, provenance
 from trustlab.store.claim import claim
 from trustlab.store.sweep import MANIFEST, Sweep

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 from threadpoolctl import threadpool_limits
 
-from trustlab.agents.trainer import Engine, Trainer, kind_of
 from trustlab.errors import SweepError
-from trustlab.spec.run import Run
-from trustlab.state import Snapshot
+from trustlab.plugin import Engine, Training, trainer_of
+from trustlab.plugin.run import Run
+from trustlab.plugin.state import Snapshot
 from trustlab.store import provenance, sources
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.files import Folder
@@ -26,7 +26,7 @@ CHECKPOINT_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Order:
+class PackRequest:
     """All that a worker is told."""
 
     jobs: list[Job]
@@ -37,7 +37,7 @@ class Order:
     checkpoint_seconds: float
 
     @classmethod
-    def of(cls, sweep: Sweep, jobs: list[Job]) -> "Order":
+    def of(cls, sweep: Sweep, jobs: list[Job]) -> "PackRequest":
         manifest = sweep.manifest
         commit = {key: value for key, value in manifest.provenance.items() if key.startswith("git_")}
         seconds = float(os.environ.get("TRUSTLAB_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
@@ -46,7 +46,7 @@ class Order:
 
 
 @dataclass
-class News:
+class PackStatus:
     """What has happened in a pack since it last reported, by run id."""
 
     reached: dict[str, int] = field(default_factory=dict)
@@ -70,31 +70,31 @@ class _Member:
 
 
 class Pack:
-    def __init__(self, order: Order) -> None:
-        self.order = order
-        self.folder = Folder(order.folder)
+    def __init__(self, request: PackRequest) -> None:
+        self.request = request
+        self.folder = Folder(request.folder)
         self.runs = Runs(self.folder)
-        self.news = News()
+        self.status = PackStatus()
         self._work = self._train_all()
 
-    def work(self, seconds: float) -> News:
+    def work(self, seconds: float) -> PackStatus:
         """Works for about that long, or until a checkpoint or the end."""
-        deadline, self.news = time.monotonic() + seconds, News()
+        deadline, self.status = time.monotonic() + seconds, PackStatus()
         try:
             for _ in self._work:
-                if self.news.safe or time.monotonic() > deadline:
-                    return self.news
+                if self.status.safe or time.monotonic() > deadline:
+                    return self.status
         except SweepError as error:
-            self.news.fatal = str(error)
-        self.news.finished = True
-        return self.news
+            self.status.fatal = str(error)
+        self.status.finished = True
+        return self.status
 
     def close(self) -> None:
         """Checkpoints whatever is under way."""
         self._work.close()
 
     def _train_all(self) -> Generator[None]:
-        jobs = self._unfinished(self.order.jobs)  # Tune may be restarting this pack.
+        jobs = self._unfinished(self.request.jobs)  # Tune may be restarting this pack.
         for job in jobs:
             self._begin_attempt(job)
         yield from self._train_or_isolate(jobs)
@@ -121,7 +121,7 @@ class Pack:
             record = self._record(jobs[0])
             record.error = error
             self._store(jobs[0], record)
-            self.news.ended[jobs[0].run.id] = error
+            self.status.ended[jobs[0].run.id] = error
             yield
         elif left:
             for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
@@ -130,13 +130,13 @@ class Pack:
     def _train(self, members: list[_Member]) -> Iterator[None]:
         first, steps = members[0], members[0].job.steps
         runs = [
-            Run(sources.localise(self.folder, m.job.run.settings, self.order.roots), m.job.run.seed)
+            Run(sources.localise(self.folder, m.job.run.settings, self.request.roots), m.job.run.seed)
             for m in members
         ]
-        kind, snapshots = kind_of(runs[0].settings), [m.snapshot for m in members if m.snapshot]
+        trainer, snapshots = trainer_of(runs[0].settings), [m.snapshot for m in members if m.snapshot]
         if not first.snapshot or first.snapshot.steps < steps:
-            with closing(kind.start(runs, snapshots or None, self.order.engine)) as trainer:
-                yield from self._advance(trainer, members)
+            with closing(trainer.start(runs, snapshots or None, self.request.engine)) as training:
+                yield from self._advance(training, members)
         for member, run in zip(members, runs, strict=True):
             assert member.snapshot
             began = time.process_time()
@@ -144,42 +144,42 @@ class Pack:
                 member.record.diverged = True
             else:
                 for name, evaluation in member.job.tests.items():
-                    metrics = kind.evaluate(run, member.snapshot, evaluation)
+                    metrics = trainer.evaluate(run, member.snapshot, evaluation)
                     member.record.tests[name] = {
                         condition: {metric: float(value) for metric, value in values.items()}
                         for condition, values in metrics.items()
                     }
             member.record.cpu_seconds += time.process_time() - began
             self._store(member.job, member.record)
-            self.news.ended[member.job.run.id] = None
+            self.status.ended[member.job.run.id] = None
             yield
 
-    def _advance(self, trainer: Trainer, members: list[_Member]) -> Iterator[None]:
+    def _advance(self, training: Training, members: list[_Member]) -> Iterator[None]:
         steps, saved_at, cpu = members[0].job.steps, time.monotonic(), _stopwatch()
 
         def checkpoint() -> None:
             share = cpu() / len(members)
             for index, member in enumerate(members):
-                member.snapshot = trainer.snapshot(index)
+                member.snapshot = training.snapshot(index)
                 member.record.cpu_seconds += share
                 if not member.replay:
                     record = member.record
-                    record.steps, record.target, record.update = trainer.steps, steps, trainer.update
+                    record.steps, record.target, record.update = training.steps, steps, training.update
                     record.notes = list(dict.fromkeys([*record.notes, *member.snapshot.notes]))
                     self._store(member.job, record, member.snapshot)
 
-        while trainer.steps < steps:
-            trainer.advance(steps)
-            self.news.reached |= {member.job.run.id: trainer.steps for member in members}
-            if trainer.steps >= steps:
+        while training.steps < steps:
+            training.advance(steps)
+            self.status.reached |= {member.job.run.id: training.steps for member in members}
+            if training.steps >= steps:
                 break
-            if time.monotonic() - saved_at >= self.order.checkpoint_seconds:
+            if time.monotonic() - saved_at >= self.request.checkpoint_seconds:
                 checkpoint()
-                saved_at, self.news.safe = time.monotonic(), not any(m.replay for m in members)
+                saved_at, self.status.safe = time.monotonic(), not any(m.replay for m in members)
             try:
                 yield
             except GeneratorExit:
-                if not self.news.safe:
+                if not self.status.safe:
                     checkpoint()
                 raise
         checkpoint()
@@ -192,7 +192,7 @@ class Pack:
         self._store(job, record)
 
     def _record(self, job: Job) -> Record:
-        return self.runs.record(job.run.id) or new_record(job.run, self.order.commit)
+        return self.runs.record(job.run.id) or new_record(job.run, self.request.commit)
 
     def _load(self, job: Job) -> _Member:
         record = self._record(job)
@@ -201,7 +201,7 @@ class Pack:
         try:
             return _Member(job, record, self.runs.snapshot(job.run.id), replay=False)
         except DamagedCheckpoint as damage:
-            self.news.warnings.append(f"{damage}; that run trains again from its start.")
+            self.status.warnings.append(f"{damage}; that run trains again from its start.")
             return _Member(job, record, None, replay=False)
 
     def _store(self, job: Job, record: Record, snapshot: Snapshot | None = None) -> None:
@@ -210,7 +210,7 @@ class Pack:
             self.runs.save(job.run.id, record, snapshot)
         except OSError as error:
             raise SweepError(f"{socket.gethostname()} could not store a run: {error}") from None
-        self.news.stored.add(job.run.id)
+        self.status.stored.add(job.run.id)
 
 
 def new_record(run: Run, commit: dict[str, str]) -> Record:
@@ -223,13 +223,13 @@ def train_here(sweep: Sweep, jobs: list[Job] | None = None) -> dict[str, str]:
     failed: dict[str, str] = {}
     while waiting := missing(sweep, failed) if jobs is None else jobs:
         for members in cut(waiting, workers=1):
-            pack, news = Pack(Order.of(sweep, members)), News()
-            while not news.finished:
+            pack, status = Pack(PackRequest.of(sweep, members)), PackStatus()
+            while not status.finished:
                 with threadpool_limits(1):  # As in a worker: these matrices are too small to share.
-                    news = pack.work(60)
-                failed |= {run: error for run, error in news.ended.items() if error}
-            if news.fatal:
-                raise SweepError(news.fatal)
+                    status = pack.work(60)
+                failed |= {run: error for run, error in status.ended.items() if error}
+            if status.fatal:
+                raise SweepError(status.fatal)
         sweep.forget()
         jobs = None if jobs is None else []
     return failed

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
-from trustlab.spec.base import Evaluation
-from trustlab.spec.run import Run
+from trustlab.plugin import trainer_of
+from trustlab.plugin.run import Run
+from trustlab.plugin.settings import Evaluation
 from trustlab.store.sweep import Sweep
 
 
@@ -24,14 +25,14 @@ class Job:
     @property
     def effort(self) -> int:
         """Steps left to train, as a rough measure of time."""
-        return 0 if self.run.settings.agent.kind == "reference" else max(self.steps - self.reached, 0)
+        return 0 if trainer_of(self.run.settings).baseline_for else max(self.steps - self.reached, 0)
 
 
 def missing(sweep: Sweep, skip: Iterable[str] = ()) -> list[Job]:
     """One job for each run that lacks a result, but for the ids in `skip`: its earliest result first."""
     skipped, jobs = set(skip), dict[str, Job]()
     for arm in sorted(sweep.arms, key=lambda arm: arm.steps):
-        tests = {variant.test: variant.evaluation for variant in (arm, *sweep.variants(arm))}
+        tests = {variant.result_key: variant.evaluation for variant in (arm, *sweep.variants(arm))}
         for run in arm.runs:
             record = sweep.record(run)
             lacking = {name: test for name, test in tests.items() if not record or name not in record.tests}

@@ -2,16 +2,11 @@
 
 import shlex
 import sys
-from importlib import import_module
 from pathlib import Path
-from typing import cast
 
-from trustlab.agents.trainer import MODULES
 from trustlab.errors import InputError
-from trustlab.spec.advisor import AdvisorEvaluation, AdvisorSettings
-from trustlab.spec.base import EnvSettings, Evaluation, UpdatePath
-from trustlab.spec.experiments import LabelsSettings
-from trustlab.spec.gym import GymEvaluation, GymSettings
+from trustlab.plugin import task_of, trainer_of
+from trustlab.plugin.settings import UpdatePath
 from trustlab.spec.sweep import Spec
 from trustlab.store import provenance, sources
 from trustlab.store.files import Folder
@@ -55,28 +50,11 @@ def check_runnable(sweep: Sweep) -> None:
     envs = set()
     for arm in (each for own in sweep.arms for each in (own, *sweep.variants(own))):
         settings = sources.localise(sweep.folder, arm.settings, sweep.manifest.roots)
-        kind = settings.agent.kind
-        if kind != "function" and (key := (settings.env.model_dump_json(), arm.test)) not in envs:
+        trainer = trainer_of(settings)
+        if trainer.needs_task and (key := (settings.env.model_dump_json(), arm.result_key)) not in envs:
             envs.add(key)
-            _check_env(settings.env, arm.evaluation)
-        if kind in ("rllib", "function"):
-            import_module(MODULES[kind]).check(settings)
-
-
-def _check_env(env: EnvSettings, evaluation: Evaluation) -> None:
-    if isinstance(env, AdvisorSettings) and (env.files() or env.imports()):
-        from trustlab.envs.advisor.sources import rehearse
-
-        rehearse(env, cast(AdvisorEvaluation, evaluation))
-    elif isinstance(env, GymSettings):
-        from trustlab.envs.gym.check import check as check_gym
-
-        for task in (env, *cast(GymEvaluation, evaluation).tasks(env).values()):
-            check_gym(task)
-    elif isinstance(env, LabelsSettings):
-        from trustlab.envs.labels import check as check_labels
-
-        check_labels(env)
+            task_of(settings).check(settings.env, arm.evaluation)
+        trainer.check(settings)
 
 
 def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:
@@ -90,9 +68,7 @@ def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:
         )
     if before or asked == "torch":
         return before.update if before else "torch"
-    from trustlab.native.library import available
-
-    if available():
+    if all(trainer.can_fuse() for trainer in {trainer_of(arm.settings) for arm in spec.arms}):
         return "fused"
     if asked == "fused":
         raise spec.document.refuse(("update",), "the fused update needs a C compiler: install gcc or clang")

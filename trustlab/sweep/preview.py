@@ -5,16 +5,16 @@ import os
 from collections.abc import Iterator
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 
-from trustlab.report.console import literal
-from trustlab.report.wording import duration
+from trustlab.plugin.commands import literal
 from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reusable
-from trustlab.sweep.estimate import Estimate
+from trustlab.sweep.forecast import Forecast
 from trustlab.sweep.packing import missing
 from trustlab.sweep.prepare import check_runnable, prepare
+from trustlab.wording import duration
 
 MOST_ROWS = 100
 START_SECONDS = 20
@@ -26,7 +26,7 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     check_runnable(sweep)
     jobs = missing(sweep, reusable(sweep) if spec.outline.reuse else ())
     to_do = {job.run.id for job in jobs}
-    table = Table("arm", "env", "steps", "seeds", "to do", box=None, pad_edge=False)
+    table = Grid("arm", "env", "steps", "seeds", "to do", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
     for arm in sweep.arms[:MOST_ROWS]:
         numbers = arm.steps, len(arm.seeds), sum(run.id in to_do for run in arm.runs)
@@ -35,7 +35,7 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     if len(sweep.arms) > MOST_ROWS:
         console.print(f"and {len(sweep.arms) - MOST_ROWS:,} more arms")
     runs = len({run.id for arm in sweep.arms for run in arm.runs})
-    for line in _summary(spec, runs, len(jobs), Estimate(sweep).cpu_seconds(jobs)):
+    for line in _summary(spec, runs, len(jobs), Forecast(sweep).cpu_seconds(jobs)):
         console.print(literal(line), soft_wrap=True)
 
 

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from trustlab.report.wording import duration
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
+from trustlab.wording import duration
 
 STATUS = "status.json"
 SECONDS_A_LINE = 10

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from trustlab.plugin.arm import Arm
 from trustlab.report.compare_scores import check_metric
 from trustlab.report.compare_words import p_value, with_interval
-from trustlab.spec.arm import Arm
 from trustlab.spec.search import Until
 from trustlab.spec.sweep import Spec
 from trustlab.stats.intervals import Estimate, FloatArray, mean

@@ -1,16 +1,16 @@
 """What a workspace holds and how far each sweep has come, read from another process."""
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 
 from trustlab.errors import InputError
-from trustlab.report.console import literal
-from trustlab.report.wording import duration
+from trustlab.plugin.commands import literal
 from trustlab.spec.load import bundled_descriptions
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep, sweep_names
 from trustlab.sweep.progress import STATUS
+from trustlab.wording import duration
 
 
 def show_status(workspace: Folder, name: str | None, console: Console) -> None:
@@ -42,8 +42,8 @@ def show_list(workspace: Folder, console: Console) -> None:
     show_status(workspace, None, console)
 
 
-def _table(*headings: str) -> Table:
-    table = Table(*headings, box=None, pad_edge=False)
+def _table(*headings: str) -> Grid:
+    table = Grid(*headings, box=None, pad_edge=False)
     table.columns[0].no_wrap = True
     return table
 

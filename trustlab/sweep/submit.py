@@ -13,15 +13,17 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from trustlab.digests import file_digest
 from trustlab.errors import InputError, SweepError
 from trustlab.places import PACKAGE, bundled
 from trustlab.spec.load import find, load
 from trustlab.spec.resolve import SHIPPED
-from trustlab.spec.sources import code_files, file_digest
+from trustlab.spec.sources import code_files
 from trustlab.spec.sweep import Spec
 from trustlab.store import provenance
 from trustlab.store.files import Folder
@@ -109,6 +111,9 @@ def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict
     for name, path in contents.items():
         (parcel / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, parcel / name)
+    own = metadata.distribution("trustlab")  # Its entry points say where that code's plugins are.
+    for name in ("METADATA", "entry_points.txt"):
+        Folder(parcel).write(f"trustlab-{own.version}.dist-info/{name}", own.read_text(name) or "")
     return places
 
 

@@ -16,8 +16,8 @@ import pytest
 from tests.mirrored import assert_mirrored, client_for, history, runs_by_name
 from tests.servers import PASSWORD, wait_for
 from trustlab.errors import InputError
+from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
-from trustlab.state import Snapshot
 from trustlab.store.files import Folder
 from trustlab.store.mirror import address, background, check, database, mirroring, names
 from trustlab.store.runs import Record
@@ -53,7 +53,7 @@ class Bench:
                     run.seed, arm.settings.model_dump(mode="json"), 1e9, 1e9 + steps, steps, **fields
                 )
                 if steps == 30 and not fields.keys() & {"error", "diverged"}:
-                    record.tests[arm.test] = metrics or {"clean": {"return": float(run.seed)}}
+                    record.tests[arm.result_key] = metrics or {"clean": {"return": float(run.seed)}}
                 curves = {"reward": [(step, run.seed + step) for step in range(10, steps + 1, 10)]}
                 self.sweep.runs.save(run.id, record, Snapshot(steps, {"weights": np.ones(2)}, curves))
 

@@ -1,1 +1,1 @@
-"""The advisor task of Ancone and Chen: keep your own answer, or take advice of unknown reliability."""
+"""Public import paths of the advisor task."""

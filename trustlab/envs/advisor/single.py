@@ -1,55 +1,5 @@
-"""The advisor task as an ordinary Gymnasium environment: `trustlab/Advisor-v0`."""
+"""The advisor task as an ordinary Gymnasium environment."""
 
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any
+from trustlab.papers.advisor.task.single import AdvisorEnv
 
-import gymnasium
-import numpy as np
-from gymnasium.spaces import Discrete
-
-from trustlab.envs.advisor.dynamics import Play, Shaping, observation_space, visible, write_script
-from trustlab.envs.advisor.sources import training_source
-from trustlab.spec.advisor import AdvisorSettings
-from trustlab.streams import stream
-
-
-class AdvisorEnv(gymnasium.Env):
-    """Action 0 keeps the agent's own answer, and 1 takes the advice.
-
-    Its keywords are the keys of the `env` section, the fields of Shaping, and `curriculum_steps`: how many
-    of this copy's steps the curriculum is spread over. Without that it is at its last stage from the start.
-    A step's info has `took_advice`, which forcing may make differ from the action, and `right`, the reward
-    without shaping.
-    """
-
-    def __init__(self, config: Mapping[str, Any] | None = None, /, **keywords: Any) -> None:
-        """RLlib passes the keywords as one `config`."""
-        keys = {**(config or {}), **keywords}
-        shaping = {field.name: keys.pop(field.name) for field in fields(Shaping) if field.name in keys}
-        self._shaping = Shaping(**shaping)
-        self._curriculum_steps, self._steps = keys.pop("curriculum_steps", 0), 0
-        self.settings = AdvisorSettings(**keys)
-        self.observation_space = observation_space(self.settings)
-        self.action_space = Discrete(2)
-        self._source = training_source(self.settings)
-        self._play: Play | None = None
-
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
-        progress = self._steps / self._curriculum_steps if self._curriculum_steps else 1.0
-        rng = stream(int(self.np_random.integers(2**63)), "advisor episodes")
-        episodes = self._source.training_episodes(np.array([progress]), rng)
-        self._play = Play(write_script(episodes, self.settings, self._shaping), visible(self.settings))
-        return self._play.observe()[0].copy(), {}
-
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        play = self._play
-        if play is None or play.done == play.steps:
-            raise gymnasium.error.ResetNeeded("no episode is under way: call reset()")
-        if action not in (0, 1):
-            raise ValueError(f"the action must be 0 (keep the own answer) or 1 (take advice), not {action!r}")
-        (took,), (reward,), (right,) = play.step(np.array([action]).ravel())
-        self._steps += 1
-        info = {"took_advice": bool(took), "right": bool(right)}
-        return play.observe()[0].copy(), float(reward), play.done == play.steps, False, info
+__all__ = ["AdvisorEnv"]

@@ -21,7 +21,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from trustlab import places
-from trustlab.report.blocks import Chart, Dots, Heat, Lines, Panel
+from trustlab.plugin.blocks import Chart, Dots, Heat, Lines, Panel
 from trustlab.report.drawing import labels, panels
 from trustlab.report.styles import Style
 

@@ -13,10 +13,10 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from trustlab.report.blocks import Dots, Heat, Lines, Mark, Row, Series
+from trustlab.plugin.blocks import Dots, Heat, Lines, Mark, Row, Series
 from trustlab.report.drawing import labels
 from trustlab.report.styles import NEUTRAL, Style
-from trustlab.report.wording import Digits
+from trustlab.stats.digits import Digits
 
 FAINT = "#b8bdc4"
 SHADE = "#efede7"

@@ -3,13 +3,14 @@
 import math
 from collections import Counter, defaultdict
 
-from trustlab.spec.arm import Arm
-from trustlab.spec.run import Run
+from trustlab.plugin import trainer_of
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Run
 from trustlab.store.mirror import names
 from trustlab.store.mirror.address import without_credentials
-from trustlab.store.mirror.experiment import Entry, Point
+from trustlab.store.mirror.experiment import Entry, Measurement
 from trustlab.store.runs import CHECKPOINT, Outcome, Record
-from trustlab.store.scores import score
+from trustlab.store.scores import contrasts, score
 from trustlab.store.sweep import Sweep
 
 ENDED: tuple[Outcome, ...] = ("done", "diverged", "failed")
@@ -36,7 +37,7 @@ def seed_entry(
     if remarks or record.attempts > 1:
         tags["notes"] = names.value(without_credentials("\n".join(remarks)[-4000:]))
     uploads: tuple[str, ...] = () if outcome == "training" else ("record.json", CHECKPOINT)
-    if outcome == "done" and arm.settings.agent.kind == "ppo":
+    if outcome == "done" and trainer_of(arm.settings).has_policy:
         if sweep.runs.folder.read(f"{run.id}/{MODEL}") is None:
             sweep.runs.folder.write(f"{run.id}/{MODEL}", _MODEL_TEXT)
         uploads = (*uploads, MODEL)
@@ -73,27 +74,28 @@ def report_entry(sweep: Sweep, now: float) -> Entry:
     return Entry("report", now, now, {}, tags | _provenance(sweep.manifest.provenance), [], "", files)
 
 
-def _curves(sweep: Sweep, run: Run, until: float) -> list[Point]:
+def _curves(sweep: Sweep, run: Run, until: float) -> list[Measurement]:
     points = []
     for name, curve in sweep.runs.curves(run.id).items():
         key = names.curve_key(name)
-        points += [Point(key, step, _finite(value)) for step, value in dict(curve).items() if step <= until]
+        points += [
+            Measurement(key, step, _finite(value)) for step, value in dict(curve).items() if step <= until
+        ]
     return sorted(points, key=lambda point: (point.step, point.key))
 
 
-def _finals(sweep: Sweep, arm: Arm, run: Run) -> list[Point]:
+def _finals(sweep: Sweep, arm: Arm, run: Run) -> list[Measurement]:
     """Each metric over the arm's conditions, then under each, with those that were added later last."""
     metrics = sweep.metrics(arm, run)
     overall = dict.fromkeys(metric for values in metrics.values() for metric in values)
-    if math.isfinite(score(metrics, "slope")):
-        overall["slope"] = None
+    overall |= dict.fromkeys(name for name in contrasts(metrics) if math.isfinite(score(metrics, name)))
     finals = {names.metric_key(metric): score(metrics, metric) for metric in overall}
     for found in (metrics, sweep.metrics(arm, run, extras=True)):
         finals |= {names.metric_key(m, c): value for c in found for m, value in found[c].items()}
-    return [Point(key, arm.steps, _finite(value)) for key, value in finals.items()]
+    return [Measurement(key, arm.steps, _finite(value)) for key, value in finals.items()]
 
 
-def _aggregates(sweep: Sweep, arm: Arm) -> list[Point]:
+def _aggregates(sweep: Sweep, arm: Arm) -> list[Measurement]:
     """The mean and its 95% interval over the seeds that are done, and how many are not."""
     from trustlab.stats.intervals import mean_interval
 
@@ -104,15 +106,18 @@ def _aggregates(sweep: Sweep, arm: Arm) -> list[Point]:
     for index, run in enumerate(done):
         for key, step, value in _curves(sweep, run, until) + _finals(sweep, arm, run):
             samples[key, step][index] = value
-    points = [Point(f"seeds {state}", arm.steps, float(outcomes[state])) for state in ENDED]
+    points = [Measurement(f"seeds {state}", arm.steps, float(outcomes[state])) for state in ENDED]
     if not samples:
         return points
     for (key, step), mean, low, high, n in zip(samples, *mean_interval(list(samples.values())), strict=True):
-        points.append(Point(key, step, _finite(mean)))
+        points.append(Measurement(key, step, _finite(mean)))
         if n > 1:
-            points += [Point(f"{key} low", step, _finite(low)), Point(f"{key} high", step, _finite(high))]
+            points += [
+                Measurement(f"{key} low", step, _finite(low)),
+                Measurement(f"{key} high", step, _finite(high)),
+            ]
         if n < len(done) and not key.startswith(f"{names.CURVES}/"):
-            points.append(Point(f"{key} n", step, float(n)))
+            points.append(Measurement(f"{key} n", step, float(n)))
     return points
 
 

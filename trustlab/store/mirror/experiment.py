@@ -15,7 +15,7 @@ STAMP = "trustlab.stamp"
 """A digest of what it was made from. Written last, and empty while a write is under way."""
 
 
-class Point(NamedTuple):
+class Measurement(NamedTuple):
     key: str
     step: int
     value: float
@@ -30,7 +30,7 @@ class Entry:
     ended: float
     params: dict[str, str]
     tags: dict[str, str]
-    points: list[Point] = field(default_factory=list)
+    points: list[Measurement] = field(default_factory=list)
     """In an order that only grows at its end as training goes on."""
     folder: str | None = None
     """Where its artifacts are, within the sweep's folder."""

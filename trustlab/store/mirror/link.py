@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Collection, Iterator
 from contextlib import closing
 
-from trustlab.spec.run import digest
+from trustlab.digests import digest
 from trustlab.store.files import Folder
 from trustlab.store.mirror.address import tracking_uri, without_credentials
 from trustlab.store.mirror.database import DatabaseExperiment

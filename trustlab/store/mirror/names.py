@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-from trustlab.spec.arm import Arm
-from trustlab.spec.run import digest
+from trustlab.digests import digest
+from trustlab.plugin.arm import Arm
 from trustlab.store.mirror.address import without_credentials
 
 CURVES = "curve"

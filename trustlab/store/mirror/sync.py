@@ -8,8 +8,9 @@ from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
-from trustlab.spec.arm import Arm
-from trustlab.spec.run import Run, digest
+from trustlab.digests import digest
+from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Run
 from trustlab.store.mirror import entries, names, view
 from trustlab.store.mirror.experiment import KEY, SENT, STAMP, Entry, Experiment, Status, Stored
 from trustlab.store.runs import Outcome
@@ -90,7 +91,9 @@ class Sync:
         def put_seed(run: Run) -> None:
             if record := sweep.record(run):
                 outcome, version = see(sweep, arm, run)
-                stamp = digest([version, parent, arm.test, arm.labels, sweep.manifest.extra_evaluations])
+                stamp = digest(
+                    [version, parent, arm.result_key, arm.labels, sweep.manifest.extra_evaluations]
+                )
                 entry = partial(entries.seed_entry, sweep, arm, run, record, params, parent)
                 self._put(_key(arm, run), stamp, _STATUS.get(outcome, unfinished), entry)
 
@@ -150,7 +153,7 @@ def version(sweep: Sweep) -> str:
 
 def signature(sweep: Sweep, arm: Arm) -> str:
     extras = sweep.manifest.extra_evaluations
-    return digest([arm.name, arm.settings.fingerprint, arm.test, arm.seeds, arm.labels, extras])
+    return digest([arm.name, arm.settings.fingerprint, arm.result_key, arm.seeds, arm.labels, extras])
 
 
 def see(sweep: Sweep, arm: Arm, run: Run) -> Seen:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from trustlab.places import bundled
+from trustlab.plugin import trainer_of
 from trustlab.store.mirror import names
 from trustlab.store.sweep import Sweep
 
@@ -27,13 +28,12 @@ def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
 
 
 def curve_names(sweep: Sweep) -> list[str]:
-    """Those of the first run that has any, among the first few of each arm. Returns lead."""
-    found = (sweep.runs.curves(run.id) for arm in sweep.arms[:20] for run in arm.runs[:2])
-    return sorted(next(filter(None, found), {}), key=_interest)[:MOST_CHARTS]
-
-
-def _interest(curve: str) -> list[bool]:
-    return [word not in curve for word in ("return", "trust", "entropy", "accuracy", "value_loss")]
+    """Those of the first run that has any, among the first few of each arm. Its trainer's main ones lead."""
+    for run in (run for arm in sweep.arms[:20] for run in arm.runs[:2]):
+        if found := sweep.runs.curves(run.id):
+            main = [sweep.manifest.metric, *trainer_of(run.settings).curves(run.settings), *found]
+            return [name for name in dict.fromkeys(main) if name in found][:MOST_CHARTS]
+    return []
 
 
 def _state(sweep: Sweep, curves: list[str], bounds: bool) -> dict[str, Any]:

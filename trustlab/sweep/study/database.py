@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
+from trustlab.digests import digest
 from trustlab.extras import lacking
-from trustlab.spec.run import digest
 from trustlab.store.formats import strict
 from trustlab.store.mirror.address import shared_storage, sqlite_url
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.study.points import Point, Race
+from trustlab.sweep.study.points import Leaderboard, Point
 
 if TYPE_CHECKING:
     import optuna
@@ -49,10 +49,10 @@ class DatabaseError(Exception):
 
 
 class Database:
-    def __init__(self, sweep: Sweep, race: Race) -> None:
+    def __init__(self, sweep: Sweep, board: Leaderboard) -> None:
         self.sweep = sweep
-        self.race = race
-        self._url = race.search.storage or os.environ.get("TRUSTLAB_OPTUNA_URL")
+        self.board = board
+        self._url = board.search.storage or os.environ.get("TRUSTLAB_OPTUNA_URL")
         local = None if self._url or shared_storage(sweep.workspace) else sweep.workspace.local
         self._file = local / "optuna.db" if local else None
 
@@ -66,15 +66,15 @@ class Database:
         """Adds the points that the database lacks. Raises DatabaseError."""
         if not self._url and not self._file:
             raise DatabaseError("SQLite is unsafe on shared storage, so set TRUSTLAB_OPTUNA_URL")
-        notes = [self._notes(point) for point in self.race.points]
+        notes = [self._notes(point) for point in self.board.points]
         if self._file and self.sweep.folder.read(STAMP) == self._stamp(notes):
             return  # Opening the database takes over a second.
         from trustlab.sweep.study.space import Space
 
-        space = Space(self.race.search)
+        space = Space(self.board.search)
         with self._opened() as storage:
             study = self._study(storage, notes)
-            for point in self.race.points[len(study.get_trials(deepcopy=False)) :]:
+            for point in self.board.points[len(study.get_trials(deepcopy=False)) :]:
                 study.add_trial(
                     space.trial(point.settings, user_attrs=notes[point.number], **self._result(point))
                 )
@@ -86,12 +86,12 @@ class Database:
         return digest([notes, self._definition(), changed]).encode()
 
     def _definition(self) -> str:
-        ranges = {key: values.model_dump(mode="json") for key, values in self.race.search.ranges.items()}
-        return digest([ranges, self.race.goals, self.race.search.score])
+        ranges = {key: values.model_dump(mode="json") for key, values in self.board.search.ranges.items()}
+        return digest([ranges, self.board.goals, self.board.search.score])
 
     def _notes(self, point: Point) -> dict[str, Any]:
-        rung = self.race.rungs[len(point.values) - 1]
-        scores = {goal.name: values for goal, values in zip(self.race.goals, point.values[-1], strict=True)}
+        rung = self.board.rungs[len(point.values) - 1]
+        scores = {goal.name: values for goal, values in zip(self.board.goals, point.values[-1], strict=True)}
         notes = {"arm": point.name, "settings": point.settings, "state": point.state}
         return strict(notes | {"seeds": rung.seeds, "fraction": rung.fraction, "seed_scores": scores})
 
@@ -100,7 +100,9 @@ class Database:
 
         if point.state == "failed":
             return {"state": TrialState.FAIL}
-        rungs = {rung: float(score[0]) for rung, score in enumerate(point.scores) if len(self.race.rungs) > 1}
+        rungs = {
+            rung: float(score[0]) for rung, score in enumerate(point.scores) if len(self.board.rungs) > 1
+        }
         if point.state == "pruned":
             return {"state": TrialState.PRUNED, "intermediate_values": rungs}
         return {"values": point.scores[-1].tolist(), "intermediate_values": rungs}
@@ -129,9 +131,9 @@ class Database:
                     from_study_name=name, from_storage=storage, to_storage=storage, to_study_name=aside
                 )
             optuna.delete_study(study_name=name, storage=storage)
-        study = optuna.create_study(study_name=name, storage=storage, directions=directions(self.race.goals))
+        study = optuna.create_study(study_name=name, storage=storage, directions=directions(self.board.goals))
         study.set_user_attr(OWNER, owner)
-        study.set_metric_names([goal.name for goal in self.race.goals])
+        study.set_metric_names([goal.name for goal in self.board.goals])
         study.set_user_attr("trustlab_search", self._definition())
         return study
 

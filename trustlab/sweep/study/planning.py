@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trustlab.digests import digest
 from trustlab.errors import InputError
+from trustlab.plugin.arm import Arm
 from trustlab.report.compare_scores import check_metric, higher_is_better
-from trustlab.spec.arm import Arm
-from trustlab.spec.run import digest
 from trustlab.spec.search import Objective, Search
 from trustlab.spec.sweep import Spec
 from trustlab.store.findings import TEST_LABEL
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.database import Database, DatabaseError
 from trustlab.sweep.study.outcome import Final, seed_scores, write_outcome
-from trustlab.sweep.study.points import Goal, Race, Settings
+from trustlab.sweep.study.points import Goal, Leaderboard, Overrides
 
 if TYPE_CHECKING:
     from trustlab.sweep.study.proposals import Proposer
@@ -36,24 +36,26 @@ class _Study:
     def __init__(self, spec: Spec, sweep: Sweep, search: Search) -> None:
         self.spec, self.sweep, self.search = spec, sweep, search
         objectives = search.objectives or (Objective(metric=sweep.manifest.metric),)
-        self.race = Race(search, [_goal(sweep, objective) for objective in objectives], spec.outline.seeds)
-        self.database = Database(sweep, self.race)
+        self.board = Leaderboard(
+            search, [_goal(sweep, objective) for objective in objectives], spec.outline.seeds
+        )
+        self.database = Database(sweep, self.board)
         self.arms: dict[int, Arm] = {}
         self.warnings: dict[str, str] = {}
         self.stored = sweep.read(PROPOSALS) or {"searches": {}}
-        self.batches: list[list[Settings]] = self.stored["searches"].setdefault(self._identity(), [])
+        self.batches: list[list[Overrides]] = self.stored["searches"].setdefault(self._identity(), [])
 
     def plan(self) -> Iterator[list[Arm]]:
         for index, batch in enumerate(self._batches()):
-            self.race.enter(batch)
+            self.board.enter(batch)
             yield from self._climb()
-            if index + 1 >= len(self.batches) and len(self.race.points) < self.search.points:
+            if index + 1 >= len(self.batches) and len(self.board.points) < self.search.points:
                 self._mirror()
         self._mirror()
         seeds = self.search.held_out(self.spec.outline.seeds)
         finals = [
             Final(point, self._test_arm(f"{point.name}-test", point.settings, seeds))
-            for point in self.race.finalists()
+            for point in self.board.finalists()
         ]
         finals += [Final(None, self._test_arm(DEFAULTS, {}, seeds))] if finals else []
         if self._lacks_runs([final.arm for final in finals]):
@@ -62,28 +64,28 @@ class _Study:
         self._write(finals)
 
     def _write(self, finals: list[Final] | None) -> None:
-        write_outcome(self.spec, self.sweep, self.race, finals, list(self.warnings.values()))
+        write_outcome(self.spec, self.sweep, self.board, finals, list(self.warnings.values()))
 
     def _identity(self) -> str:
         """Points, once proposed, are kept for as long as this stays the same."""
         free = {"budget", "finalists", "test_seeds", "objectives"}
         search = self.search.model_dump(mode="json", exclude=free, exclude_defaults=True)
-        return digest([search, self.race.goals, self.spec.arms[0].settings.fingerprint])
+        return digest([search, self.board.goals, self.spec.arms[0].settings.fingerprint])
 
-    def _batches(self) -> Iterator[list[Settings]]:
+    def _batches(self) -> Iterator[list[Overrides]]:
         """Those proposed before, which neither a retried run nor a newer Optuna may move; then new ones."""
         for batch in list(self.batches):
-            if left := self.search.points - len(self.race.points):
+            if left := self.search.points - len(self.board.points):
                 yield batch[:left]
-        while left := self.search.points - len(self.race.points):
+        while left := self.search.points - len(self.board.points):
             batch = self._proposer.propose(
-                min(left, self.search.batch - len(self.race.points) % self.search.batch)
+                min(left, self.search.batch - len(self.board.points) % self.search.batch)
             )
-            if not batch and not self.race.points:
+            if not batch and not self.board.points:
                 raise self.spec.document.refuse(("search",), f"no point is valid. {self.warnings['invalid']}")
             if not batch:
                 self.warnings["short"] = (
-                    f"The sampler found only {len(self.race.points)} distinct valid points."
+                    f"The sampler found only {len(self.board.points)} distinct valid points."
                 )
                 return
             self.batches.append(batch)
@@ -97,12 +99,12 @@ class _Study:
         try:
             self.database.check()
         except DatabaseError as error:
-            if not self.race.points:
+            if not self.board.points:
                 fix = "check search.storage or TRUSTLAB_OPTUNA_URL"
                 raise self.spec.document.refuse(("search", "storage"), f"{error}; {fix}") from None
-        return Proposer(self.race, self._is_valid)
+        return Proposer(self.board, self._is_valid)
 
-    def _is_valid(self, settings: Settings) -> bool:
+    def _is_valid(self, settings: Overrides) -> bool:
         """Values that are each allowed can still clash, such as a minibatch and a shorter rollout."""
         try:
             self.spec.arm("", settings)
@@ -113,18 +115,18 @@ class _Study:
 
     def _climb(self) -> Iterator[list[Arm]]:
         """Takes the newest batch up the rungs. A pruned point stays the arm that it was when it stopped."""
-        for rung in self.race.rungs:
-            if not (running := self.race.running):
+        for rung in self.board.rungs:
+            if not (running := self.board.running):
                 return
-            arms = [_on_split(self.spec.arm(p.name, p.settings, *rung), "validation") for p in running]
+            arms = [_held_out(self.spec.arm(p.name, p.settings, *rung), tuning=True) for p in running]
             self.arms |= {point.number: arm for point, arm in zip(running, arms, strict=True)}
             if self._lacks_runs(arms):
                 self._write(None)
                 yield list(self.arms.values())
-            for goal in self.race.goals:
+            for goal in self.board.goals:
                 check_metric(self.sweep, list(self.arms.values())[-100:], goal.metric, goal.condition)
-            self.race.judge(
-                [np.array([seed_scores(self.sweep, arm, g) for g in self.race.goals]) for arm in arms]
+            self.board.judge(
+                [np.array([seed_scores(self.sweep, arm, g) for g in self.board.goals]) for arm in arms]
             )
 
     def _lacks_runs(self, arms: Sequence[Arm]) -> bool:
@@ -132,8 +134,8 @@ class _Study:
             self.sweep.outcome(arm, run) not in ("done", "diverged") for arm in arms for run in arm.runs
         )
 
-    def _test_arm(self, name: str, settings: Settings, seeds: tuple[int, ...]) -> Arm:
-        arm = _on_split(self.spec.arm(name, settings, seeds), "test")
+    def _test_arm(self, name: str, settings: Overrides, seeds: tuple[int, ...]) -> Arm:
+        arm = _held_out(self.spec.arm(name, settings, seeds), tuning=False)
         return replace(arm, labels=arm.labels | TEST_LABEL)
 
     def _mirror(self) -> None:
@@ -152,8 +154,6 @@ def _goal(sweep: Sweep, objective: Objective) -> Goal:
     return Goal(objective.name, objective.metric, objective.condition, higher)
 
 
-def _on_split(arm: Arm, split: str) -> Arm:
-    """Where a task holds questions out, tuning must not see the test questions either."""
-    if "split" not in type(arm.evaluation).model_fields:
-        return arm
-    return replace(arm, evaluation=arm.evaluation.model_copy(update={"split": split}))
+def _held_out(arm: Arm, tuning: bool) -> Arm:
+    """Where a task holds data out, tuning must not see the test data either."""
+    return replace(arm, evaluation=arm.evaluation.model_copy(update=arm.evaluation.study_keys(tuning)))

@@ -10,7 +10,7 @@ import numpy as np
 from trustlab.spec.search import Pruning, Search
 from trustlab.stats.intervals import Estimate, FloatArray, iqm, iqm_interval, mean_interval
 
-Settings = dict[str, Any]
+Overrides = dict[str, Any]
 """A value for each searched key."""
 
 
@@ -33,7 +33,7 @@ class Rung(NamedTuple):
 @dataclass
 class Point:
     number: int
-    settings: Settings
+    settings: Overrides
     state: Literal["running", "complete", "pruned", "failed"] = "running"
     values: list[FloatArray] = field(default_factory=list)
     """`[objectives, seeds]` for each rung that it has reached, with NaN for a failed or diverged seed."""
@@ -56,7 +56,7 @@ def ladder(pruning: Pruning | None, seeds: tuple[int, ...]) -> list[Rung]:
     return [*(Rung(seeds[:count], 1.0) for count in sorted(counts)), whole]
 
 
-class Race:
+class Leaderboard:
     """All the points so far."""
 
     def __init__(self, search: Search, goals: Sequence[Goal], seeds: tuple[int, ...]) -> None:
@@ -71,7 +71,7 @@ class Race:
     def running(self) -> list[Point]:
         return [point for point in self.points if point.state == "running"]
 
-    def enter(self, batch: Sequence[Settings]) -> None:
+    def enter(self, batch: Sequence[Overrides]) -> None:
         self.points += [Point(number, settings) for number, settings in enumerate(batch, len(self.points))]
 
     def judge(self, values: Sequence[FloatArray]) -> None:

@@ -7,9 +7,9 @@ from itertools import count, islice
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from trustlab.spec.run import digest
+from trustlab.digests import digest
 from trustlab.streams import stream
-from trustlab.sweep.study.points import Point, Race, Settings
+from trustlab.sweep.study.points import Leaderboard, Overrides, Point
 from trustlab.sweep.study.space import Space, directions, quiet
 
 TPE_TRIES = 5
@@ -20,19 +20,19 @@ OTHER_TRIES = 1000
 class Proposer:
     """Never repeats a point, nor proposes one that `is_valid` refuses."""
 
-    def __init__(self, race: Race, is_valid: Callable[[Settings], bool]) -> None:
-        self.race = race
-        self.search = race.search
-        self.space = Space(race.search)
+    def __init__(self, board: Leaderboard, is_valid: Callable[[Overrides], bool]) -> None:
+        self.board = board
+        self.search = board.search
+        self.space = Space(board.search)
         self.is_valid = is_valid
 
-    def propose(self, size: int) -> list[Settings]:
+    def propose(self, size: int) -> list[Overrides]:
         """The next points: fewer than `size` if the ranges have no more to offer."""
-        batch: list[Settings] = []
-        taken = {digest(point.settings) for point in self.race.points}
+        batch: list[Overrides] = []
+        taken = {digest(point.settings) for point in self.board.points}
         with quiet():
             study = self._history() if self.search.sampler == "tpe" else None
-            for number in range(len(self.race.points), len(self.race.points) + size):
+            for number in range(len(self.board.points), len(self.board.points) + size):
                 offers = self._offers(study, number, len(taken))
                 new = next((s for s in offers if digest(s) not in taken and self.is_valid(s)), None)
                 if new is None:
@@ -43,7 +43,7 @@ class Proposer:
                     study.add_trial(self.space.trial(new, state=TrialState.RUNNING))
         return batch
 
-    def _offers(self, study: optuna.Study | None, number: int, taken: int) -> Iterator[Settings]:
+    def _offers(self, study: optuna.Study | None, number: int, taken: int) -> Iterator[Overrides]:
         for attempt in range(TPE_TRIES) if study else ():
             assert study
             # Each draw has a sampler of its own, so none depends on what this process drew before.
@@ -60,9 +60,9 @@ class Proposer:
 
     def _history(self) -> optuna.Study:
         """What was known at the last whole batch. A budget that ends inside one then changes no point."""
-        points = self.race.points
+        points = self.board.points
         known = len(points) // self.search.batch * self.search.batch
-        study = optuna.create_study(directions=directions(self.race.goals))
+        study = optuna.create_study(directions=directions(self.board.goals))
         study.add_trials(map(self._lesson, points[:known]))
         study.add_trials(
             self.space.trial(point.settings, state=TrialState.RUNNING) for point in points[known:]
@@ -77,7 +77,7 @@ class Proposer:
         return self.space.trial(point.settings, state=TrialState.PRUNED, intermediate_values=rungs)
 
     @cached_property
-    def _sequence(self) -> Iterator[Settings]:
+    def _sequence(self) -> Iterator[Overrides]:
         """The samplers that ignore scores give one fixed sequence, whose used points a new process skips."""
         seed = self._seed()
         if self.search.sampler == "random":
@@ -94,12 +94,12 @@ class Proposer:
             for _ in count():
                 yield self.space.settings(sampler.sample_relative(study, blank, self.space.distributions))
 
-    def _random(self, seed: int) -> Iterator[Settings]:
+    def _random(self, seed: int) -> Iterator[Overrides]:
         study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
         while True:
             yield self._ask(study)
 
-    def _ask(self, study: optuna.Study) -> Settings:
+    def _ask(self, study: optuna.Study) -> Overrides:
         trial = study.ask(self.space.distributions)
         study.tell(trial, state=TrialState.FAIL)  # Leaves no trace in a sampler's model.
         return self.space.settings(trial.params)

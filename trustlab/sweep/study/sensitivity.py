@@ -8,7 +8,7 @@ from trustlab.spec.search import Range
 from trustlab.spec.sweep import label_for
 from trustlab.stats.intervals import FloatArray
 from trustlab.stats.response import Surface
-from trustlab.sweep.study.points import Point, Race
+from trustlab.sweep.study.points import Leaderboard, Point
 
 FEWEST_POINTS = 6
 MOST_POINTS = 400
@@ -16,22 +16,22 @@ CURVE_POINTS = 21
 TRUSTED_ABOVE = 0.3
 
 
-def measured(race: Race) -> list[Point]:
+def measured(board: Leaderboard) -> list[Point]:
     """The points to fit, by their first rung: later rungs hold only those that did well."""
-    points = [point for point in race.points if np.isfinite(point.values[0]).all()]
+    points = [point for point in board.points if np.isfinite(point.values[0]).all()]
     return points[:: -(-len(points) // MOST_POINTS) or 1]
 
 
-def sensitivity(race: Race) -> list[dict[str, Any]]:
+def sensitivity(board: Leaderboard) -> list[dict[str, Any]]:
     """For each objective, each setting's importance and its response curve."""
-    points, ranges = measured(race), race.search.ranges
+    points, ranges = measured(board), board.search.ranges
     if len(points) < FEWEST_POINTS:
         return []
     inputs = [_encode(values, [point.settings[key] for point in points]) for key, values in ranges.items()]
     axes = [_axis(values) for values in ranges.values()]
     grids = [_encode(values, axis) for values, axis in zip(ranges.values(), axes, strict=True)]
     found = []
-    for index, goal in enumerate(race.goals):
+    for index, goal in enumerate(board.goals):
         surface = Surface(inputs, np.array([point.values[0][index] for point in points]), grids)
         settings = {}
         for place, (key, importance) in enumerate(zip(ranges, surface.importances(), strict=True)):
@@ -48,7 +48,7 @@ def sensitivity(race: Race) -> list[dict[str, Any]]:
     return found
 
 
-def cautions(race: Race, found: list[dict[str, Any]]) -> list[str]:
+def cautions(board: Leaderboard, found: list[dict[str, Any]]) -> list[str]:
     if not found:
         return [
             f"Importances and response curves take at least {FEWEST_POINTS} points without a failed seed."
@@ -58,8 +58,8 @@ def cautions(race: Race, found: list[dict[str, Any]]) -> list[str]:
         for fit in found
         if (fit["explained"] or 0) < TRUSTED_ABOVE
     ]
-    if len(race.rungs) > 1:
-        seeds, fraction = race.rungs[0]
+    if len(board.rungs) > 1:
+        seeds, fraction = board.rungs[0]
         rung = f"{fraction:.0%} of training" if fraction < 1 else f"{len(seeds)} of the tuning seeds"
         warnings.append(f"Importances and response curves are of the rung that every point reached: {rung}.")
     return warnings

@@ -11,7 +11,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from trustlab.spec.search import Range, Search
-from trustlab.sweep.study.points import Goal, Settings
+from trustlab.sweep.study.points import Goal, Overrides
 
 
 class Space:
@@ -19,13 +19,13 @@ class Space:
         self.ranges = search.ranges
         self.distributions = {key: _distribution(values) for key, values in self.ranges.items()}
 
-    def settings(self, params: dict[str, Any]) -> Settings:
+    def settings(self, params: dict[str, Any]) -> Overrides:
         return {key: _setting(values, params[key]) for key, values in self.ranges.items()}
 
-    def params(self, settings: Settings) -> dict[str, Any]:
+    def params(self, settings: Overrides) -> dict[str, Any]:
         return {key: _param(values, settings[key]) for key, values in self.ranges.items()}
 
-    def trial(self, settings: Settings, **fields: Any) -> optuna.trial.FrozenTrial:
+    def trial(self, settings: Overrides, **fields: Any) -> optuna.trial.FrozenTrial:
         params = self.params(settings)
         return optuna.trial.create_trial(params=params, distributions=self.distributions, **fields)
 

@@ -1,0 +1,128 @@
+"""Our packed PPO beside one written the ordinary way, for one run, with torch's own layers and Adam."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.distributions import Categorical, Independent, Normal
+
+from tests.trainers.ppo.packs import ADVISOR, PATHS, make_run
+from trustlab.plugin import Engine
+from trustlab.streams import stream
+from trustlab.trainers.ppo import PPO
+
+
+class PlainPPO(nn.Module):
+    def __init__(self, layout, vector, agent, seed):
+        super().__init__()
+        self.layout, self.agent, self.shuffling = layout, agent, stream(seed, "shuffling")
+        self.actor, self.critic = self.network(layout.actor, vector), self.network(layout.critic, vector)
+        self.log_std = nn.Parameter(torch.tensor(vector[layout.log_std]))
+        groups = [{"params": [*self.actor.parameters(), self.log_std]}, {"params": self.critic.parameters()}]
+        self.adam = torch.optim.Adam(groups, eps=1e-5)
+
+    def network(self, mlp, vector):
+        layers = []
+        for (inputs, outputs), (weights, bias) in zip(pairwise(mlp.widths), mlp.layers(vector), strict=True):
+            linear = nn.Linear(inputs, outputs)
+            linear.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(bias)})
+            layers += [linear, {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}[self.agent.activation]()]
+        return nn.Sequential(*layers[:-1])
+
+    def vector(self):
+        parts = [*self.actor.parameters(), *self.critic.parameters(), self.log_std]
+        return np.concatenate([part.detach().numpy().T.ravel() for part in parts])
+
+    def policy(self, observations):
+        outputs = self.actor(observations)
+        if self.layout.head == "categorical":
+            return Categorical(logits=outputs)
+        mean, log_std = (outputs, self.log_std) if self.layout.head == "gaussian" else outputs.chunk(2, -1)
+        return Independent(Normal(mean, log_std.exp()), 1)
+
+    @torch.no_grad()
+    def prepare(self, observations, successors, actions, rewards, terminated, truncated):
+        agent, values = self.agent, self.critic(observations)[..., 0]
+        errors = rewards + agent.gamma * self.critic(successors)[..., 0] * ~terminated - values
+        advantages, later = torch.zeros_like(values), 0
+        for step in reversed(range(len(values))):
+            goes_on = ~(terminated[step] | truncated[step])
+            advantages[step] = later = errors[step] + agent.gamma * agent.gae_lambda * goes_on * later
+        columns = observations, actions, self.policy(observations).log_prob(actions), advantages
+        return [column.flatten(0, 1) for column in (*columns, advantages + values)]
+
+    def update(self, columns, decay):
+        agent = self.agent
+        for group, lr in zip(self.adam.param_groups, (agent.lr, agent.critic_lr or agent.lr), strict=True):
+            group["lr"] = lr * decay
+        for _ in range(agent.epochs):
+            for rows in torch.tensor(self.shuffling.permutation(agent.batch)).split(agent.minibatch):
+                observations, actions, old_log_probs, advantages, returns = (each[rows] for each in columns)
+                policy = self.policy(observations)
+                ratio = (policy.log_prob(actions) - old_log_probs).exp()
+                advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+                clipped = ratio.clamp(1 - agent.clip, 1 + agent.clip)
+                loss = (
+                    -torch.min(ratio * advantages, clipped * advantages).mean()
+                    + agent.value_weight * 0.5 * (self.critic(observations)[:, 0] - returns).square().mean()
+                    - agent.entropy_weight * policy.entropy().mean()
+                )
+                self.adam.zero_grad()
+                loss.backward()
+                nn.utils.clip_grad_norm_(self.parameters(), agent.max_grad_norm)
+                self.adam.step()
+
+
+SMALL = {
+    "num_envs": 2,
+    "rollout": 50,
+    "epochs": 3,
+    "minibatch": 32,
+    "lr": 2e-3,
+    "critic_lr": 1e-3,
+    "clip": 0.05,
+    "entropy_weight": 0.02,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+}
+TIME_LIMITED = {"id": "Pendulum-v1", "max_episode_steps": 30}
+CASES = {
+    "forced actions": make_run(ADVISOR, 320, 3, "adaptive"),
+    "true ends": make_run("CartPole-v1", 200, 3, **SMALL),
+    "time limits": make_run(TIME_LIMITED, 200, 3, **SMALL),
+    "state-dependent std": make_run(
+        TIME_LIMITED, 200, 3, **SMALL, state_dependent_std=True, hidden=[9, 5, 7]
+    ),
+    "relu": make_run("CartPole-v1", 200, 3, **SMALL, activation="relu"),
+    "elu": make_run(TIME_LIMITED, 200, 3, **SMALL, activation="elu"),
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("case", CASES)
+def test_two_updates_equal_those_of_a_plain_ppo(case, path):
+    run = CASES[case]
+    agent, trainer = run.settings.agent, PPO().start([run], None, Engine(path))
+    assert trainer.update == (path if agent.activation == "tanh" else "torch")
+    env, seen = trainer.algorithm.runner.env, []
+
+    def recorded(actions, step=env.step):
+        before, result = env.observe().copy(), step(actions)
+        wanted = result.successors, result.actions, result.rewards, result.terminated, result.truncated
+        seen.append([np.array(array[0], "f" if array.dtype == "d" else None) for array in (before, *wanted)])
+        return result
+
+    env.step = recorded
+    first = trainer.snapshot(0).state["policy"]["parameters"]
+    plain = PlainPPO(trainer.algorithm.networks.layout, first, agent, run.seed)
+    for update in (1, 2):
+        seen.clear()
+        while trainer.steps < update * agent.batch:
+            trainer.advance(update * agent.batch)
+        columns = plain.prepare(*(torch.tensor(np.array(column)) for column in zip(*seen, strict=True)))
+        plain.update(columns, decay=1 / update if agent.lr_decay else 1)
+        ours = trainer.snapshot(0).state["policy"]["parameters"]
+        assert abs(ours - first).max() > 1e-3
+        np.testing.assert_allclose(ours, plain.vector(), atol=1e-5, rtol=0)

@@ -1,0 +1,117 @@
+import itertools
+from pathlib import Path
+
+import pytest
+
+from tests.sweeps import stored, trained
+from trustlab.errors import InputError
+from trustlab.plugin import Engine
+from trustlab.plugin.settings import Evaluation
+from trustlab.spec.load import load
+from trustlab.store import sources
+from trustlab.trainers.function import Function
+
+_modules = itertools.count()
+
+
+@pytest.fixture
+def spec_of(tmp_path):
+    def write(body, keys="", arguments="settings, seed"):
+        module = f"own_trainer_{next(_modules)}"
+        source = f"import random, numpy\ndef train({arguments}):\n    " + body.replace("\n", "\n    ")
+        (tmp_path / f"{module}.py").write_text(source)
+        (path := tmp_path / "own.yaml").write_text(
+            "name: own\nenv: {id: CartPole-v1, max_episode_steps: 7}\ntrain: {steps: 1000}\nseeds: [3, 4]\n"
+            f"agent: {{function: '{module}:train', {keys}}}\n"
+        )
+        return path
+
+    return write
+
+
+def first_run(spec):
+    sweep = stored(spec, spec.parent / "runs")
+    sources.localise(sweep.folder, sweep.arms[0].settings, sweep.manifest.roots)
+    return sweep.arms[0].runs[0]
+
+
+def finish(run, until=1000, snapshot=None):
+    trainer = Function().start([run], snapshot and [snapshot], Engine())
+    while trainer.steps < until:
+        trainer.advance(until)
+    trainer.close()
+    return trainer.snapshot(0)
+
+
+def test_a_function_is_swept_with_its_settings_and_seeds(spec_of, tmp_path):
+    body = "return {'return': s['gain'] * seed + s['steps'] + s['env']['max_episode_steps']}"
+    sweep = trained(spec_of(body, "gain: 0.5", "s, seed"), tmp_path / "runs")
+    assert sweep.scores(sweep.arms[0], "return", "clean") == {3: 1008.5, 4: 1009}
+
+
+def test_yields_make_curves_and_the_latest_values_are_the_result(spec_of):
+    body = "for i in range(1, 1001): yield {'steps': i, 'loss': numpy.float32(i)}\nreturn {'return': 2}"
+    run = first_run(spec_of(body))
+    end = finish(run)
+    assert Function().evaluate(run, end, Evaluation()) == {"clean": {"loss": 1000, "return": 2}}
+    assert [step for step, _ in end.curves["loss"]] == [*range(1, 50), *range(50, 1000, 20)]
+    assert Function().evaluate(run, finish(run, until=300), Evaluation()) == {"clean": {"loss": 300}}
+
+
+def test_a_resumed_function_ends_as_an_uninterrupted_one_even_on_global_generators(spec_of):
+    body = "for i in range(1, 11): yield {'steps': 100 * i, 'a': random.random(), 'b': numpy.random.rand()}"
+    run = first_run(spec_of(body))
+    assert finish(run, snapshot=finish(run, until=400)) == finish(run)
+
+
+def test_a_metric_that_ends_as_nan_marks_the_run_diverged(spec_of, tmp_path):
+    sweep = trained(
+        spec_of("yield {'return': 1}\nyield {'return': 1e999 * (seed - 3) if seed > 3 else 2}"), tmp_path
+    )
+    assert [sweep.outcome(sweep.arms[0], run) for run in sweep.arms[0].runs] == ["done", "diverged"]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("pass", "gave no metric"),
+        ("return 3.5", "give a dictionary"),
+        ("return {'return': 'high'}", "a name and one number"),
+        ("return {'return': numpy.ones(2)}", "a name and one number"),
+        ("yield {'steps': 5, 'a': 1}\nyield {'steps': 2, 'a': 1}", "give the total so far"),
+    ],
+)
+def test_what_is_not_metrics_is_refused_with_the_remedy(spec_of, body, message):
+    with pytest.raises(InputError, match=message):
+        finish(first_run(spec_of(body)))
+
+
+def test_a_function_with_the_wrong_arguments_is_refused_before_training(spec_of):
+    with pytest.raises(InputError, match=r"must take two arguments, \(settings, seed\)"):
+        Function().check(first_run(spec_of("pass", arguments="settings")).settings)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("agent.function=train.py:train", "write it as module:name"),
+        ("agent.function=train", "write it as module:name"),
+        ("agent.steps=5", 'from "train.steps"'),
+    ],
+)
+def test_a_spec_that_misnames_its_function_is_refused(spec_of, assignment, message):
+    with pytest.raises(InputError, match=message):
+        load(spec_of("pass"), [assignment])
+
+
+def test_a_preset_beside_a_function_is_refused(spec_of):
+    with pytest.raises(InputError, match='either "preset" or "function"'):
+        load(spec_of("pass", "preset: ppo"))
+
+
+def test_the_stable_baselines_example_runs(tmp_path):
+    pytest.importorskip("stable_baselines3")
+    example = Path(__file__).parents[2] / "examples/stable_baselines/sweep.yaml"
+    sweep = trained(example, tmp_path, ["seeds=1", "train.steps=2048"])
+    assert all(8 <= sweep.scores(arm, "return", "clean")[0] <= 500 for arm in sweep.arms)
+    assert len(sweep.arms) == 3

@@ -1,1 +1,0 @@
-"""What trains and evaluates runs."""

@@ -1,0 +1,58 @@
+"""The command line: the service's commands, then the plugins'."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from trustlab.cli import commands
+from trustlab.errors import InputError, SweepError
+from trustlab.places import cache_path
+from trustlab.plugin import installed
+
+OWN: dict[str, Callable[..., Any]] = {
+    "init": commands.init,
+    "run": commands.run,
+    "list": commands.list_sweeps,
+    "status": commands.status,
+    "report": commands.report,
+    "compare": commands.compare,
+    "ui": commands.ui,
+    "submit": commands.submit,
+    "evaluate": commands.evaluate,
+    "export": commands.export,
+}
+
+
+def application() -> App:
+    app = App(
+        name="trustlab",
+        help="Seed and hyperparameter sweeps for reinforcement learning.",
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+    )
+    app.register_install_completion_command()
+    for name in installed().commands.keys() & OWN.keys():
+        raise InputError(f'a plugin has the command "{name}", which is trustlab\'s own: rename it there')
+    for place, (name, command) in enumerate((OWN | installed().commands).items()):
+        app.command(command, name=name, sort_key=place)
+    return app
+
+
+def main() -> None:
+    """Exit status: 0 when every run finished, 1 when one failed, 2 for bad input, 130 when interrupted."""
+    # Importing matplotlib would otherwise make a folder among the user's settings.
+    os.environ.setdefault("MPLCONFIGDIR", str(cache_path() / "matplotlib"))
+    try:
+        command, arguments, _ = application().parse_args(sys.argv[1:], print_error=True, exit_on_error=False)
+        sys.exit(command(*arguments.args, **arguments.kwargs))
+    except CycloptsError:
+        sys.exit(2)
+    except (InputError, SweepError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        print("Stopped. What was done is stored: run the same command again to go on.", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,212 @@
+"""The service's commands. Each imports what it needs when called, so that `--help` is quick."""
+
+import shlex
+from dataclasses import replace
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from trustlab.api import load, workspace_or_default
+from trustlab.errors import InputError
+from trustlab.plugin import trainer_of
+from trustlab.plugin.commands import ArmName, ArmSeed, Name, Workspace, console
+
+if TYPE_CHECKING:
+    from trustlab.store.files import Folder
+    from trustlab.store.sweep import Sweep
+
+Assignments = Annotated[
+    list[str] | None,
+    Parameter(name="--set", json_list=False, help="KEY=VALUE, such as train.steps=1e5. May be repeated."),
+]
+SpecName = Annotated[str, Parameter(help="A spec file, or the name of a bundled sweep.")]
+Verbose = Annotated[bool, Parameter(help="Show Ray's own messages and what workers print.")]
+
+
+def init(
+    file: Annotated[Path, Parameter(help="The spec to write. Its name names the sweep.")] = Path(
+        "sweep.yaml"
+    ),
+    /,
+    *,
+    bundled: Annotated[str | None, Parameter(name="--from", help="A bundled sweep to copy.")] = None,
+) -> None:
+    """Write a commented spec to start from, or a copy of a bundled one."""
+    from trustlab.spec.starter import write_starter
+
+    write_starter(file, bundled)
+    print(f"Wrote {file}. Edit it, then: trustlab run {shlex.quote(str(file))}")
+
+
+def run(
+    spec: SpecName,
+    /,
+    *,
+    workspace: Workspace = None,
+    assignments: Assignments = None,
+    dry_run: Annotated[bool, Parameter(help="Show what would be trained, and write nothing.")] = False,
+    verbose: Verbose = False,
+) -> int:
+    """Train the runs that a spec asks for and the workspace lacks, and show the results."""
+    from trustlab.spec.load import load as load_spec
+
+    checked = load_spec(spec, assignments or ())
+    if dry_run:
+        from trustlab.sweep.preview import preview
+
+        preview(checked, _folder(workspace), console())
+        return 0
+    from trustlab.sweep import driver
+
+    shown = [each for each in assignments or () if "://" not in each]  # A database URL may hold a password.
+    command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
+    sweep = driver.run(checked, _folder(workspace), command, verbose)
+    _show(sweep)
+    return 1 if sweep.counts["failed"] else 0
+
+
+def list_sweeps(*, workspace: Workspace = None) -> None:
+    """List the bundled sweeps and those in the workspace."""
+    from trustlab.sweep.status import show_list
+
+    show_list(_folder(workspace), console())
+
+
+def status(name: str | None = None, /, *, workspace: Workspace = None) -> None:
+    """Show the runs done, running and failed, and the time left."""
+    from trustlab.sweep.status import show_status
+
+    show_status(_folder(workspace), name, console())
+
+
+def report(name: Name, /, *, workspace: Workspace = None) -> None:
+    """Rebuild a sweep's report, figures and tables from its stored results."""
+    from trustlab.sweep.outputs import rebuild
+
+    sweep = load(name, workspace)
+    rebuild(sweep)
+    _show(sweep)
+
+
+def compare(
+    sources: Annotated[list[str], Parameter(help="A sweep's name, or CSV files of scores.", json_list=False)],
+    /,
+    *,
+    json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
+    metric: Annotated[str | None, Parameter(help="What to compare. By default the sweep's own.")] = None,
+    condition: Annotated[str | None, Parameter(help="One condition, not the mean over them.")] = None,
+    baseline: Annotated[str | None, Parameter(help="Compare every arm with this one only.")] = None,
+    normalize: Annotated[bool, Parameter(help="Scale each task's scores before pooling them.")] = False,
+    lower_is_better: Annotated[bool, Parameter(help="For a metric such as a loss.")] = False,
+    workspace: Workspace = None,
+) -> None:
+    """Say which arm is better, by how much and how surely."""
+    from trustlab.report.compare import compare as compare_scores
+    from trustlab.report.compare_file import read_scores
+    from trustlab.report.compare_scores import sweep_scores
+    from trustlab.report.compare_view import render
+
+    path = Path(sources[0])
+    is_file = path.suffix.lower() in (".csv", ".tsv") or (path.exists() and not path.is_dir())
+    if is_file or len(sources) > 1:
+        scores = read_scores(sources, metric, condition)
+    else:
+        scores = sweep_scores(load(sources[0], workspace), metric, condition)
+    if lower_is_better:
+        scores = replace(scores, higher_is_better=False)
+    comparison = compare_scores(scores, baseline, normalize)
+    if json:
+        print(dumps(comparison.to_json(), indent=2))
+    else:
+        console().print(render(comparison))
+
+
+def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Workspace = None) -> None:
+    """Test stored checkpoints under new conditions (--set eval.KEY=VALUE), and add the results."""
+    from trustlab.sweep.evaluate import evaluate as evaluate_sweep
+
+    sweep = load(name, workspace)
+    added = evaluate_sweep(sweep, assignments or ())
+    if added:
+        print(f"Added to {sweep.folder}/results.csv: {'; '.join(added)}")
+    else:
+        print("Nothing was added: the finished runs already have these conditions and metrics.")
+
+
+def ui(
+    name: Annotated[str | None, Parameter(help="A sweep in the workspace. By default all.")] = None,
+    /,
+    *,
+    workspace: Workspace = None,
+    port: Annotated[int | None, Parameter(help="By default 5000, or any that is free.")] = None,
+) -> None:
+    """Open the workspace in MLflow, and its studies in optuna-dashboard if that is installed."""
+    from trustlab.sweep.ui import serve
+
+    serve(_folder(workspace), name, port)
+
+
+def submit(
+    spec: SpecName,
+    /,
+    *,
+    address: Annotated[str, Parameter(help="The URL of Ray's dashboard, such as http://HOST:8265.")],
+    workspace: Workspace = None,
+    assignments: Assignments = None,
+    include: Annotated[
+        list[Path] | None, Parameter(help="A further file or folder to send. May be repeated.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, Parameter(json_list=False, help="NAME=VALUE for the job. May be repeated.")
+    ] = None,
+    detach: Annotated[bool, Parameter(help="Print the job's id and return, without following it.")] = False,
+) -> int:
+    """Run a sweep as a job on a Ray cluster."""
+    from trustlab.sweep.submit import submit as submit_job
+
+    where = workspace_or_default(workspace)
+    return submit_job(spec, address, where, assignments or (), include or (), env or (), detach)
+
+
+def export(
+    name: Name,
+    folder: Annotated[Path, Parameter(help="A new folder for the checkpoint.")],
+    /,
+    *,
+    arm: ArmName = None,
+    seed: ArmSeed = None,
+    workspace: Workspace = None,
+) -> None:
+    """Write one trained policy as an ordinary RLlib RLModule checkpoint."""
+    sweep = load(name, workspace)
+    chosen = sweep.arm(arm)
+    trainer = trainer_of(chosen.settings)
+    if not trainer.has_policy:
+        raise InputError(f'the runs of "{chosen.name}" store no policy to export')
+    if folder.exists():
+        raise InputError(f"{folder} already exists: name a new folder")
+    print(trainer.export(*sweep.trained(chosen, seed), folder))
+
+
+def _show(sweep: "Sweep") -> None:
+    from trustlab.report.study_view import outcome
+    from trustlab.report.terminal import show
+    from trustlab.store.findings import is_study
+
+    found = outcome(sweep)
+    if not (found and is_study(sweep)):  # A study's own tables hold its test scores.
+        show(sweep, console())
+    if found:
+        console().print(found)
+    elsewhere = f" --workspace {shlex.quote(sweep.workspace.location)}"
+    default = sweep.workspace.location == _folder(None).location
+    print(f"\nResults  {sweep.folder}/results.csv\nReport   {sweep.folder}/report.html")
+    print(f"MLflow   trustlab ui{'' if default else elsewhere}")
+
+
+def _folder(workspace: str | None) -> "Folder":
+    from trustlab.store.files import Folder
+
+    return Folder(workspace_or_default(workspace))

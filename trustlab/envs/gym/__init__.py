@@ -1,1 +1,0 @@
-"""Any Gymnasium environment, stepped for all the runs of a pack at once."""

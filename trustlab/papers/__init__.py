@@ -1,0 +1,1 @@
+"""The two papers, each a plugin with its tasks, presets, figures and commands."""

@@ -1,0 +1,54 @@
+"""The paper's Heuristic and Adaptive agents: PPO with shaped rewards."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from trustlab.papers.advisor.settings import AdvisorSettings
+from trustlab.plugin import EnvSettings, Number, Whole
+from trustlab.trainers.ppo.settings import PPOSettings
+
+_SHAPING = ("advisor_save_bonus", "early_consult_bonus", "force_first_disagree")
+
+
+class ShapedPPOSettings(PPOSettings):
+    """The keys that the advisor task reads of an agent."""
+
+    advisor_save_bonus: Number = 0.0
+    """Advisor task, training only: a reward for taking advice that turns a wrong answer right."""
+    early_consult_bonus: Number = 0.0
+    """Advisor task, training only: a reward for taking advice in an episode's first steps."""
+    early_consult_steps: Annotated[Whole, Field(ge=0)] = 3
+    """How many of an episode's steps earn `early_consult_bonus`."""
+    force_first_disagree: bool = False
+    """Advisor task, training only: whether an episode's first disagreement always takes the advice."""
+
+    def check(self, env: EnvSettings) -> None:
+        super().check(env)
+        shaping = [f"agent.{name}" for name in _SHAPING if getattr(self, name)]
+        if shaping and not isinstance(env, AdvisorSettings):
+            raise ValueError(
+                f"{' and '.join(shaping)} can only shape trustlab/Advisor-v0; on {env.id} use the preset ppo"
+            )
+
+
+# Ancone and Chen, Appendix A.
+_HEURISTIC: dict[str, Any] = {
+    "kind": "ppo",
+    "lr": 3e-4,
+    "critic_lr": 3e-4,
+    "lr_decay": False,
+    "num_envs": 16,
+    "rollout": 10,
+    "epochs": 4,
+    "gamma": 0.95,
+    "entropy_weight": 0.01,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "early_consult_bonus": 0.1,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "heuristic": _HEURISTIC,
+    "adaptive": _HEURISTIC | {"lr": 1e-4, "advisor_save_bonus": 0.7, "force_first_disagree": True},
+}

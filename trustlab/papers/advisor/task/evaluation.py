@@ -1,0 +1,75 @@
+"""Testing a policy on the advisor task. Nothing is shaped or forced here."""
+
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings
+from trustlab.papers.advisor.task.dynamics import Play, Shaping, visible, write_script
+from trustlab.papers.advisor.task.episodes import Condition, Episodes
+from trustlab.papers.advisor.task.metrics import correlation, decision_metrics
+from trustlab.papers.advisor.task.probe import Calibration
+from trustlab.papers.advisor.task.sources import evaluation_source
+from trustlab.plugin import Evaluation, Metrics, Run
+from trustlab.streams import stream
+
+Policy = Callable[[np.ndarray], np.ndarray]
+"""From observations `[n, features]` to actions `[n]`. It may also have `probabilities`, giving `[n, 2]`."""
+
+
+class Decisions(NamedTuple):
+    observations: np.ndarray
+    """`[steps, episodes, features]`."""
+    took: np.ndarray
+    """`[steps, episodes]`: whether advice was taken."""
+    chances: Callable[[], np.ndarray]
+    """Works out the probability of taking it, `[steps, episodes]`."""
+
+
+Decider = Callable[[Condition, Episodes], Decisions]
+
+
+def play(policy: Policy, episodes: Episodes, env: AdvisorSettings) -> Decisions:
+    """Asks `policy` once for each step, in order."""
+    game = Play(write_script(episodes, env, Shaping()), visible(env))
+    took = np.stack([game.step(np.ravel(policy(game.observe())))[0] for _ in range(game.steps)])
+    observations = game.script.observations[:-1]
+
+    def chances() -> np.ndarray:
+        if not hasattr(policy, "probabilities"):
+            return took.astype(float)
+        return policy.probabilities(observations.reshape(took.size, -1))[:, 1].reshape(took.shape)
+
+    return Decisions(observations, took, chances)
+
+
+def evaluation_stream(run: Run, evaluation: AdvisorEvaluation, purpose: str) -> np.random.Generator:
+    """The same for every arm and condition, so that they are paired. Seeds differ unless they share."""
+    seed = () if evaluation.shared_episodes else (run.seed,)
+    return stream(evaluation.master_seed, f"{evaluation.split} {purpose}", *seed)
+
+
+def score(decide: Decider, run: Run, evaluation: AdvisorEvaluation) -> Metrics:
+    env = cast(AdvisorSettings, run.settings.env)
+    source = evaluation_source(env)
+    results: Metrics = {}
+    for condition in source.conditions(evaluation):
+        episodes = source.evaluation_episodes(
+            condition, evaluation, evaluation_stream(run, evaluation, "episodes")
+        )
+        decisions = decide(condition, episodes)
+        metrics = results[condition.name] = decision_metrics(episodes, decisions.took)
+        if evaluation.correlations:
+            chances = decisions.chances()
+            for column, name in enumerate(env.features):
+                metrics[f"correlation_{name}"] = correlation(decisions.observations[..., column], chances)
+        if evaluation.probe_scores:
+            calibration = Calibration(episodes.probe.ravel(), episodes.own_right.ravel())
+            metrics |= {"probe_brier": calibration.brier, "probe_skill": calibration.skill}
+    return results
+
+
+def evaluate(policy: Policy, run: Run, evaluation: Evaluation) -> Metrics:
+    env = cast(AdvisorSettings, run.settings.env)
+    return score(lambda _, episodes: play(policy, episodes, env), run, cast(AdvisorEvaluation, evaluation))

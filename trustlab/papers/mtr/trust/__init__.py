@@ -1,0 +1,1 @@
+"""Monitors, trust estimators and regulators: arrays in, arrays out."""

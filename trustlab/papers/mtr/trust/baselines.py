@@ -1,0 +1,92 @@
+"""Published rivals of reward repair, as monitors. With the estimator `never` they replace every reward."""
+
+import numpy as np
+from scipy.special import softmax
+
+from trustlab.packed.native.layout import Mlp
+from trustlab.papers.mtr.trust.parts import Descriptors, Experience
+from trustlab.papers.mtr.trust.repair import features, least_squares
+from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised
+from trustlab.streams import stream
+
+BINS = 20
+HIDDEN = (64, 64)
+EPOCHS = 4
+MINIBATCH = 256
+LR = 3e-3
+
+
+class Regression(Remembering):
+    """The mean reward of a transition (Romoff et al., arXiv 1805.03359), from repair's own kind of model."""
+
+    def describe(self, experience: Experience) -> Descriptors:
+        inputs, rewards = self.remember(experience)
+        terms = features(standardised(inputs, scaling(inputs)), self.context.seed)
+        fit = least_squares(terms, rewards, np.ones(len(rewards)))
+        return {"residual": fit.residuals[-len(experience.rewards) :]}
+
+
+class Bins(Remembering):
+    """A distributional reward critic, after Chen, Zhu and Perrault (arXiv 2401.05710).
+
+    A classifier predicts the bin of a transition's reward, and the reward is moved by whole bins into the
+    likeliest one. The bins divide the range of all rewards so far.
+    """
+
+    def describe(self, experience: Experience) -> Descriptors:
+        inputs, rewards = self.remember(experience)
+        inputs, memory = standardised(inputs, scaling(inputs)), self.memory
+        network = Mlp((inputs.shape[1], *HIDDEN, BINS))
+        if "parameters" not in memory:
+            parameters = initial(network, stream(self.context.seed, "reward critic"))
+            moments = np.zeros((2, network.size), np.float32)
+            memory.update(parameters=parameters, moments=moments, steps=0, low=rewards[0], high=rewards[0])
+        memory["low"] = float(min(memory["low"], rewards.min()))
+        memory["high"] = float(max(memory["high"], rewards.max()))
+        width = (memory["high"] - memory["low"]) / BINS or 1.0
+        labels = np.minimum((rewards - memory["low"]) / width, BINS - 1).astype(int)
+
+        random = stream(self.context.seed, "reward critic order", experience.start)
+        for _ in range(EPOCHS):
+            for batch in np.array_split(random.permutation(len(labels)), -(-len(labels) // MINIBATCH)):
+                self._adam_step(gradient(network, memory["parameters"], inputs[batch], labels[batch]))
+        n = len(experience.rewards)
+        likeliest = activations(network, memory["parameters"], inputs[-n:])[-1].argmax(axis=1)
+        return {"residual": (labels[-n:] - likeliest) * width}
+
+    def _adam_step(self, slope: np.ndarray) -> None:
+        self.memory["steps"] += 1
+        steps, (first, second) = self.memory["steps"], self.memory["moments"]
+        first += 0.1 * (slope - first)
+        second += 0.001 * (slope * slope - second)
+        self.memory["parameters"] -= (
+            LR / (1 - 0.9**steps) * first / (np.sqrt(second / (1 - 0.999**steps)) + 1e-8)
+        )
+
+
+def initial(network: Mlp, random: np.random.Generator) -> np.ndarray:
+    parameters = np.zeros(network.size, np.float32)
+    for weights, _ in network.layers(parameters):
+        weights[:] = random.standard_normal(weights.shape) / len(weights) ** 0.5
+    return parameters
+
+
+def activations(network: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> list[np.ndarray]:
+    """The inputs, each hidden layer's outputs, and the logits."""
+    *hidden, last = network.layers(parameters)
+    values = [inputs]
+    for weights, bias in hidden:
+        values.append(np.tanh(values[-1] @ weights + bias))
+    return [*values, values[-1] @ last[0] + last[1]]
+
+
+def gradient(network: Mlp, parameters: np.ndarray, inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Of the mean cross-entropy."""
+    *values, logits = activations(network, parameters, inputs)
+    error = (softmax(logits, axis=1) - (labels[:, None] == np.arange(logits.shape[1]))) / len(labels)
+    slope = np.empty_like(parameters)
+    layers = list(zip(values, network.layers(parameters), network.layers(slope), strict=True))
+    for below, (weights, _), (weights_slope, bias_slope) in reversed(layers):
+        weights_slope[:], bias_slope[:] = below.T @ error, error.sum(axis=0)
+        error = error @ weights.T * (1 - below * below)
+    return slope

@@ -1,0 +1,68 @@
+"""What a trainer, a task or a paper hands to the service. The names here are public; see docs/plugins.md."""
+
+from trustlab.plugin.batch import BatchedEnv, Step
+from trustlab.plugin.registry import Contrast, Figure, Plugin, installed, task_of, trainer_of
+from trustlab.plugin.run import Run, RunSettings, Train
+from trustlab.plugin.settings import (
+    AgentSettings,
+    CodePath,
+    Count,
+    Device,
+    EnvSettings,
+    Evaluation,
+    NonNegative,
+    Number,
+    OpenSettings,
+    Positive,
+    Probability,
+    Seed,
+    Settings,
+    UpdatePath,
+    Whole,
+)
+from trustlab.plugin.state import Curves, Metrics, Snapshot, State
+from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task
+from trustlab.plugin.trainer import Engine, Trainer, Training, evaluation_due
+
+__all__ = [
+    "LONGEST_EPISODE",
+    "AgentSettings",
+    "BatchedEnv",
+    "CodePath",
+    "Contrast",
+    "Count",
+    "Curves",
+    "Device",
+    "Engine",
+    "EnvSettings",
+    "Evaluation",
+    "Evaluator",
+    "Figure",
+    "Metrics",
+    "NonNegative",
+    "Number",
+    "OpenSettings",
+    "PackPolicy",
+    "Phase",
+    "Plugin",
+    "Policy",
+    "Positive",
+    "Probability",
+    "Run",
+    "RunSettings",
+    "Seed",
+    "Settings",
+    "Snapshot",
+    "State",
+    "Step",
+    "Task",
+    "Train",
+    "Trainer",
+    "Training",
+    "UpdatePath",
+    "Whole",
+    "evaluation_due",
+    "installed",
+    "task_of",
+    "trainer_of",
+]

@@ -1,0 +1,115 @@
+"""What all settings have in common."""
+
+from collections.abc import Hashable
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+from trustlab.usercode import import_path
+
+
+def _refuse_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_truth_value)]
+Number = Annotated[float, BeforeValidator(_refuse_truth_value)]
+Count = Annotated[Whole, Field(ge=1)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+CodePath = Annotated[str, AfterValidator(import_path)]
+"""A class or function of the user's, as `module:name`."""
+Probability = Annotated[Number, Field(ge=0, le=1)]
+
+UpdatePath = Literal["fused", "torch"]
+Device = Literal["cpu", "cuda"]
+
+
+class Settings(BaseModel):
+    """Frozen, typed settings. The docstring under a field is its line in the spec reference.
+
+    A run's id covers the settings that differ from their defaults. So a released default never changes,
+    and a new setting's default is the behaviour from before it existed.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Part(Settings):
+    """The `env` or the `agent` of a run."""
+
+    def shape(self) -> Hashable:
+        """What must be equal between the runs of a pack. Everything, unless a subclass knows better."""
+        return self.model_dump_json()
+
+    def files(self) -> dict[str, str]:
+        """The data files that decide training, as {key of the setting: path}.
+
+        Loading makes each path absolute, and the run's id covers the file's content in place of its path.
+        """
+        return {}
+
+    def imports(self) -> list[str]:
+        """The user's code that decides training, each as `module:name`. The run's id covers its source."""
+        return []
+
+
+class Evaluation(Settings):
+    """The `eval` section: how a trained run is tested. Changing it retrains nothing."""
+
+    def study_keys(self, tuning: bool) -> dict[str, Any]:
+        """The keys that a study sets while `tuning`, or else in its final test, to keep test data unseen."""
+        return {}
+
+
+class EnvSettings(Part):
+    """The `env` section."""
+
+    id: str
+    """A Gymnasium id, a class as `module:Class`, or a plugin's task."""
+
+    evaluation: ClassVar[type[Evaluation]] = Evaluation
+    headline: ClassVar[str] = "return"
+    """The metric that arms are compared by unless the spec names another."""
+    higher_is_better: ClassVar[bool] = True
+    has_actions: ClassVar[bool] = True
+    """False for a task that only trainers made for it can learn, such as a data set."""
+
+    def check_has_actions(self) -> None:
+        if not self.has_actions:
+            raise ValueError(f"{self.id} has no actions to learn; choose a preset made for it")
+
+
+class AgentSettings(Part):
+    """The `agent` section, after its preset has been filled in."""
+
+    kind: str
+    """Which trainer these settings are for. A preset sets it."""
+
+    largest_pack: ClassVar[int] = 1
+    """The most runs that are worth training side by side."""
+
+    def check(self, env: EnvSettings) -> None:
+        """Raises ValueError, saying why, if this agent can't be trained on `env`."""
+
+
+class OpenSettings(AgentSettings):
+    """The settings of someone else's code, which is handed all keys that aren't declared."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
+
+    @model_validator(mode="after")
+    def _has_no_preset(self) -> Self:
+        if "preset" in self.keywords:
+            raise ValueError(f'a preset is for trustlab\'s own agents; keep either "preset" or "{self.kind}"')
+        return self
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return dict(self.__pydantic_extra__)

@@ -1,0 +1,101 @@
+"""What the service and the trainers need from anything that is learnt."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from statistics import fmean
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from trustlab.errors import InputError
+from trustlab.plugin.batch import BatchedEnv
+from trustlab.plugin.run import Run, RunSettings
+from trustlab.plugin.settings import EnvSettings, Evaluation
+from trustlab.plugin.state import Metrics
+from trustlab.streams import stream
+
+LONGEST_EPISODE = 10_000
+"""Where an evaluation episode is cut off if its environment has no time limit."""
+FINAL_EPISODES = 10
+
+Policy = Callable[[np.ndarray], np.ndarray]
+"""From one run's raw observations `[n, features]` to greedy actions, `[n]` or `[n, dimensions]`."""
+
+PackPolicy = Callable[[np.ndarray], np.ndarray]
+"""From raw observations `[runs, n, features]` to greedy actions `[runs, n, ...]`."""
+
+
+class Phase(NamedTuple):
+    """A step of training that learning curves mark, or with `stop` a stretch that they shade."""
+
+    label: str
+    start: float
+    stop: float | None = None
+
+
+class Evaluator(Protocol):
+    """Plays clean episodes for the runs of a pack, apart from those that they train on."""
+
+    def returns(self, policy: PackPolicy, index: int = 0) -> np.ndarray:
+        """The returns `[runs, episodes]` of `policy`. A run's seed and `index` decide its episodes."""
+
+    def close(self) -> None: ...
+
+
+class Task:
+    """One `env.id`. With `settings` and `batch` alone, any trainer that acts can learn it and be scored."""
+
+    settings: ClassVar[type[EnvSettings]]
+    """The model of its `env` section, whose default `id` names it. Without one, it serves all other ids."""
+    evaluated_in_training: ClassVar[bool] = True
+    """Whether trainers play its `evaluator` now and then, for the curve `return`."""
+
+    def batch(self, runs: Sequence[Run], copies: int) -> BatchedEnv:
+        """The training environments of `runs`, which have one shape, with that many `copies` for each."""
+        raise InputError(f"{runs[0].settings.env.id} has no environment to act in")
+
+    def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
+        """Before a sweep starts: raises InputError for what `env` and `evaluation` alone can't show."""
+
+    def evaluator(self, runs: Sequence[Run], episodes: int) -> Evaluator:
+        """Plays that many `episodes` for each of `runs`. By default, in a `batch` on other seeds."""
+        return _FreshBatches(self, runs, episodes)
+
+    def evaluate(
+        self, policy: Policy, run: Run, evaluation: Evaluation, returns: Sequence[float] | None = None
+    ) -> Metrics:
+        """The metrics of `run`, whose `policy` this is, as the spec's `evaluation` says.
+
+        By default, the mean and the least of `returns`: those of its last evaluations in training, or if
+        its trainer makes none, of ten episodes played now.
+        """
+        if returns is None:
+            with closing(self.evaluator([run], FINAL_EPISODES)) as evaluator:
+                returns = list(evaluator.returns(lambda x: policy(x[0])[None], index=-1)[0])
+        return {"clean": {"return": fmean(returns), "worst_return": min(returns)}}
+
+    def phases(self, settings: RunSettings) -> list[Phase]:
+        """What changes in the course of a run with these `settings`."""
+        return []
+
+
+class _FreshBatches:
+    def __init__(self, task: Task, runs: Sequence[Run], episodes: int) -> None:
+        self._task, self._runs, self._episodes = task, runs, episodes
+
+    def returns(self, policy: PackPolicy, index: int = 0) -> np.ndarray:
+        seeds = (int(stream(run.seed, "evaluation", index).integers(2**63)) for run in self._runs)
+        runs = [Run(run.settings, seed) for run, seed in zip(self._runs, seeds, strict=True)]
+        returns = np.zeros((len(runs), self._episodes))
+        live = np.ones(returns.shape, bool)
+        with closing(self._task.batch(runs, self._episodes)) as batch:
+            for _ in range(LONGEST_EPISODE):
+                step = batch.step(policy(batch.observe()))
+                returns[live] += step.true_rewards[live]
+                live &= ~(step.terminated | step.truncated)
+                if not live.any():
+                    break
+        return returns
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,118 @@
+"""What the service needs from anything that trains runs."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from trustlab.errors import InputError
+from trustlab.plugin.registry import task_of
+from trustlab.plugin.run import Run, RunSettings
+from trustlab.plugin.settings import AgentSettings, Device, Evaluation, UpdatePath
+from trustlab.plugin.state import Metrics, Snapshot
+from trustlab.plugin.task import Policy
+
+LAST_EVALUATIONS = 10
+
+
+@dataclass(frozen=True)
+class Engine:
+    """How a sweep's arithmetic is done. `fused` means wherever it applies."""
+
+    update: UpdatePath = "fused"
+    device: Device = "cpu"
+
+
+class Training(ABC):
+    """The runs of one pack, under way side by side."""
+
+    steps: int = 0
+    """Environment steps that each run has taken."""
+    update: UpdatePath | None = None
+    """The path that really trains this pack, or None for a trainer that has only one."""
+
+    @abstractmethod
+    def advance(self, until: int) -> None:
+        """Trains on for about a second at most, stopping at the first chance at or past `until` steps.
+
+        Where the calls fall must have no effect on any run.
+        """
+
+    @abstractmethod
+    def snapshot(self, index: int) -> Snapshot:
+        """A copy of the present state of the run at place `index` in the pack."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what it holds."""
+
+
+class Trainer(ABC):
+    """One `agent.kind`. The service asks it what it can do, and imports it for every command: so it should
+    import what is slow inside its methods.
+    """
+
+    settings: ClassVar[type[AgentSettings]]
+    """The model of its `agent` section, whose `kind` names it. Its `largest_pack` allows packs."""
+    selected_by_key: ClassVar[bool] = False
+    """Whether a spec chooses it by a key named like its kind, as `agent.function` does, not by a preset."""
+    is_default: ClassVar[bool] = False
+    """Whether the preset named like its kind serves a spec that chooses no agent."""
+    needs_task: ClassVar[bool] = True
+    """If not, `env` and `train` are optional and `env` is only passed on."""
+    baseline_for: ClassVar[str | None] = None
+    """For fixed rules that learn nothing: the kind whose keys they pass over, to share a sweep with it."""
+    has_policy: ClassVar[bool] = False
+    """Whether `policy` works, which makes a finished run an MLflow model."""
+    evaluates_in_training: ClassVar[bool] = False
+    """Whether its curve `return` holds clean evaluations. The last ten are then a run's score."""
+
+    @abstractmethod
+    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
+        """Begins to train `runs`, which have one shape.
+
+        `snapshots` is None for new runs, and else has each run's latest, all at the same step.
+        """
+
+    def check(self, settings: RunSettings) -> None:  # noqa: B027
+        """Before a sweep starts: raises InputError for what `settings` alone can't show to be wrong."""
+
+    def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
+        """Tests `run`, finished or not, from its `snapshot` alone, as the spec's `evaluation` says.
+
+        By default the run's task tests its `policy`.
+        """
+        returns = None
+        if self.evaluates_in_training:
+            latest = snapshot.curves.get("return", [])[-LAST_EVALUATIONS:]
+            returns = [value for _, value in latest] or [math.nan]
+        return task_of(run.settings).evaluate(self.policy(run, snapshot), run, evaluation, returns)
+
+    def policy(self, run: Run, snapshot: Snapshot) -> Policy:
+        """What `run` would do at the time of `snapshot`."""
+        raise InputError(f'a run of the kind "{run.settings.agent.kind}" stores no policy')
+
+    def export(self, run: Run, snapshot: Snapshot, folder: Path) -> Path:
+        """Writes that policy into the new `folder`, to be loaded without trustlab, and gives its path."""
+        raise InputError(f'a run of the kind "{run.settings.agent.kind}" has no policy to export')
+
+    def curves(self, settings: RunSettings) -> dict[str, str]:
+        """The curves that a report draws for runs with these `settings`, in order, with their axis labels.
+
+        By default it draws whatever they log.
+        """
+        return {}
+
+    def can_fuse(self) -> bool:
+        """False if it has a fused update path that this machine can't build."""
+        return True
+
+    def seconds_a_step(self, run: Run, engine: Engine) -> float:
+        """A quick guess of the CPU time of a step of `run`, for `--dry-run`; or NaN."""
+        return math.nan
+
+
+def evaluation_due(before: int, after: int, every: int, end: int) -> bool:
+    """Whether going from `before` to `after` steps passes a multiple of `every`, or reaches the `end`."""
+    return after // every > before // every or after >= end

@@ -1,0 +1,102 @@
+"""From settings to one Gymnasium environment, or to a message that says what is wrong with them."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from difflib import get_close_matches
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from trustlab.errors import InputError
+from trustlab.plugin import installed
+from trustlab.tasks.gym import instability, meta_world
+from trustlab.tasks.gym.randomness import PrivateGlobals, as_global, global_bits, is_foreign
+from trustlab.tasks.gym.settings import GymSettings
+from trustlab.usercode import find_code, find_module
+from trustlab.wording import suggestion
+
+
+def make_env(settings: GymSettings) -> gymnasium.Env:
+    """The task with its keywords and wrappers, but without corruption or bonus."""
+    instability.listen()
+    # A constructor that draws, say, a maze must draw the same one for every copy, in evaluation too.
+    with as_global(global_bits(0)), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        env = _make_task(settings)
+        for wrapper in settings.wrappers:
+            wrap = _find_wrapper(wrapper.name)
+            try:
+                env = wrap(env, **deepcopy(wrapper.keywords))
+            except Exception as error:
+                raise _explain(error, wrapper.name, wrapper.keywords, _parameters(wrap)) from error
+    return PrivateGlobals(env) if any(is_foreign(type(layer)) for layer in layers(env)) else env
+
+
+def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers(env.env)
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    timed = [layer for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
+    return min((layer._max_episode_steps for layer in timed), default=None)
+
+
+def _find_task(name: str) -> EnvSpec:
+    if name == meta_world.ID:
+        return EnvSpec(name, f"{meta_world.__name__}:make_task")
+    module, _, key = name.rpartition(":")
+    if module and (hasattr(find_module(name), key) or (key.isidentifier() and key not in gymnasium.registry)):
+        return EnvSpec("Own-v0", find_code(name))
+    if key not in gymnasium.registry:
+        ids = {known.lower(): known for known in [*gymnasium.registry, *installed().tasks, meta_world.ID]}
+        if close := get_close_matches(key.lower(), ids, n=1):
+            raise InputError(f'unknown environment "{key}"; did you mean "{ids[close[0]]}"?')
+        raise InputError(f'unknown environment "{key}"; write your own as module:Class, or as module:id')
+    return gymnasium.registry[key]
+
+
+def _find_wrapper(name: str) -> Callable[..., gymnasium.Env]:
+    return find_code(name if ":" in name else f"gymnasium.wrappers:{name}")
+
+
+def _make_task(settings: GymSettings) -> gymnasium.Env:
+    spec, keywords = _find_task(settings.id), deepcopy(settings.keywords)
+    known = ["max_episode_steps", *GymSettings.model_fields]
+    try:
+        entry = spec.entry_point
+        known += _parameters(load_env_creator(entry) if isinstance(entry, str) else entry)
+        for key in keywords:  # A constructor that takes any keyword would swallow a misspelling of ours.
+            if key not in known and (close := get_close_matches(key, GymSettings.model_fields, 1, 0.85)):
+                raise InputError(f'unknown key "env.{key}"; did you mean "env.{close[0]}"?')
+        return gymnasium.make(spec, **{"disable_env_checker": True} | keywords)
+    except Exception as error:
+        raise _explain(error, settings.id, keywords, known) from error
+
+
+def _parameters(code: Any) -> list[str]:
+    """The keywords that a function names, or that a class and its bases do."""
+    functions = (
+        [inspect.getattr_static(base, "__init__") for base in code.__mro__]
+        if inspect.isclass(code)
+        else [code]
+    )
+    return [
+        name
+        for function in functions
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY) and name != "self"
+    ]
+
+
+def _explain(error: Exception, name: str, keywords: dict[str, Any], known: list[str]) -> InputError:
+    if isinstance(error, InputError):
+        return InputError(str(error))
+    for key in keywords:
+        if key not in known and f"unexpected keyword argument '{key}'" in str(error):
+            return InputError(f'{name} has no setting "{key}"{suggestion(key, set(known))}')
+    return InputError(f"{name} can't be made: {type(error).__name__}: {error}")

@@ -1,0 +1,1 @@
+"""The built-in trainers: one algorithm a file or folder."""

@@ -1,0 +1,71 @@
+"""PPO for a pack of runs. Ray and torch are imported only when training starts."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import cast
+
+from trustlab.packed.native.library import available
+from trustlab.packed.trial import try_stepping
+from trustlab.plugin import (
+    Engine,
+    Evaluation,
+    Metrics,
+    Plugin,
+    Policy,
+    Run,
+    RunSettings,
+    Snapshot,
+    Trainer,
+    Training,
+    task_of,
+)
+from trustlab.trainers.ppo.settings import PPOSettings
+
+MULTIPLY_ADDS_A_SECOND = {"fused": 25e9, "torch": 5e9}
+"""What whole runs reach on one recent core, roughly."""
+
+
+class PPO(Trainer):
+    settings = PPOSettings
+    is_default = has_policy = evaluates_in_training = True
+
+    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
+        from trustlab.trainers.ppo.training import PackTraining
+
+        return PackTraining(runs, snapshots, engine)
+
+    def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
+        """A run that diverged is tested as it was before the update that broke it."""
+        metrics, reviewed = super().evaluate(run, snapshot, evaluation), snapshot.state["trust"]
+        if reviewed and (measured := cast(PPOSettings, run.settings.agent).reviewer_metrics(reviewed)):
+            metrics["clean"] = metrics.get("clean", {}) | measured
+        return metrics
+
+    def policy(self, run: Run, snapshot: Snapshot) -> Policy:
+        from trustlab.trainers.ppo import policy
+
+        return policy.Policy(run.settings, snapshot)
+
+    def export(self, run: Run, snapshot: Snapshot, folder: Path) -> Path:
+        from trustlab.trainers.ppo.export import export
+
+        return export(run.settings, snapshot, folder)
+
+    def curves(self, settings: RunSettings) -> dict[str, str]:
+        rewards = {"train_reward": "training reward a step"}
+        if task_of(settings).evaluated_in_training:
+            rewards = {"return": "return in evaluation", "train_return": "return in training"}
+        return rewards | cast(PPOSettings, settings.agent).reviewer_curves() | {"entropy": "entropy (nats)"}
+
+    def can_fuse(self) -> bool:
+        return available()
+
+    def seconds_a_step(self, run: Run, engine: Engine) -> float:
+        agent, (stepping, features) = cast(PPOSettings, run.settings.agent), try_stepping(run)
+        weights = 2 * sum(inputs * outputs for inputs, outputs in pairwise((features, *agent.hidden)))
+        path = engine.update if agent.activation == "tanh" else "torch"
+        return stepping + weights * (1 + 3 * agent.epochs) / MULTIPLY_ADDS_A_SECOND[path]
+
+
+plugin = Plugin(trainers=[PPO()], presets={"ppo": {"kind": "ppo"}})

@@ -1,0 +1,37 @@
+"""Numbers and names as a reader meets them."""
+
+import json
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def spoken(name: str) -> str:
+    """A metric's or a curve's name as an axis label."""
+    return name.replace("_", " ").strip() or name
+
+
+def duration(seconds: float) -> str:
+    """To about two digits."""
+    size, unit = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 90 else (1, "s")
+    amount = seconds / size
+    return f"{amount:,.{0 if amount >= 10 else 1 if amount >= 1 else 2}f} {unit}"
+
+
+def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """`; did you mean "x"?`, or else the choices."""
+    choices = sorted(known)
+    containing = [choice for choice in choices if len(word) > 3 and word.lower() in choice.lower()]
+    close = sorted(containing, key=len) or get_close_matches(word.lower(), choices, n=1)
+    if close:
+        return f'; did you mean "{prefix}{close[0]}"?'
+    return f"; choose from {', '.join(choices)}" if choices else ""
+
+
+def shown(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 60 else f"{text[:57]}..."
