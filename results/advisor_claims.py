@@ -27,6 +27,8 @@ POINTS, CORRELATION = 0.02, 0.1
 """How near an accuracy, and a correlation, must be to the paper's."""
 LOWER_VARIANCE = effect(5, none=1, paper="5 to 8")
 COMPOSITE_LEAD = effect(0.08, paper="0.08 to 0.10")
+OUR_GAP = "0.4"
+"""The reasoning cue's, chosen beside the agents' composites. So those are calibrated, as is the lead."""
 FIGURE_6 = {
     A: {
         "correlation": (0.14, 0.02, 0.77, 0.29, 0.14, 0.04, 0.22, 0.13),
@@ -50,14 +52,18 @@ def table2(s: Summary) -> Iterator[Claim]:
         cells = list(zip(COLUMNS.values(), figures, strict=True))
         for (metric, condition), figure in cells if arm in (H, A) else cells[:2]:
             column = f"{metric}@{condition}" if condition else metric
-            yield Claim(f"`{arm}`: {_spoken(column)}", mean(s(arm, column)), near(figure, POINTS))
+            fitted = arm not in (H, A) or metric == "composite"
+            text = f"`{arm}`: {_spoken(column)}"
+            yield Claim(text, mean(s(arm, column)), near(figure, POINTS), calibrated=fitted)
 
 
 def comparisons(s: Summary) -> Iterator[Claim]:
     for r in RELIABILITIES:
         column = f"composite@{r}"
-        yield Claim(f"Adaptive leads in {_spoken(column)}", mean(s.lead(A, H, column)), COMPOSITE_LEAD)
-    yield Claim("The size of that lead, over all five", mean(s.lead(A, H, "composite")), near(0.088, POINTS))
+        text = f"Adaptive leads in {_spoken(column)}"
+        yield Claim(text, mean(s.lead(A, H, column)), COMPOSITE_LEAD, calibrated=True)
+    text = "The size of that lead, over all five"
+    yield Claim(text, mean(s.lead(A, H, "composite")), near(0.088, POINTS), calibrated=True)
     yield Claim(
         "Adaptive defers more when it should: its deferral over Heuristic's",
         ratio(s(A, "deferral"), s(H, "deferral")),
@@ -176,8 +182,12 @@ def curricula(s: Summary) -> Iterator[Claim]:
 
 
 def probe(s: Summary) -> Iterator[Claim]:
-    yield Claim("The probe's Brier score", mean(s("paper", "probe_brier")), near(0.172, 0.005))
-    yield Claim("It beats a constant guess: its skill", mean(s("paper", "probe_skill")), over(0))
+    yield Claim(
+        "The probe's Brier score", mean(s("paper", "probe_brier")), near(0.172, 0.005), calibrated=True
+    )
+    yield Claim(
+        "It beats a constant guess: its skill", mean(s("paper", "probe_skill")), over(0), calibrated=True
+    )
     text = "Fivefold data doesn't lower the score: what it takes off"
     yield Claim(text, mean(s.lead("paper", "fivefold", "probe_brier")), under(0.002, "0"))
 
@@ -201,10 +211,12 @@ def at_gap(s: Summary, gap: str) -> Iterator[Claim]:
     """The main claims again, with another gap in the reasoning cue."""
     heuristic, adaptive = (f"gap-{gap} preset={arm}" for arm in (H, A))
     paper = {agent: dict(zip(COLUMNS, PUBLISHED[agent], strict=True)) for agent in (H, A)}
+    fitted = gap == OUR_GAP
     for agent, arm in ((H, heuristic), (A, adaptive)):
         true_if = near(paper[agent]["Composite"], POINTS)
-        yield Claim(f"{agent.title()}'s composite", mean(s(arm, "composite")), true_if)
-    yield Claim("Adaptive leads in composite", mean(s.lead(adaptive, heuristic, "composite")), COMPOSITE_LEAD)
+        yield Claim(f"{agent.title()}'s composite", mean(s(arm, "composite")), true_if, calibrated=fitted)
+    lead = mean(s.lead(adaptive, heuristic, "composite"))
+    yield Claim("Adaptive leads in composite", lead, COMPOSITE_LEAD, calibrated=fitted)
     spread = variance_ratio(s(heuristic, "composite"), s(adaptive, "composite"))
     yield Claim("Heuristic's variance over Adaptive's: composite", spread, LOWER_VARIANCE)
     yield Claim("Adaptive's slope", mean(s(adaptive, "slope")), near(paper[A]["Slope"], POINTS))

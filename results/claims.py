@@ -12,7 +12,7 @@ from scipy.special import betaincinv, stdtrit
 from trustlab.stats import differences
 from trustlab.stats.intervals import Estimate, FloatArray, mean_interval
 
-HOLDS, FAILS, OPEN = VERDICTS = ("holds", "doesn't hold", "can't tell")
+HOLDS, FAILS, OPEN, CALIBRATED = VERDICTS = ("holds", "doesn't hold", "can't tell", "calibrated")
 
 
 class Statistic:
@@ -99,13 +99,17 @@ class Claim:
     text: str
     statistic: Statistic
     true_if: Range
+    calibrated: bool = False
+    """A constant of ours was fitted to this figure. A match is then no evidence, but a miss still is."""
 
     @property
     def verdict(self) -> str:
         _, low, high, _ = self.statistic.estimate
-        if self.true_if.has(low, high):
-            return HOLDS
-        return FAILS if high <= self.true_if.low or low >= self.true_if.high else OPEN
+        if high <= self.true_if.low or low >= self.true_if.high:
+            return FAILS
+        if self.calibrated:
+            return CALIBRATED
+        return HOLDS if self.true_if.has(low, high) else OPEN
 
     def shown_by(self, seeds: int) -> tuple[float, float]:
         """How often that few seeds put the estimate, and how often its whole interval, in the true range."""

@@ -1,5 +1,6 @@
 """From stored sweeps to the verdicts of the results pages."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from results import claims, pages, summary
-from results.claims import FAILS, HOLDS, OPEN, Claim, effect, mean, near
+from results import advisor_claims, claims, pages, summary
+from results.claims import CALIBRATED, FAILS, HOLDS, OPEN, Claim, effect, mean, near
 from tests.sweeps import stored, trained
 from trustlab.spec.load import bundled_sweeps, load
 
@@ -63,6 +64,19 @@ def test_a_summary_has_a_finished_sweeps_scores_and_skips_an_unfinished_one(summ
 def test_a_verdict_takes_the_whole_interval(centre, true_if, verdict):
     """The interval is the centre ± 0.96."""
     assert Claim("", mean(centre + np.array([-1, -1, 0, 0, 1, 1]) * 1.02), true_if).verdict == verdict
+
+
+@pytest.mark.parametrize(("centre", "verdict"), [(6, CALIBRATED), (4.5, CALIBRATED), (2, FAILS)])
+def test_a_figure_that_a_constant_was_fitted_to_can_fail_but_never_holds(centre, verdict):
+    scores = centre + np.array([-1, -1, 0, 0, 1, 1]) * 1.02
+    assert Claim("", mean(scores), effect(8), calibrated=True).verdict == verdict
+
+
+def test_the_figures_behind_the_advisor_tasks_constants_are_calibrated():
+    fitted = r"`always-\w+`: |`\w+`: composite|Adaptive leads in composite|The size of that lead"
+    fitted += "|The probe's Brier score|It beats a constant guess"
+    found = [claim for claim in pages.every_claim(advisor_claims) if re.match(fitted, claim.text)]
+    assert len(found) == 18 and {claim.verdict for claim in found} <= {CALIBRATED, FAILS}
 
 
 def test_few_seeds_are_every_subset_of_those_that_gave_a_score():
