@@ -12,7 +12,7 @@ import numpy as np
 
 from trustlab.packed.native import library
 from trustlab.packed.native.arguments import Adam
-from trustlab.packed.native.layout import Head, Layout, Mlp
+from trustlab.packed.native.layout import ACTIVATIONS, Chain, Head, Layout, Mlp
 
 Shape = tuple[int, ...]
 Struct = ctypes.Array[ctypes.c_int64]
@@ -26,6 +26,8 @@ def address(array: np.ndarray) -> int:
 
 
 def word(field: Any) -> int:
+    if type(field) is int:
+        return field
     if isinstance(field, np.ndarray):
         return address(field)
     return ctypes.addressof(field) if isinstance(field, ctypes.Array) else field or 0
@@ -87,6 +89,16 @@ def mlp_struct(mlp: Mlp) -> Struct:
     if len(mlp.widths) < 2 or min(mlp.widths) < 1 or mlp.start < 0:
         raise ValueError(f"{mlp} needs inputs and outputs, positive widths and a start of 0 or more")
     return struct(mlp.start, len(mlp.widths) - 1, *mlp.widths)
+
+
+@cache
+def chain_struct(chain: Chain) -> Struct:
+    words, start = [], 0
+    for layer in chain:
+        activation, eps = ACTIVATIONS.index(layer.activation), int(np.float64(layer.eps).view(np.int64))
+        words += [layer.is_norm, layer.inputs, layer.outputs, activation, layer.biased, start, eps]
+        start += sum(layer.sizes)
+    return struct(len(chain), *words)
 
 
 @cache

@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 Head = Literal["categorical", "gaussian", "state_gaussian"]
 """The actor's outputs: logits; means, with a log std of its own in the vector; or means, then log stds."""
+Activation = Literal["tanh", "relu"]
+ACTIVATIONS = (None, "tanh", "relu")
+"""In the order that C numbers them."""
 
 
 @dataclass(frozen=True)
@@ -66,3 +69,26 @@ class Layout:
     @property
     def size(self) -> int:
         return self.log_std.stop
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A linear layer, `W[in, out]` then its bias, or a layer normalisation, its gain then its bias."""
+
+    is_norm: bool
+    inputs: int
+    outputs: int
+    activation: Activation | None = None
+    biased: bool = True
+    """A normalisation without a bias has no gain either."""
+    eps: float = 0.0
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Of its weights or gain, and of its bias."""
+        bias = self.outputs * self.biased
+        return bias if self.is_norm else self.inputs * self.outputs, bias
+
+
+Chain = tuple[Layer, ...]
+"""Layers that each take the last one's outputs, and whose weights lie in that order."""

@@ -68,6 +68,7 @@ def load() -> ctypes.CDLL:
             'point TRUSTLAB_CACHE at a folder that allows programs, or set "update: torch".'
         ) from error
     library.instructions.restype = ctypes.c_char_p
+    library.chain_saved_size.restype = ctypes.c_int64
     return library
 
 

@@ -52,33 +52,50 @@ static void exchange_mlp(const Adam *adam, Size run, const Mlp *mlp, const Works
     }
 }
 
-/* What torch's clip_grad_norm_ would multiply the gradient by. NaN if the gradient holds one. */
-static float clipping_factor(const Workspace *work, float max_norm) {
-    Vec sums[4] = {{0}};
+/* Adds the squares of `size` numbers to four sums. */
+INLINE void add_squares(Vec sums[4], const float *gradient, Size size) {
     Size at = 0;
-    for (; at + 4 * LANES <= work->size; at += 4 * LANES)
+    for (; at + 4 * LANES <= size; at += 4 * LANES)
         UNROLLED for (int v = 0; v < 4; v++) {
-            Vec slope = load(work->gradient + at + v * LANES);
+            Vec slope = load(gradient + at + v * LANES);
             sums[v] = mad(slope, slope, sums[v]);
         }
-    for (; at < work->size; at += LANES) sums[0] = mad(load(work->gradient + at), load(work->gradient + at), sums[0]);
+    for (; at < size; at += LANES) {
+        Vec slope = load_some(gradient + at, size - at);
+        sums[0] = mad(slope, slope, sums[0]);
+    }
+}
+
+/* What torch's clip_grad_norm_ would multiply a gradient with those squares by. NaN if it isn't finite. */
+INLINE float clipping_factor(const Vec sums[4], float max_norm) {
     const float norm = sqrtf(total((sums[0] + sums[1]) + (sums[2] + sums[3])));
     const float factor = isinf(norm) ? NAN : max_norm / (norm + 1e-6f);
     return factor > 1 ? 1 : factor;
 }
 
-/* Step number `step` of torch's Adam, on the gradient times `factor`, from position `from` up to `to`. */
-static void adam_step(const Workspace *work, Size from, Size to, float factor, float lr, float eps, Size step) {
-    const double correction = sqrt(1 - pow(0.999, step));
-    const Vec rate = splat(-lr * correction / (1 - pow(0.9, step))), floor = splat(eps * correction);
-    float *weights = work->weights, *firsts = work->first, *seconds = work->second;
-    const float *gradient = work->gradient;
-    for (Size at = from; at < to; at += LANES) {
-        Vec slope = factor * load(gradient + at), first = load(firsts + at);
-        first = mad(splat(0.1f), slope - first, first);
-        Vec second = mad(0.001f * slope, slope, 0.999f * load(seconds + at));
-        store(firsts + at, first);
-        store(seconds + at, second);
-        store(weights + at, mad(rate, first / (root(second) + floor), load(weights + at)));
+/* One run's settings but for the learning rate, as arguments.Tuning. */
+typedef struct {
+    double beta_1, beta_2, eps, max_grad_norm;
+} Tuning;
+
+/* Step number `step` of torch's Adam, on `size` numbers whose gradient is first multiplied by `factor`. */
+static void adam_step(float *weights, float *firsts, float *seconds, const float *gradient, Size size,
+                      float factor, float lr, const Tuning *tuning, Size step) {
+    const double correction = sqrt(1 - pow(tuning->beta_2, step));
+    const Vec rate = splat(-lr * correction / (1 - pow(tuning->beta_1, step)));
+    const Vec floor = splat((float)tuning->eps * correction);
+    const float first_share = 1 - tuning->beta_1, second_share = 1 - tuning->beta_2, kept = tuning->beta_2;
+#define ADAM_STEP(count)                                                                                       \
+    {                                                                                                          \
+        Vec slope = factor * load_some(gradient + at, count), first = load_some(firsts + at, count);           \
+        first = mad(splat(first_share), slope - first, first);                                                 \
+        Vec second = mad(second_share * slope, slope, kept * load_some(seconds + at, count));                  \
+        store_some(firsts + at, count, first);                                                                 \
+        store_some(seconds + at, count, second);                                                               \
+        store_some(weights + at, count, mad(rate, first / (root(second) + floor), load_some(weights + at, count))); \
     }
+    Size at = 0;
+    for (; at + LANES <= size; at += LANES) ADAM_STEP(LANES)
+    if (at < size) ADAM_STEP(size - at)
+#undef ADAM_STEP
 }

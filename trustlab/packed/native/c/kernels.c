@@ -1,5 +1,7 @@
 /* What Python calls. kernels.py has checked every shape, and says what each function means. */
+#include "chain.h"
 #include "ppo.h"
+#include "segments.h"
 
 typedef enum { DONE, NO_MEMORY, BAD_ORDER } Status;
 
@@ -102,5 +104,61 @@ Status ppo_update(const Layout *layout, const Adam *adam, const Samples *samples
     }
     restore_subnormals(before);
     free(update.work.weights);
+    return DONE;
+}
+
+/* For one sample. */
+Size chain_saved_size(const Chain *chain) { return saved_size(chain, 1); }
+
+/* `pass->saved` takes what chain_backward() needs, and is NULL if that won't be called. */
+Status chain_forward(const Chain *chain, const Pass *pass, const float *inputs, Size input_stride, float *outputs) {
+    Scratch scratch;
+    if (!open_scratch(&scratch, chain, pass->samples)) return NO_MEMORY;
+    const unsigned before = flush_subnormals();
+    for (Size run = 0; run < pass->runs; run++)
+        for (Size at = 0; at < pass->samples; at += CHUNK)
+            forward_chunk(chain, pass->weights + run * pass->stride,
+                          inputs + run * input_stride + at * chain_inputs(chain), MIN(CHUNK, pass->samples - at),
+                          pass->saved ? saved_at(chain, pass, run, at) : scratch.results,
+                          outputs + (run * pass->samples + at) * chain_outputs(chain), &scratch);
+    restore_subnormals(before);
+    free(scratch.panel);
+    return DONE;
+}
+
+/* Either of `by_weights`, [runs, size], and `by_inputs` may be NULL. */
+Status chain_backward(const Chain *chain, const Pass *pass, const float *by_outputs, float *by_weights, Size size,
+                      float *by_inputs) {
+    Scratch scratch;
+    if (!open_scratch(&scratch, chain, pass->samples)) return NO_MEMORY;
+    const unsigned before = flush_subnormals();
+    for (Size run = 0; run < pass->runs; run++) {
+        if (by_weights) memset(by_weights + run * size, 0, size * sizeof(float));
+        for (Size at = 0; at < pass->samples; at += CHUNK) {
+            const Size first = run * pass->samples + at;
+            backward_chunk(chain, pass->weights + run * pass->stride, saved_at(chain, pass, run, at),
+                           by_outputs + first * chain_outputs(chain), MIN(CHUNK, pass->samples - at),
+                           by_weights ? by_weights + run * size : NULL,
+                           by_inputs ? by_inputs + first * chain_inputs(chain) : NULL, &scratch);
+        }
+    }
+    restore_subnormals(before);
+    free(scratch.panel);
+    return DONE;
+}
+
+/* A run whose `steps` is 0 is left alone. */
+Status adam_segments(const Segment *segments, Size count, Size runs, const Size *steps, const Tuning *tunings) {
+    const unsigned before = flush_subnormals();
+    for (Size run = 0; run < runs; run++)
+        if (steps[run]) step_segments(segments, count, run, steps[run], tunings + run);
+    restore_subnormals(before);
+    return DONE;
+}
+
+Status track(float *target, Size target_stride, const float *source, Size source_stride, Size runs, Size size,
+             const float *shares) {
+    for (Size run = 0; run < runs; run++)
+        track_run(target + run * target_stride, source + run * source_stride, size, shares[run]);
     return DONE;
 }

@@ -7,10 +7,27 @@
 
 INLINE Size vectors_for(Size count) { return (count + LANES - 1) / LANES; }
 
-/* What becomes of a sum s that goes to a place holding c. */
-typedef enum { SET /* s */, ADD /* c + s */, TANH /* tanh s */, THROUGH_TANH /* s (1 - c²) */ } Finish;
+/* What becomes of a sum s that goes to a place holding c, behind an activation that gave y. */
+typedef enum {
+    SET /* s */, ADD /* c + s */, TANH /* tanh s */, RELU /* max(s, 0) */,
+    THROUGH_TANH /* s (1 - y²) */, THROUGH_RELU /* s where y > 0 */
+} Finish;
 
-/* out[r][lane] = finish(sum over k of scalars[r][k] * vectors[k][lane]), summed in the order of k. */
+/* As layout.ACTIVATIONS. */
+typedef enum { NO_ACTIVATION, TANH_ACTIVATION, RELU_ACTIVATION } Activation;
+static const Finish ACTIVATED[] = {SET, TANH, RELU}, THROUGH[] = {SET, THROUGH_TANH, THROUGH_RELU};
+
+INLINE Vec activated(Size activation, Vec x) {
+    return activation == TANH_ACTIVATION ? vector_tanh(x) : activation ? at_least(x, splat(0)) : x;
+}
+
+/* The slope before an activation, from the slope after it and its result. */
+INLINE Vec through(Size activation, Vec slope, Vec y) {
+    if (activation == TANH_ACTIVATION) return slope * mad(-y, y, splat(1));
+    return activation ? only(~(y <= 0), slope) : slope;
+}
+
+/* out[r][lane] = finish(start[lane] + sum over k of scalars[r][k] * vectors[k][lane]), in the order of k. */
 typedef struct {
     const float *scalars;
     Size scalar_row, scalar_step;
@@ -19,6 +36,8 @@ typedef struct {
     float *out;
     Size out_row;
     Finish finish;
+    const float *results; /* The activation's, laid out as `out`, which they may be. */
+    const float *start;   /* Zeros if NULL. */
 } Product;
 
 #define EACH_SUM UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < width; v++)
@@ -28,7 +47,8 @@ INLINE void multiply_block(const Product *p, Size row, Size lane, const int rows
     const Size scalar_row = p->scalar_row, scalar_step = p->scalar_step, vector_step = p->vector_step;
     const float *scalars = p->scalars + row * scalar_row, *vectors = p->vectors + lane;
     Vec sums[8][BLOCK_VECTORS];
-    EACH_SUM sums[r][v] = splat(0);
+    if (p->start) EACH_SUM sums[r][v] = load(p->start + lane + v * LANES);
+    else EACH_SUM sums[r][v] = splat(0);
     Size left = p->depth;
     do {
         Vec loaded[BLOCK_VECTORS];
@@ -42,8 +62,14 @@ INLINE void multiply_block(const Product *p, Size row, Size lane, const int rows
 #define PLACE (out + r * out_row + v * LANES)
     if (p->finish == ADD) {
         EACH_SUM store(PLACE, load(PLACE) + sums[r][v]);
-    } else if (p->finish == THROUGH_TANH) {
-        EACH_SUM store(PLACE, sums[r][v] * mad(-load(PLACE), load(PLACE), splat(1)));
+    } else if (p->finish == RELU) {
+        EACH_SUM store(PLACE, activated(RELU_ACTIVATION, sums[r][v]));
+    } else if (p->finish >= THROUGH_TANH) {
+        const float *results = p->results + row * out_row + lane;
+#define RESULT load(results + r * out_row + v * LANES)
+        if (p->finish == THROUGH_TANH) EACH_SUM store(PLACE, through(TANH_ACTIVATION, sums[r][v], RESULT));
+        else EACH_SUM store(PLACE, through(RELU_ACTIVATION, sums[r][v], RESULT));
+#undef RESULT
     } else {
         EACH_SUM store(PLACE, sums[r][v]);
         if (p->finish == TANH)

@@ -133,7 +133,7 @@ static void backward_tile(const Mlp *mlp, const float *weights, float *slopes, S
             multiply(&to_weights, inputs + 1, stride / LANES);
         }
         if (layer > 0) {
-            Product to_inputs = {weights + at, stride, 1, slopes, TILE, outputs, below, TILE, THROUGH_TANH};
+            Product to_inputs = {weights + at, stride, 1, slopes, TILE, outputs, below, TILE, THROUGH_TANH, below};
             multiply(&to_inputs, inputs, vectors_for(count));
         }
         slopes = below;

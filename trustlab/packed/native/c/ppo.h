@@ -118,8 +118,15 @@ static void exchange_run(const Update *u, const Adam *adam, Size run, Direction 
                       layout->actions, direction);
 }
 
+INLINE void step_span(const Workspace *work, Size from, Size to, float factor, float lr, const Tuning *tuning,
+                      Size step) {
+    adam_step(work->weights + from, work->first + from, work->second + from, work->gradient + from, to - from,
+              factor, lr, tuning, step);
+}
+
 static void update_run(Update *u, const Adam *adam, const Schedule *schedule, Size run, float *losses) {
     const Hyper *hyper = u->hyper;
+    const Tuning tuning = {0.9, 0.999, hyper->adam_eps, hyper->max_grad_norm};
     u->offset = run * schedule->samples;
     memset(u->losses, 0, sizeof u->losses);
     exchange_run(u, adam, run, IN);
@@ -127,9 +134,11 @@ static void update_run(Update *u, const Adam *adam, const Schedule *schedule, Si
         Size size;
         const Size *chosen = minibatch_of(schedule, run, step, &size), number = ++adam->steps[run];
         ppo_gradient(u, chosen, size);
-        const float factor = clipping_factor(&u->work, hyper->max_grad_norm);
-        adam_step(&u->work, u->critic_at, u->work.size, factor, hyper->critic_lr, hyper->adam_eps, number);
-        adam_step(&u->work, 0, u->critic_at, factor, hyper->actor_lr, hyper->adam_eps, number);
+        Vec squares[4] = {{0}};
+        add_squares(squares, u->work.gradient, u->work.size);
+        const float factor = clipping_factor(squares, tuning.max_grad_norm);
+        step_span(&u->work, u->critic_at, u->work.size, factor, hyper->critic_lr, &tuning, number);
+        step_span(&u->work, 0, u->critic_at, factor, hyper->actor_lr, &tuning, number);
     }
     exchange_run(u, adam, run, OUT);
     for (int loss = 0; loss < LOSSES; loss++)

@@ -62,6 +62,25 @@ INLINE Vec indicator(Ints mask) { return only(mask, splat(1)); }
 INLINE Vec magnitude(Vec x) { return (Vec)((Ints)x & INT32_MAX); }
 INLINE Ints first_lanes(Size count) { return (Ints){EACH_LANE(INDEX, 0)} < (int32_t)count; }
 
+/* The first `count` numbers, which may be more or fewer than a vector holds. The other lanes read as zero. */
+INLINE Vec load_some(const float *from, Size count) {
+    if (count >= LANES) return load(from);
+#if LANES == 16
+    return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+#elif LANES == 8
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+#else
+    Vec x = splat(0);
+    for (Size lane = 0; lane < count; lane++) x[lane] = from[lane];
+    return x;
+#endif
+}
+
+INLINE void store_some(float *to, Size count, Vec x) {
+    if (count >= LANES) store(to, x);
+    else UNROLLED for (int lane = 0; lane < LANES - 1; lane++) if (lane < count) to[lane] = x[lane];
+}
+
 /* mad() is a * b + c. at_most() and at_least() pass on a NaN in x. */
 #if LANES == 16
 INLINE Vec mad(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }

@@ -1,0 +1,132 @@
+"""Keeps a run's bits from depending on its pack, whatever torch functions are applied to it.
+
+Torch does the last few elements of a tensor with other code than the rest, and picks its matrix and
+convolution routines by size and alignment. So only the functions known to be safe are left to vmap.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.overrides import TorchFunctionMode
+
+from trustlab.packed.axis import Axis, Outside, is_hidden, map_leaves, map_tensors
+from trustlab.packed.noise import SEEDED, Noise, own_generator
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SAFE = _names("""
+    __get__ __getitem__ size dim numel is_floating_point is_contiguous
+    float double long int bool to type_as detach clone contiguous
+    view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as broadcast_to
+    broadcast_tensors permute transpose t movedim swapaxes narrow select chunk split unbind cat concat
+    concatenate stack repeat tile flip roll pad gather index_select take_along_dim masked_fill where
+    zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty new_tensor as_tensor
+    tensor add sub mul div neg abs sign square sqrt reciprocal exp log floor ceil round
+    relu relu6 leaky_relu hardtanh clamp clamp_min clamp_max clip minimum maximum nan_to_num
+    eq ne lt le gt ge logical_and logical_or logical_not isfinite isnan isinf any all
+    sum mean std var min max amin amax argmin argmax cumsum softmax log_softmax logsumexp mse_loss l1_loss
+""")
+_REFUSED = _names(
+    "item tolist numpy cpu backward grad nonzero masked_select unique equal allclose is_nonzero"
+)
+"""Left to vmap too, which refuses them for a pack of any size."""
+_ELEMENTWISE = _names("""
+    tanh sigmoid logsigmoid log_sigmoid softplus elu selu celu gelu silu mish hardswish hardsigmoid softsign
+    pow __pow__ __rpow__ rsqrt log1p expm1 log2 log10 exp2 logit erf erfc erfinv sin cos tan asin acos atan
+    sinh cosh asinh acosh atanh lgamma digamma
+""")
+_KEEPS_STATISTICS = _names("batch_norm instance_norm")
+_WHOLE = 64
+"""A multiple of the numbers that any of torch's vector loops takes at once."""
+
+
+class EachRunAlike(TorchFunctionMode):
+    def __init__(self, axis: Axis, noise: Noise) -> None:
+        super().__init__()
+        self._axis, self._noise = axis, noise
+        self._exact = noise.device.type == "cpu"
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = function.__name__, kwargs or {}
+        if name.removesuffix("_") in _SAFE and "alpha" not in kwargs:
+            return function(*args, **kwargs)
+        if name in SEEDED or name == "normal_":
+            if (drawn := self._noise.draw(self._axis, name, args, kwargs)) is not None:
+                return drawn
+            if name in SEEDED:
+                return self._in_turn(function, args, kwargs, seeded=True)
+        if not self._exact or name in _REFUSED:
+            return function(*args, **kwargs)
+        if name in _ELEMENTWISE and args and _alone_is_hidden(args, kwargs):
+            return self._in_whole_vectors(function, args, kwargs)
+        if (
+            name.endswith("_")
+            and hasattr(Tensor, name[:-1])
+            and name[:-1] not in SEEDED
+            and is_hidden(args[0])
+        ):
+            return args[0].copy_(
+                self.__torch_function__(
+                    getattr(Tensor, name[:-1]), types, (args[0].clone(), *args[1:]), kwargs
+                )
+            )
+        if name.endswith("_") and name not in ("__matmul__", "__rmatmul__", "__pow__", "__rpow__"):
+            return function(*args, **kwargs)  # Operators and properties.
+        found: list[bool] = []
+        map_tensors(
+            lambda tensor: found.append(is_hidden(tensor) and tensor.is_floating_point()), (args, kwargs)
+        )
+        return (
+            self._in_turn(function, args, kwargs, seeded=False) if any(found) else function(*args, **kwargs)
+        )
+
+    def _in_whole_vectors(self, function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
+        x, *settings = args
+        stacked = self._axis.show(x)
+        if stacked.is_contiguous() and x.numel() % _WHOLE == 0:
+            return function(*args, **kwargs)
+        count = stacked.numel()
+        padded = pad(stacked.reshape(-1), (0, -count % _WHOLE), value=0.5)
+        result = self._axis.hide(function(padded, *settings, **kwargs)[:count].view(stacked.shape))
+        return x.copy_(result) if kwargs.get("inplace") else result
+
+    def _in_turn(self, function: Any, args: Any, kwargs: Any, seeded: bool) -> Any:
+        """Calls the function for each run, on copies that are aligned as they would be for a run alone."""
+        axis, copies = self._axis, function.__name__ not in _KEEPS_STATISTICS
+        apart = map_tensors(lambda x: _Apart(axis.show(x), copies) if is_hidden(x) else x, (args, kwargs))
+
+        def call(run: int) -> Any:
+            own = map_leaves(lambda leaf: leaf.of(run) if isinstance(leaf, _Apart) else leaf, apart)
+            return function(*own[0], **own[1])
+
+        if seeded:
+            with Outside(), own_generator(self._noise.device) as seed:
+                results = [(seed(rng), call(run))[1] for run, rng in enumerate(self._noise.streams)]
+        else:
+            results = [call(run) for run in range(axis.runs)]
+        if not isinstance(results[0], Tensor | tuple | list):
+            return function(*args, **kwargs)
+        joined = map_leaves(
+            lambda *x: axis.hide(torch.stack(x)) if isinstance(x[0], Tensor) else x[0], *results
+        )
+        return args[0].copy_(joined) if kwargs.get("inplace") else joined
+
+
+class _Apart:
+    def __init__(self, stacked: Tensor, copies: bool) -> None:
+        self._rows, self._copies = stacked.unbind(), copies
+
+    def of(self, run: int) -> Tensor:
+        return self._rows[run].clone() if self._copies else self._rows[run]
+
+
+def _alone_is_hidden(args: Any, kwargs: Any) -> bool:
+    """Whether the first argument is a run's tensor, and no other is a tensor at all."""
+    others = any(isinstance(other, Tensor) for other in (*args[1:], *kwargs.values()))
+    return isinstance(args[0], Tensor) and is_hidden(args[0]) and not others

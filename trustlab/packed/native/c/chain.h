@@ -1,0 +1,91 @@
+/* Forward and backward passes of a chain of layers, for losses that are computed elsewhere. */
+#pragma once
+#include "mlp.h"
+#include "rows.h"
+
+/* Samples go through the whole chain this many at a time. */
+#define CHUNK 256
+
+/* As layout.Chain. */
+typedef struct {
+    Size depth;
+    Layer layers[];
+} Chain;
+
+/* `stride` is the distance between two runs' weights. */
+typedef struct {
+    const float *weights;
+    Size stride, runs, samples;
+    float *saved;
+} Pass;
+
+INLINE Size chain_inputs(const Chain *chain) { return chain->layers[0].inputs; }
+INLINE Size chain_outputs(const Chain *chain) { return chain->layers[chain->depth - 1].outputs; }
+
+/* A chunk's results are the rows of its inputs, then those of each layer's outputs. */
+static Size saved_size(const Chain *chain, Size samples) {
+    Size size = pitch_of(chain_inputs(chain));
+    for (Size at = 0; at < chain->depth; at++) size += pitch_of(chain->layers[at].outputs);
+    return size * samples;
+}
+
+INLINE float *saved_at(const Chain *chain, const Pass *pass, Size run, Size sample) {
+    return pass->saved + saved_size(chain, run * pass->samples + sample);
+}
+
+typedef struct {
+    float *panel, *spare, *slopes, *below, *results;
+} Scratch;
+
+/* Returns whether there was memory. The caller frees `panel`. */
+static int open_scratch(Scratch *scratch, const Chain *chain, Size samples) {
+    const Size count = ROUND_UP(MIN(samples, CHUNK), 16);
+    Size widest = chain_inputs(chain);
+    for (Size at = 0; at < chain->depth; at++) widest = MAX(widest, chain->layers[at].outputs);
+    const Size pitch = ROUND_UP(widest, 16) + 16, panel = MAX(pitch, count) * STRIP, rows = pitch * count;
+    float *memory = allocate(2 * panel + 2 * rows + saved_size(chain, count));
+    float *slopes = memory + 2 * panel;
+    *scratch = (Scratch){memory, memory + panel, slopes, slopes + rows, slopes + 2 * rows};
+    return memory != NULL;
+}
+
+static void forward_chunk(const Chain *chain, const float *weights, const float *inputs, Size count, float *x,
+                          float *outputs, const Scratch *scratch) {
+    const Size features = chain_inputs(chain), columns = chain_outputs(chain);
+    copy_rows(inputs, features, x, pitch_of(features), count, features, 1);
+    for (const Layer *layer = chain->layers; layer < chain->layers + chain->depth; layer++) {
+        float *y = x + count * pitch_of(layer->inputs);
+        if (layer->is_norm) norm_forward(layer, weights + layer->start, x, count, y);
+        else linear_forward(layer, weights + layer->start, x, count, y, scratch->panel);
+        x = y;
+    }
+    copy_rows(x, pitch_of(columns), outputs, columns, count, columns, 0);
+}
+
+/* Adds to `gradient` and sets `by_inputs`, if they are there. It leaves `results` as they are. */
+static void backward_chunk(const Chain *chain, const float *weights, const float *results, const float *by_outputs,
+                           Size count, float *gradient, float *by_inputs, const Scratch *scratch) {
+    const Layer *last = chain->layers + chain->depth - 1;
+    const Size pitch = pitch_of(last->outputs), features = chain_inputs(chain);
+    const float *x = results + saved_size(chain, count) - count * pitch;
+    float *slopes = scratch->slopes, *below = scratch->below;
+    copy_rows(by_outputs, last->outputs, slopes, pitch, count, last->outputs, 1);
+    for (Size row = 0; last->activation && row < count; row++)
+        for (Size at = row * pitch; at < row * pitch + last->outputs; at += LANES)
+            store(slopes + at, through(last->activation, load(slopes + at), load(x + at)));
+    for (Size depth = chain->depth - 1; depth >= 0; depth--) {
+        const Layer *layer = chain->layers + depth;
+        const Size before = depth ? layer[-1].activation : NO_ACTIVATION;
+        const float *own = weights + layer->start;
+        float *by_own = gradient ? gradient + layer->start : NULL, *used = slopes;
+        x -= count * pitch_of(layer->inputs);
+        if (layer->is_norm) {
+            norm_backward(layer, own, x, before, slopes, count, by_own, below);
+        } else {
+            if (gradient) linear_by_weights(layer, x, slopes, count, by_own, scratch->panel, scratch->spare);
+            if (depth || by_inputs) linear_by_inputs(layer, own, x, before, slopes, count, below, scratch->panel);
+        }
+        slopes = below, below = used;
+    }
+    if (by_inputs) copy_rows(slopes, pitch_of(features), by_inputs, features, count, features, 0);
+}
