@@ -34,7 +34,7 @@ class Case:
 
     def of_run(self, run):
         def cut(arrays):
-            return type(arrays)(*(array[run : run + 1] for array in arrays))
+            return type(arrays)(*(None if array is None else array[run : run + 1] for array in arrays))
 
         alone = slice(run, run + 1)
         return Case(
@@ -78,29 +78,50 @@ def random_order(rng, epochs, count):
 def random_noise(rng, layout, count):
     if layout.head == "categorical":
         return rng.random((RUNS, count), np.float32)
-    return normal(rng, RUNS, count, layout.actions)
+    uniform = rng.random((RUNS, count, len(layout.parts)), np.float32)
+    return np.concatenate([uniform, normal(rng, RUNS, count, layout.actions)], -1)
+
+
+def random_masks(rng, layout, count):
+    """Each choice has one option that is sure to be allowed."""
+    sure = [np.eye(n, dtype=bool)[rng.integers(n, size=(RUNS, count))] for n in layout.options]
+    return np.concatenate(sure, -1) | (rng.random((RUNS, count, sum(layout.options))) < 0.5)
 
 
 def random_case(seed):
-    """Old log-probabilities are far enough off that many ratios are clipped, and a fifth of weights are 0."""
+    """Old log-probabilities are far enough off that many ratios are clipped, and a fifth of weights are 0.
+
+    From seed 21 on there are ReLUs, compound actions, masks and an early end.
+    """
     rng = np.random.default_rng(seed)
     layout = Layout(
         int(rng.choice(WIDTHS)), int(rng.choice([2, 3, 6, 9, 17])), HEADS[seed % 3], hidden(rng), hidden(rng)
     )
+    if seed >= 21:
+        parts = tuple(rng.choice([1, 2, 3, 9], rng.integers(1, 4)).tolist())
+        actions = layout.actions if layout.head == "categorical" else int(rng.choice([0, 1, 5]))
+        layout = replace(layout, activation="relu", parts=parts, actions=actions)
     count, minibatch = [(160, 64), (65, 64), (37, 11), (200, 150), (20, 64), (99, 48), (5, 2)][seed % 7]
     parameters = random_parameters(rng, layout.size, layout.actor, layout.critic)
     observations = normal(rng, RUNS, count, layout.features)
-    actions, log_probs = kernels.Sampler(layout, parameters, count)(
-        observations, random_noise(rng, layout, count)
+    masks = random_masks(rng, layout, count) if seed >= 21 and seed % 2 else None
+    actions, log_probs = kernels.Sampler(layout, parameters, count, masks is not None)(
+        observations, random_noise(rng, layout, count), masks
     )
     weights = rng.random((2, RUNS, count), np.float32) * (rng.random((2, RUNS, count)) > 0.2)
     offset, advantages, returns = normal(rng, 3, RUNS, count)
     samples = Samples(observations, actions, log_probs + 0.3 * offset, advantages + 0.5, returns, *weights)
+    values = kernels.forward(layout.critic, parameters, observations)[..., 0] + 0.3 * offset[:, ::-1]
+    samples = samples._replace(values=values, masks=masks)
     ranges = [(1e-4, 1e-3), (1e-4, 1e-3), (0.1, 0.3), (0.2, 1), (0, 0.1)]
     hyper = Hyper(
         *(rng.uniform(*limits, RUNS) for limits in ranges),
         max_grad_norm=rng.permutation([0.1, 1.0, np.inf]),
         adam_eps=rng.choice([1e-5, 1e-4], RUNS),
+        beta_1=np.array([0.9, 0.8, 0.5]),
+        beta_2=np.array([0.999, 0.99, 0.9]),
+        value_clip=np.array([np.inf, 0.2, 0.4]),
+        target_kl=np.array([np.inf, np.inf, 0.03 if seed >= 21 else np.inf]),
     )
     return Case(layout, parameters, samples, random_order(rng, 2, count), minibatch, hyper)
 
@@ -112,26 +133,45 @@ def double(array):
 def network(mlp, vector, x):
     *inner, (weights, bias) = mlp.layers(vector)
     for inner_weights, inner_bias in inner:
-        x = torch.tanh(x @ inner_weights + inner_bias)
+        x = getattr(torch, mlp.activation)(x @ inner_weights + inner_bias)
     return x @ weights + bias
 
 
-def distribution(layout, vector, observations):
-    outputs = network(layout.actor, vector, observations)
+@dataclass
+class Compound:
+    choices: list
+    numbers: Normal
+
+    def log_prob(self, actions):
+        choices = sum(choice.log_prob(actions[:, at]) for at, choice in enumerate(self.choices))
+        return choices + self.numbers.log_prob(actions[:, len(self.choices) :]).sum(-1)
+
+    def entropy(self):
+        return sum(choice.entropy() for choice in self.choices) + self.numbers.entropy().sum(-1)
+
+
+def distribution(layout, vector, observations, masks=None):
+    logits, outputs = network(layout.actor, vector, observations).tensor_split([sum(layout.options)], -1)
+    logits = logits if masks is None else logits.masked_fill(masks == 0, -1e30)
     if layout.head == "categorical":
-        return Categorical(logits=outputs)
-    means, log_std = (outputs, vector[layout.log_std]) if layout.head == "gaussian" else outputs.chunk(2, -1)
-    return Independent(Normal(means, log_std.exp()), 1)
+        return Categorical(logits=logits)
+    means, log_std = outputs.tensor_split([layout.actions], -1)
+    numbers = Normal(means, (vector[layout.log_std] if layout.head == "gaussian" else log_std).exp(), False)
+    if layout.parts:
+        return Compound([Categorical(logits=part) for part in logits.split(layout.parts, -1)], numbers)
+    return Independent(numbers, 1)
 
 
 def torch_losses(layout, vector, samples, hyper):
-    policy = distribution(layout, vector, samples.observations)
+    policy = distribution(layout, vector, samples.observations, samples.masks)
     log_ratio = policy.log_prob(samples.actions) - samples.log_probs
     ratio, advantages = log_ratio.exp(), samples.advantages
     if len(advantages) > 1:
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     surrogate = torch.min(ratio * advantages, ratio.clamp(1 - hyper.clip, 1 + hyper.clip) * advantages)
-    errors = network(layout.critic, vector, samples.observations)[:, 0] - samples.returns
+    values = network(layout.critic, vector, samples.observations)[:, 0]
+    clipped = samples.values + (values - samples.values).clamp(-hyper.value_clip, hyper.value_clip)
+    errors = torch.max((values - samples.returns).abs(), (clipped - samples.returns).abs())
     terms = (
         -samples.policy_weights * surrogate,
         samples.value_weights * errors**2 / 2,
@@ -149,20 +189,27 @@ def torch_update(case, run):
     parts = [part.clone().requires_grad_() for part in double(case.parameters[run]).split(sizes)]
     rates = hyper.actor_lr, hyper.critic_lr, hyper.actor_lr
     groups = [{"params": [part], "lr": lr} for part, lr in zip(parts, rates, strict=True)]
-    optimiser = torch.optim.Adam(groups, eps=hyper.adam_eps)
+    optimiser = torch.optim.Adam(groups, betas=(hyper.beta_1, hyper.beta_2), eps=hyper.adam_eps)
     gradients, history = [], []
     for epoch in case.order[run]:
         for at in range(0, len(epoch), case.minibatch):
+            if history and history[-1][3] > 1.5 * hyper.target_kl:
+                break
             samples = Samples(
-                *(double(array[run, epoch[at : at + case.minibatch]]) for array in case.samples)
+                *(
+                    None if x is None else double(x[run, epoch[at : at + case.minibatch]])
+                    for x in case.samples
+                )
             )
             losses = torch_losses(layout, torch.cat(parts), samples, hyper)
             optimiser.zero_grad()
             (losses[0] + hyper.value_weight * losses[1] - hyper.entropy_weight * losses[2]).backward()
             torch.nn.utils.clip_grad_norm_(parts, hyper.max_grad_norm)
-            gradients.append(torch.cat([part.grad for part in parts]))
+            goes_on = losses[3] <= 1.5 * hyper.target_kl
+            gradients.append(torch.cat([part.grad for part in parts]) * goes_on)
             history.append(losses.detach())
-            optimiser.step()
+            if goes_on:
+                optimiser.step()
     return gradients[0].numpy(), torch.cat(parts).detach().numpy(), torch.stack(history).mean(0).numpy()
 
 
@@ -175,14 +222,14 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(one, other)
 
 
-@pytest.mark.parametrize("seed", range(21))
+@pytest.mark.parametrize("seed", range(39))
 def test_gradients_updates_and_losses_match_autograd(build, seed):
     case = random_case(seed)
     first, _ = case.update(steps=range(1))
     last, losses = case.update()
     for run in range(RUNS):
         gradient, parameters, expected = torch_update(case, run)
-        assert_close(first.first_moment[run] * 10, gradient, 2e-5)
+        assert_close(first.first_moment[run] / (1 - case.hyper.beta_1[run]), gradient, 2e-5)
         assert_close(last.parameters[run] - case.parameters[run], parameters - case.parameters[run], 5e-4)
         np.testing.assert_allclose(np.array(losses)[:, run], expected, rtol=1e-4, atol=1e-5)
     assert losses.clip_fraction.max() > 0
@@ -227,7 +274,7 @@ def test_a_weight_of_zero_silences_a_sample_in_its_own_loss_alone():
     assert not np.array_equal(heard.parameters, expected.parameters)
 
 
-@pytest.mark.parametrize("field", Samples._fields)
+@pytest.mark.parametrize("field", Samples._fields[:-1])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_nan_shows_in_its_own_run_and_no_other(build, seed, field):
     case = random_case(seed)
@@ -294,6 +341,30 @@ def test_the_first_step_on_a_fresh_rollout_sees_ratios_of_exactly_one(build, see
     log_probs = kernels.log_probs(case.layout, case.parameters, *case.samples[:2])
     _, losses = case.with_samples(log_probs=log_probs).update(steps=range(1))
     assert not losses.approx_kl.any()
+
+
+@pytest.mark.parametrize("weights", [1, 300, np.nan])
+@pytest.mark.parametrize("seed", [21, 23, 25])
+def test_only_allowed_options_are_drawn_whatever_the_noise_and_the_weights(build, seed, weights):
+    case = random_case(seed)
+    layout, (observations, *_, masks) = case.layout, case.samples
+    sampler = kernels.Sampler(layout, case.parameters * weights, masks.shape[1], masked=True)
+    for noise in (0, 0.3, 1):
+        actions = sampler(observations, noise, masks)[0].reshape(*masks.shape[:2], -1)
+        starts = np.cumsum([0, *layout.options[:-1]])
+        assert np.take_along_axis(masks, actions[..., : len(starts)].astype(int) + starts, -1).all()
+
+
+def test_a_run_that_target_kl_stopped_stays_stopped_in_later_calls():
+    case = random_case(22)
+    case.hyper.target_kl[2] = 0.003
+    whole, _ = case.update()
+    stepped, stopped = fresh(case.parameters), np.zeros(RUNS, bool)
+    for step in range(whole.steps[0]):
+        arguments = case.samples, case.order, case.minibatch, case.hyper, range(step, step + 1), stopped
+        kernels.ppo_update(case.layout, stepped, *arguments)
+    assert_same(stepped, whole)
+    assert stopped.tolist() == [False, False, True] and whole.steps[2] < whole.steps[0]
 
 
 def test_a_diverged_run_still_chooses_actions_that_exist():

@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Adam(NamedTuple):
-    """Parameters and their optimiser (betas 0.9 and 0.999), all C-contiguous and changed in place."""
+    """Parameters and their optimiser, all C-contiguous and changed in place."""
 
     parameters: np.ndarray
     """`[runs, P]`, like the two moments."""
@@ -22,13 +22,17 @@ class Samples(NamedTuple):
     observations: np.ndarray
     """`[runs, n, features]`."""
     actions: np.ndarray
-    """`[runs, n]` integers, or `[runs, n, dimensions]`."""
+    """`[runs, n, *Layout.action_shape]`."""
     log_probs: np.ndarray
     advantages: np.ndarray
     returns: np.ndarray
     policy_weights: np.ndarray | None = None
     """None is the same as ones, to the bit."""
     value_weights: np.ndarray | None = None
+    values: np.ndarray | None = None
+    """The critic's before the update. Only `value_clip` needs them."""
+    masks: np.ndarray | None = None
+    """`[runs, n, logits]`, booleans: the options that were allowed."""
 
 
 class Hyper(NamedTuple):
@@ -43,10 +47,16 @@ class Hyper(NamedTuple):
     max_grad_norm: np.ndarray | float
     """Over all of a run's parameters, as torch's `clip_grad_norm_`. Infinity turns it off."""
     adam_eps: np.ndarray | float = 1e-5
+    beta_1: np.ndarray | float = 0.9
+    beta_2: np.ndarray | float = 0.999
+    value_clip: np.ndarray | float = np.inf
+    """How far a value may move before the loss stops rewarding it."""
+    target_kl: np.ndarray | float = np.inf
+    """A run's update ends before the first minibatch whose approximate KL is over 1.5 times this."""
 
 
 class Losses(NamedTuple):
-    """Means over the minibatch steps taken, each `[runs]`."""
+    """Means over the minibatches that a run looked at, each `[runs]`."""
 
     policy_loss: np.ndarray
     """mean(policy weight * -min(ratio * a, clipped ratio * a))"""

@@ -6,13 +6,13 @@ Every field of the C structures is 8 bytes wide, so each is built as an array of
 import ctypes
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from trustlab.packed.native import library
 from trustlab.packed.native.arguments import Adam
-from trustlab.packed.native.layout import ACTIVATIONS, Chain, Head, Layout, Mlp
+from trustlab.packed.native.layout import ACTIVATIONS, Chain, Layout, Mlp
 
 Shape = tuple[int, ...]
 Struct = ctypes.Array[ctypes.c_int64]
@@ -59,8 +59,10 @@ def read(name: str, values: np.ndarray, shape: Shape, dtype: type = np.float32) 
     return array
 
 
-def read_optional(name: str, values: np.ndarray | None, shape: Shape) -> np.ndarray | None:
-    return None if values is None else read(name, values, shape)
+def read_optional(
+    name: str, values: np.ndarray | None, shape: Shape, dtype: type = np.float32
+) -> np.ndarray | None:
+    return None if values is None else read(name, values, shape, dtype)
 
 
 def live(name: str, array: np.ndarray, shape: Shape, dtype: type = np.float32) -> np.ndarray:
@@ -70,9 +72,9 @@ def live(name: str, array: np.ndarray, shape: Shape, dtype: type = np.float32) -
     return array
 
 
-def per_run(runs: int, settings: Sequence[Any]) -> np.ndarray:
+def per_run(runs: int, settings: Sequence[Any], dtype: type = np.float32) -> np.ndarray:
     """`[runs, settings]`, from settings that are each one number or `[runs]`."""
-    table = np.empty((runs, len(settings)), np.float32)
+    table = np.empty((runs, len(settings)), dtype)
     for column, setting in enumerate(settings):
         table[:, column] = setting
     return table
@@ -88,7 +90,7 @@ def vector_shape(parameters: np.ndarray, needed: int) -> tuple[int, int]:
 def mlp_struct(mlp: Mlp) -> Struct:
     if len(mlp.widths) < 2 or min(mlp.widths) < 1 or mlp.start < 0:
         raise ValueError(f"{mlp} needs inputs and outputs, positive widths and a start of 0 or more")
-    return struct(mlp.start, len(mlp.widths) - 1, *mlp.widths)
+    return struct(mlp.start, ACTIVATIONS.index(mlp.activation), len(mlp.widths) - 1, *mlp.widths)
 
 
 @cache
@@ -103,10 +105,11 @@ def chain_struct(chain: Chain) -> Struct:
 
 @cache
 def layout_struct(layout: Layout) -> Struct:
-    head = get_args(Head).index(layout.head)
-    return struct(
-        mlp_struct(layout.actor), mlp_struct(layout.critic), head, layout.actions, layout.log_std.start
-    )
+    if min(layout.options, default=1) < 1:
+        raise ValueError(f"{layout} has a choice without options")
+    networks = mlp_struct(layout.actor), mlp_struct(layout.critic), layout.log_std.start
+    numbers = layout.head == "state_gaussian", layout.dimensions
+    return struct(*networks, *numbers, sum(layout.options), len(layout.options), *layout.options)
 
 
 def adam_struct(adam: Adam, needed: int) -> Struct:

@@ -11,7 +11,7 @@ from trustlab.packed.native.layout import Layout, Mlp
 
 
 def action_shape(layout: Layout, runs: int, samples: int) -> tuple[int, ...]:
-    return (runs, samples) if layout.head == "categorical" else (runs, samples, layout.actions)
+    return (runs, samples, *layout.action_shape)
 
 
 def forward(mlp: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -33,33 +33,42 @@ def forward(mlp: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 class Sampler:
     """Draws actions for `copies` environments a run, from whatever `parameters` holds at the time."""
 
-    def __init__(self, layout: Layout, parameters: np.ndarray, copies: int) -> None:
+    def __init__(self, layout: Layout, parameters: np.ndarray, copies: int, masked: bool = False) -> None:
         runs, size = binding.vector_shape(parameters, layout.size)
         shape = action_shape(layout, runs, copies)
         self._observations = np.empty((runs, copies, layout.features), np.float32)
         self._noise = np.empty(shape, np.float32)
-        actions = np.empty(shape, np.int64 if layout.head == "categorical" else np.float32)
+        actions = np.empty(shape, np.float32 if layout.dimensions else np.int64)
+        self._masks = np.ones((runs, copies, sum(layout.options)), bool) if masked else None
         self._drawn = actions, np.empty((runs, copies), np.float32)
         policy = binding.layout_struct(layout), binding.live("parameters", parameters, (runs, size))
         self._arguments = struct(
-            *policy, runs, size, copies, self._observations, self._noise, *self._drawn, 0
+            *policy, runs, size, copies, self._observations, self._noise, self._masks, *self._drawn, 0
         )
         self._act = library.load().act
 
-    def __call__(self, observations: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(
+        self, observations: np.ndarray, noise: np.ndarray, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Actions and their log-probabilities, valid until the next call.
 
-        Noise is uniform `[runs, copies]` for choices, else standard normal `[runs, copies, dimensions]`.
+        Noise has the actions' shape: uniform for choices, and standard normal for numbers.
         """
         self._observations[...] = observations
         self._noise[...] = noise
+        if self._masks is not None:
+            self._masks[...] = masks
         if status := self._act(self._arguments):
             binding.check(status)
         return self._drawn
 
 
 def log_probs(
-    layout: Layout, parameters: np.ndarray, observations: np.ndarray, actions: np.ndarray
+    layout: Layout,
+    parameters: np.ndarray,
+    observations: np.ndarray,
+    actions: np.ndarray,
+    masks: np.ndarray | None = None,
 ) -> np.ndarray:
     """`[runs, n]`, the same to the bit as a Sampler gives and as an update's first step sees."""
     runs, size = binding.vector_shape(parameters, layout.size)
@@ -67,8 +76,9 @@ def log_probs(
     policy = binding.layout_struct(layout), read("parameters", parameters, (runs, size))
     observations = read("observations", observations, (runs, samples, layout.features))
     actions = read("actions", actions, action_shape(layout, runs, samples))
+    masks = read_optional("masks", masks, (runs, samples, sum(layout.options)), np.bool_)
     found = np.empty((runs, samples), np.float32)
-    call("act", struct(*policy, runs, size, samples, observations, actions, None, found, 0))
+    call("act", struct(*policy, runs, size, samples, observations, actions, masks, None, found, 0))
     return found
 
 
@@ -103,13 +113,15 @@ def ppo_update(
     minibatch: int,
     hyper: Hyper,
     steps: range | None = None,
+    stopped: np.ndarray | None = None,
 ) -> Losses:
     """Takes an Adam step on each minibatch of each epoch, or on those in `steps`, counted across epochs.
 
     Advantages are standardised within each minibatch of more than one sample.
     `order` is `[runs, epochs, n]`: the samples in the order that each epoch visits them. The loss is
     policy loss + value_weight * value loss - entropy_weight * entropy. A gradient that isn't finite
-    turns all of that run's parameters to NaN.
+    turns all of that run's parameters to NaN. `stopped` is `[runs]`, and carries from one call to the
+    next which runs `target_kl` has stopped.
     """
     runs, count = shape = len(adam.parameters), samples.observations.shape[1]
     rollout = struct(
@@ -120,7 +132,12 @@ def ppo_update(
         read("returns", samples.returns, shape),
         read_optional("policy_weights", samples.policy_weights, shape),
         read_optional("value_weights", samples.value_weights, shape),
+        read_optional("values", samples.values, shape),
+        read_optional("masks", samples.masks, (*shape, sum(layout.options)), np.bool_),
     )
+    if samples.values is None and not np.isinf(np.float32(hyper.value_clip)).all():
+        raise ValueError("value_clip needs the samples' values")
+    stopped = np.zeros(runs, bool) if stopped is None else binding.live("stopped", stopped, (runs,), np.bool_)
     schedule = binding.schedule_struct(order, runs, count, minibatch, steps)
     optimiser = binding.adam_struct(adam, layout.size)
     losses = np.empty((len(Losses._fields), runs), np.float32)
@@ -130,7 +147,8 @@ def ppo_update(
         optimiser,
         rollout,
         schedule,
-        per_run(runs, hyper),
+        per_run(runs, hyper, np.float64),
+        stopped,
         losses,
     )
     return Losses(*losses)

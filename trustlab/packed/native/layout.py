@@ -14,12 +14,13 @@ ACTIVATIONS = (None, "tanh", "relu")
 
 @dataclass(frozen=True)
 class Mlp:
-    """Tanh hidden layers and a linear last one. Each layer is `W[in, out]`, row-major, then its bias."""
+    """Activated hidden layers and a linear last one. Each layer is `W[in, out]`, row-major, then its bias."""
 
     widths: tuple[int, ...]
     """Inputs, hidden layers, outputs."""
     start: int = 0
     """Its first position in the vector."""
+    activation: Activation = "tanh"
 
     @cached_property
     def size(self) -> int:
@@ -50,15 +51,32 @@ class Layout:
     head: Head
     actor_hidden: tuple[int, ...] = (64, 64)
     critic_hidden: tuple[int, ...] = (64, 64)
+    activation: Activation = "tanh"
+    parts: tuple[int, ...] = ()
+    """For a Gaussian head, the options of each choice that the action makes before its `actions` numbers."""
+
+    @cached_property
+    def options(self) -> tuple[int, ...]:
+        """Of each of the action's choices. Their logits are the actor's first outputs."""
+        return (self.actions,) if self.head == "categorical" else self.parts
+
+    @cached_property
+    def dimensions(self) -> int:
+        """The numbers in an action, after its choices."""
+        return 0 if self.head == "categorical" else self.actions
+
+    @cached_property
+    def action_shape(self) -> tuple[int, ...]:
+        return () if self.head == "categorical" else (len(self.parts) + self.actions,)
 
     @cached_property
     def actor(self) -> Mlp:
-        outputs = self.actions * (2 if self.head == "state_gaussian" else 1)
-        return Mlp((self.features, *self.actor_hidden, outputs))
+        outputs = sum(self.options) + self.dimensions * (2 if self.head == "state_gaussian" else 1)
+        return Mlp((self.features, *self.actor_hidden, outputs), 0, self.activation)
 
     @cached_property
     def critic(self) -> Mlp:
-        return Mlp((self.features, *self.critic_hidden, 1), start=self.actor.size)
+        return Mlp((self.features, *self.critic_hidden, 1), self.actor.size, self.activation)
 
     @cached_property
     def log_std(self) -> slice:

@@ -73,7 +73,7 @@ INLINE float clipping_factor(const Vec sums[4], float max_norm) {
     return factor > 1 ? 1 : factor;
 }
 
-/* One run's settings but for the learning rate, as arguments.Tuning. */
+/* One run's settings but for the learning rate. */
 typedef struct {
     double beta_1, beta_2, eps, max_grad_norm;
 } Tuning;

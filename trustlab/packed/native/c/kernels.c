@@ -24,12 +24,13 @@ Status forward(const Mlp *mlp, const float *parameters, Size runs, Size size, co
     return DONE;
 }
 
-/* `given` holds noise if `drawn` is there to take the actions (integers for choices), and otherwise actions. */
+/* `given` holds noise if `drawn` is there to take the actions (integers if all are choices), and otherwise actions. */
 typedef struct {
     const Layout *layout;
     const float *parameters;
     Size runs, size, samples;
     const float *observations, *given;
+    const uint8_t *masks;
     void *drawn;
     float *log_probs;
     Size backwards;
@@ -39,23 +40,28 @@ static void act_on_tile(const Acting *a, const float *parameters, Size first, Si
     const Layout *layout = a->layout;
     const Size columns = action_columns(layout);
     const float *rows = a->observations + first * inputs_of(layout->actor), *log_std = parameters + layout->log_std;
-    float *outputs = infer(layout->actor, parameters + layout->actor->start, rows, count, actions + columns * TILE);
+    const float *allowed = gather_masks(layout, a->masks, first, NULL, count, actions + columns * TILE);
+    float *activations = actions + (columns + layout->logits) * TILE;
+    float *outputs = infer(layout->actor, parameters + layout->actor->start, rows, count, activations);
     float log_probs[TILE];
     gather(a->given + first * columns, columns, NULL, count, actions);
     for (Size lane = 0; lane < count; lane += LANES) {
-        prepare_head(layout, outputs + lane);
-        if (a->drawn) draw(layout, outputs + lane, log_std, actions + lane);
+        const float *own = allowed ? allowed + lane : NULL;
+        prepare_head(layout, outputs + lane, own);
+        if (a->drawn) draw(layout, outputs + lane, log_std, own, actions + lane);
         store(log_probs + lane, log_prob_of(layout, outputs + lane, log_std, actions + lane));
     }
     scatter(log_probs, 1, count, a->log_probs + first);
-    if (a->drawn && layout->head == CATEGORICAL)
-        for (Size sample = 0; sample < count; sample++) ((Size *)a->drawn)[first + sample] = actions[sample];
+    if (a->drawn && !layout->dimensions)
+        for (Size sample = 0; sample < count; sample++)
+            for (Size column = 0; column < columns; column++)
+                ((Size *)a->drawn)[(first + sample) * columns + column] = actions[column * TILE + sample];
     else if (a->drawn) scatter(actions, columns, count, (float *)a->drawn + first * columns);
 }
 
 /* A pack's actors overflow the cache, so each call starts with the run that the last one ended on. */
 Status act(Acting *a) {
-    float *tiles = allocate(action_columns(a->layout) * TILE + activations_size(a->layout->actor));
+    float *tiles = allocate(head_size(a->layout) + activations_size(a->layout->actor));
     if (!tiles) return NO_MEMORY;
     for (Size turn = 0; turn < a->runs; turn++) {
         const Size run = a->backwards ? a->runs - 1 - turn : turn;
@@ -84,23 +90,23 @@ Status gae(const float *rewards, const float *values, const float *successor_val
     return DONE;
 }
 
-/* `losses` is [LOSSES, runs]. */
+/* `stopped` is [runs], and `losses` [LOSSES, runs]. */
 Status ppo_update(const Layout *layout, const Adam *adam, const Samples *samples, const Schedule *schedule,
-                  const Hyper *hypers, float *losses) {
+                  const Hyper *hypers, uint8_t *stopped, float *losses) {
     if (!stays_in_range(schedule)) return BAD_ORDER;
     const Mlp *actor = layout->actor, *critic = layout->critic;
     Update update = {.layout = layout, .samples = samples, .log_std_at = mlp_size(actor, PADDED)};
-    update.critic_at = update.log_std_at + (layout->head == GAUSSIAN ? ROUND_UP(layout->actions, LANES) : 0);
+    update.critic_at = update.log_std_at + ROUND_UP(own_log_stds(layout), LANES);
     const Size activations = MAX(activations_size(actor), activations_size(critic));
     if (!open_workspace(&update.work, update.critic_at + mlp_size(critic, PADDED),
-                        activations + action_columns(layout) * TILE,
+                        activations + head_size(layout),
                         MAX(transposed_size(actor), transposed_size(critic))))
         return NO_MEMORY;
     update.actions = update.work.activations + activations;
     const unsigned before = flush_subnormals();
     for (Size run = 0; run < schedule->runs; run++) {
         update.hyper = hypers + run;
-        update_run(&update, adam, schedule, run, losses);
+        update_run(&update, adam, schedule, run, stopped + run, losses);
     }
     restore_subnormals(before);
     free(update.work.weights);

@@ -1,4 +1,4 @@
-/* Forward and backward passes of a tanh MLP over one tile.
+/* Forward and backward passes of an MLP over one tile.
  * A layer's bias follows its weights, so it is treated as the weights of one more input that is always 1. */
 #pragma once
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 /* As layout.Mlp. `depth` counts layers, so there is one more width. */
 typedef struct {
-    Size start, depth, widths[];
+    Size start, activation, depth, widths[];
 } Mlp;
 
 INLINE Size inputs_of(const Mlp *mlp) { return mlp->widths[0]; }
@@ -60,7 +60,7 @@ static float *forward_tile(const Mlp *mlp, const float *weights, Spacing spacing
         for (Size lane = 0; lane < count; lane += LANES) store(tile + inputs * TILE + lane, splat(1));
         float *next = tile + tile_size(inputs);
         Product product = {weights, 1, row_stride(outputs, spacing), tile, TILE, inputs + 1,
-                           next, TILE, layer + 1 < mlp->depth ? TANH : SET};
+                           next, TILE, layer + 1 < mlp->depth ? ACTIVATED[mlp->activation] : SET};
         multiply(&product, outputs, vectors_for(count));
         weights += layer_size(mlp, layer, spacing);
         tile = next;
@@ -93,7 +93,8 @@ static const float *forward_row(const Mlp *mlp, const float *weights, const floa
         multiply(&product, 1, whole);
         if (outputs % LANES) store(next + whole * LANES, last_columns(scratch, inputs + 1, weights, outputs));
         if (layer + 1 < mlp->depth)
-            for (Size lane = 0; lane < outputs; lane += LANES) store(next + lane, vector_tanh(load(next + lane)));
+            for (Size lane = 0; lane < outputs; lane += LANES)
+                store(next + lane, activated(mlp->activation, load(next + lane)));
         weights += layer_size(mlp, layer, PACKED);
         scratch = next;
     }
@@ -133,7 +134,8 @@ static void backward_tile(const Mlp *mlp, const float *weights, float *slopes, S
             multiply(&to_weights, inputs + 1, stride / LANES);
         }
         if (layer > 0) {
-            Product to_inputs = {weights + at, stride, 1, slopes, TILE, outputs, below, TILE, THROUGH_TANH, below};
+            Product to_inputs = {weights + at, stride, 1, slopes, TILE, outputs, below, TILE,
+                                 THROUGH[mlp->activation], below};
             multiply(&to_inputs, inputs, vectors_for(count));
         }
         slopes = below;
