@@ -7,7 +7,7 @@ from torch import nn
 from torch.distributions import Categorical, Normal
 from torch.nn import functional as F
 
-from trustlab.plugin import InputError
+from trustlab.errors import InputError
 from trustlab.packed.adam import Adam
 from trustlab.packed.network import Learned, Network, built, restored
 from trustlab.packed.stack import Stack

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trustlab.plugin import InputError
+from trustlab.errors import InputError
 from trustlab.packed.native import binding
 from trustlab.packed.network import Network
 from trustlab.packed.stack import Stack

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trustlab.plugin import InputError
-from trustlab.packed.native import binding
+from trustlab.errors import InputError
 from trustlab.packed import layers
 from trustlab.packed.chains import Stretch, stretches
+from trustlab.packed.native import binding
 from trustlab.packed.noise import own_generator
 from trustlab.packed.stack import Stack
 from trustlab.plugin import State
-from trustlab.plugin import stream
+from trustlab.streams import stream
 
 Build = Callable[[], nn.Module]
 

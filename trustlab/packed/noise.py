@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trustlab.packed.axis import Axis, is_hidden
-from trustlab.plugin import stream
+from trustlab.streams import stream
 
 SEEDED = frozenset(
     """randn rand randn_like rand_like randint randint_like randperm normal bernoulli multinomial poisson

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from trustlab.packed.native import library
 from trustlab.packed.alike import EachRunAlike
 from trustlab.packed.axis import Axis, Outside, hidden, map_leaves, map_tensors
+from trustlab.packed.native import library
 from trustlab.packed.noise import Noise, own_generator
 from trustlab.plugin import State
 

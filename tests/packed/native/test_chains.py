@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from trustlab.packed.native.layout import ACTIVATIONS, Layer
 from trustlab.packed import layers
+from trustlab.packed.native.layout import ACTIVATIONS, Layer
 
 WIDTHS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 31, 64, 84, 128, 130)
 
