@@ -74,7 +74,7 @@ def live(name: str, array: np.ndarray, shape: Shape, dtype: type = np.float32) -
 
 def per_run(runs: int, settings: Sequence[Any], dtype: type = np.float32) -> np.ndarray:
     """`[runs, settings]`, from settings that are each one number or `[runs]`."""
-    table = np.empty((runs, len(settings)), dtype)
+    table: np.ndarray = np.empty((runs, len(settings)), dtype)
     for column, setting in enumerate(settings):
         table[:, column] = setting
     return table
