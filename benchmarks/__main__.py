@@ -12,9 +12,12 @@ from pathlib import Path
 
 PARTS = {
     "advisor": "speed",
+    "control": "control",
+    "stepping": "control",
     "cheetah": "speed",
     "push": "speed",
     "kernel": "speed",
+    "wide": "wide",
     "regulators": "regulators",
     "memory": "memory",
     "agreement": "agreement",
@@ -39,7 +42,7 @@ def arguments() -> argparse.Namespace:
         if not (found := shutil.which(given.peers)):
             parser.error(f'--peers: "{given.peers}" is not a program')
         given.peers = str(Path(found).absolute())
-    if {"advisor", "cheetah"} & set(given.parts) and not find_spec("stable_baselines3"):
+    if {"advisor", "control", "cheetah"} & set(given.parts) and not find_spec("stable_baselines3"):
         parser.error("Stable-Baselines3 is missing; pip install -e '.[dev]' brings it")
     return given
 

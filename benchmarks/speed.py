@@ -16,6 +16,7 @@ from trustlab.packed.native.arguments import Adam, Hyper, Samples
 from trustlab.packed.native.layout import Layout
 from trustlab.tasks.gym import meta_world
 from trustlab.tasks.gym.copies import Copies
+from trustlab.tasks.gym.lean_model import lean_model
 from trustlab.tasks.gym.making import make_env
 from trustlab.tasks.gym.push import PushCopies
 from trustlab.tasks.gym.replayed import ReplayedCopies
@@ -40,7 +41,9 @@ def advisor(repeats: int, jax_python: str | None) -> None:
         }
         rejax = {"rejax, 1 run": 1, "rejax, 8 runs": 8, "rejax, 32 runs": 32} if jax_python else {}
         for name, runs in rejax.items():
-            contenders[name] = stack.enter_context(peer("vmapped_rejax", str(runs), python=jax_python))
+            contenders[name] = stack.enter_context(
+                peer("vmapped_rejax", str(runs), "advisor", python=jax_python)
+            )
         times = race(contenders, repeats)
     rivals = [RLLIB, BASELINES3]
     if rejax:
@@ -55,14 +58,17 @@ def advisor(repeats: int, jax_python: str | None) -> None:
 
 
 def bare_physics(steps: int) -> Slice:
-    """Episodes of the actions that an untrained policy takes, with nothing observed or rewarded."""
+    """An untrained policy's actions on the very model that we step, with nothing observed or rewarded."""
     env = make_env(packs.cheetah(1).settings.env).unwrapped
     actions = np.random.default_rng(0).standard_normal((steps // 1000, 1000, env.model.nu)).clip(-1, 1)
-    model, data, control, frames = env.model, env.data, env.data.ctrl, env.frame_skip
+    model = lean_model(env.fullpath)
+    data, frames = mujoco.MjData(model), env.frame_skip
+    control = data.ctrl
 
     def work() -> int:
         for seed, episode in enumerate(actions):
             env.reset(seed=seed)
+            data.qpos, data.qvel = env.data.qpos, env.data.qvel
             for action in episode:
                 control[:] = action
                 mujoco.mj_step(model, data, frames)
@@ -132,7 +138,9 @@ def operations(layout: Layout) -> tuple[int, int]:
     return forward, 3 * forward - sum(network[0] for network in layers)
 
 
-def bare_updates(layout: Layout, count: int, epochs: int, calls: int) -> Slice:
+def bare_updates(
+    layout: Layout, count: int, epochs: int, calls: int, minibatch: int = task.MINIBATCH
+) -> Slice:
     """CPU-seconds for each minibatch step of the update kernel, on a pack of random rollouts."""
     rng = np.random.default_rng(0)
     parameters = 0.1 * rng.standard_normal((PACK, layout.size), np.float32)
@@ -146,7 +154,7 @@ def bare_updates(layout: Layout, count: int, epochs: int, calls: int) -> Slice:
     def work() -> int:
         before = adam.steps.sum()
         for _ in range(calls):
-            kernels.ppo_update(layout, adam, samples, order, task.MINIBATCH, hyper)
+            kernels.ppo_update(layout, adam, samples, order, minibatch, hyper)
         return adam.steps.sum() - before
 
     return timed(work)

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO, on `advisor` or `cheetah`."""
+"""Stable-Baselines3's PPO, on `advisor`, `cheetah` or a classic-control task."""
 
 import sys
 import warnings
@@ -33,9 +33,24 @@ def on_cheetah() -> PPO:
     return PPO("MlpPolicy", env, device="cpu", seed=0)
 
 
+def on_control(name: str) -> PPO:
+    return PPO(
+        "MlpPolicy",
+        DummyVecEnv([lambda: gymnasium.make(name)] * task.CONTROL_COPIES),
+        learning_rate=task.CONTROL_LR,
+        n_steps=task.CONTROL_ROLLOUT,
+        batch_size=task.CONTROL_MINIBATCH,
+        n_epochs=task.EPOCHS,
+        ent_coef=task.ENTROPY_WEIGHT,
+        device="cpu",
+        seed=0,
+    )
+
+
 def main(name: str) -> None:
     with warnings.catch_warnings(record=True):  # Of the short last minibatch, and that there is a v5.
-        model, steps = (on_advisor(), 16 * task.BATCH) if name == "advisor" else (on_cheetah(), 2048)
+        model = {"advisor": on_advisor, "cheetah": on_cheetah}.get(name, lambda: on_control(name))()
+    steps = 16 * task.BATCH if name == "advisor" else 2048
 
     def work() -> int:
         before = model.num_timesteps

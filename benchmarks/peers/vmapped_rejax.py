@@ -1,7 +1,7 @@
-"""rejax's PPO under `jax.vmap`, for as many runs as the argument says.
+"""rejax's PPO under `jax.vmap`, given a number of runs, and `advisor` or a classic-control task.
 
-It needs minibatches of one size, so an epoch is two of 80 where ours is 64, 64 and 32: the same samples,
-and a third fewer Adam steps.
+It needs minibatches of one size, so on the advisor task an epoch is two of 80 where ours is 64, 64 and 32:
+the same samples, and a third fewer Adam steps.
 """
 
 import sys
@@ -36,9 +36,8 @@ class Lookup:
         return jnp.asarray(task.OBSERVATIONS)[row], (row, age), reward, age == 0, {}
 
 
-def main(runs: int) -> None:
-    updates = 1024 // runs
-    ppo = PPO.create(
+def on_advisor() -> PPO:
+    return PPO.create(
         env=Lookup(),
         agent_kwargs={"activation": "tanh"},
         num_envs=task.COPIES,
@@ -50,6 +49,24 @@ def main(runs: int) -> None:
         ent_coef=task.ENTROPY_WEIGHT,
         max_grad_norm=task.MAX_GRAD_NORM,
     )
+
+
+def on_control(name: str) -> PPO:
+    return PPO.create(
+        env=name,
+        agent_kwargs={"activation": "tanh"},
+        num_envs=task.CONTROL_COPIES,
+        num_steps=task.CONTROL_ROLLOUT,
+        num_epochs=task.EPOCHS,
+        num_minibatches=task.CONTROL_BATCH // task.CONTROL_MINIBATCH,
+        learning_rate=task.CONTROL_LR,
+        ent_coef=task.ENTROPY_WEIGHT,
+        max_grad_norm=task.MAX_GRAD_NORM,
+    )
+
+
+def main(runs: int, name: str) -> None:
+    ppo, updates = (on_advisor(), 1024 // runs) if name == "advisor" else (on_control(name), 128 // runs)
 
     def advance(state):
         return jax.lax.fori_loop(0, updates, lambda _, state: ppo.train_iteration(state), state)
@@ -68,4 +85,4 @@ def main(runs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,113 @@
+"""PPO on cheap environments, where nothing hides the cost of training or of stepping."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+
+from benchmarks import packs
+from benchmarks.peers import task
+from benchmarks.timing import Slice, peer, race, spread, table, timed
+from trustlab.plugin import Run, task_of
+
+PACK = 32
+FUSED, BASELINES3 = f"Built-in PPO, {PACK} runs", "Stable-Baselines3"
+OWN_LOSS = {"loss": "benchmarks.own:kl_penalty", "params": {"beta": 0.5}}
+AGENTS = {
+    "Built-in PPO": {},
+    "Own loss": OWN_LOSS,
+    "Own loss and network": OWN_LOSS | {"network": "benchmarks.own:network"},
+}
+SETTINGS = {
+    "preset": "ppo",
+    "num_envs": task.CONTROL_COPIES,
+    "rollout": task.CONTROL_ROLLOUT,
+    "minibatch": task.CONTROL_MINIBATCH,
+    "epochs": task.EPOCHS,
+    "lr": task.CONTROL_LR,
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "eval_every": packs.ENDLESS,
+}
+
+
+def runs_of(name: str, count: int, **agent: Any) -> list[Run]:
+    entropy = {} if "loss" in agent else {"entropy_weight": task.ENTROPY_WEIGHT}
+    return list(packs.arm({"id": name}, SETTINGS | entropy | agent, count, packs.ENDLESS).runs)
+
+
+def control(repeats: int, jax_python: str | None) -> None:
+    """Classic control, also with a user's loss and network, against rejax and Stable-Baselines3."""
+    for name in ("CartPole-v1", "Pendulum-v1"):
+        with ExitStack() as stack:
+            contenders = {
+                f"{label}, {count} run{'s' * (count > 1)}": packs.training(
+                    runs_of(name, count, **agent), "fused", 4 * task.CONTROL_BATCH
+                )
+                for count in (PACK, 1)
+                for label, agent in AGENTS.items()
+            }
+            rejax = {"rejax, 1 run": 1, "rejax, 8 runs": 8, "rejax, 32 runs": 32} if jax_python else {}
+            for label, runs in rejax.items():
+                contenders[label] = stack.enter_context(
+                    peer("vmapped_rejax", str(runs), name, python=jax_python)
+                )
+            contenders[BASELINES3] = stack.enter_context(peer("baselines3", name))
+            times = race(contenders, repeats)
+        rivals = [FUSED, BASELINES3, *sorted(rejax, key=lambda label: np.median(times[label]))[:1]]
+        table(
+            [name, "Steps a CPU-s", *(f"Speed over {rival}" for rival in rivals)],
+            (
+                [label, spread(1 / own), *(spread(times[rival] / own, "×") for rival in rivals)]
+                for label, own in times.items()
+            ),
+        )
+
+
+class CartPole(CartPoleEnv):
+    """A user's own class, so that it takes the general path."""
+
+
+def stepping(repeats: int, jax_python: str | None) -> None:
+    """What the general path adds to an environment's own step and reset, with random actions on CartPole."""
+    actions = np.random.default_rng(0).integers(2, size=(256, PACK, task.CONTROL_COPIES))
+
+    def bare() -> Slice:
+        envs = [CartPole() for _ in range(actions[0].size)]
+        for seed, env in enumerate(envs):
+            env.reset(seed=seed)
+
+        def work() -> int:
+            for row in actions.reshape(len(actions), -1).tolist():
+                for env, action in zip(envs, row, strict=True):
+                    if env.step(action)[2]:
+                        env.reset()
+            return actions.size
+
+        return timed(work)
+
+    def batched(name: str) -> Slice:
+        runs = runs_of(name, PACK)
+        batch = task_of(runs[0].settings).batch(runs, task.CONTROL_COPIES)
+
+        def work() -> int:
+            for row in actions:
+                batch.step(row)
+            return actions.size
+
+        return timed(work)
+
+    contenders = {
+        "Bare `env.step`": bare(),
+        "The general path": batched("benchmarks.control:CartPole"),
+        "CartPole-v1 as a batch": batched("CartPole-v1"),
+    }
+    times = race(contenders, repeats)
+    table(
+        ["Stepping", "µs a step", "µs over bare"],
+        (
+            [name, spread(1e6 * own), spread(1e6 * (own - times["Bare `env.step`"]))]
+            for name, own in times.items()
+        ),
+    )
