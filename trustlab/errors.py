@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class SweepError(RuntimeError):
     """A sweep could not go on, such as on a full disk. What was stored until then is kept."""
+
+
+class Notice(UserWarning):
+    """Something that the user should know, but that stops nothing. The command line prints each once."""

@@ -9,10 +9,12 @@ import pytest
 
 from tests.sweeps import ADVISOR, stored, trained
 from trustlab import InputError, SweepError
+from trustlab.sweep.cautions import mixed_versions
 from trustlab.sweep.dispatch import Dispatcher
 from trustlab.sweep.evaluate import evaluate
-from trustlab.sweep.outputs import failures, mixed_versions
-from trustlab.sweep.pack import Pack, PackRequest, train_here
+from trustlab.sweep.messages import PackRequest
+from trustlab.sweep.outputs import failures
+from trustlab.sweep.pack import Pack, train_here
 from trustlab.sweep.packing import cut, missing
 from trustlab.sweep.progress import Progress
 

@@ -8,7 +8,6 @@ from trustlab.errors import InputError
 from trustlab.plugin import Engine
 from trustlab.plugin.settings import Evaluation
 from trustlab.spec.load import load
-from trustlab.store import sources
 from trustlab.trainers.function import Function
 
 _modules = itertools.count()
@@ -31,7 +30,7 @@ def spec_of(tmp_path):
 
 def first_run(spec):
     sweep = stored(spec, spec.parent / "runs")
-    sources.localise(sweep.folder, sweep.arms[0].settings, sweep.manifest.roots)
+    sweep.local_run(sweep.arms[0], None)
     return sweep.arms[0].runs[0]
 
 

@@ -2,21 +2,25 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
 from trustlab.cli import commands
-from trustlab.errors import InputError, SweepError
+from trustlab.errors import InputError, Notice, SweepError
 from trustlab.places import cache_path
 from trustlab.plugin import installed
+from trustlab.plugin.commands import literal
 
 OWN: dict[str, Callable[..., Any]] = {
     "init": commands.init,
     "run": commands.run,
     "list": commands.list_sweeps,
     "status": commands.status,
+    "logs": commands.logs,
     "report": commands.report,
     "compare": commands.compare,
     "ui": commands.ui,
@@ -41,10 +45,19 @@ def application() -> App:
     return app
 
 
+def _show_warning(said: set[str], usual: Callable[..., None], message: Warning, *where: Any) -> None:
+    if not isinstance(message, Notice):
+        usual(message, *where)
+    elif str(message) not in said:
+        said.add(str(message))
+        print(literal(str(message)).plain, file=sys.stderr)
+
+
 def main() -> None:
     """Exit status: 0 when every run finished, 1 when one failed, 2 for bad input, 130 when interrupted."""
     # Importing matplotlib would otherwise make a folder among the user's settings.
     os.environ.setdefault("MPLCONFIGDIR", str(cache_path() / "matplotlib"))
+    warnings.showwarning = partial(_show_warning, set(), warnings.showwarning)
     try:
         command, arguments, _ = application().parse_args(sys.argv[1:], print_error=True, exit_on_error=False)
         sys.exit(command(*arguments.args, **arguments.kwargs))

@@ -81,6 +81,23 @@ def status(name: str | None = None, /, *, workspace: Workspace = None) -> None:
     show_status(_folder(workspace), name, console())
 
 
+def logs(
+    name: Name,
+    /,
+    *,
+    arm: Annotated[
+        str | None, Parameter(help="By default the first with a run that failed or is under way.")
+    ] = None,
+    seed: Annotated[int | None, Parameter(help="By default that run's.")] = None,
+    follow: Annotated[bool, Parameter(name=["--follow", "-f"], help="Go on until the run ends.")] = False,
+    workspace: Workspace = None,
+) -> None:
+    """Show what a run printed."""
+    from trustlab.sweep.logs import show_log
+
+    show_log(load(name, workspace), arm, seed, follow)
+
+
 def report(name: Name, /, *, workspace: Workspace = None) -> None:
     """Rebuild a sweep's report, figures and tables from its stored results."""
     from trustlab.sweep.outputs import rebuild

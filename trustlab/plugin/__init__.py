@@ -3,6 +3,7 @@
 from trustlab.plugin.batch import BatchedEnv, Step
 from trustlab.plugin.registry import Contrast, Figure, Plugin, installed, task_of, trainer_of
 from trustlab.plugin.run import Run, RunSettings, Train
+from trustlab.plugin.score import Score, ScoredEvaluation
 from trustlab.plugin.settings import (
     AgentSettings,
     CodePath,
@@ -50,6 +51,8 @@ __all__ = [
     "Probability",
     "Run",
     "RunSettings",
+    "Score",
+    "ScoredEvaluation",
     "Seed",
     "Settings",
     "Snapshot",

@@ -51,6 +51,8 @@ class Run:
     seed: int
     folder: Path | None = field(default=None, compare=False)
     """While a sweep trains or tests it, a lasting folder of its own to write in. It may not exist yet."""
+    homes: tuple[Path, ...] = field(default=(), compare=False)
+    """Meanwhile, the folders with the user's files. The first has the very code that the run's id names."""
 
     @cached_property
     def id(self) -> str:

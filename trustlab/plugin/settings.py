@@ -1,6 +1,7 @@
 """What all settings have in common."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
@@ -56,6 +57,13 @@ class Part(Settings):
 
     def imports(self) -> list[str]:
         """The user's code that decides training, each as `module:name`. The run's id covers its source."""
+        return []
+
+    def local_files(self, folders: Sequence[Path]) -> list[Path]:
+        """Further files that decide training, such as a script, as found from the user's `folders`.
+
+        The run's id covers them, and the local modules that those in Python import.
+        """
         return []
 
 

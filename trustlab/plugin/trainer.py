@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from trustlab.errors import InputError
 from trustlab.plugin.registry import task_of
 from trustlab.plugin.run import Run, RunSettings
+from trustlab.plugin.score import Score
 from trustlab.plugin.settings import AgentSettings, Device, Evaluation, UpdatePath
 from trustlab.plugin.state import Metrics, Snapshot
 from trustlab.plugin.task import Policy
@@ -19,10 +20,12 @@ LAST_EVALUATIONS = 10
 
 @dataclass(frozen=True)
 class Engine:
-    """How a sweep's arithmetic is done. `fused` means wherever it applies."""
+    """What a sweep tells its trainers besides their runs. `fused` means wherever it applies."""
 
     update: UpdatePath = "fused"
     device: Device = "cpu"
+    metric: str = field(default="return", compare=False)
+    """What the sweep compares arms by."""
 
 
 class Training(ABC):
@@ -32,6 +35,8 @@ class Training(ABC):
     """Environment steps that each run has taken."""
     update: UpdatePath | None = None
     """The path that really trains this pack, or None for a trainer that has only one."""
+    waiting: bool = False
+    """Whether its last `advance` only waited for work that goes on elsewhere, and heard nothing of it."""
 
     @abstractmethod
     def advance(self, until: int) -> None:
@@ -57,6 +62,8 @@ class Trainer(ABC):
     """The model of its `agent` section, whose `kind` names it. Its `largest_pack` allows packs."""
     selected_by_key: ClassVar[bool] = False
     """Whether a spec chooses it by a key named like its kind, as `agent.function` does, not by a preset."""
+    gives_way_to: ClassVar[tuple[str, ...] | None] = None
+    """Of the keys that choose an agent, those that replace it: by default all. It is handed the others."""
     is_default: ClassVar[bool] = False
     """Whether the preset named like its kind serves a spec that chooses no agent."""
     needs_task: ClassVar[bool] = True
@@ -85,8 +92,8 @@ class Trainer(ABC):
         """
         returns = None
         if self.evaluates_in_training:
-            latest = snapshot.curves.get("return", [])[-LAST_EVALUATIONS:]
-            returns = [value for _, value in latest] or [math.nan]
+            score = getattr(evaluation, "score", None) or Score(last=LAST_EVALUATIONS)
+            returns = score.values(snapshot.curves, "return") or [math.nan]
         return task_of(run.settings).evaluate(self.policy(run, snapshot), run, evaluation, returns)
 
     def policy(self, run: Run, snapshot: Snapshot) -> Policy:
@@ -107,6 +114,14 @@ class Trainer(ABC):
     def can_fuse(self) -> bool:
         """False if it has a fused update path that this machine can't build."""
         return True
+
+    def preview(self, run: Run) -> str | None:
+        """A line on what `run` will do, for `--dry-run`."""
+        return None
+
+    def bytes_a_run(self, run: Run) -> float:
+        """The most memory that `run` adds to a pack. Packs are sized by it, and what can't fit is refused."""
+        return 0
 
     def seconds_a_step(self, run: Run, engine: Engine) -> float:
         """A quick guess of the CPU time of a step of `run`, for `--dry-run`; or NaN."""

@@ -15,6 +15,7 @@ from trustlab.digests import digest
 from trustlab.plugin import installed
 from trustlab.plugin.arm import Arm, name_for
 from trustlab.plugin.settings import Device, Seed, Settings
+from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.document import Document, given
 from trustlab.spec.overrides import flatten, overlay, selectors
 from trustlab.spec.resolve import SECTIONS, Resolved, resolve
@@ -103,6 +104,10 @@ class Outline(Settings):
     """The update path. `auto` is fused where there is a C compiler. A sweep keeps the one it began with."""
     device: Device = "cpu"
     """`cuda` trains packs on GPUs, by the torch path."""
+    resources: Resources = Resources()
+    """What a run needs of a node."""
+    limits: Limits = Limits()
+    """When a run is given up."""
     reuse: bool = False
     """Copies runs that the workspace's other sweeps have finished, instead of training them again."""
     figures: tuple[Annotated[str, AfterValidator(_known_figure)], ...] = ()
@@ -127,6 +132,10 @@ class Spec:
             raise document.refuse(("search",), 'a study has one "env", and no "arms", "grid" or "until"')
         if self.outline.device == "cuda" and self.outline.update == "fused":
             raise document.refuse(("update",), 'the fused update runs on CPUs only; remove "update"')
+        if outline.device == "cuda" and outline.resources.gpus == 0:
+            raise document.refuse(
+                ("resources", "gpus"), "device: cuda needs a GPU; ask for one, or part of one"
+            )
 
     @property
     def name(self) -> str:
@@ -195,6 +204,9 @@ class Spec:
         sections = self._base
         for layer in layers:
             sections = overlay(sections, layer)
+        if isinstance(tests := sections.value["eval"], dict) and tests.get("score") == "best":
+            rule = {"min" if self.outline.direction == "minimize" else "max": self.outline.metric or "return"}
+            sections = Document(sections.value | {"eval": tests | {"score": rule}}, sections.places)
         if (key := digest(sections.value)) not in self._resolved:
             self._resolved[key] = resolve(sections, self.folder)
         resolved = self._resolved[key]

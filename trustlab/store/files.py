@@ -1,6 +1,7 @@
 """A folder on a disk or on S3, whose files are written whole or not at all."""
 
 import os
+import stat
 import uuid
 from contextlib import suppress
 from functools import cache
@@ -73,6 +74,33 @@ class Folder:
 
         found = _s3().get_file_info(FileSelector(self._key("").rstrip("/"), allow_not_found=True))
         return sorted(info.base_name for info in found)
+
+    def stamp(self, name: str) -> tuple[int, int] | None:
+        """A file's size and time of change."""
+        if not self.local:
+            info = _s3().get_file_info(self._key(name))
+            return (info.size, info.mtime_ns) if info.is_file else None
+        with suppress(FileNotFoundError):
+            status = (self.local / name).stat()
+            return status.st_size, status.st_mtime_ns
+        return None
+
+    def files(self) -> dict[str, tuple[int, int]]:
+        """The size and the time of change of each file at any depth. Links are passed over."""
+        if not self.local:
+            from pyarrow.fs import FileSelector
+
+            found = _s3().get_file_info(
+                FileSelector(self._key("")[:-1], allow_not_found=True, recursive=True)
+            )
+            return {i.path.removeprefix(self._key("")): (i.size, i.mtime_ns) for i in found if i.is_file}
+        files = {}
+        for folder, _, names in os.walk(self.local):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    if stat.S_ISREG((status := path.lstat()).st_mode):
+                        files[path.relative_to(self.local).as_posix()] = status.st_size, status.st_mtime_ns
+        return files
 
     def _key(self, name: str) -> str:
         return f"{self.location.removeprefix('s3://')}/{name}"

@@ -1,4 +1,4 @@
-"""What is stored for each run: its record, its curves and its checkpoint."""
+"""What is stored for each run: its record, curves, checkpoint and log, and the files that it wrote."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,8 +7,11 @@ from trustlab.errors import InputError
 from trustlab.plugin.state import Curves, Metrics, Snapshot
 from trustlab.store import formats
 from trustlab.store.files import Folder
+from trustlab.store.logs import Log
 
 CHECKPOINT = "checkpoint.npz"
+LOG = "log.txt"
+FILES = "files"
 Outcome = Literal["pending", "training", "done", "diverged", "failed"]
 
 
@@ -82,8 +85,17 @@ class Runs:
             self.folder.write(f"{run}/curves.json", formats.encode({"curves": curves}))
         self.folder.write(f"{run}/record.json", formats.encode(vars(record)))
 
+    def log(self, run: str) -> Log:
+        return Log.decode(self.folder.read(f"{run}/{LOG}") or b"")
+
+    def add_to_log(self, run: str, more: Log) -> None:
+        self.folder.write(f"{run}/{LOG}", self.log(run).plus(more).encode())
+
+    def own_folder(self, run: str) -> Folder:
+        return self.folder / f"{run}/{FILES}"
+
     def copy(self, run: str, source: "Runs") -> None:
-        for name in (CHECKPOINT, "curves.json", "record.json"):
+        for name in sorted((source.folder / run).files(), key="record.json".__eq__):
             if (content := source.folder.read(f"{run}/{name}")) is not None:
                 self.folder.write(f"{run}/{name}", content)
 

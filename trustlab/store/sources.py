@@ -7,12 +7,13 @@ and tested by the files that its id names, on any node.
 import importlib
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trustlab.digests import digest, file_digest
 from trustlab.errors import InputError
 from trustlab.places import cache
-from trustlab.plugin.run import RunSettings
+from trustlab.plugin import Run
 from trustlab.spec.resolve import relocate
 from trustlab.spec.sources import CODE
 from trustlab.store.files import Folder
@@ -28,27 +29,29 @@ def keep(sweep: Folder, files: dict[str, Path]) -> None:
         sources.write(name, files[name].read_bytes())
 
 
-def localise(sweep: Folder, settings: RunSettings, roots: Sequence[str] = ()) -> RunSettings:
-    """Settings that work in this process: their data at local paths and their modules importable.
+def localise(sweep: Folder, run: Run, roots: Sequence[str] = ()) -> Run:
+    """The run made to work in this process: its data at local paths and its modules importable.
 
     Modules come from the first of `roots` that has them unchanged, since they may open files beside them.
     """
+    settings, near = run.settings, [path for path in (*map(Path, roots), Path.cwd()) if path.is_dir()]
     if not settings.sources:
-        return settings
+        return replace(run, homes=(near[0],))
     copies = cache() / "sources" / digest(settings.sources)
     code = {name.removeprefix(CODE): d for name, d in settings.sources.items() if name.startswith(CODE)}
-    intact = [Path(r) for r in roots if all(_matches(Path(r) / name, d) for name, d in code.items())]
+    intact = [path for path in near if all(_matches(path / name, d) for name, d in code.items())]
     root = intact[0] if intact else copies
     for name, content in code.items():
         _fetch(sweep, content, root / name)
-    _import_from(root, code)
+    _import_from(root, {name: content for name, content in code.items() if name.endswith(".py")})
+    edited = [path for path in near if any((path / name).exists() for name in code)]
     files = {}
     for section, part in (("env", settings.env), ("agent", settings.agent)):
         for key, written in part.files().items():
             name, path = f"{section}.{key}", Path(written)
             files[name] = path if _matches(path, settings.sources[name]) else copies / name / path.name
             _fetch(sweep, settings.sources[name], files[name])
-    return relocate(settings, files)
+    return replace(run, settings=relocate(settings, files), homes=(root,) if intact else (root, *edited[:1]))
 
 
 def _matches(path: Path, content: str) -> bool:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from trustlab.csvfile import as_text
 from trustlab.errors import InputError
+from trustlab.plugin import Engine
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
 from trustlab.plugin.settings import Device, UpdatePath
 from trustlab.plugin.state import Metrics, Snapshot
+from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.resolve import restore
 from trustlab.store import formats
 from trustlab.store.files import Folder
@@ -53,6 +55,18 @@ class Manifest:
     @property
     def figures(self) -> list[str]:
         return list(dict.fromkeys(self.spec.get("figures") or ()))
+
+    @property
+    def limits(self) -> Limits:
+        return Limits.model_validate(self.spec.get("limits") or {})
+
+    @property
+    def resources(self) -> Resources:
+        return Resources.model_validate(self.spec.get("resources") or {})
+
+    @property
+    def engine(self) -> Engine:
+        return Engine(self.update, self.device, self.metric)
 
 
 class Sweep:
@@ -111,9 +125,13 @@ class Sweep:
             raise InputError(f'{self.name} has no arm "{name}"{suggestion(name, arms)}')
         return arms[name]
 
+    def run_name(self, run_id: str) -> str:
+        named = (f"{arm.name} seed {run.seed}" for arm in self.arms for run in arm.runs if run.id == run_id)
+        return next(named, run_id)
+
     def local_run(self, arm: Arm, seed: int | None) -> Run:
         """One run, by default the arm's first, made usable in this process."""
-        return Run(localise(self.folder, arm.settings, self.manifest.roots), arm.pick(seed))
+        return localise(self.folder, Run(arm.settings, arm.pick(seed)), self.manifest.roots)
 
     def trained(self, arm: Arm, seed: int | None) -> tuple[Run, Snapshot]:
         """That run and its latest checkpoint."""

@@ -45,15 +45,6 @@ def connected(verbose: bool) -> Iterator[None]:
         yield
 
 
-def workers(device: str) -> int:
-    """How many packs can train at once just now."""
-    import ray
-
-    resources = ray.cluster_resources()
-    cores = int(resources.get("CPU", 0))
-    return max(1, min(cores, int(resources.get("GPU", 0))) if device == "cuda" else cores)
-
-
 def check(folder: Folder, device: str) -> None:
     """Stops unless the cluster can train this sweep and each of its nodes sees the sweep's folder."""
     import ray

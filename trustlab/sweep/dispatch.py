@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 
 from trustlab.errors import SweepError
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.pack import PackRequest, PackStatus, new_record
-from trustlab.sweep.packing import Job, cut
+from trustlab.sweep.cautions import unmeasured
+from trustlab.sweep.failures import site
+from trustlab.sweep.messages import PackRequest, PackStatus
+from trustlab.sweep.pack import new_record
+from trustlab.sweep.packing import Job, as_pays, cut
 from trustlab.sweep.progress import Progress, say
+from trustlab.sweep.silence import Silence, Silent
 
 FEW = 5
 """If this many runs fail alike before any gets anywhere, the rest would too."""
@@ -23,6 +27,7 @@ class _Trial:
     """Those that haven't ended."""
     heard: tuple[float, int] | None = None
     """The time and the effort left when it first reported."""
+    silence: Silence | None = None
 
     @property
     def effort(self) -> int:
@@ -46,13 +51,17 @@ class Dispatcher:
     progress: Progress
     stored: Callable[[set[str]], None]
     workers: Callable[[], int]
+    largest_pack: Callable[[Job], int] = as_pays
+    verbose: bool = False
     interrupted: bool = False
     fatal: str | None = None
     exhausted: bool = False
     _queue: deque[list[Job]] = field(default_factory=deque)
     _trials: dict[str, _Trial] = field(default_factory=dict)
     _cut_for: int = 0
+    _said: set[str] = field(default_factory=set)
     _healthy: bool = False
+    _metric_checked: bool = False
     _failed_arms: set[str] = field(default_factory=set)
 
     @property
@@ -71,7 +80,7 @@ class Dispatcher:
             self._recut([])
         pack = self._queue.popleft()
         self._trials[trial] = _Trial({job.run.id: job for job in pack})
-        return PackRequest.of(self.sweep, pack)
+        return PackRequest.of(self.sweep, pack, self.verbose)
 
     def hear(self, trial_id: str, status: PackStatus) -> bool:
         """Whether the trial should end."""
@@ -79,12 +88,14 @@ class Dispatcher:
         for run, job in trial.jobs.items():
             job.reached = status.reached.get(run, job.reached)
         trial.heard = trial.heard or (time.monotonic(), trial.effort)
-        self._healthy |= bool(status.reached) or None in status.ended.values()
+        if status.alive:
+            trial.silence = Silence(self.sweep, next(iter(trial.jobs), ""))
+        self._healthy |= any(status.reached.values()) or None in status.ended.values()
         self.fatal = self.fatal or status.fatal
         self.sweep.forget(status.stored)
         self.stored(status.stored)
         for warning in status.warnings:
-            say(warning)
+            self._say_once(warning)
         for run, error in status.ended.items():
             if run in trial.jobs:  # A restarted trial tries its failed runs again.
                 self._end(trial.jobs.pop(run), error)
@@ -94,7 +105,7 @@ class Dispatcher:
             return self._release(trial_id, self._wanted_elsewhere())
         split = status.safe and len(trial.jobs) > 1 and trial.seconds_left() > WORTH_SPLITTING
         if split and not self._queue and (idle := self.workers() - len(self._busy())) > 0:
-            self._queue.extend(cut(list(trial.jobs.values()), idle + 1))
+            self._queue.extend(cut(list(trial.jobs.values()), idle + 1, self.largest_pack))
             return self._release(trial_id, True)
         return False
 
@@ -112,7 +123,21 @@ class Dispatcher:
             self._end(job, record.error)
 
     def tick(self) -> None:
-        self.progress.show(lambda: sum(len(trial.jobs) for trial in self._busy() if trial.heard))
+        self.progress.show(
+            lambda: sum(len(trial.jobs) for trial in self._busy() if trial.heard), self._silent
+        )
+
+    def _silent(self) -> list[Silent]:
+        return [
+            Silent(list(trial.jobs), seconds)
+            for trial in self._busy()
+            if trial.silence and (seconds := trial.silence.seconds())
+        ]
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            say(message)
 
     def raise_if_fatal(self) -> None:
         if self.fatal:
@@ -132,11 +157,17 @@ class Dispatcher:
 
     def _recut(self, more: list[Job]) -> None:
         self._cut_for = self.workers()
-        self._queue = deque(cut([*more, *(job for pack in self._queue for job in pack)], self._cut_for))
+        self._queue = deque(
+            cut([*more, *(job for pack in self._queue for job in pack)], self._cut_for, self.largest_pack)
+        )
 
     def _end(self, job: Job, error: str | None) -> None:
         self.progress.end(job, failed=error is not None)
         if error is None:
+            if not self._metric_checked and (record := self.sweep.record(job.run)) and record.tests:
+                self._metric_checked = True
+                for warning in unmeasured(self.sweep, job.run, record):
+                    say(warning)
             return
         self.failed[job.run.id] = error
         self._failed_arms.add(job.run.settings.fingerprint)
@@ -147,13 +178,3 @@ class Dispatcher:
             FEW, len(arms)
         ):
             self.fatal = f"the first {len(self.failed)} runs all failed alike, so the rest were not started"
-
-
-def site(error: str) -> str:
-    """What errors that are alike share: where they were raised, and their type. Messages may name a seed."""
-    lines = error.strip().splitlines()
-    frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]
-    if not frames:
-        return error
-    raised = next((line for line in lines[frames[-1] :] if not line.startswith(" ")), "")
-    return lines[frames[-1]] + raised.partition(":")[0]

@@ -4,7 +4,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain
 
 from trustlab.errors import SweepError
@@ -16,10 +15,12 @@ from trustlab.store.files import Folder
 from trustlab.store.reuse import reuse
 from trustlab.store.scores import contrasts
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.outputs import failures, mixed_versions, write_outputs
+from trustlab.sweep.cautions import ignored_seeds, mixed_versions
+from trustlab.sweep.outputs import failures, write_outputs
 from trustlab.sweep.packing import Job, missing
 from trustlab.sweep.prepare import check_runnable, prepare
 from trustlab.sweep.progress import Progress, say
+from trustlab.sweep.resources import Capacity
 from trustlab.wording import counted, suggestion
 
 
@@ -56,7 +57,9 @@ def _drive(spec: Spec, sweep: Sweep, verbose: bool) -> None:
         try:
             if first:
                 _announce(sweep, first)
-                _train(sweep, chain([first], waves), failed, mirroring.changed, verbose)
+                _train(
+                    sweep, Capacity(sweep, first), chain([first], waves), failed, mirroring.changed, verbose
+                )
         except (KeyboardInterrupt, SweepError):
             sweep.forget()
             sweep.write_results()
@@ -65,7 +68,7 @@ def _drive(spec: Spec, sweep: Sweep, verbose: bool) -> None:
             for message in failures(sweep, failed):
                 say(message)
         write_outputs(sweep)
-        for message in mixed_versions(sweep):
+        for message in (*mixed_versions(sweep), *ignored_seeds(sweep)):
             say(message)
 
 
@@ -128,6 +131,7 @@ def _announce(sweep: Sweep, jobs: list[Job]) -> None:
 
 def _train(
     sweep: Sweep,
+    capacity: Capacity,
     waves: Iterator[list[Job]],
     failed: dict[str, str],
     stored: Callable[[set[str]], None],
@@ -137,7 +141,9 @@ def _train(
     from trustlab.sweep.dispatch import Dispatcher
 
     device, progress = sweep.manifest.device, Progress(sweep)
-    dispatcher = Dispatcher(sweep, waves, failed, progress, stored, partial(cluster.workers, device))
+    dispatcher = Dispatcher(
+        sweep, waves, failed, progress, stored, capacity.workers, capacity.largest_pack, verbose
+    )
 
     def interrupt() -> None:
         if dispatcher.interrupted:
@@ -148,9 +154,10 @@ def _train(
         from trustlab.sweep.trials import run_packs
 
         cluster.check(sweep.folder, device)
+        capacity.check()
         try:
             if not dispatcher.stopping:
-                run_packs(dispatcher)
+                run_packs(dispatcher, capacity.request)
         finally:
             progress.close()
     if dispatcher.interrupted:

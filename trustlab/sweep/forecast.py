@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 
-from trustlab.plugin import Engine, trainer_of
+from trustlab.plugin import trainer_of
 from trustlab.plugin.run import Run
 from trustlab.store import sources
 from trustlab.store.sweep import Sweep
@@ -30,7 +30,6 @@ class Forecast:
     def _seconds_a_step(self, run: Run) -> float:
         manifest, shape = self.sweep.manifest, run.settings.shape()
         if shape not in self._known:
-            local = Run(sources.localise(self.sweep.folder, run.settings, manifest.roots), run.seed)
-            engine = Engine(manifest.update, manifest.device)
-            self._known[shape] = trainer_of(run.settings).seconds_a_step(local, engine)
+            local = sources.localise(self.sweep.folder, run, manifest.roots)
+            self._known[shape] = trainer_of(run.settings).seconds_a_step(local, manifest.engine)
         return self._known[shape]

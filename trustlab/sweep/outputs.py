@@ -6,10 +6,10 @@ from contextlib import ExitStack, suppress
 
 from trustlab.digests import digest
 from trustlab.errors import InputError
-from trustlab.store import mirror, provenance
+from trustlab.store import mirror
 from trustlab.store.claim import claim
 from trustlab.store.sweep import MANIFEST, Sweep
-from trustlab.sweep.dispatch import site
+from trustlab.sweep.failures import site
 from trustlab.sweep.progress import say
 
 STAMP = ".report-of"
@@ -39,16 +39,9 @@ def rebuild(sweep: Sweep) -> None:
 
 def failures(sweep: Sweep, errors: dict[str, str]) -> Iterator[str]:
     """Each cause once, with the runs that it struck. `errors` are by run id."""
-    names = {run.id: f"{arm.name} seed {run.seed}" for arm in sweep.arms for run in arm.runs}
     alike = defaultdict(list)
     for run, error in errors.items():
         alike[site(error)].append(run)
     for runs in alike.values():
         others = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
-        yield f"\n{names.get(runs[0], runs[0])}{others} failed:\n{errors[runs[0]].rstrip()}\n"
-
-
-def mixed_versions(sweep: Sweep) -> Iterator[str]:
-    records = filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs))
-    if changes := provenance.mixture([each.provenance for each in sorted(records, key=lambda r: r.started)]):
-        yield f"Not all runs were trained alike ({', '.join(changes)}), so their last bits differ."
+        yield f"\n{sweep.run_name(runs[0])}{others} failed:\n{errors[runs[0]].rstrip()}\n"

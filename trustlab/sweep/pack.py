@@ -2,62 +2,33 @@
 
 import os
 import socket
+import tempfile
 import time
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from trustlab.digests import digest
 from trustlab.errors import SweepError
-from trustlab.plugin import Engine, Training, trainer_of
+from trustlab.plugin import Training, trainer_of
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
 from trustlab.store import provenance, sources
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.files import Folder
+from trustlab.store.logs import Log
+from trustlab.store.run_folder import RunFolder
 from trustlab.store.runs import Record, Runs
 from trustlab.store.sweep import Sweep
+from trustlab.sweep.failures import describe
+from trustlab.sweep.messages import PackRequest, PackStatus
 from trustlab.sweep.packing import Job, cut, missing
-
-CHECKPOINT_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class PackRequest:
-    """All that a worker is told."""
-
-    jobs: list[Job]
-    folder: str
-    engine: Engine
-    roots: list[str]
-    commit: dict[str, str]
-    checkpoint_seconds: float
-
-    @classmethod
-    def of(cls, sweep: Sweep, jobs: list[Job]) -> "PackRequest":
-        manifest = sweep.manifest
-        commit = {key: value for key, value in manifest.provenance.items() if key.startswith("git_")}
-        seconds = float(os.environ.get("TRUSTLAB_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
-        engine = Engine(manifest.update, manifest.device)
-        return cls(jobs, sweep.folder.location, engine, manifest.roots, commit, seconds)
-
-
-@dataclass
-class PackStatus:
-    """What has happened in a pack since it last reported, by run id."""
-
-    reached: dict[str, int] = field(default_factory=dict)
-    stored: set[str] = field(default_factory=set)
-    ended: dict[str, str | None] = field(default_factory=dict)
-    """None for a run that finished or diverged, and the error for one that failed."""
-    warnings: list[str] = field(default_factory=list)
-    safe: bool = False
-    """Everything so far is stored, so stopping the pack now loses nothing."""
-    finished: bool = False
-    fatal: str | None = None
+from trustlab.sweep.watch import OverLimit, Watch
 
 
 @dataclass
@@ -67,6 +38,7 @@ class _Member:
     snapshot: Snapshot | None
     replay: bool
     """Its checkpoint is already past the job's steps: train it afresh, and keep only the metrics."""
+    folder: RunFolder = field(init=False)
 
 
 class Pack:
@@ -97,6 +69,8 @@ class Pack:
         jobs = self._unfinished(self.request.jobs)  # Tune may be restarting this pack.
         for job in jobs:
             self._begin_attempt(job)
+        self.status.alive = True
+        yield  # The driver hears of it, even if it then hangs.
         yield from self._train_or_isolate(jobs)
 
     def _unfinished(self, jobs: list[Job]) -> list[Job]:
@@ -105,71 +79,102 @@ class Pack:
 
     def _train_or_isolate(self, jobs: list[Job]) -> Iterator[None]:
         """If a pack raises, its halves go on apart from their checkpoints until the culprit is alone."""
-        try:
-            stages = defaultdict(list)
-            for member in map(self._load, jobs):
-                stages[member.snapshot.steps if member.snapshot else None].append(member)
-            for members in stages.values():  # A kill between two runs' checkpoints leaves two stages.
-                yield from self._train(members)
-            return
-        except SweepError:
-            raise
-        except (Exception, SystemExit):
-            error = traceback.format_exc()
+        stuck = Path(
+            tempfile.gettempdir(), f"trustlab-{digest([self.request.token, [j.run.id for j in jobs]])}"
+        )
+        shared = len(jobs) == 1
+        if stuck.exists() and (stacks := stuck.read_text(errors="replace")):
+            error = f"{stacks}Stopped with its worker: it passed one of its limits, and would not end.\n"
+        else:
+            watch = Watch(self.request.limits, len(jobs), partial(self._log, jobs), stuck, self.request.echo)
+            try:
+                with watch.standing_by():
+                    stages = defaultdict(list)
+                    for member in map(self._load, jobs):
+                        stages[member.snapshot.steps if member.snapshot else None].append(member)
+                    for members in stages.values():  # A kill between two checkpoints leaves two stages.
+                        yield from self._train(members, watch)
+                return
+            except SweepError:
+                raise
+            except (Exception, SystemExit, OverLimit) as raised:
+                error = describe(raised, watch.printed)
+                shared |= isinstance(raised, OverLimit) and raised.key == "time"
         left = self._unfinished(jobs)
-        if len(jobs) == 1 and left:
-            record = self._record(jobs[0])
-            record.error = error
-            self._store(jobs[0], record)
-            self.status.ended[jobs[0].run.id] = error
-            yield
-        elif left:
-            for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
-                yield from self._train_or_isolate(half)
+        for job in left if shared else ():
+            record = self._record(job)
+            record.error = self.status.ended[job.run.id] = error
+            self._store(job, record)
+        yield
+        for half in () if shared else filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
+            yield from self._train_or_isolate(half)
 
-    def _train(self, members: list[_Member]) -> Iterator[None]:
+    def _train(self, members: list[_Member], watch: Watch) -> Iterator[None]:
         first, steps = members[0], members[0].job.steps
-        runs = [
-            Run(sources.localise(self.folder, m.job.run.settings, self.request.roots), m.job.run.seed)
-            for m in members
-        ]
-        trainer, snapshots = trainer_of(runs[0].settings), [m.snapshot for m in members if m.snapshot]
-        if not first.snapshot or first.snapshot.steps < steps:
-            with closing(trainer.start(runs, snapshots or None, self.request.engine)) as training:
-                yield from self._advance(training, members)
-        for member, run in zip(members, runs, strict=True):
-            assert member.snapshot
-            began = time.process_time()
-            if member.snapshot.diverged:
-                member.record.diverged = True
-            else:
-                for name, evaluation in member.job.tests.items():
-                    metrics = trainer.evaluate(run, member.snapshot, evaluation)
+        with ExitStack() as stack:
+            runs = [self._local(member, stack) for member in members]
+            trainer, snapshots = trainer_of(runs[0].settings), [m.snapshot for m in members if m.snapshot]
+            if not first.snapshot or first.snapshot.steps < steps:
+                with watch.working():
+                    training = trainer.start(runs, snapshots or None, self.request.engine)
+                with closing(training):
+                    yield from self._advance(training, members, watch)
+            for member, run in zip(members, runs, strict=True):
+                assert member.snapshot
+                began = time.process_time()
+                member.record.diverged = member.snapshot.diverged
+                for name, evaluation in () if member.snapshot.diverged else member.job.tests.items():
+                    watch.heard()
+                    with watch.working():
+                        metrics = trainer.evaluate(run, member.snapshot, evaluation)
                     member.record.tests[name] = {
                         condition: {metric: float(value) for metric, value in values.items()}
                         for condition, values in metrics.items()
                     }
-            member.record.cpu_seconds += time.process_time() - began
-            self._store(member.job, member.record)
-            self.status.ended[member.job.run.id] = None
-            yield
+                member.record.cpu_seconds += time.process_time() - began
+                watch.store()
+                with _storing():
+                    member.folder.close()
+                self._store(member.job, member.record)
+                self.status.ended[member.job.run.id], self.status.alive = None, True
+                if member is not members[-1]:
+                    yield
 
-    def _advance(self, training: Training, members: list[_Member]) -> Iterator[None]:
+    def _local(self, member: _Member, stack: ExitStack) -> Run:
+        """A run that is replayed must not find the files of its later self."""
+        scratch = Folder(stack.enter_context(tempfile.TemporaryDirectory())) if member.replay else None
+        with _storing():
+            member.folder = RunFolder(scratch or self.runs.own_folder(member.job.run.id))
+        stack.callback(_storing()(member.folder.close))
+        return replace(
+            sources.localise(self.folder, member.job.run, self.request.roots), folder=member.folder.path
+        )
+
+    def _advance(self, training: Training, members: list[_Member], watch: Watch) -> Iterator[None]:
         steps, saved_at, cpu = members[0].job.steps, time.monotonic(), _stopwatch()
 
         def checkpoint() -> None:
             share = cpu() / len(members)
             for index, member in enumerate(members):
-                member.snapshot = training.snapshot(index)
+                member.snapshot = snapshot = training.snapshot(index)
                 member.record.cpu_seconds += share
                 if not member.replay:
                     record = member.record
                     record.steps, record.target, record.update = training.steps, steps, training.update
-                    record.notes = list(dict.fromkeys([*record.notes, *member.snapshot.notes]))
-                    self._store(member.job, record, member.snapshot)
+                    new = [note for note in dict.fromkeys(snapshot.notes) if note not in record.notes]
+                    record.notes += new
+                    self.status.warnings += [] if snapshot.diverged else new
+                    with _storing():
+                        member.folder.send()
+                        self._store(member.job, record, snapshot)
+                        member.folder.prune()
 
         while training.steps < steps:
-            training.advance(steps)
+            with watch.working():
+                training.advance(steps)
+            if not training.waiting:
+                watch.heard()
+                self.status.alive = True
             self.status.reached |= {member.job.run.id: training.steps for member in members}
             if training.steps >= steps:
                 break
@@ -183,6 +188,10 @@ class Pack:
                     checkpoint()
                 raise
         checkpoint()
+
+    def _log(self, jobs: list[Job], printed: Log) -> None:
+        for job in jobs:
+            self.runs.add_to_log(job.run.id, printed)
 
     def _begin_attempt(self, job: Job) -> None:
         record = self._record(job)
@@ -206,11 +215,17 @@ class Pack:
 
     def _store(self, job: Job, record: Record, snapshot: Snapshot | None = None) -> None:
         record.updated = time.time()
-        try:
+        with _storing():
             self.runs.save(job.run.id, record, snapshot)
-        except OSError as error:
-            raise SweepError(f"{socket.gethostname()} could not store a run: {error}") from None
         self.status.stored.add(job.run.id)
+
+
+@contextmanager
+def _storing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SweepError(f"{socket.gethostname()} could not store a run: {error}") from None
 
 
 def new_record(run: Run, commit: dict[str, str]) -> Record:
@@ -236,12 +251,16 @@ def train_here(sweep: Sweep, jobs: list[Job] | None = None) -> dict[str, str]:
 
 
 def _stopwatch() -> Callable[[], float]:
-    """A function that gives the CPU seconds since it was last called."""
-    last = time.process_time()
+    """A function that gives the CPU seconds since it was last called, with those of children that ended."""
+
+    def clock() -> float:
+        return time.process_time() + os.times().children_user + os.times().children_system
+
+    last = clock()
 
     def lap() -> float:
         nonlocal last
-        before, last = last, time.process_time()
+        before, last = last, clock()
         return last - before
 
     return lap

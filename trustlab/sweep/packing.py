@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
@@ -43,7 +43,11 @@ def missing(sweep: Sweep, skip: Iterable[str] = ()) -> list[Job]:
     return list(jobs.values())
 
 
-def cut(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
+def as_pays(job: Job) -> int:
+    return job.run.settings.agent.largest_pack
+
+
+def cut(jobs: Sequence[Job], workers: int, largest: Callable[[Job], int] = as_pays) -> list[list[Job]]:
     """Packs as large as pays, yet enough of them that all workers finish together.
 
     Seeds go in order and shapes take turns, so that an unfinished sweep has something of every arm.
@@ -54,13 +58,19 @@ def cut(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
     for job in sorted(jobs, key=lambda job: job.run.seed):
         groups[shape_of[id(job.run.settings)], job.steps, job.reached].append(job)
     share = math.ceil(sum(job.effort > 0 for job in jobs) / workers) or len(jobs)
-    packs = [_divide(group, share, workers) for group in groups.values()]
+    packs = [
+        _divide(group, min(share, *map(largest, _distinct(group))), workers) for group in groups.values()
+    ]
     in_turn = [pack for pack in chain(*zip_longest(*packs)) if pack]
     return sorted(in_turn, key=lambda pack: pack[0].effort == 0)
 
 
-def _divide(group: list[Job], share: int, workers: int) -> list[list[Job]]:
-    count = math.ceil(len(group) / min(share, group[0].run.settings.agent.largest_pack))
+def _distinct(group: list[Job]) -> Iterable[Job]:
+    return {job.run.settings.fingerprint: job for job in group}.values()
+
+
+def _divide(group: list[Job], most: int, workers: int) -> list[list[Job]]:
+    count = math.ceil(len(group) / most)
     if len(group) >= 2 * workers:
         count = min(len(group), workers * math.ceil(count / workers))
     return [group[len(group) * i // count : len(group) * (i + 1) // count] for i in range(count)]

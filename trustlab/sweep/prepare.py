@@ -8,7 +8,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import task_of, trainer_of
 from trustlab.plugin.settings import UpdatePath
 from trustlab.spec.sweep import Spec
-from trustlab.store import provenance, sources
+from trustlab.store import provenance
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Manifest, Sweep, read_manifest
 
@@ -49,7 +49,7 @@ def check_runnable(sweep: Sweep) -> None:
     """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
     envs = set()
     for arm in (each for own in sweep.arms for each in (own, *sweep.variants(own))):
-        settings = sources.localise(sweep.folder, arm.settings, sweep.manifest.roots)
+        settings = sweep.local_run(arm, None).settings
         trainer = trainer_of(settings)
         if trainer.needs_task and (key := (settings.env.model_dump_json(), arm.result_key)) not in envs:
             envs.add(key)

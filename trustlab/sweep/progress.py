@@ -8,8 +8,10 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from trustlab.plugin.commands import literal
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
+from trustlab.sweep.silence import Silent
 from trustlab.wording import duration
 
 STATUS = "status.json"
@@ -23,7 +25,7 @@ _console = Console(
 
 def say(message: str) -> None:
     """On standard error, above the progress bar if there is one."""
-    _console.print(message)
+    _console.print(literal(message.expandtabs()))
 
 
 class Progress:
@@ -36,6 +38,7 @@ class Progress:
         self._stage = self._runs = self._failed = self._effort = 0
         self._start: tuple[float, int] | None = None
         self._shown = self._printed = 0.0
+        self._pointed_out: set[str] = set()
 
     def begin(self, jobs: list[Job]) -> None:
         if jobs:
@@ -49,7 +52,7 @@ class Progress:
         if self._start is None:  # The first progress is shown at once, however short the sweep.
             self._shown = 0.0
 
-    def show(self, running: Callable[[], int]) -> None:
+    def show(self, running: Callable[[], int], silent: Callable[[], list[Silent]]) -> None:
         now = time.monotonic()
         if now - self._shown < 1 + self._runs / 20_000:
             return
@@ -58,11 +61,16 @@ class Progress:
             self._start = now, left
         since, then = self._start or (now, left)
         seconds = (now - since) * left / (then - left) if then > left else None
+        quiet = silent()
+        for each in (each for each in quiet if each.runs[0] not in self._pointed_out):
+            self._pointed_out.add(each.runs[0])
+            say(f'{each.describe(self.sweep)}. "limits: {{silence: 10m}}" in the spec would stop such a run.')
+        status = {"running": running(), "seconds_left": seconds, "silent": quiet, "updated": time.time()}
         with suppress(OSError):  # A full disk is reported by whoever can't store a result.
-            self.sweep.write(STATUS, {"running": running(), "seconds_left": seconds, "updated": time.time()})
+            self.sweep.write(STATUS, status)
         if self._start:
             share = 1 - left / self._effort if self._effort else 1 - len(self._jobs) / self._runs
-            self._draw(share, self._describe(seconds), now)
+            self._draw(min(share, 0.99) if self._jobs else share, self._describe(seconds, quiet), now)
 
     def close(self) -> None:
         if self._bar:
@@ -72,10 +80,11 @@ class Progress:
     def _left(self) -> int:
         return sum(job.effort for job in self._jobs.values())
 
-    def _describe(self, seconds: float | None) -> str:
+    def _describe(self, seconds: float | None, quiet: list[Silent]) -> str:
         parts = [f"{self._runs - len(self._jobs) - self._failed} of {self._runs} runs done"]
         parts += [f"{self._failed} failed"] if self._failed else []
-        parts += [f"about {duration(seconds)} left"] if seconds else []
+        parts += [f"{sum(len(each.runs) for each in quiet)} silent"] if quiet else []
+        parts += [f"about {duration(seconds)} left"] if seconds and not quiet else []
         return (f"stage {self._stage}: " if self._stage > 1 else "") + ", ".join(parts)
 
     def _draw(self, share: float, text: str, now: float) -> None:

@@ -1,5 +1,7 @@
 """What a workspace holds and how far each sweep has come, read from another process."""
 
+from typing import Any
+
 from rich.console import Console
 from rich.table import Table as Grid
 
@@ -10,15 +12,17 @@ from trustlab.store.claim import holder
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep, sweep_names
 from trustlab.sweep.progress import STATUS
+from trustlab.sweep.silence import Silent
 from trustlab.wording import duration
 
 
 def show_status(workspace: Folder, name: str | None, console: Console) -> None:
-    """One line a sweep; for a named one, also each run that failed or diverged."""
+    """One line a sweep, and its silent runs; for a named one, also each run that failed or diverged."""
     names = [name] if name else sweep_names(workspace)
     if not names:
         console.print(literal(f"{workspace} holds no sweep yet."))
         return
+    lines: list[str] = []
     table = _table("sweep", "runs", "done", "running", "failed", "diverged", "state")
     for each in names:
         try:
@@ -28,9 +32,11 @@ def show_status(workspace: Folder, name: str | None, console: Console) -> None:
                 raise
             table.add_row(literal(each), *[""] * 5, literal(str(error)))
         else:
-            table.add_row(*map(literal, _row(sweep)))
+            status = (sweep.read(STATUS) or {}) if holder(sweep.folder) else None
+            table.add_row(*map(literal, _row(sweep, status)))
+            lines += [f"{each}: {Silent(*pack).describe(sweep)}" for pack in (status or {}).get("silent", ())]
     console.print(table)
-    for line in _lost(sweep) if name else ():
+    for line in lines + (_lost(sweep) if name else []):
         console.print(literal(line), soft_wrap=True)
 
 
@@ -48,10 +54,10 @@ def _table(*headings: str) -> Grid:
     return table
 
 
-def _row(sweep: Sweep) -> list[str]:
-    counts, live = sweep.counts, holder(sweep.folder) is not None
-    status = (sweep.read(STATUS) or {}) if live else {}
-    if live:
+def _row(sweep: Sweep, status: dict[str, Any] | None) -> list[str]:
+    """`status` is what its driver last wrote, or None if it has none."""
+    counts = sweep.counts
+    if status is not None:
         state = f"about {duration(status['seconds_left'])} left" if status.get("seconds_left") else "running"
     elif counts["pending"] or counts["training"] or not sweep.manifest.complete:
         state = "stopped: run it again to go on"
@@ -60,7 +66,7 @@ def _row(sweep: Sweep) -> list[str]:
     numbers = (
         sum(counts.values()),
         counts["done"],
-        status.get("running", 0),
+        (status or {}).get("running", 0),
         counts["failed"],
         counts["diverged"],
     )

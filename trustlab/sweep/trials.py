@@ -10,10 +10,12 @@ from ray import tune
 from ray.tune.search import Searcher
 from threadpoolctl import threadpool_limits
 
+from trustlab.offspring import guard
 from trustlab.store.sweep import MANIFEST
 from trustlab.sweep.cluster import ONE_THREAD, unseen
 from trustlab.sweep.dispatch import Dispatcher
-from trustlab.sweep.pack import Pack, PackRequest, PackStatus
+from trustlab.sweep.messages import PackRequest, PackStatus
+from trustlab.sweep.pack import Pack
 
 RETRIES = 2
 """How often Tune restarts a pack whose worker died, before it is split to find a run that kills workers."""
@@ -35,8 +37,10 @@ class PackTrial(tune.Trainable):
     pack: Pack | None = None
 
     def setup(self, config: dict[str, Any]) -> None:
-        os.environ.update(ONE_THREAD)
-        threadpool_limits(1)
+        threads = config["request"].content.threads
+        os.environ.update(dict.fromkeys(ONE_THREAD, str(threads)))
+        threadpool_limits(threads)
+        guard()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -102,7 +106,7 @@ def _report_seconds(dispatcher: Dispatcher) -> float:
     return max(1.0, dispatcher.workers() / 100)
 
 
-def run_packs(dispatcher: Dispatcher) -> None:
+def run_packs(dispatcher: Dispatcher, resources: dict[str, float]) -> None:
     """Returns once the dispatcher has no more work, or has had every trial checkpoint and stop."""
     settings = {
         "RAY_AIR_NEW_OUTPUT": "0",
@@ -122,7 +126,7 @@ def run_packs(dispatcher: Dispatcher) -> None:
             search_alg=_Packs(dispatcher),
             stop=_Listener(dispatcher),
             num_samples=-1,
-            resources_per_trial={"cpu": 1, "gpu": int(dispatcher.sweep.manifest.device == "cuda")},
+            resources_per_trial=tune.PlacementGroupFactory([resources]),
             reuse_actors=True,
             max_failures=RETRIES,
             raise_on_failed_trial=False,

@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
+from trustlab.spec.sources import CODE
 from trustlab.store.mirror import names
 from trustlab.store.mirror.address import without_credentials
 from trustlab.store.mirror.experiment import Entry, Measurement
-from trustlab.store.runs import CHECKPOINT, Outcome, Record
+from trustlab.store.runs import CHECKPOINT, FILES, LOG, Outcome, Record
 from trustlab.store.scores import contrasts, score
 from trustlab.store.sweep import Sweep
 
@@ -36,11 +37,12 @@ def seed_entry(
     remarks = [*record.notes, *([record.error] if record.error else [])]
     if remarks or record.attempts > 1:
         tags["notes"] = names.value(without_credentials("\n".join(remarks)[-4000:]))
-    uploads: tuple[str, ...] = () if outcome == "training" else ("record.json", CHECKPOINT)
+    uploads: tuple[str, ...] = (
+        () if outcome == "training" else ("record.json", CHECKPOINT, LOG, *_written(sweep, run))
+    )
     if outcome == "done" and trainer_of(arm.settings).has_policy:
-        if sweep.runs.folder.read(f"{run.id}/{MODEL}") is None:
-            sweep.runs.folder.write(f"{run.id}/{MODEL}", _MODEL_TEXT)
-        uploads = (*uploads, MODEL)
+        _make_model(sweep, run)
+        uploads = (*uploads, MODEL, CODE)
     return Entry(
         f"{_short(arm.name)} · seed {run.seed}",
         record.started,
@@ -51,6 +53,21 @@ def seed_entry(
         f"runs/{run.id}",
         uploads,
     )
+
+
+def _written(sweep: Sweep, run: Run) -> list[str]:
+    """The run's own files, but for what a trainer keeps under a hidden name, such as a replay buffer."""
+    return [f"{FILES}/{name}" for name in sweep.runs.own_folder(run.id).names() if name[0] not in "._"]
+
+
+def _make_model(sweep: Sweep, run: Run) -> None:
+    """A policy may be of the user's own classes, so their code goes with it."""
+    folder = sweep.runs.folder / run.id
+    if folder.read(MODEL) is None:
+        code = {name: content for name, content in run.settings.sources.items() if name.startswith(CODE)}
+        for name, content in code.items():
+            folder.write(name, sweep.folder.read(f"sources/{content}") or b"")
+        folder.write(MODEL, _MODEL_TEXT + "    code: code\n" * bool(code))
 
 
 def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:

@@ -62,7 +62,11 @@ class ServerExperiment:
         self._client.log_batch(run, metrics, params, synchronous=True)
         if entry.uploads:
             with tempfile.TemporaryDirectory() as copies:
-                _copy(self._folder / (entry.folder or ""), list(entry.uploads), Path(copies))
+                _copy(
+                    self._folder / (entry.folder or ""),
+                    [name.rstrip("/") for name in entry.uploads],
+                    Path(copies),
+                )
                 self._client.log_artifacts(run, copies)
         self.set_status(run, status, entry.ended)
         self._client.set_tag(run, STAMP, marks[STAMP], synchronous=True)
