@@ -21,8 +21,9 @@ from trustlab.plugin.settings import (
     UpdatePath,
     Whole,
 )
+from trustlab.plugin.spaces import Spaces
 from trustlab.plugin.state import Curves, Metrics, Snapshot, State
-from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task
+from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task, point_out_scale
 from trustlab.plugin.trainer import Engine, Trainer, Training, evaluation_due
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "Seed",
     "Settings",
     "Snapshot",
+    "Spaces",
     "State",
     "Step",
     "Task",
@@ -66,6 +68,7 @@ __all__ = [
     "Whole",
     "evaluation_due",
     "installed",
+    "point_out_scale",
     "task_of",
     "trainer_of",
 ]

@@ -30,18 +30,21 @@ class Step(NamedTuple):
 
 
 class BatchedEnv(Protocol):
-    """Each run draws on its own streams, so nothing that it sees depends on its neighbours."""
+    """Each run draws on its own streams, so nothing that it sees depends on its neighbours.
+
+    A batch with masks, or whose spaces stand for nested ones, also has `spaces`: see `Spaces`.
+    """
 
     observation_space: "Space"
-    """Of one copy: a flat Box."""
+    """Of one copy: a Box. Observations are flattened, whatever its shape."""
     action_space: "Space"
-    """Of one copy: a flat Box, or Discrete from 0. The environment clips actions to the Box."""
+    """Of one copy: a flat Box, to which the batch clips actions; or Discrete or MultiDiscrete from 0."""
 
     def observe(self) -> np.ndarray:
         """The present observations, `[runs, copies, features]`. Episodes are under way from construction."""
 
     def step(self, actions: np.ndarray) -> Step:
-        """Actions are `[runs, copies]` integers or `[runs, copies, dimensions]` numbers, all finite."""
+        """Actions are `[runs, copies]` if Discrete, and else `[runs, copies, dimensions]`; all finite."""
 
     def get_state(self, run: int) -> State:
         """A copy of all that the copies of the run at place `run` in the pack need to go on."""

@@ -1,5 +1,6 @@
 """What the service and the trainers need from anything that is learnt."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from statistics import fmean
@@ -7,16 +8,19 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
 from trustlab.plugin.batch import BatchedEnv
 from trustlab.plugin.run import Run, RunSettings
 from trustlab.plugin.settings import EnvSettings, Evaluation
+from trustlab.plugin.spaces import Spaces
 from trustlab.plugin.state import Metrics
 from trustlab.streams import stream
 
 LONGEST_EPISODE = 10_000
 """Where an evaluation episode is cut off if its environment has no time limit."""
 FINAL_EPISODES = 10
+WIDEST, NARROWEST = 5, 0.1
+"""The half-widths of a Box between which a learner that starts with noise of 1 around 0 explores it well."""
 
 Policy = Callable[[np.ndarray], np.ndarray]
 """From one run's raw observations `[n, features]` to greedy actions, `[n]` or `[n, dimensions]`."""
@@ -54,6 +58,11 @@ class Task:
         """The training environments of `runs`, which have one shape, with that many `copies` for each."""
         raise InputError(f"{runs[0].settings.env.id} has no environment to act in")
 
+    def spaces(self, settings: RunSettings) -> Spaces:
+        """What a run's observations and actions mean. By default, those of a `batch`."""
+        with closing(self.batch([Run(settings, 0)], 1)) as batch:
+            return Spaces.of(batch)
+
     def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
         """Before a sweep starts: raises InputError for what `env` and `evaluation` alone can't show."""
 
@@ -77,6 +86,19 @@ class Task:
     def phases(self, settings: RunSettings) -> list[Phase]:
         """What changes in the course of a run with these `settings`."""
         return []
+
+
+def point_out_scale(spaces: Spaces) -> None:
+    """For the `check` of a trainer whose actions start around 0 and aren't scaled: warns of a far-off Box."""
+    unit = np.ones(len(spaces.choices) + len(spaces.low))
+    for low, high in zip(spaces.from_unit(-unit), spaces.from_unit(unit), strict=True):
+        if low < high and (low > 1 or high < -1 or not NARROWEST <= high / 2 - low / 2 <= WIDEST):
+            message = (
+                f"actions go from {low:g} to {high:g}, but the agent starts out trying about -1 to 1 "
+                'and may learn very slowly; set "agent.scale_actions: true"'
+            )
+            warnings.warn(message, Notice, stacklevel=1)
+            return
 
 
 class _FreshBatches:

@@ -70,8 +70,10 @@ class Odd(Corridor):
         super().__init__()
         if fault == "text":
             self.observation_space = spaces.Text(5)
-        if fault == "buttons":
-            self.action_space = spaces.MultiBinary(3)
+        if fault == "list":
+            self.observation_space = spaces.Tuple([spaces.Discrete(2), spaces.Sequence(spaces.Discrete(2))])
+        if fault == "words":
+            self.action_space = spaces.Dict(say=spaces.Text(5))
         if fault == "old step":
             self.step = lambda action: (self.show(0), 1.0, False, {})
         if fault == "size":

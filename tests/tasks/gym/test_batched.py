@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from trustlab.tasks.gym import direct, replayed
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.copies import episode_seed
 from trustlab.tasks.gym.making import make_env
 from trustlab.tasks.gym.push import PushCopies
+from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.tasks.gym.simulators import simulator_for
 

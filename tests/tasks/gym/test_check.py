@@ -28,9 +28,9 @@ FAR = {"feature": 4, "above": 0}
         ({"id": "CartPole-v1", "wrappers": [{"name": "own_tasks:Scaled", "facter": 1}]}, 'mean "factor"'),
         ({"id": "CartPole-v1", "wrappers": ["own_tasks:Scaled"]}, "argument: 'factor'"),
         ({"id": "CartPole-v1", "wrappers": ["NormalizeReward"]}, "PPO normalises"),
-        ({"id": "Blackjack-v1"}, "observation space Tuple("),
+        ({"id": "own_tasks:Odd", "fault": "list"}, "observation space Tuple("),
         ({"id": "own_tasks:Odd", "fault": "text"}, "observation space Text("),
-        ({"id": "own_tasks:Odd", "fault": "buttons"}, "action space MultiBinary(3)"),
+        ({"id": "own_tasks:Odd", "fault": "words"}, "action space Dict("),
         ({"id": "own_tasks:Odd", "fault": "old step"}, "terminated, truncated, info"),
         ({"id": "own_tasks:Odd", "fault": "size"}, "3 numbers, but its observation_space has 4"),
         ({"id": "CartPole-v1", "corruption": {"name": "biased", "region": FAR}}, "has 0 to 3"),
@@ -50,6 +50,8 @@ import sys
 from trustlab.tasks.gym.check import GymSettings, check
 check(GymSettings(id="HalfCheetah-v4", corruption="state"))
 check(GymSettings(id="Blackjack-v1", wrappers=["FlattenObservation"]))
+check(GymSettings(id="Blackjack-v1"))
+check(GymSettings(id="Taxi-v3", action_mask=True))
 check(GymSettings(id="gymnasium.envs:Pendulum-v1", g=3))
 check(GymSettings(id="gymnasium.envs.classic_control:CartPoleEnv"))
 print({"ray", "torch"} & set(sys.modules))

@@ -5,8 +5,8 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.copies import episode_seed
 from trustlab.tasks.gym.corruptions import Corrupter, CorruptRewards
+from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import CORRUPTIONS, CorruptionSettings
 
 STEPS, COPIES, TRUE = 10_000, 5, 100.0

@@ -5,8 +5,8 @@ from numpy.testing import assert_array_equal
 
 from trustlab.tasks.gym import evaluation
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.copies import episode_seed
 from trustlab.tasks.gym.evaluation import Evaluator
+from trustlab.tasks.gym.seeds import episode_seed
 
 
 def hop(observations):

@@ -1,15 +1,16 @@
 """The training environments of a pack."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import numpy as np
 
 from trustlab.plugin import Run, State, Step
 from trustlab.tasks.gym.bonus import Bonuses
-from trustlab.tasks.gym.copies import Copies, episode_seed
+from trustlab.tasks.gym.copies import Copies
 from trustlab.tasks.gym.corruptions import Corrupter
+from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.tasks.gym.simulators import simulator_for
 
@@ -27,7 +28,8 @@ class GymBatch:
     """Adds resets, bonuses and corruption to `runs × copies` copies. Each episode has a seed of its own."""
 
     def __init__(self, runs: Sequence[Run], copies: int, simulator: Copies) -> None:
-        self.observation_space, self.action_space = simulator.observation_space, simulator.action_space
+        self.spaces = spaces = simulator.spaces
+        self.observation_space, self.action_space = spaces.observation_space, spaces.action_space
         self.broken = np.zeros(len(runs), bool)
         """The runs whose simulation has been unstable or non-finite. They get zeros and a new episode."""
         self._simulator = simulator
@@ -37,61 +39,73 @@ class GymBatch:
         self._bonuses = Bonuses(tasks)
         corruptions = [task.corruption for task in tasks]
         self._corrupter = Corrupter(corruptions, self._seeds, runs[0].settings.train.steps, copies)
-        self._episodes = np.zeros((len(runs), copies), int)
-        self._observations = np.zeros((len(runs), copies, *(self.observation_space.shape or ())))
-        for run, copy in np.ndindex(self._episodes.shape):
-            self._begin_episode(run, copy)
+        self._shape = len(runs), copies
+        self._action_shape = (-1,) if spaces.discrete else (len(runs) * copies, -1)
+        self._episodes = [0] * (len(runs) * copies)
+        self._observations = np.zeros((*self._shape, spaces.width))
+        self._begin_episodes(range(len(self._episodes)))
 
     def observe(self) -> np.ndarray:
         return self._observations
 
     def step(self, actions: np.ndarray) -> Step:
-        before, shape = self._observations, self._episodes.shape
-        flat, paid, terminated, truncated = self._simulator.step(actions.reshape(-1, *actions.shape[2:]))
-        if not math.isfinite(flat.sum() + paid.sum()):
-            bad = ~(np.isfinite(flat).all(axis=1) & np.isfinite(paid))
-            flat[bad], paid[bad], terminated[bad] = 0, 0, True
-            self.broken |= bad.reshape(shape).any(axis=1)
+        before, shape = self._observations, self._shape
+        flat, paid, terminated, truncated = self._simulator.step(actions.reshape(self._action_shape))
+        if not math.isfinite(np.vdot(flat, flat) + np.vdot(paid, paid)):  # Far quicker than a test of each.
+            bad = self._mend(flat, ~np.isfinite(paid))
+            paid[bad], terminated[bad] = 0, True
         self._observations = successors = flat.reshape(before.shape)
         true_rewards = self._bonuses.add(paid.reshape(shape), successors)
         rewards, corrupted = self._corrupter(true_rewards, before, actions, successors)
         if ended := (terminated | truncated).nonzero()[0].tolist():
             self._observations = successors.copy()
-            for index in ended:
-                self._begin_episode(*divmod(index, self._copies))
+            self._begin_episodes(ended)
         terminated, truncated = terminated.reshape(shape), truncated.reshape(shape)
         return Step(
             self._observations, successors, actions, rewards, true_rewards, corrupted, terminated, truncated
         )
 
-    def _begin_episode(self, run: int, copy: int) -> None:
-        seed = episode_seed(self._seeds[run], "environment", copy, self._episodes[run, copy])
-        self._episodes[run, copy] += 1
-        observation = self._simulator.reset(run * self._copies + copy, seed)
-        finite = np.isfinite(observation).all()
-        self._observations[run, copy] = observation if finite else 0
-        self.broken[run] |= not finite
+    def _begin_episodes(self, places: Iterable[int]) -> None:
+        """`places` count the copies of all runs."""
+        flat = self._observations.reshape(len(self._episodes), -1)
+        for at in places:
+            run, copy = divmod(at, self._copies)
+            seed = episode_seed(self._seeds[run], "environment", copy, self._episodes[at])
+            self._episodes[at] += 1
+            flat[at] = self._simulator.reset(at, seed)
+        if not math.isfinite(np.vdot(flat, flat)):
+            self._mend(flat)
+
+    def _mend(self, flat: np.ndarray, also: np.ndarray | bool = False) -> np.ndarray:
+        """Blanks the observations that aren't finite, marks their runs broken, and says which they are."""
+        bad = ~np.isfinite(flat).all(axis=1) | also
+        flat[bad] = np.arange(self.spaces.width) >= self.spaces.features  # Every option is legal.
+        self.broken |= bad.reshape(self._shape).any(axis=1)
+        return bad
+
+    def _places(self, run: int) -> range:
+        return range(run * self._copies, (run + 1) * self._copies)
 
     def get_state(self, run: int) -> State:
         return {
             "calls": self._corrupter.calls,
             "broken": bool(self.broken[run]),
-            "episodes": self._episodes[run].copy(),
+            "episodes": np.array([self._episodes[at] for at in self._places(run)]),
             "observations": self._observations[run].copy(),
-            "copies": [self._simulator.get_state(run * self._copies + copy) for copy in range(self._copies)],
+            "copies": [self._simulator.get_state(at) for at in self._places(run)],
         }
 
     def set_state(self, run: int, state: State) -> bool:
         self._corrupter.calls = state["calls"]
         self.broken[run] = state["broken"]
-        self._episodes[run] = state["episodes"]
         self._observations[run] = state["observations"]
-        exact = True
-        for copy, saved in enumerate(state["copies"]):
-            if not self._simulator.set_state(run * self._copies + copy, saved):
-                self._begin_episode(run, copy)
-                exact = False
-        return exact
+        lost = []
+        for at, episodes, saved in zip(self._places(run), state["episodes"], state["copies"], strict=True):
+            self._episodes[at] = int(episodes)
+            if not self._simulator.set_state(at, saved):
+                lost.append(at)
+        self._begin_episodes(lost)
+        return not lost
 
     def close(self) -> None:
         self._simulator.close()

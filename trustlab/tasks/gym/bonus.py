@@ -13,10 +13,10 @@ class Bonuses:
 
     def __init__(self, tasks: Sequence[GymSettings]) -> None:
         bonuses = [task.rare_bonus for task in tasks]
-        self._any = any(bonuses)
+        self.any = any(bonuses)
         self._regions = Regions(bonuses)
         self._rewards = np.array([[bonus.reward if bonus else 0.0] for bonus in bonuses])
 
     def add(self, rewards: np.ndarray, successors: np.ndarray) -> np.ndarray:
         """Rewards are `[runs, copies]`, and successors `[runs, copies, features]`."""
-        return rewards + self._rewards * self._regions.contain(successors) if self._any else rewards
+        return rewards + self._rewards * self._regions.contain(successors) if self.any else rewards

@@ -1,19 +1,28 @@
 """Refuses, before anything trains, a Gymnasium task that can't be trained on."""
 
 import inspect
+import warnings
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, flatdim
+from gymnasium.spaces import Text
 
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
+from trustlab.plugin import Spaces
 from trustlab.tasks.gym.corruptions import check_region
 from trustlab.tasks.gym.making import layers, make_env
-from trustlab.tasks.gym.replayed import Episode
+from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.settings import CorruptionSettings, GymSettings
+from trustlab.tasks.gym.showing import offered_mask, spaces_of
 from trustlab.usercode import find_code
 
 MOST_FEATURES = 100_000
+MOST_OUTPUTS = 1_000_000
+FIXED = "wrap it to use Box, Discrete, MultiDiscrete or MultiBinary, alone or in any Dict or Tuple"
+SIGNATURES = (
+    "reset(seed, options) must return (observation, info), and step(action) "
+    "(observation, reward, terminated, truncated, info)"
+)
 NORMALISERS = (gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward)
 
 
@@ -30,44 +39,62 @@ def check(settings: GymSettings) -> None:
 def _try_task(settings: GymSettings) -> int:
     """Gives the number of features."""
     with make_env(settings) as env:
-        _check_spaces(env, settings.id)
+        spaces = _check_spaces(env, settings)
         for layer in layers(env):
             if isinstance(layer, NORMALISERS):
                 raise InputError(
                     f"the wrapper {type(layer).__name__} would scale evaluation by other statistics than "
                     "training; remove it, since PPO normalises observations and rewards itself"
                 )
-        features, space = flatdim(env.observation_space), env.action_space
-        action = np.clip(0, space.low, space.high).ravel() if isinstance(space, Box) else np.array(0)
-        episode = Episode(env)
+        copies, offered = ReplayedCopies(settings, 1, env), None
         try:
-            shown = {len(episode.reset(0)), len(episode.step(action)[0])}
+            _, legal = spaces.split(copies.reset(0, 0)[None])
+            offered = offered_mask(env, copies.info(0))
+            copies.step(spaces.greedy(np.zeros((1, sum(spaces.choices) + len(spaces.low))), legal))
+        except InputError as error:
+            raise InputError(f"{settings.id}: {error}") from error
         except Exception as error:
             raise InputError(
                 f"{settings.id} failed in its first reset or step: {type(error).__name__}: {error}. "
-                "reset(seed, options) must return (observation, info), and step(action) "
-                "(observation, reward, terminated, truncated, info)"
+                + (_unused(offered) if offered and not spaces.masked else SIGNATURES)
             ) from error
-    if wrong := shown - {features}:
-        raise InputError(
-            f"{settings.id} showed {wrong.pop()} numbers, but its observation_space has {features}"
-        )
-    return features
+        if not spaces.masked and spaces.choices and (offered := offered or offered_mask(env, copies.info(0))):
+            warnings.warn(f"{settings.id}: {_unused(offered)}", Notice, stacklevel=1)
+    return spaces.features
 
 
-def _check_spaces(env: gymnasium.Env, name: str) -> None:
-    shown, taken = getattr(env, "observation_space", None), getattr(env, "action_space", None)
-    if not isinstance(shown, Box | Discrete | Dict) or not shown.is_np_flattenable:
+def _unused(where: str) -> str:
+    return f'it offers a mask in {where}, which is not used; set "env.action_mask: true" to obey it'
+
+
+def _check_spaces(env: gymnasium.Env, settings: GymSettings) -> Spaces:
+    name, shown, taken = (
+        settings.id,
+        getattr(env, "observation_space", None),
+        getattr(env, "action_space", None),
+    )
+    if not isinstance(shown, gymnasium.Space) or not _has_fixed_size(shown):
+        raise InputError(f"{name} has the observation space {shown}; {FIXED}")
+    try:
+        spaces = spaces_of(env, settings.action_mask)
+    except ValueError as error:
+        raise InputError(f"{name} has the action space {taken}; {FIXED}") from error
+    if not 0 < spaces.features <= MOST_FEATURES:
+        raise InputError(f"{name} has {spaces.features:,} features; the limits are 1 and {MOST_FEATURES:,}")
+    if not 0 < (outputs := sum(spaces.choices) + len(spaces.low)) <= MOST_OUTPUTS:
         raise InputError(
-            f"{name} has the observation space {shown}; use Box, Discrete or a Dict of spaces of fixed size, "
-            "if need be through a wrapper such as FlattenObservation"
+            f"{name}'s actions have {outputs:,} options and numbers; the limits are 1 and {MOST_OUTPUTS:,}"
         )
-    if not 0 < flatdim(shown) <= MOST_FEATURES:
-        raise InputError(f"{name} has {flatdim(shown):,} features; the limits are 1 and {MOST_FEATURES:,}")
-    if not isinstance(taken, Discrete) and not (
-        isinstance(taken, Box) and np.issubdtype(taken.dtype, np.floating)
-    ):
-        raise InputError(f"{name} has the action space {taken}; wrap it to take Discrete or a Box of floats")
+    if spaces.masked and not spaces.choices:
+        raise InputError(f"{name} has only continuous actions, which can't be masked; remove env.action_mask")
+    return spaces
+
+
+def _has_fixed_size(space: gymnasium.Space) -> bool:
+    try:
+        return space.is_np_flattenable and not isinstance(space, Text)
+    except NotImplementedError:
+        return False
 
 
 def _check_own(corruption: CorruptionSettings) -> None:

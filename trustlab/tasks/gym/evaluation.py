@@ -1,5 +1,6 @@
 """Clean episodes for the runs of a pack, in environments apart from those that they train in."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import cast
@@ -9,10 +10,10 @@ import numpy as np
 from trustlab.plugin import LONGEST_EPISODE, Metrics, PackPolicy, Run
 from trustlab.tasks.gym.batched import tasks_of
 from trustlab.tasks.gym.bonus import Bonuses
-from trustlab.tasks.gym.copies import Copies, episode_seed
-from trustlab.tasks.gym.replayed import ReplayedCopies
+from trustlab.tasks.gym.copies import Copies
+from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymEvaluation, GymSettings
-from trustlab.tasks.gym.simulators import simulator_for
+from trustlab.tasks.gym.simulators import plays_side_by_side, simulator_for
 
 
 class Evaluator:
@@ -21,10 +22,8 @@ class Evaluator:
         self._seeds = [run.seed for run in runs]
         self._episodes = episodes
         self._bonuses = Bonuses(tasks)
-        # A replayed copy is a whole environment, not a row of numbers, so those take turns.
-        simulator = simulator_for(tasks[0])
-        self._width = 1 if simulator is ReplayedCopies else episodes
-        self._simulator: Copies = simulator(tasks[0], len(runs) * self._width)
+        self._width = episodes if plays_side_by_side(tasks[0]) else 1
+        self._simulator: Copies = simulator_for(tasks[0])(tasks[0], len(runs) * self._width)
 
     def returns(self, policy: PackPolicy, index: int = 0) -> np.ndarray:
         """The returns `[runs, episodes]` of a run's evaluation number `index`; NaN where a number broke."""
@@ -37,23 +36,25 @@ class Evaluator:
         seeds = [
             episode_seed(seed, "evaluation", index, episode) for seed in self._seeds for episode in episodes
         ]
-        flat = np.array([self._simulator.reset(copy, seed) for copy, seed in enumerate(seeds)])
+        flat = np.array([self._simulator.reset(copy, seed).copy() for copy, seed in enumerate(seeds)])
         observations = flat.reshape(len(self._seeds), self._width, -1)
         returns = np.zeros(len(flat))
         live = np.arange(len(flat))
         for _ in range(self._simulator.time_limit or LONGEST_EPISODE):
             actions = np.asarray(policy(observations))
             actions = actions.reshape(len(flat), *actions.shape[2:])
-            if not (np.isfinite(actions).all() and np.isfinite(flat).all()):
+            if not math.isfinite(np.vdot(actions, actions) + np.vdot(flat, flat)):
                 sound = np.isfinite(np.column_stack([actions, flat])[live]).all(axis=1)
                 returns[live[~sound]], flat[live[~sound]] = np.nan, 0
                 if not (live := live[sound]).size:
                     break
             only = live if len(live) < len(flat) else None
-            flat[live], paid, terminated, truncated = self._simulator.step(actions[live], only)
-            bonuses = self._bonuses.add(np.zeros(observations.shape[:2]), observations)
-            returns[live] += paid + bonuses.ravel()[live]
-            if not (live := live[~(terminated | truncated) & np.isfinite(paid)]).size:
+            at = slice(None) if only is None else only
+            flat[at], paid, terminated, truncated = self._simulator.step(actions[at], only)
+            if self._bonuses.any:
+                paid = paid + self._bonuses.add(np.zeros(observations.shape[:2]), observations).ravel()[at]
+            returns[at] += paid
+            if not (live := live[np.isfinite(paid) & ~(terminated | truncated)]).size:
                 break
         return np.where(np.isfinite(returns), returns, np.nan).reshape(-1, self._width)
 

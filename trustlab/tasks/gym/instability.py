@@ -15,5 +15,5 @@ def listen() -> None:
 def _hear(message: str) -> None:
     if "unstable" in message:
         reports.append(message)
-    else:
+    elif "settotalmass" not in message:  # Newer MuJoCos deprecate this, in a model that Gymnasium ships.
         logging.getLogger(__name__).warning("MuJoCo: %s", message)

@@ -14,6 +14,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import installed
 from trustlab.tasks.gym import instability, meta_world
 from trustlab.tasks.gym.randomness import PrivateGlobals, as_global, global_bits, is_foreign
+from trustlab.tasks.gym.reach import reach
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.usercode import find_code, find_module
 from trustlab.wording import suggestion
@@ -32,7 +33,22 @@ def make_env(settings: GymSettings) -> gymnasium.Env:
                 env = wrap(env, **deepcopy(wrapper.keywords))
             except Exception as error:
                 raise _explain(error, wrapper.name, wrapper.keywords, _parameters(wrap)) from error
-    return PrivateGlobals(env) if any(is_foreign(type(layer)) for layer in layers(env)) else env
+    if not any(is_foreign(type(layer)) for layer in layers(env)):
+        return env
+    return PrivateGlobals(env, reach(_modules(env, settings)))
+
+
+def _modules(env: gymnasium.Env, settings: GymSettings) -> frozenset[str]:
+    """Where the code that made `env`, and that of its classes, is from."""
+    entry = _find_task(settings.id).entry_point
+    named = [
+        name for name in (entry, settings.id, *(w.name for w in settings.wrappers)) if isinstance(name, str)
+    ]
+    code = [base for layer in layers(env) for base in type(layer).__mro__[:-1]]
+    modules = {name.partition(":")[0] for name in named if ":" in name} | {part.__module__ for part in code}
+    if not isinstance(entry, str):
+        modules.add(getattr(entry, "__module__", "builtins"))
+    return frozenset(modules)
 
 
 def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:

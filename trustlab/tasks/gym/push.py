@@ -8,10 +8,8 @@ from typing import Any, cast
 
 import mujoco
 import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Box
 
-from trustlab.plugin import State
+from trustlab.plugin import Spaces, State
 from trustlab.tasks.gym import instability, meta_world
 from trustlab.tasks.gym.copies import Outcome
 from trustlab.tasks.gym.making import make_env, time_limit
@@ -35,8 +33,7 @@ class PushCopies:
     def __init__(self, settings: GymSettings, size: int) -> None:
         self._env = make_env(settings)
         self._task = task = cast(Any, self._env.unwrapped)
-        self.observation_space: Space = Box(-np.inf, np.inf, (2 * FRAME + 3,), np.float64)
-        self.action_space: Space = self._env.action_space
+        self.spaces = Spaces.describe(self._env.observation_space, self._env.action_space)
         self.time_limit = time_limit(self._env)
         self._bodies = [task.model.body(name).id for name in BODIES]
         self._fingertips = [task.model.site(name).id for name in FINGERTIPS]

@@ -1,19 +1,20 @@
 """Copies of any environment, resumed by replaying the present episode's actions from its seed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from zlib import crc32
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete, flatdim, flatten
 
-from trustlab.plugin import State
+from trustlab.plugin import Spaces, State
 from trustlab.tasks.gym import instability
-from trustlab.tasks.gym.copies import Outcome
+from trustlab.tasks.gym.copies import Outcome, replay
 from trustlab.tasks.gym.making import layers, make_env, time_limit
-from trustlab.tasks.gym.randomness import is_foreign
+from trustlab.tasks.gym.randomness import PrivateGlobals, is_foreign
 from trustlab.tasks.gym.settings import GymSettings
+from trustlab.tasks.gym.showing import MaskWriter, observation_writer, spaces_of
 
 LONGEST_REPLAY = 50_000
 """An episode that is older restarts on resuming."""
@@ -22,36 +23,42 @@ LONGEST_REPLAY = 50_000
 class Episode:
     """One environment, and what it takes to bring a new one to the same point."""
 
-    def __init__(self, env: gymnasium.Env) -> None:
+    def __init__(self, env: gymnasium.Env, spaces: Spaces, row: np.ndarray) -> None:
+        """`row` is where it writes a step's reward, observation and mask."""
         self.env = env
-        self._shown, self._taken = env.observation_space, env.action_space
-        self.seed = 0
-        self.actions: list[Any] = []
+        self._row, self._reward, self._shown = row.data, row[:1], row[1:]
+        features, mask = np.split(self._shown, [spaces.features])
+        self._write = observation_writer(env.observation_space, features, spaces.masked)
+        self._write_mask = MaskWriter(env, spaces, mask) if spaces.masked else None
+        self.seed = self.age = 0
+        self.actions = bytearray()
         self.checksum = 0
         """Of every observation and reward so far."""
+        self.info: Any = None
+        """What the latest reset or step said."""
 
     def reset(self, seed: int) -> np.ndarray:
-        self.seed, self.actions, self.checksum = seed, [], 0
-        return self._note(self.env.reset(seed=seed)[0])
+        observation, self.info = self.env.reset(seed=seed)
+        self._write(observation)
+        if self._write_mask:
+            self._write_mask(observation, self.info)
+        self.seed, self.age, self.actions, self.checksum = seed, 0, bytearray(), crc32(self._shown.data)
+        return self._shown
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
-        if len(self.actions) <= LONGEST_REPLAY:
-            self.actions.append(action.copy())
-        space: Any = self._taken
-        given = (
-            int(action + space.start) if isinstance(space, Discrete) else action.reshape(space.shape).copy()
-        )
-        instability.reports.clear()
-        observation, paid, terminated, truncated, _ = self.env.step(given)
-        reward = np.asarray(np.nan if instability.reports else paid, float)
-        self.checksum = crc32(reward.tobytes(), self.checksum)
-        return self._note(observation), reward.item(), bool(terminated), bool(truncated)
-
-    def _note(self, observation: Any) -> np.ndarray:
-        flat = observation if isinstance(self._shown, Box) else flatten(self._shown, observation)
-        flat = np.array(flat, float).ravel()
-        self.checksum = crc32(flat.data, self.checksum)
-        return flat
+    def step(self, action: Any, flat: bytes) -> int:
+        """Gives 1 if it terminated, plus 2 if it was truncated."""
+        self.age += 1
+        if self.age <= LONGEST_REPLAY:
+            self.actions += flat
+        observation, self._reward[...], terminated, truncated, self.info = self.env.step(action)
+        if instability.reports:
+            self._reward[...] = np.nan
+            instability.reports.clear()
+        self._write(observation)
+        if self._write_mask:
+            self._write_mask(observation, self.info, terminated, truncated)
+        self.checksum = crc32(self._row, self.checksum)
+        return (1 if terminated else 0) + (2 if truncated else 0)
 
     def witness(self) -> int:
         """Also covers the attributes of the user's classes, where a memory of earlier episodes would be."""
@@ -69,48 +76,79 @@ def _plain_values(value: Any, depth: int = 5) -> Iterator[bytes]:
             yield from _plain_values(item, depth - 1)
 
 
+_ENDINGS = np.array([[False, True, False, True], [False, False, True, True]])
+"""Terminated and truncated, for each number that `Episode.step` gives."""
+
+
 class ReplayedCopies:
-    def __init__(self, settings: GymSettings, size: int) -> None:
-        self._episodes = [Episode(make_env(settings)) for _ in range(size)]
-        env = self._episodes[0].env
+    def __init__(self, settings: GymSettings, size: int, first: gymnasium.Env | None = None) -> None:
+        """`first` is the first copy, if it has been made already."""
+        env = first or make_env(settings)
         self.time_limit = time_limit(env)
-        self._features = flatdim(env.observation_space)
-        self.observation_space: gymnasium.Space = Box(-np.inf, np.inf, (self._features,), np.float64)
-        actions: Any = env.action_space
-        self.action_space: gymnasium.Space = (
-            Discrete(int(actions.n))
-            if isinstance(actions, Discrete)
-            else Box(actions.low.ravel(), actions.high.ravel(), dtype=actions.dtype)
-        )
+        self.spaces = spaces = spaces_of(env, settings.action_mask)
+        self._rows = np.zeros((size, 1 + spaces.width))
+        envs = [env, *(make_env(settings) for _ in range(size - 1))]
+        self._episodes = [Episode(own, spaces, row) for own, row in zip(envs, self._rows, strict=True)]
+        self._lent: AbstractContextManager = env.lent if isinstance(env, PrivateGlobals) else nullcontext()
+        self._dtype = np.dtype(spaces.low.dtype if not spaces.choices else float if len(spaces.low) else int)
+        self._is_box = not spaces.choices and spaces.form.get("dtype") == self._dtype.name
+        self._start = spaces.form["starts"][0] if spaces.discrete and spaces.form.get("shape") == [] else None
 
     def reset(self, copy: int, seed: int) -> np.ndarray:
-        return self._episodes[copy].reset(seed)
+        with self._lent:
+            return self._episodes[copy].reset(seed)
+
+    def info(self, copy: int) -> Any:
+        """What the copy's latest reset or step said."""
+        return self._episodes[copy].info
 
     def step(self, actions: np.ndarray, only: np.ndarray | None = None) -> Outcome:
-        if isinstance(space := self.action_space, Box):
-            actions = np.clip(actions, space.low, space.high).astype(space.dtype)
-        episodes = self._episodes if only is None else [self._episodes[copy] for copy in only]
-        outcomes = [episode.step(action) for episode, action in zip(episodes, actions, strict=True)]
-        successors, rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
-        return successors, rewards, terminated, truncated
+        episodes = self._episodes if only is None else [self._episodes[copy] for copy in only.tolist()]
+        if len(actions) != len(episodes):
+            raise ValueError(f"{len(actions)} actions were given for {len(episodes)} copies")
+        if self._is_box:
+            actions = np.minimum(np.maximum(actions, self.spaces.low), self.spaces.high)
+        actions = actions.astype(self._dtype, copy=False)
+        flat = actions.tobytes()
+        size = len(flat) // len(episodes)
+        records = [flat[at : at + size] for at in range(0, len(flat), size)]
+        instability.reports.clear()
+        with self._lent:
+            endings = _ENDINGS.take([*map(Episode.step, episodes, self._own(actions), records)], 1)
+        rows = self._rows if only is None else self._rows[only]
+        return rows[:, 1:].copy(), rows[:, 0].copy(), endings[0], endings[1]
+
+    def _own(self, actions: np.ndarray) -> Iterable[Any]:
+        """Each copy's action. The first two cases are only quicker ways to the third."""
+        if self._start is not None:
+            return (actions + self._start if self._start else actions).tolist()
+        if self._is_box and self.spaces.form["shape"]:
+            return actions.reshape(-1, *self.spaces.form["shape"])
+        return _rows(self.spaces.own(actions), len(actions))
 
     def get_state(self, copy: int) -> State:
-        episode = self._episodes[copy]
-        if len(episode.actions) > LONGEST_REPLAY:
+        episode, spaces = self._episodes[copy], self.spaces
+        if episode.age > LONGEST_REPLAY:
             return {}
-        return {"seed": str(episode.seed), "actions": np.array(episode.actions), "witness": episode.witness()}
+        actions = np.frombuffer(episode.actions.copy(), self._dtype)
+        if not spaces.discrete:
+            actions = actions.reshape(episode.age, len(spaces.choices) + len(spaces.low))
+        return {"seed": str(episode.seed), "actions": actions, "witness": episode.witness()}
 
     def set_state(self, copy: int, state: State) -> bool:
-        if not state:
-            return False
-        episode = self._episodes[copy]
-        episode.reset(int(state["seed"]))
-        for action in state["actions"]:
-            _, _, terminated, truncated = episode.step(action)
-            if terminated or truncated:
-                return False
-        return episode.witness() == state["witness"]
+        return replay(self, copy, state) is not None and self._episodes[copy].witness() == state["witness"]
 
     def close(self) -> None:
         for episode in self._episodes:
             episode.env.close()
+
+
+def _rows(own: Any, count: int) -> list[Any]:
+    """One action for each copy, from arrays `[count, ...]` in dictionaries and tuples. A choice is an int."""
+    if isinstance(own, np.ndarray):
+        return (
+            own.tolist() if own.ndim == 1 and own.dtype.kind != "f" else [own[at, ...] for at in range(count)]
+        )
+    parts = [_rows(part, count) for part in (own.values() if isinstance(own, dict) else own)]
+    actions = [tuple(part[at] for part in parts) for at in range(count)]
+    return [dict(zip(own, action, strict=True)) for action in actions] if isinstance(own, dict) else actions

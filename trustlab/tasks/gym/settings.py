@@ -165,6 +165,8 @@ class GymSettings(EnvSettings):
 
     wrappers: tuple[WrapperSettings, ...] = ()
     """Wrappers, innermost first. They apply in training and in evaluation."""
+    action_mask: bool = False
+    """Whether to take only the actions that the environment's mask calls legal."""
     corruption: CorruptionSettings | None = Field(default=None, examples=list(CORRUPTIONS))
     """What is done to the training rewards. Evaluation is always clean."""
     rare_bonus: RareBonus | None = None
