@@ -6,7 +6,17 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from trustlab.plugin import Count, EnvSettings, Evaluation, NonNegative, Number, Probability, Settings, Whole
+from trustlab.plugin import (
+    Count,
+    EnvSettings,
+    Evaluation,
+    NonNegative,
+    Number,
+    Probability,
+    ScoredEvaluation,
+    Settings,
+    Whole,
+)
 from trustlab.wording import suggestion
 
 
@@ -135,7 +145,7 @@ class WrapperSettings(Settings):
         return dict(self.__pydantic_extra__)
 
 
-class GymEvaluation(Evaluation):
+class GymEvaluation(ScoredEvaluation):
     """The `eval` section of a Gymnasium task: further tests of the final policy."""
 
     variants: dict[str, dict[str, JsonValue]] = Field(default={})
