@@ -24,7 +24,7 @@ def peak_megabytes() -> float:
 
 def measure(name: str) -> tuple[float, float]:
     """The peak once everything is imported, and after the work."""
-    import trustlab.trainers.ppo.training  # noqa: F401
+    import trustlab.trainers.ppo.algorithm  # noqa: F401
 
     imported, (make, path, steps) = peak_megabytes(), WORKS[name]
     trainer = packs.start(make(RUNS).runs, path)

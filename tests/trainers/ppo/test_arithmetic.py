@@ -5,12 +5,12 @@ import pytest
 import torch
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from trustlab.packed.curves import CurveRecorder, finished_episodes
 from trustlab.packed.native import kernels
 from trustlab.packed.native.layout import Layout
+from trustlab.packed.normalizers import ObservationNormalizer, RewardNormalizer
 from trustlab.trainers.ppo import advantages, objective
-from trustlab.trainers.ppo.curves import CurveRecorder, finished_episodes
 from trustlab.trainers.ppo.network import initial_parameters
-from trustlab.trainers.ppo.normalizers import ObservationNormalizer, RewardNormalizer
 
 
 def column(*values, dtype=np.float32):

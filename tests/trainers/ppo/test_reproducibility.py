@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from ray.rllib.algorithms import Algorithm
 
 from tests.trainers.ppo.packs import ADVISOR, PATHS, assert_identical, make_run, train
+from trustlab.packed import lockstep
 from trustlab.packed.native.layout import Mlp
 from trustlab.plugin import Engine
 from trustlab.trainers.ppo import PPO, algorithm, objective
@@ -122,7 +124,7 @@ def test_autograd_gives_a_run_the_same_bits_at_every_place_in_a_pack(widths, sam
 
 
 def test_pausing_inside_updates_changes_nothing(whole, monkeypatch):
-    monkeypatch.setattr(algorithm, "SECONDS_A_TRAIN", 0)
+    monkeypatch.setattr(lockstep, "SECONDS_AN_ADVANCE", 0)
     monkeypatch.setattr(algorithm, "_STEPS_A_PAUSE", 16)
     runs = PACKS["mujoco"]
     trainer, steps = PPO().start(runs, None, Engine()), []
@@ -140,7 +142,7 @@ def test_pausing_inside_updates_changes_nothing(whole, monkeypatch):
 def test_rllib_can_save_and_restore_a_pack(whole, tmp_path):
     trainer = PPO().start(PACKS["advisor"], None, Engine())
     trainer.advance(1000)
-    restored = algorithm.Algorithm.from_checkpoint(trainer.algorithm.save_to_path(tmp_path))
+    restored = Algorithm.from_checkpoint(trainer.algorithm.save_to_path(tmp_path))
     while not restored.train()["done"]:
         pass
     assert_identical(restored.snapshot(1), whole["advisor", "fused"][1])

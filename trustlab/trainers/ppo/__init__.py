@@ -31,9 +31,10 @@ class PPO(Trainer):
     is_default = has_policy = evaluates_in_training = True
 
     def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
-        from trustlab.trainers.ppo.training import PackTraining
+        from trustlab.packed.training import PackTraining
+        from trustlab.trainers.ppo.algorithm import PackPPO
 
-        return PackTraining(runs, snapshots, engine)
+        return PackTraining(PackPPO, runs, snapshots, engine)
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         """A run that diverged is tested as it was before the update that broke it."""

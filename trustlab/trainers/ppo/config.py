@@ -1,70 +1,71 @@
-"""A pack as RLlib's configuration."""
+"""PPO's configuration in RLlib's terms."""
 
-from collections.abc import Sequence
-from typing import Any, Self, cast
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-import numpy as np
-from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.core.rl_module import RLModuleSpec
 
-from trustlab.packed.native.library import available
-from trustlab.plugin import Device, Engine, Run, UpdatePath
-from trustlab.trainers.ppo.learner import FusedLearner, PackLearner
+from trustlab.errors import InputError
+from trustlab.packed.config import PackConfig, Synonym
+from trustlab.packed.spaces import Spaces
+from trustlab.trainers.ppo.learner import PPOLearner
 from trustlab.trainers.ppo.module import FusedModule, PackModule
-from trustlab.trainers.ppo.network import Spaces
-from trustlab.trainers.ppo.runner import PackEnvRunner
+from trustlab.trainers.ppo.network import layout_of
 from trustlab.trainers.ppo.settings import PPOSettings
 
-
-class _Runs(tuple[Run, ...]):
-    """RLlib deep-copies its configuration five times a build, and runs are frozen."""
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
+_UNCLIPPED = 1e30
 
 
-class PackConfig(AlgorithmConfig):
-    """PPO's settings are those of the runs; RLlib's own training settings are not read."""
+def _rollout(batch: int, settings: Mapping[str, Any]) -> int:
+    if settings["num_envs"] < 1 or batch % settings["num_envs"]:
+        raise ValueError(f"it should be a multiple of the {settings['num_envs']} copies of the environment")
+    return batch // settings["num_envs"]
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class=algo_class)
-        self.runs: Sequence[Run] = ()
-        self.update_path: UpdatePath = "torch"
-        self.device: Device = "cpu"
-        self.env_runner_cls: Any = PackEnvRunner
-        self.num_env_runners = 0
-        self.log_sys_usage = False
-        self.experimental(_validate_config=False)
 
-    def pack(self, runs: Sequence[Run], engine: Engine) -> Self:
-        """Sets the runs, which must have one shape. The fused path is taken only where it applies."""
-        if len({run.settings.shape() for run in runs}) != 1:
-            raise ValueError("a pack needs at least one run, and runs of one shape")
-        self.runs, self.device = _Runs(runs), engine.device
-        fused = engine == Engine("fused", "cpu") and self.shared.activation == "tanh" and available()
-        self.update_path = "fused" if fused else "torch"
-        return self
+_BATCH = Synonym("rollout", _rollout, lambda agent: agent.batch)
 
-    @property
-    def agents(self) -> list[PPOSettings]:
-        return [cast(PPOSettings, run.settings.agent) for run in self.runs]
 
-    @property
-    def shared(self) -> PPOSettings:
-        """For reading the settings that are the same in every run: those of `PPOSettings.shape`."""
-        return cast(PPOSettings, self.runs[0].settings.agent)
+class PackPPOConfig(PackConfig[PPOSettings]):
+    preset = "ppo"
+    synonyms: ClassVar = PackConfig.synonyms | {
+        "num_epochs": Synonym("epochs"),
+        "minibatch_size": Synonym("minibatch"),
+        "lambda_": Synonym("gae_lambda"),
+        "clip_param": Synonym("clip"),
+        "entropy_coeff": Synonym("entropy_weight"),
+        "train_batch_size": _BATCH,
+        "_train_batch_size_per_learner": _BATCH,
+        # Our value loss is half of the squared error.
+        "vf_loss_coeff": Synonym("value_weight", lambda weight, _: 2 * weight, lambda a: a.value_weight / 2),
+        "grad_clip": Synonym(
+            "max_grad_norm", lambda norm, _: _UNCLIPPED if norm is None else norm, lambda a: a.max_grad_norm
+        ),
+    }
+    fixed: ClassVar = PackConfig.fixed | {
+        "shuffle_batch_per_epoch": True,
+        "use_critic": True,
+        "use_gae": True,
+        "use_kl_loss": False,
+        "kl_coeff": 0.0,
+        "vf_clip_param": math.inf,
+    }
+    structure = (*PackConfig.structure, "state_dependent_std", "normalize_rewards")
 
-    @property
-    def updates(self) -> int:
-        """In the whole of training."""
-        return -(-self.runs[0].settings.train.steps // self.shared.batch)
+    def can_fuse(self) -> bool:
+        return self.shared.activation == "tanh" and self.learner_class is PPOLearner
 
-    def each(self, name: str) -> np.ndarray:
-        """A numeric setting, `[runs]`."""
-        return np.array([getattr(agent, name) for agent in self.agents], np.float64)
+    def _check_learner(self) -> None:
+        learner = self.learner_class
+        if not (isinstance(learner, type) and issubclass(learner, PPOLearner)):
+            raise InputError(f'"learner_class" can\'t be {learner}: subclass trustlab.rllib.PPOLearner')
+        if learner.configure_optimizers_for_module is not PPOLearner.configure_optimizers_for_module:
+            raise InputError(
+                '"configure_optimizers_for_module" can\'t be overridden: override apply_gradients instead'
+            )
 
-    def get_default_learner_class(self) -> type[PackLearner]:
-        return FusedLearner if self.update_path == "fused" else PackLearner
+    def get_default_learner_class(self) -> type[PPOLearner]:
+        return PPOLearner
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(module_class=FusedModule if self.update_path == "fused" else PackModule)
@@ -73,7 +74,7 @@ class PackConfig(AlgorithmConfig):
         spec = self.get_default_rl_module_spec()
         spec.observation_space, spec.action_space = spaces.observation_space, spaces.action_space
         spec.model_config = {
-            "layout": spaces.layout(self.shared),
+            "layout": layout_of(spaces, self.shared),
             "activation": self.shared.activation,
             "runs": len(self.runs),
             "copies": self.shared.num_envs,

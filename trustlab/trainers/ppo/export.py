@@ -5,6 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from ray import cloudpickle
 from ray.rllib.core import Columns
@@ -12,8 +13,9 @@ from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
+from trustlab.packed.native.layout import Layout
+from trustlab.packed.normalizers import EPSILON, LIMIT
 from trustlab.plugin import RunSettings, Snapshot
-from trustlab.trainers.ppo.normalizers import EPSILON, LIMIT
 from trustlab.trainers.ppo.policy import Policy
 
 
@@ -62,7 +64,7 @@ class ExportedPolicy(TorchRLModule, ValueFunctionAPI):
 
 def export(settings: RunSettings, snapshot: Snapshot, folder: Path) -> Path:
     """Writes a checkpoint that `RLModule.from_checkpoint` loads, and gives its absolute path."""
-    module, folder = _module_of(Policy(settings, snapshot)), folder.resolve()
+    module, folder = module_of(Policy(settings, snapshot)), folder.resolve()
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     try:
         module.save_to_path(folder)
@@ -71,7 +73,7 @@ def export(settings: RunSettings, snapshot: Snapshot, folder: Path) -> Path:
     return folder
 
 
-def _module_of(policy: Policy) -> ExportedPolicy:
+def module_of(policy: Policy) -> ExportedPolicy:
     layout = policy.layout
     state = {"log_std": policy.parameters[layout.log_std]}
     for name, mlp in (("actor", layout.actor), ("critic", layout.critic)):
@@ -92,3 +94,13 @@ def _module_of(policy: Policy) -> ExportedPolicy:
     )
     module.load_state_dict(module.state_dict() | {name: torch.tensor(array) for name, array in state.items()})
     return module
+
+
+def vector_of(layout: Layout, weights: dict[str, np.ndarray]) -> np.ndarray:
+    """A run's flat parameters, from the state of its module."""
+    vector = np.zeros(layout.size, np.float32)
+    vector[layout.log_std] = weights["log_std"]
+    for name, mlp in (("actor", layout.actor), ("critic", layout.critic)):
+        for depth, (matrix, bias) in enumerate(mlp.layers(vector)):
+            matrix[:], bias[:] = weights[f"{name}.{2 * depth}.weight"].T, weights[f"{name}.{2 * depth}.bias"]
+    return vector

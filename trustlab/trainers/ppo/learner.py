@@ -17,15 +17,18 @@ from trustlab.trainers.ppo import advantages, objective
 from trustlab.trainers.ppo.module import PackModule
 
 if TYPE_CHECKING:
-    from trustlab.trainers.ppo.config import PackConfig
+    from trustlab.trainers.ppo.config import PackPPOConfig
 
 ADAM_EPSILON = 1e-5
 
 
-class PackLearner(TorchLearner):
-    """Each run has its own loss, gradient norm, learning rates and order of minibatches."""
+class PPOLearner(TorchLearner):
+    """Each run has its own loss, gradient norm, learning rates and order of minibatches.
 
-    config: "PackConfig"
+    Tensors have a leading runs axis. A subclass always trains by autograd, so that its methods are called.
+    """
+
+    config: "PackPPOConfig"
     estimate_advantages = staticmethod(advantages.gae)
 
     def build(self) -> None:
@@ -95,21 +98,28 @@ class PackLearner(TorchLearner):
             chosen = order[:, epoch, part * size : (part + 1) * size]
             minibatch = {name: column[rows, chosen] for name, column in columns.items()}
             minibatch[Columns.OBS] = minibatch.pop("observations")
+            minibatch[Columns.ACTION_LOGP] = minibatch["log_probs"]
+            minibatch[Columns.VALUE_TARGETS] = minibatch["returns"]
             by_module = {DEFAULT_MODULE_ID: minibatch}
-            losses = self.compute_losses(fwd_out=self.module.forward_train(by_module), batch=by_module)
+            self._terms: dict[str, Tensor] = {}
+            outputs = self.module.forward_train(by_module)
+            losses = self.compute_losses(fwd_out=outputs, batch=by_module)
+            terms = self._terms or self._ppo_terms(minibatch, outputs[DEFAULT_MODULE_ID])  # A user's loss.
+            self._totals += torch.stack([terms[name].detach() for name in Losses._fields])
             self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
         return Losses(*self._totals.cpu().numpy() / len(steps))
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Tensor:
         """A mean over samples but a sum over runs, so that a run's gradient is what it would be alone."""
         settings = self._settings
-        terms = objective.ppo_losses(
-            fwd_out[Columns.ACTION_DIST_INPUTS], fwd_out[Columns.VF_PREDS], batch, settings["clip"]
-        )
-        self._totals += torch.stack([terms[name].detach() for name in Losses._fields])
+        terms = self._terms = self._ppo_terms(batch, fwd_out)
         value, entropy = terms["value_loss"], terms["entropy"]
         loss = terms["policy_loss"] + settings["value_weight"] * value - settings["entropy_weight"] * entropy
         return loss.sum()
+
+    def _ppo_terms(self, batch: Any, fwd_out: Any) -> dict[str, Tensor]:
+        inputs, values = fwd_out[Columns.ACTION_DIST_INPUTS], fwd_out[Columns.VF_PREDS]
+        return objective.ppo_losses(inputs, values, batch, self._settings["clip"])
 
     def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Tensor]:
         return {"flat": torch.autograd.grad(loss_per_module[DEFAULT_MODULE_ID], self.networks.flat)[0]}
@@ -138,7 +148,7 @@ class PackLearner(TorchLearner):
         self._streams[run].bit_generator.state = state["shuffling"]
 
 
-class FusedLearner(PackLearner):
+class FusedLearner(PPOLearner):
     """The same update, with all of a run's minibatch steps in one compiled call."""
 
     estimate_advantages = staticmethod(kernels.gae)

@@ -6,9 +6,10 @@ from typing import cast
 import numpy as np
 
 from trustlab.errors import InputError
+from trustlab.packed.normalizers import standardize
+from trustlab.packed.spaces import Spaces
 from trustlab.plugin import RunSettings, Snapshot
-from trustlab.trainers.ppo.network import Spaces
-from trustlab.trainers.ppo.normalizers import standardize
+from trustlab.trainers.ppo.network import layout_of
 from trustlab.trainers.ppo.settings import PPOSettings
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -24,7 +25,7 @@ class Policy:
     def __init__(self, settings: RunSettings, snapshot: Snapshot) -> None:
         agent, stored = cast(PPOSettings, settings.agent), snapshot.state["policy"]
         self.spaces = Spaces(**stored["spaces"])
-        self.layout = self.spaces.layout(agent)
+        self.layout = layout_of(self.spaces, agent)
         self.parameters: np.ndarray = stored["parameters"]
         self.moments: dict[str, np.ndarray] | None = stored["observations"]
         self.activation = agent.activation

@@ -4,18 +4,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from gymnasium import Space
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.env.env_runner import EnvRunner
 
-from trustlab.plugin import BatchedEnv, State, task_of
+from trustlab.packed.runner import PackEnvRunner
+from trustlab.plugin import State
 from trustlab.streams import stream
 from trustlab.trainers.ppo.module import PackModule
-from trustlab.trainers.ppo.network import Spaces
-from trustlab.trainers.ppo.normalizers import ObservationNormalizer
 
 if TYPE_CHECKING:
-    from trustlab.trainers.ppo.config import PackConfig
+    from trustlab.trainers.ppo.config import PackPPOConfig
 
 
 @dataclass
@@ -43,23 +39,15 @@ def samples(array: np.ndarray) -> np.ndarray:
     return array.reshape(len(array), -1, *array.shape[3:])
 
 
-class PackEnvRunner(EnvRunner):
+class RolloutRunner(PackEnvRunner):
     """Steps every copy of every run at once."""
 
     module: PackModule
     """The learner's own, so there are no weights to synchronise."""
-    env: BatchedEnv  # type: ignore[assignment]
 
-    def __init__(self, *, config: "PackConfig", **kwargs: Any) -> None:
+    def __init__(self, *, config: "PackPPOConfig", **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
-        self.env = task_of(config.runs[0].settings).batch(config.runs, config.shared.num_envs)
-        self.spaces = Spaces.of(self.env.observation_space, self.env.action_space)
         self._streams = [stream(run.seed, "actions") for run in config.runs]
-        self.normalizer = None
-        if config.shared.normalize_observations:
-            self.normalizer = ObservationNormalizer(len(config.runs), self.spaces.features)
-            self.normalizer.update(self.env.observe())
-
         shape = runs, steps, copies = len(config.runs), config.shared.rollout, config.shared.num_envs
         features, raw = self.spaces.features, self.env.observe().dtype
         action_shape = shape if self.spaces.discrete else (*shape, self.spaces.actions)
@@ -79,10 +67,6 @@ class PackEnvRunner(EnvRunner):
             broken=np.zeros(runs, bool),
         )
         self._filled = 0
-
-    def normalize(self, observations: np.ndarray) -> np.ndarray:
-        """Raw observations `[runs, n, features]` as the networks take them."""
-        return np.ascontiguousarray(self.normalizer(observations) if self.normalizer else observations, "f")
 
     def sample(self, *, num_timesteps: int, **kwargs: Any) -> Rollout | None:  # type: ignore[override]
         """Takes up to that many steps of each copy, and gives the rollout if they complete it."""
@@ -145,12 +129,3 @@ class PackEnvRunner(EnvRunner):
         """Whether the run's episodes go on exactly."""
         self._streams[run].bit_generator.state = state["actions"]
         return self.env.set_state(run, state["env"])
-
-    def get_spaces(self) -> dict[str, tuple[Space, Space]]:
-        return {DEFAULT_MODULE_ID: (self.env.observation_space, self.env.action_space)}
-
-    def assert_healthy(self) -> None:
-        assert self.env is not None and self.module is not None
-
-    def stop(self) -> None:
-        self.env.close()

@@ -19,17 +19,28 @@ class CurveRecorder:
             lambda: (np.zeros(runs), np.zeros(runs))
         )
         """For each curve, the sums and counts, `[runs]`, of the point that is being averaged."""
+        self.tally: dict[str, tuple[float, float]] | None = None
+        """Once it is set, the first run's sums and counts since then."""
 
     def add(self, name: str, totals: np.ndarray, counts: np.ndarray | int = 1) -> None:
         """Adds to every run's next point."""
         sums, seen = self._open[name]
         sums += totals
         seen += counts
+        if self.tally is not None:
+            self._count(name, np.ravel(totals)[0], np.ravel(counts)[0])
 
     def add_to_run(self, run: int, name: str, total: float, count: float = 1) -> None:
         sums, seen = self._open[name]
         sums[run] += total
         seen[run] += count
+        if run == 0:
+            self._count(name, total, count)
+
+    def _count(self, name: str, total: float, count: float) -> None:
+        if self.tally is not None:
+            before = self.tally.get(name, (0.0, 0.0))
+            self.tally[name] = before[0] + float(total), before[1] + float(count)
 
     def mark(self, run: int, name: str, step: int, value: float) -> None:
         """Makes a point as it is."""
