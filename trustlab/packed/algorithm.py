@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+from gymnasium.spaces import flatdim
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.callbacks.utils import make_callback
@@ -243,7 +244,8 @@ class PackAlgorithm(Lockstep, Algorithm):
     def _structure(self) -> dict[str, Any]:
         agent = self.pack.shared.model_dump(mode="json")
         settings = {key: agent[key] for key in ("kind", *self.pack.structure)}
-        sizes = {"features": self.runner.spaces.features, "actions": self.runner.spaces.actions}
+        env = self.runner.env
+        sizes = {"observations": flatdim(env.observation_space), "actions": int(flatdim(env.action_space))}
         both = settings | sizes | {"env": self.pack.runs[0].settings.env.id}
         return {key: value for key, value in both.items() if handed.__name__ not in str(value)}
 
