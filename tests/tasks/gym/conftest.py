@@ -7,6 +7,8 @@ from gymnasium.spaces import Discrete
 from trustlab.plugin.batch import Step
 from trustlab.plugin.run import Run, RunSettings, Train
 from trustlab.plugin.settings import AgentSettings
+from trustlab.tasks.gym.batched import GymBatch, make_batch
+from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.settings import GymSettings
 
 
@@ -40,3 +42,13 @@ def play():
         return Step(*map(np.array, zip(*steps, strict=True)))
 
     return play
+
+
+@pytest.fixture
+def both_ways(gym_run):
+    def make(id, **keys):
+        """Two runs of two copies, as they are trained, and through Gymnasium's own `step`."""
+        runs = [gym_run(id, seed, **keys) for seed in (3, 2**62)]
+        return make_batch(runs, 2), GymBatch(runs, 2, ReplayedCopies(runs[0].settings.env, 4))
+
+    return make

@@ -29,7 +29,7 @@ UNUSUAL_FALLS = UNUSUAL | {
 @pytest.mark.parametrize(
     ("id", "keywords"),
     [
-        *((id, {}) for id in sorted(direct.TASKS)),
+        *((id, {}) for id, robot in sorted(direct.TASKS.items()) if robot.planar),
         ("HalfCheetah-v5", UNUSUAL | {"frame_skip": 3, "exclude_current_positions_from_observation": False}),
         ("Walker2d-v4", UNUSUAL_FALLS | {"terminate_when_unhealthy": False}),
         ("Walker2d-v5", UNUSUAL_FALLS | {"terminate_when_unhealthy": False}),

@@ -1,0 +1,77 @@
+"""Ten steps, each of which shows a cue of -1 or 1 and pays 1 for the action that matches it."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+ACTIONS = {
+    "MultiDiscrete": (MultiDiscrete([2, 3], start=[0, 25]), lambda a, up: a[0] == up and a[1] == 27),
+    "MultiBinary": (MultiBinary(3), lambda a, up: a.tolist() == [up, 1, 1 - up]),
+    "Tuple": (Tuple([Discrete(2, start=-1), MultiBinary(1)]), lambda a, up: a[0] == up - 1 and a[1][0] == 1),
+    "Dict": (
+        Dict(gear=Discrete(3, start=5), arm=Tuple([Box(-1, 1, (1, 1)), Box(3, 4, (1,), np.int8)])),
+        lambda a, up: a["gear"] == 5 + 2 * up and (a["arm"][0][0, 0] > 0) == up and a["arm"][1][0] == 4,
+    ),
+    "far": (Box(0, 100, (1,)), lambda a, up: 1 - abs(a[0] - (70 if up else 30)) / 100),
+}
+
+
+class Cue(gymnasium.Env):
+    observation_space = Box(-1, 1, (1,))
+
+    def __init__(self, actions):
+        self.action_space, self.pay = ACTIONS[actions]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.show()
+
+    def step(self, action):
+        assert self.action_space.contains(action), f"{action!r} is not in the action space"
+        reward = float(self.pay(action, self.up))
+        self.age += 1
+        observation, info = self.show()
+        return observation, reward, self.age == 10, False, info
+
+    def show(self):
+        self.up = int(self.np_random.integers(2))
+        return np.array([2 * self.up - 1], "f"), {}
+
+
+class Masked(Cue):
+    """Actions 0 and 2 mean down, 1 and 3 up. Either pair may be the illegal one, and only the mask tells."""
+
+    action_space = Discrete(4)
+
+    def __init__(self, way="info"):
+        self.way = way
+        if way == "observation":
+            self.observation_space = Dict(action_mask=MultiBinary(4), cue=Box(-1, 1, (1, 1)))
+        if way == "method":
+            self.action_masks = lambda: [bool(legal) for legal in self.legal]
+
+    def pay(self, action, up):
+        assert self.legal[action], "illegal action"
+        return action % 2 == up
+
+    def show(self):
+        cue, _ = super().show()
+        self.legal = np.roll(np.array([1, 1, 0, 0], np.int8), 2 * self.np_random.integers(2))
+        if self.way == "observation":
+            return {"action_mask": self.legal, "cue": cue[None]}, {}
+        return cue, {"action_mask": self.legal} if self.way == "info" else {}
+
+
+class Given(gymnasium.Env):
+    """Shows samples of any space with any mask, and keeps what it is given."""
+
+    observation_space, action_space, mask = Discrete(1), Discrete(1), None
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = self.observation_space.sample()
+        return self.shown, {"action_mask": self.mask}
+
+    def step(self, action):
+        self.taken = action
+        return self.shown, 0, False, False, {"action_mask": self.mask}
