@@ -42,7 +42,7 @@ def guard() -> subprocess.Popen[bytes]:
     guardian = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     )
-    os.environmark = "1"
+    os.environ[mark] = "1"
     assert guardian.stdin
     os.register_at_fork(after_in_child=guardian.stdin.close)
     return guardian

@@ -1,6 +1,9 @@
 """Finding the class or function that a setting names as `module:name`."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -23,10 +26,21 @@ def import_path(text: str) -> str:
     return text
 
 
+@contextmanager
+def no_arguments(path: str) -> Iterator[None]:
+    """The user's code may parse the command line, which is ours or Ray's."""
+    ours, sys.argv = sys.argv, [path.partition(":")[0]]
+    try:
+        yield
+    finally:
+        sys.argv = ours
+
+
 def find_module(path: str) -> ModuleType:
     try:
-        return import_module(path.partition(":")[0])
-    except Exception as error:
+        with no_arguments(path):
+            return import_module(path.partition(":")[0])
+    except (Exception, SystemExit) as error:
         missing = isinstance(error, ModuleNotFoundError)
         advice = "; put the module beside the spec, or install it" if missing else ""
         raise InputError(f'"{path}" can\'t be imported: {type(error).__name__}: {error}{advice}') from error

@@ -1,9 +1,11 @@
 import itertools
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from tests.sweeps import stored, trained
+from tests.trainers.ppo.packs import assert_identical
 from trustlab.errors import InputError
 from trustlab.plugin import Engine
 from trustlab.plugin.settings import Evaluation
@@ -60,7 +62,7 @@ def test_yields_make_curves_and_the_latest_values_are_the_result(spec_of):
 def test_a_resumed_function_ends_as_an_uninterrupted_one_even_on_global_generators(spec_of):
     body = "for i in range(1, 11): yield {'steps': 100 * i, 'a': random.random(), 'b': numpy.random.rand()}"
     run = first_run(spec_of(body))
-    assert finish(run, snapshot=finish(run, until=400)) == finish(run)
+    assert_identical(finish(run, snapshot=finish(run, until=400)), finish(run))
 
 
 def test_a_metric_that_ends_as_nan_marks_the_run_diverged(spec_of, tmp_path):
@@ -114,3 +116,76 @@ def test_the_stable_baselines_example_runs(tmp_path):
     sweep = trained(example, tmp_path, ["seeds=1", "train.steps=2048"])
     assert all(8 <= sweep.scores(arm, "return", "clean")[0] <= 500 for arm in sweep.arms)
     assert len(sweep.arms) == 3
+
+
+def results(sweep, seed=3):
+    return sweep.metrics(sweep.arms[0], sweep.arms[0].runs[seed - 3]).get("clean")
+
+
+def test_single_numbers_in_any_wrapping_are_metrics_and_the_rest_is_passed_over_once(spec_of, tmp_path):
+    body = """import torch
+for _ in range(3):
+    yield {"return": numpy.ones(1), "eval": {"return": torch.tensor([[2.]])}, "phase": "a", "best": None}"""
+    sweep = trained(spec_of(body), tmp_path / "runs")
+    assert results(sweep) == {"return": 1, "eval/return": 2}
+    notes = sweep.record(sweep.arms[0].runs[0]).notes
+    assert [note.split('"')[1] for note in notes] == ["phase", "best"]
+
+
+def test_a_module_that_parses_the_command_line_sees_none_of_ours(spec_of, tmp_path, monkeypatch):
+    spec = spec_of("return {'return': parser.parse_args().gain + early.gain}")
+    [module] = tmp_path.glob("*.py")
+    parsing = (
+        "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--gain', default=2)\n"
+    )
+    module.write_text(f"{parsing}early = parser.parse_args()\n{module.read_text()}")
+    monkeypatch.setattr("sys.argv", ["trustlab", "run", "own.yaml"])
+    assert results(trained(spec, tmp_path / "runs")) == {"return": 4}
+
+
+def test_exit_status_0_finishes_a_function_and_another_fails_it(spec_of, tmp_path):
+    sweep = trained(spec_of("yield {'return': 5}\nraise SystemExit(seed - 3)"), tmp_path / "runs")
+    assert results(sweep) == {"return": 5}
+    assert sweep.record(sweep.arms[0].runs[1]).error.endswith("called sys.exit(1)\n")
+
+
+def test_a_function_that_saves_in_its_folder_goes_on_from_there_with_one_point_a_step(spec_of, tmp_path):
+    body = """import os, pathlib
+saved = pathlib.Path(os.environ["TRUSTLAB_RUN_DIR"], "saved")
+first = int(saved.read_text()) if saved.exists() else 0
+for step in range(first + 100, 1001, 100):
+    yield {"steps": step, "return": step, "from": first}
+    if step == 300:
+        saved.write_text("300")
+    if step == 500 and not first:
+        raise OSError("the power is out")"""
+    spec = spec_of(body)
+    assert trained(spec, tmp_path / "runs").counts["failed"] == 2
+    sweep = trained(spec, tmp_path / "runs")
+    curves = sweep.runs.curves(sweep.arms[0].runs[0].id)
+    assert curves["return"] == [(step, step) for step in range(100, 1001, 100)]
+    assert [value for _, value in curves["from"]] == [0] * 3 + [300] * 7
+
+
+@pytest.mark.parametrize(
+    ("score", "expected"),
+    [
+        ("last", (2, 5)),
+        ("best", (9, 2)),
+        ("{last: 2}", (3, 4.5)),
+        ("{share: 0.6}", (4, 4)),
+        ("{min: return}", (1, 1)),
+    ],
+)
+def test_the_spec_chooses_the_score_and_nothing_trains_again(spec_of, tmp_path, score, expected):
+    spec = spec_of("for i, x in enumerate([1, 9, 6, 4, 2], 1): yield {'return': x, 'i': i}")
+    trained(spec, tmp_path / "runs")
+    [module] = tmp_path.glob("*.py")
+    with patch(f"{module.stem}.train", None):
+        assert tuple(results(trained(spec, tmp_path / "runs", [f"eval.score={score}"])).values()) == expected
+
+
+def test_a_functions_own_keys_may_be_named_like_other_trainers(spec_of):
+    [arm] = load(spec_of("pass", "command: go"), ["agent.algorithm=x", "agent.command=stop"]).arms
+    assert arm.settings.agent.kind == "function"
+    assert arm.settings.agent.keywords == {"command": "stop", "algorithm": "x"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from trustlab.cli import commands
+from trustlab.cli import commands, compare
 from trustlab.errors import InputError, Notice, SweepError
 from trustlab.places import cache_path
 from trustlab.plugin import installed
@@ -22,7 +22,7 @@ OWN: dict[str, Callable[..., Any]] = {
     "status": commands.status,
     "logs": commands.logs,
     "report": commands.report,
-    "compare": commands.compare,
+    "compare": compare.compare,
     "ui": commands.ui,
     "submit": commands.submit,
     "evaluate": commands.evaluate,

@@ -1,8 +1,6 @@
 """The service's commands. Each imports what it needs when called, so that `--help` is quick."""
 
 import shlex
-from dataclasses import replace
-from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +19,7 @@ Assignments = Annotated[
     list[str] | None,
     Parameter(name="--set", json_list=False, help="KEY=VALUE, such as train.steps=1e5. May be repeated."),
 ]
-SpecName = Annotated[str, Parameter(help="A spec file, or the name of a bundled sweep.")]
+SpecName = Annotated[str, Parameter(help="A spec file, a W&B sweep file, or the name of a bundled sweep.")]
 Verbose = Annotated[bool, Parameter(help="Show Ray's own messages and what workers print.")]
 
 
@@ -31,12 +29,14 @@ def init(
     ),
     /,
     *,
-    bundled: Annotated[str | None, Parameter(name="--from", help="A bundled sweep to copy.")] = None,
+    source: Annotated[
+        str | None, Parameter(name="--from", help="A bundled sweep to copy, or a W&B sweep file to convert.")
+    ] = None,
 ) -> None:
-    """Write a commented spec to start from, or a copy of a bundled one."""
+    """Write a commented spec to start from, or one from a bundled sweep or a W&B sweep file."""
     from trustlab.spec.starter import write_starter
 
-    write_starter(file, bundled)
+    write_starter(file, source)
     print(f"Wrote {file}. Edit it, then: trustlab run {shlex.quote(str(file))}")
 
 
@@ -105,39 +105,6 @@ def report(name: Name, /, *, workspace: Workspace = None) -> None:
     sweep = load(name, workspace)
     rebuild(sweep)
     _show(sweep)
-
-
-def compare(
-    sources: Annotated[list[str], Parameter(help="A sweep's name, or CSV files of scores.", json_list=False)],
-    /,
-    *,
-    json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
-    metric: Annotated[str | None, Parameter(help="What to compare. By default the sweep's own.")] = None,
-    condition: Annotated[str | None, Parameter(help="One condition, not the mean over them.")] = None,
-    baseline: Annotated[str | None, Parameter(help="Compare every arm with this one only.")] = None,
-    normalize: Annotated[bool, Parameter(help="Scale each task's scores before pooling them.")] = False,
-    lower_is_better: Annotated[bool, Parameter(help="For a metric such as a loss.")] = False,
-    workspace: Workspace = None,
-) -> None:
-    """Say which arm is better, by how much and how surely."""
-    from trustlab.report.compare import compare as compare_scores
-    from trustlab.report.compare_file import read_scores
-    from trustlab.report.compare_scores import sweep_scores
-    from trustlab.report.compare_view import render
-
-    path = Path(sources[0])
-    is_file = path.suffix.lower() in (".csv", ".tsv") or (path.exists() and not path.is_dir())
-    if is_file or len(sources) > 1:
-        scores = read_scores(sources, metric, condition)
-    else:
-        scores = sweep_scores(load(sources[0], workspace), metric, condition)
-    if lower_is_better:
-        scores = replace(scores, higher_is_better=False)
-    comparison = compare_scores(scores, baseline, normalize)
-    if json:
-        print(dumps(comparison.to_json(), indent=2))
-    else:
-        console().print(render(comparison))
 
 
 def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Workspace = None) -> None:

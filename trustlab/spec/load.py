@@ -8,6 +8,7 @@ from typing import Any
 
 from trustlab.errors import InputError
 from trustlab.places import bundled
+from trustlab.spec import wandb
 from trustlab.spec.document import MAX_BYTES, Document, given, parse
 from trustlab.spec.overrides import flatten, overlay
 from trustlab.spec.resolve import SECTIONS
@@ -22,7 +23,7 @@ def bundled_sweeps() -> dict[str, Path]:
 
 
 def bundled_descriptions() -> dict[str, str]:
-    return {name: _read(path).value.get("description", "") for name, path in bundled_sweeps().items()}
+    return {name: read(path).value.get("description", "") for name, path in bundled_sweeps().items()}
 
 
 def find(source: str | Path) -> Path:
@@ -43,7 +44,9 @@ def load(source: Source, assignments: Sequence[str] = ()) -> Spec:
         document, folder = given(_as_json(source), "the spec"), Path.cwd()
     else:
         path = find(source)
-        document, folder = _read(path), path.resolve().parent
+        document, folder = read(path), path.resolve().parent
+    if wandb.is_sweep_file(document.value):
+        document = wandb.as_spec(document)
     for written in assignments:
         document = _assign(document, *assignment(written))
     spec = Spec(document, folder)
@@ -66,7 +69,7 @@ def _as_json(mapping: Mapping[str, Any]) -> Any:
     return json.loads(json.dumps(mapping, default=plain))
 
 
-def _read(path: Path) -> Document:
+def read(path: Path) -> Document:
     try:
         with path.open("rb") as file:
             document = parse(file.read(MAX_BYTES + 1), path.name)

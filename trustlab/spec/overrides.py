@@ -1,5 +1,6 @@
 """Laying one set of keys over another: presets, arms, grids and `--set` all do it this way."""
 
+from collections.abc import Collection
 from typing import Any
 
 from trustlab.plugin import installed
@@ -12,6 +13,22 @@ SHORTHANDS: dict[Key, str] = {("env",): "id", ("agent",): "preset"}
 def selectors() -> set[str]:
     """The keys of `agent` that say what trains. One agent's keys mean nothing to another."""
     return {"preset", *installed().selectors}
+
+
+def chosen_by(keys: Collection[str]) -> str | None:
+    """The one of an agent's `keys` that chooses its trainer. A function may have a key called `command`."""
+    present = [kind for kind in installed().selectors if kind in keys]
+    staying = (kind for kind in present if not any(_gives_way(kind, other) for other in present))
+    return next(staying, next(iter(present), "preset" if "preset" in keys else None))
+
+
+def _gives_way(selector: str, other: str) -> bool:
+    takers = None if selector == "preset" else installed().trainer(selector).gives_way_to
+    return selector != other and (takers is None or other in takers)
+
+
+def _replaces(selector: str, keys: Collection[str]) -> bool:
+    return (before := chosen_by(keys)) is not None and _gives_way(before, selector)
 
 
 def overlay(base: Document, over: Document) -> Document:
@@ -33,7 +50,7 @@ def _merge(old: Any, over: Document, key: Key, places: dict[Key, str]) -> Any:
     places.setdefault(key, over.places[()])
     for dotted in over.value:
         name, _, rest = dotted.partition(".")
-        if key == ("agent",) and name in selectors() and (selectors() - {name}) & merged.keys():
+        if key == ("agent",) and name in selectors() and _replaces(name, merged):
             merged = {kept: value for kept, value in merged.items() if kept in over.value}
         child = over[dotted].under(rest) if rest else over[dotted]
         merged[name] = _merge(merged.get(name), child, (*key, name), places)

@@ -12,8 +12,8 @@ from trustlab.plugin import installed
 from trustlab.plugin.run import RunSettings, Train
 from trustlab.plugin.settings import EnvSettings, Evaluation, Part
 from trustlab.spec.document import Document, given
-from trustlab.spec.overrides import overlay
-from trustlab.spec.sources import code_files
+from trustlab.spec.overrides import chosen_by, overlay
+from trustlab.spec.sources import code_files, program_files
 from trustlab.spec.validation import validate
 from trustlab.wording import shown, suggestion
 
@@ -50,8 +50,12 @@ def resolve(sections: Document, folder: Path) -> Resolved:
     except ValueError as error:
         raise sections.refuse(("agent",), str(error)) from None
     files = _data_files(env, "env", sections, folder) | _data_files(agent, "agent", sections, folder)
+    folders = [folder, Path.cwd()]
     try:
-        files |= code_files(env.imports() + agent.imports(), [folder, Path.cwd()])
+        files |= code_files(env.imports() + agent.imports(), folders)
+        files |= program_files(env.local_files(folders) + agent.local_files(folders), folders)
+    except InputError as error:
+        raise sections.refuse(("agent",), str(error)) from None
     except SyntaxError as error:
         raise given(None, f"{error.filename} line {error.lineno}").refuse((), error.msg) from None
     settings = RunSettings(
@@ -116,8 +120,8 @@ def _with_preset(agent: Document) -> Document:
     keys, plugins = dict(agent.value), installed()
     if "kind" in keys:
         raise agent.refuse(("kind",), 'unknown key "agent.kind"; did you mean "agent.preset"?')
-    if selected := [kind for kind in plugins.selectors if kind in keys]:
-        return Document({"kind": selected[0]} | keys, agent.places)
+    if (kind := chosen_by(keys)) in plugins.selectors:
+        return Document({"kind": kind} | keys, agent.places)
     name = keys.pop("preset", plugins.default_preset)
     if not isinstance(name, str) or name not in plugins.presets:
         raise agent.refuse(

@@ -4,81 +4,13 @@ import difflib
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, JsonValue, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
-from trustlab.plugin.settings import Count, Number, Positive, Probability, Seed, Settings, Whole
+from trustlab.plugin.settings import Count, Number, Probability, Seed, Settings, Whole
+from trustlab.spec.ranges import Range
 
 MOST_POINTS = 10_000
 MOST_LOOKS = 20
-RANGE_FORMS = "a list of choices, or bounds such as {low: 1e-5, high: 1e-3, log: true}"
-
-
-class Range(Settings):
-    """The values that a study may give one setting: bounds, or a list of choices."""
-
-    low: Number | None = None
-    """The least value."""
-    high: Number | None = None
-    """The greatest value."""
-    log: bool = False
-    """Sample evenly in the logarithm."""
-    int: bool = False
-    """Whole numbers only."""
-    step: Positive | None = None
-    """Only `low`, `low + step` and so on."""
-    choices: tuple[JsonValue, ...] | None = None
-    """The values to choose from, of any kind. A bare list means this."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _list_means_choices(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple):
-            return {"choices": given}
-        if not isinstance(given, dict | cls):
-            raise ValueError(f"expected {RANGE_FORMS}")
-        return given
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.choices is not None:
-            if self.low is not None or self.high is not None or self.log or self.int or self.step:
-                raise ValueError("give choices or bounds, not both")
-            if not self.choices:
-                raise ValueError("give at least one choice")
-            if any(choice in self.choices[:place] for place, choice in enumerate(self.choices)):
-                raise ValueError("a choice is listed twice")
-            return self
-        if self.low is None or self.high is None:
-            raise ValueError(f"expected {RANGE_FORMS}")
-        if self.low >= self.high:
-            raise ValueError(f"low ({self.low:g}) must be less than high ({self.high:g})")
-        if math.isinf(self.high - self.low):
-            raise ValueError("this range is too wide to sample")
-        if self.log and (self.low <= 0 or self.step):
-            raise ValueError("a log range needs a low above 0, and takes no step")
-        if self.int and any(number % 1 for number in (self.low, self.high, self.step or 1)):
-            raise ValueError("with int: true, low, high and step must be whole numbers")
-        steps = (self.high - self.low) / self.step if self.step else 1
-        if not math.isfinite(steps) or not math.isclose(steps, round(steps)):
-            raise ValueError(f"steps of {self.step:g} from {self.low:g} never land on {self.high:g}")
-        return self
-
-    @property
-    def size(self) -> float:
-        """How many values there are, which may be infinite."""
-        if self.choices is not None:
-            return len(self.choices)
-        assert self.low is not None and self.high is not None
-        return round((self.high - self.low) / (self.step or 1)) + 1 if self.int or self.step else math.inf
-
-    def extremes(self) -> list[Any]:
-        """Every choice; or both bounds and a value between them, which a whole-number setting refuses."""
-        if self.choices is not None:
-            return list(self.choices)
-        assert self.low is not None and self.high is not None
-        if self.int:
-            return [round(self.low), round(self.high)]
-        return [self.low, self.high, self.low + (self.step or (self.high - self.low) / math.pi)]
 
 
 class Objective(Settings):
@@ -179,6 +111,8 @@ class Search(Settings):
         for key, values in self.ranges.items():
             if self.sampler == "grid" and math.isinf(values.size):
                 raise ValueError(f"the grid sampler needs a list of choices or a step for {key}")
+            if self.sampler == "grid" and values.weights:
+                raise ValueError(f"the grid sampler tries every choice of {key}, so remove its weights")
         if self.sampler == "grid" and self.size > MOST_POINTS:
             raise ValueError(f"a grid may have {MOST_POINTS:,} points, not {self.size:,}; use qmc or tpe")
         return self

@@ -1,13 +1,16 @@
 """The user's files that decide training: data that settings name, and code that they import."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from trustlab.usercode import MODULE
 
 CODE = "code/"
-"""Begins the name of a source that is a Python file. The name of a data file is its setting's key."""
+"""Begins the name of a source that is code. The name of a data file is its setting's key."""
+OUTSIDE = "outside/"
+"""Begins that of a program's file outside the user's folders. It is used where it lies."""
 
 
 def code_files(imports: Iterable[str], folders: Iterable[Path]) -> dict[str, Path]:
@@ -24,6 +27,25 @@ def code_files(imports: Iterable[str], folders: Iterable[Path]) -> dict[str, Pat
                 found[CODE + relative.as_posix()] = path
                 waiting.extend(_imported_by(path, relative.parent.parts))
     return found
+
+
+def program_files(paths: Iterable[Path], folders: Sequence[Path]) -> dict[str, Path]:
+    """These files, and the local modules that those in Python import, looked for beside them first."""
+    found = []
+    for path in paths:
+        found.append(path)
+        if path.suffix == ".py":
+            home = next((folder for folder in folders if path.is_relative_to(folder)), path.parent)
+            with suppress(SyntaxError):  # It may be for another Python than ours, and will say so itself.
+                imported = _imported_by(path, path.relative_to(home).parent.parts)
+                found += code_files(imported, [path.parent, home]).values()
+    named = {}
+    for path in found:
+        inside = (
+            CODE + path.relative_to(folder).as_posix() for folder in folders if path.is_relative_to(folder)
+        )
+        named[next(inside, f"{OUTSIDE}{path.parent.name}/{path.name}")] = path
+    return named
 
 
 def _files_of(module: str, roots: list[Path]) -> Iterator[tuple[Path, Path]]:

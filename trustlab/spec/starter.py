@@ -2,13 +2,15 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 
 from trustlab.errors import InputError
-from trustlab.spec.load import bundled_sweeps
+from trustlab.spec import wandb
+from trustlab.spec.document import as_yaml
+from trustlab.spec.load import bundled_sweeps, find, read
 from trustlab.spec.schema import schema
 from trustlab.spec.sweep import check_name
-from trustlab.wording import suggestion
 
 SCHEMA_FILE = "trustlab.schema.json"
 
@@ -39,12 +41,9 @@ grid:
 """
 
 
-def write_starter(path: Path, bundled: str | None = None) -> None:
-    """Writes the commented starter, or a copy of a bundled sweep, with the schema beside it for editors."""
-    sweeps = bundled_sweeps()
-    if bundled is not None and bundled not in sweeps:
-        raise InputError(f'there is no bundled sweep "{bundled}"{suggestion(bundled, sweeps)}')
-    text = sweeps[bundled].read_text(encoding="utf-8") if bundled else STARTER
+def write_starter(path: Path, source: str | None = None) -> None:
+    """Writes the commented starter, or what `source` says, with the schema beside it for editors."""
+    text = STARTER if source is None else _copy(find(source))
     try:
         name = json.dumps(check_name(path.stem), ensure_ascii=False)
         text = re.sub(r"^name: .*$", lambda _: f"name: {name}", text, count=1, flags=re.MULTILINE)
@@ -55,3 +54,16 @@ def write_starter(path: Path, bundled: str | None = None) -> None:
     except (OSError, ValueError) as error:
         raise InputError(f"can't write {path}: {error}") from None
     path.with_name(SCHEMA_FILE).write_text(json.dumps(schema(), indent=1) + "\n", encoding="utf-8")
+
+
+def _copy(source: Path) -> str:
+    """A bundled sweep as it is written, or a W&B sweep file as a spec."""
+    if source in bundled_sweeps().values():
+        return source.read_text(encoding="utf-8")
+    if not wandb.is_sweep_file((file := read(source)).value):
+        raise InputError(f"{source} is neither a bundled sweep nor a W&B sweep file: copy a spec yourself")
+    spec, remarks = wandb.convert(file)
+    comments = "".join(
+        f"# {line}\n" for remark in remarks for line in textwrap.wrap(remark, 105, subsequent_indent="  ")
+    )
+    return comments + as_yaml(spec.value | {"name": "name"})

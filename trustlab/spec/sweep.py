@@ -17,7 +17,7 @@ from trustlab.plugin.arm import Arm, name_for
 from trustlab.plugin.settings import Device, Seed, Settings
 from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.document import Document, given
-from trustlab.spec.overrides import flatten, overlay, selectors
+from trustlab.spec.overrides import chosen_by, flatten, overlay
 from trustlab.spec.resolve import SECTIONS, Resolved, resolve
 from trustlab.spec.search import Search, Until
 from trustlab.spec.validation import validate
@@ -180,6 +180,8 @@ class Spec:
         try:
             if search:
                 search.held_out(seeds)
+                if search.pruning and search.pruning.by == "steps" and self.arms[0].steps == 1:
+                    raise ValueError('pruning by steps needs "train.steps": the step of a run\'s last report')
             if until:
                 until.looks(len(seeds))
                 for name in set(until.compare) - set(names):
@@ -224,8 +226,17 @@ class Spec:
 
     def _only_name(self) -> str:
         agent = self._base.value["agent"]
-        chosen = (agent[key] for key in selectors() if isinstance(agent, dict) and key in agent)
-        return str(next(chosen, installed().default_preset))
+        name = (
+            agent[key]
+            if isinstance(agent, dict) and (key := chosen_by(agent))
+            else installed().default_preset
+        )
+        words = list(map(str, name)) if isinstance(name, list) else str(name).split()
+        return (
+            label_for(" ".join(word for word in words if not word.startswith("${")))
+            if words[1:]
+            else "".join(words)
+        )
 
     def _axes(self) -> dict[str, dict[str, Document]]:
         """For each axis, the overrides that each of its labels stands for."""

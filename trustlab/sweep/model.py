@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from trustlab.plugin import Policy, Run, trainer_of
+from trustlab.plugin import Policy, Run, Spaces, trainer_of
 from trustlab.spec.resolve import restore
 from trustlab.store import checkpoint, formats
 from trustlab.store.runs import CHECKPOINT
 
 
 class PolicyModel:
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, spaces: Spaces | None) -> None:
+        self.policy, self.spaces = policy, spaces
 
-    def predict(self, observations: Any) -> np.ndarray:
+    def predict(self, observations: Any) -> Any:
         """Greedy actions for an array or a DataFrame of raw observations, `[n, features]`."""
-        return self.policy(np.atleast_2d(np.asarray(observations, dtype=np.float64)))
+        actions = self.policy(np.atleast_2d(np.asarray(observations, dtype=np.float64)))
+        return self.spaces.own(actions) if self.spaces else actions
 
     def get_raw_model(self) -> Policy:
         return self.policy
@@ -29,4 +30,5 @@ def _load_pyfunc(path: str) -> PolicyModel:
     stored = formats.decode(record.read_bytes(), str(record))
     run = Run(restore(stored["settings"]), stored["seed"])
     snapshot = checkpoint.decode(arrays.read_bytes(), str(arrays))
-    return PolicyModel(trainer_of(run.settings).policy(run, snapshot))
+    spaces = Spaces.from_state(snapshot.state["spaces"]) if "spaces" in snapshot.state else None
+    return PolicyModel(trainer_of(run.settings).policy(run, snapshot), spaces)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.table import Table as Grid
 
+from trustlab.plugin import trainer_of
 from trustlab.plugin.commands import literal
 from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
@@ -34,6 +35,9 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     console.print(table)
     if len(sweep.arms) > MOST_ROWS:
         console.print(f"and {len(sweep.arms) - MOST_ROWS:,} more arms")
+    for arm in sweep.arms[:MOST_ROWS]:
+        if line := trainer_of(arm.settings).preview(sweep.local_run(arm, None)):
+            console.print(literal(line), soft_wrap=True)
     runs = len({run.id for arm in sweep.arms for run in arm.runs})
     for line in _summary(spec, runs, len(jobs), Forecast(sweep).cpu_seconds(jobs)):
         console.print(literal(line), soft_wrap=True)

@@ -23,7 +23,7 @@ from trustlab.errors import InputError, SweepError
 from trustlab.places import PACKAGE, bundled
 from trustlab.spec.load import find, load
 from trustlab.spec.resolve import SHIPPED
-from trustlab.spec.sources import code_files
+from trustlab.spec.sources import CODE, code_files
 from trustlab.spec.sweep import Spec
 from trustlab.store import provenance
 from trustlab.store.files import Folder
@@ -94,6 +94,8 @@ def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict
                 places[written] = f"data/{file_digest(path)}/{path.name}"
                 contents[places[written]] = path
     modules = code_files((text for text in strings if ":" in text), [spec.folder, Path.cwd()])
+    sources = (item for arm in spec.arms for item in arm.settings.sources.items())
+    modules |= {name: spec.files[content] for name, content in sources if name.startswith(CODE)}
     contents |= {name.partition("/")[2]: path for name, path in modules.items()}
     for path in include:
         if not path.exists():

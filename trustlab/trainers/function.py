@@ -3,17 +3,18 @@
 import copy
 import inspect
 import math
+import os
 import sys
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, cast
 
-import numpy as np
 from pydantic import model_validator
 
 from trustlab.errors import InputError
+from trustlab.offspring import Offspring
 from trustlab.plugin import (
     CodePath,
-    Curves,
     Engine,
     Evaluation,
     Metrics,
@@ -23,11 +24,10 @@ from trustlab.plugin import (
     RunSettings,
     Snapshot,
     Trainer,
+    Training,
 )
-from trustlab.trainers.restarting import Restarting
-from trustlab.usercode import find_code
-
-_POINTS = 50
+from trustlab.trainers.history import History, numbers, scores, summarise
+from trustlab.usercode import find_code, no_arguments
 
 
 class FunctionSettings(OpenSettings):
@@ -49,20 +49,83 @@ class FunctionSettings(OpenSettings):
         return [self.function]
 
 
+class Call(Training):
+    """One call of the function. To resume, it is called again: it finds its folder as it left it."""
+
+    def __init__(self, run: Run, stored: Snapshot | None) -> None:
+        self._path, self._end = cast(FunctionSettings, run.settings.agent).function, run.settings.train.steps
+        if run.folder:
+            run.folder.mkdir(parents=True, exist_ok=True)
+        self._history, self._offspring = History(run.folder), Offspring()
+        self._reports = _reports(run, self._offspring.mark)
+        self._stored, self._reached, self._finished = stored, 0, False
+        self._passed_over: dict[str, None] = {}
+        self.steps = stored.steps if stored else 0
+
+    def advance(self, until: int) -> None:
+        deadline = time.monotonic() + 1
+        for report in self._reports:
+            self._take(report)
+            if self._reached < self._end and all(map(math.isfinite, self._history.latest().values())):
+                self.steps = max(self.steps, self._reached)
+            if self.steps >= until or time.monotonic() > deadline:
+                return
+        if not self._history.names:
+            given = f" (not numbers: {', '.join(self._passed_over)})" * bool(self._passed_over)
+            raise InputError(
+                f"{self._path} gave no metric{given}; return or yield a dictionary such as "
+                '{"return": 1.5}, where a metric is a name and one number'
+            )
+        self.steps, self._finished = self._end, True
+
+    def _take(self, report: Any) -> None:
+        if not isinstance(report, Mapping):
+            raise InputError(f'{self._path} gave {report!r:.60}; give a dictionary such as {{"return": 1.5}}')
+        leaves = dict(numbers(report))
+        self._passed_over |= {name: None for name, value in leaves.items() if value is None}
+        metrics = {name: value for name, value in leaves.items() if value is not None}
+        reached = metrics.pop("steps", self._reached + 1)
+        if not self._reached <= reached < math.inf:
+            raise InputError(
+                f'{self._path} gave "steps": {reached:g} after {self._reached}; give the total so far'
+            )
+        self._reached = int(reached)
+        self._history.add(metrics, self._reached)
+
+    def snapshot(self, index: int) -> Snapshot:
+        if self._stored and self.steps == self._stored.steps:
+            return self._stored
+        history = self._history.until(math.inf if self._finished else self.steps)
+        notes = [
+            f'{self._path}: "{name}" is not one number, so it is no metric.' for name in self._passed_over
+        ]
+        latest = self._history.latest() if self._finished else {}
+        broken = [f'Diverged: "{name}" ended as {x}.' for name, x in latest.items() if not math.isfinite(x)]
+        return Snapshot(self.steps, *summarise(history, self._end), bool(broken), notes + broken)
+
+    def close(self) -> None:
+        try:
+            self._reports.close()
+        finally:
+            self._history.close()
+            if not self._finished:  # One that finishes may keep a pool of processes for the next.
+                self._offspring.end(grace=1)
+
+
 class Function(Trainer):
     settings = FunctionSettings
     selected_by_key, needs_task = True, False
+    gives_way_to = ("preset", "rllib")
 
     def check(self, settings: RunSettings) -> None:
         _find(cast(FunctionSettings, settings.agent).function)
 
-    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Restarting:
+    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Call:
         (run,) = runs
-        return Restarting(_train(run), snapshots)
+        return Call(run, snapshots[0] if snapshots else None)
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
-        """The latest value of each metric."""
-        return {"clean": {name: float(value) for name, value in snapshot.state["metrics"].items()}}
+        return scores(snapshot, evaluation)
 
 
 plugin = Plugin(trainers=[Function()])
@@ -77,65 +140,29 @@ def _find(path: str) -> Callable[..., Any]:
     return function
 
 
-def _train(run: Run) -> Generator[Snapshot]:
-    path, end = cast(FunctionSettings, run.settings.agent).function, run.settings.train.steps
-    latest: dict[str, float] = {}
-    curves: Curves = {}
-    steps = 0
-    for report in _reports(run):
-        metrics = _numbers(report, path)
-        reached = metrics.pop("steps", steps + 1)
-        if not steps <= reached < math.inf:
-            raise InputError(f'{path} gave "steps": {reached:g} after {steps}; give the total so far')
-        steps = int(reached)
-        latest |= metrics
-        for name, value in metrics.items():
-            _mark(curves.setdefault(name, []), steps, value, end)
-        if steps < end and all(map(math.isfinite, latest.values())):
-            yield Snapshot(steps, {"metrics": dict(latest)}, {name: [*at] for name, at in curves.items()})
-    if not latest:
-        raise InputError(f'{path} gave no metric; return or yield a dictionary such as {{"return": 1.5}}')
-    broken = [name for name, value in latest.items() if not math.isfinite(value)]
-    yield Snapshot(
-        end,
-        {"metrics": {name: value for name, value in latest.items() if name not in broken}},
-        {name: points for name, points in curves.items() if len(points) > 1},
-        diverged=bool(broken),
-        notes=[f'Diverged: "{name}" ended as {latest[name]}.' for name in broken],
-    )
-
-
-def _reports(run: Run) -> Iterator[Any]:
+def _reports(run: Run, mark: str) -> Generator[Any]:
     """All that the function yields, then what it returns. The global generators follow the seed."""
     from trustlab.tasks.gym.randomness import as_global, global_bits
 
-    agent = cast(FunctionSettings, run.settings.agent)
-    env = run.settings.env
+    agent, env = cast(FunctionSettings, run.settings.agent), run.settings.env
     given = {"id": env.id} | env.model_dump(mode="json", exclude_defaults=True)
     settings = copy.deepcopy(agent.keywords) | {"env": given, "steps": run.settings.train.steps}
-    function, bits = _find(agent.function), global_bits(run.seed)
+    function, bits, result = _find(agent.function), global_bits(run.seed), None
     torch_seed = int(bits.random_raw())
     if torch := sys.modules.get("torch"):
         torch.manual_seed(torch_seed)
-    with as_global(bits):
-        result = function(settings, run.seed)
-        if isinstance(result, Iterator):
-            result = yield from cast(Generator[Any, None, Any], result)
+    os.environ.update(variables := {"TRUSTLAB_RUN_DIR": str(run.folder or ""), mark: "1"})
+    try:
+        with as_global(bits), no_arguments(agent.function):
+            result = function(settings, run.seed)
+            if isinstance(result, Iterator):
+                result = yield from cast(Generator[Any, None, Any], result)
+    except SystemExit as exit:
+        if exit.code:
+            raise InputError(f"{agent.function} called sys.exit({exit.code!r})") from None
+        return
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
     if result is not None:
         yield result
-
-
-def _numbers(report: Any, path: str) -> dict[str, float]:
-    if not isinstance(report, Mapping):
-        raise InputError(f'{path} gave {report!r:.60}; give a dictionary such as {{"return": 1.5}}')
-    for name, value in report.items():
-        if not isinstance(name, str) or not hasattr(value, "__float__") or np.ndim(value) > 0:
-            raise InputError(f"{path} gave {name!r}: {value!r:.60}; a metric is a name and one number")
-    return {name: float(value) for name, value in report.items()}
-
-
-def _mark(points: list[tuple[int, float]], step: int, value: float, end: int) -> None:
-    """Keeps a curve's first points, then one in each fiftieth of training."""
-    gap = step - points[-1][0] if points else math.inf
-    if math.isfinite(value) and gap > 0 and (len(points) < _POINTS or gap >= max(end, step) / _POINTS):
-        points.append((step, value))

@@ -116,7 +116,7 @@ def test_the_example_of_own_parts_loads_and_detects(monkeypatch):
         ({"monitor": "nowhere:Part"}, "nowhere:Part. can't be imported"),
         (
             {"monitor": "tests.papers.mtr.test_loop:Overconfident"},
-            "subclass of trustlab.papers.mtr.trust.parts.Monitor",
+            "subclass of trustlab.mtr.parts.Monitor",
         ),
         ({"estimator": "tests.papers.mtr.test_loop:Overconfident"}, "outside 0 to 1"),
         ({"monitor": "tests.papers.mtr.test_loop:Terse"}, "one value for each sample"),

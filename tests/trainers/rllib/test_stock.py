@@ -1,11 +1,19 @@
+import json
+from dataclasses import replace
+
+import mlflow
 import numpy as np
 import pytest
+import torch
+from ray.rllib.core.rl_module import RLModule
 
+from tests.sweeps import trained
 from tests.trainers.ppo.packs import ADVISOR, assert_identical
 from trustlab.errors import InputError
 from trustlab.plugin import Engine
 from trustlab.spec.load import load
 from trustlab.sweep.cluster import connected
+from trustlab.sweep.evaluate import evaluate
 from trustlab.trainers.rllib import StockRLlib
 from trustlab.trainers.rllib import training as stock
 
@@ -41,7 +49,9 @@ def finish(run, until=200, snapshot=None):
 @pytest.mark.parametrize(
     ("name", "env", "low", "high"), [("DQN", "CartPole-v1", 8, 500), ("SAC", SWING, -330, 0)]
 )
-def test_a_stock_algorithm_trains_and_resumes_to_the_bit(ray_started, name, env, low, high):
+def test_a_stock_algorithm_trains_and_without_its_checkpoint_starts_again_to_the_bit(
+    ray_started, name, env, low, high
+):
     run = run_of(env, {"rllib": name, **BRIEF})
     StockRLlib().check(run.settings)
     half, end = finish(run, until=100), finish(run)
@@ -57,7 +67,7 @@ def test_a_stock_algorithm_trains_and_resumes_to_the_bit(ray_started, name, env,
 def test_copies_of_neighbouring_seeds_share_no_episode(ray_started):
     starts = []
     for seed in (42, 43):
-        algorithm = stock._build(
+        algorithm = stock.build(
             run_of("CartPole-v1", {"rllib": "PPO", "num_envs_per_env_runner": 3}, seed), Engine()
         )
         starts += list(algorithm.env_runner.env.reset()[0])
@@ -90,3 +100,86 @@ def test_stock_ppo_gets_the_advisor_tasks_own_evaluation(ray_started):
 def test_what_rllib_would_ignore_or_fail_on_is_refused_before_training(agent, message):
     with pytest.raises(InputError, match=f"(?s){message}"):
         StockRLlib().check(run_of("Pendulum-v1", agent).settings)
+
+
+@pytest.mark.parametrize(("name", "env"), [("DQN", "CartPole-v1"), ("SAC", SWING)])
+def test_it_goes_on_from_rllibs_checkpoint_with_its_replay_and_says_that_this_is_inexact(
+    ray_started, tmp_path, name, env
+):
+    run = replace(
+        run_of(env, {"rllib": name, **BRIEF, "num_steps_sampled_before_learning_starts": 80}), folder=tmp_path
+    )
+    half = finish(run, until=100)
+    half.curves["return"][0] = (100, 12345.0)  # Only a run that goes on from here keeps this.
+    training = StockRLlib().start([run], [half], Engine())
+    assert training._algorithm.local_replay_buffer.get_num_timesteps() == 100
+    assert all((array == half.state["weights"][key]).all() for key, array in training._weights().items())
+    training.advance(200)
+    end = training.snapshot(0)
+    assert training._algorithm.local_replay_buffer.get_num_timesteps() == end.steps == 200
+    training.close()
+    assert [step for step, _ in end.curves["return"]] == [100, 200] and end.curves["return"][0][1] == 12345
+    assert "not equal" in end.notes[0] and not list(tmp_path.iterdir())
+
+
+OWN = """
+import pathlib
+from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+
+def mark(name):
+    pathlib.Path(__file__).with_name(name).touch()
+
+class MyPPO(PPO):
+    def training_step(self):
+        mark("algorithm")
+        return super().training_step()
+
+class MyConfig(PPOConfig):
+    def training(self, *, flavour=None, **keys):
+        if flavour:
+            mark(flavour)
+        return super().training(**keys)
+
+class MyLearner(PPOTorchLearner):
+    def compute_loss_for_module(self, **keys):
+        mark("learner")
+        return super().compute_loss_for_module(**keys)
+"""
+SHORT = {"train_batch_size_per_learner": 100, "minibatch_size": 50, "num_epochs": 1, "eval_every": 100}
+
+
+def test_the_users_own_classes_train_and_their_policies_are_served(ray_started, tmp_path):
+    (tmp_path / "own_rllib.py").write_text(OWN)
+    arms = {
+        "algorithm": {"agent.rllib": "own_rllib:MyPPO"},
+        "config": {"agent.rllib": "own_rllib:MyConfig", "agent.flavour": "config"},
+        "learner": {"agent.rllib": "PPO", "agent.learner_class": "own_rllib:MyLearner"},
+    }
+    spec = {"env": "CartPole-v1", "agent": SHORT, "train": {"steps": 200}, "seeds": 1, "arms": arms}
+    (tmp_path / "own.yaml").write_text(json.dumps(spec))
+    sweep = trained(tmp_path / "own.yaml", tmp_path / "runs")
+    assert sweep.counts["done"] == 3 and all((tmp_path / name).exists() for name in arms)
+    assert all("code/own_rllib.py" in arm.settings.sources for arm in sweep.arms)
+
+    assert evaluate(sweep, ["eval.variants={short: {max_episode_steps: 5}}"]) == ["final,short"]
+    run, snapshot = sweep.trained(sweep.arms[0], 0)
+    observations = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    served = mlflow.pyfunc.load_model(str(sweep.path / "runs" / run.id)).predict(observations)
+    module = RLModule.from_checkpoint(StockRLlib().export(run, snapshot, tmp_path / "exported"))
+    logits = module.forward_inference({"obs": torch.tensor(observations)})["action_dist_inputs"]
+    assert served.tolist() == logits.argmax(1).tolist() and len(set(served)) == 2
+
+
+@pytest.mark.parametrize(
+    ("agent", "message"),
+    [
+        ({"rllib": "json:JSONDecoder"}, "must be an RLlib Algorithm"),
+        ({"rllib": "trustlab.rllib:AdaptiveConfig"}, "use a preset"),
+        ({"rllib": "PPO", "learner_class": "json:JSONDecoder"}, "subclass of RLlib's Learner"),
+        ({"rllib": "PPO", "learner_class": "nowhere:Mine"}, "can't be imported"),
+    ],
+)
+def test_a_class_that_cannot_serve_is_refused_before_training(agent, message):
+    with pytest.raises(InputError, match=message):
+        StockRLlib().check(run_of("CartPole-v1", agent).settings)

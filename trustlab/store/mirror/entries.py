@@ -49,7 +49,8 @@ def seed_entry(
         record.updated,
         params | {"seed": str(run.seed)},
         tags,
-        _curves(sweep, run, record.steps) + _finals(sweep, arm, run),
+        _curves(sweep, run, record.steps if trainer_of(arm.settings).needs_task else math.inf)
+        + _finals(sweep, arm, run),
         f"runs/{run.id}",
         uploads,
     )

@@ -14,6 +14,7 @@ from trustlab.report.compare_scores import Score, Scores
 from trustlab.report.compare_words import with_interval
 from trustlab.spec.document import as_yaml, given
 from trustlab.spec.overrides import overlay
+from trustlab.spec.sources import CODE
 from trustlab.spec.sweep import Spec
 from trustlab.stats.intervals import mean_interval
 from trustlab.store.findings import STUDY
@@ -152,4 +153,4 @@ def _winner_spec(spec: Spec, winner: Final) -> str:
     start = {key: value for key, value in kept.items() if value is not None}
     merged = overlay(overlay(given({}, ""), given(start, "")), given(changes, "")).value
     remark = f"# It names your own code: run it from {str(spec.folder)!r}, or copy it there.\n"
-    return remark * bool(settings.env.imports() or settings.agent.imports()) + as_yaml(merged)
+    return remark * any(name.startswith(CODE) for name in settings.sources) + as_yaml(merged)

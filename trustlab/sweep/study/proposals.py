@@ -23,7 +23,7 @@ class Proposer:
     def __init__(self, board: Leaderboard, is_valid: Callable[[Overrides], bool]) -> None:
         self.board = board
         self.search = board.search
-        self.space = Space(board.search)
+        self.space = Space(board.search, sampling=True)
         self.is_valid = is_valid
 
     def propose(self, size: int) -> list[Overrides]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trustlab.spec.search import Range
+from trustlab.spec.ranges import Range
 from trustlab.spec.sweep import label_for
 from trustlab.stats.intervals import FloatArray
 from trustlab.stats.response import Surface

@@ -2,28 +2,47 @@
 
 import json
 import math
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 from warnings import catch_warnings, simplefilter
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from trustlab.spec.search import Range, Search
+from trustlab.spec.ranges import Range
+from trustlab.spec.search import Search
 from trustlab.sweep.study.points import Goal, Overrides
 
 
 class Space:
-    def __init__(self, search: Search) -> None:
+    """Optuna's samplers know only even distributions. So for `sampling`, a shaped range is its quantiles."""
+
+    def __init__(self, search: Search, sampling: bool = False) -> None:
         self.ranges = search.ranges
-        self.distributions = {key: _distribution(values) for key, values in self.ranges.items()}
+        self._shaped = {
+            key
+            for key, values in self.ranges.items()
+            if sampling and values.shaped and search.sampler != "grid"
+        }
+        self.distributions = {
+            key: FloatDistribution(0, 1) if key in self._shaped else _distribution(values)
+            for key, values in self.ranges.items()
+        }
 
     def settings(self, params: dict[str, Any]) -> Overrides:
-        return {key: _setting(values, params[key]) for key, values in self.ranges.items()}
+        return {
+            key: (_at_quantile if key in self._shaped else _setting)(values, params[key])
+            for key, values in self.ranges.items()
+        }
 
     def params(self, settings: Overrides) -> dict[str, Any]:
-        return {key: _param(values, settings[key]) for key, values in self.ranges.items()}
+        return {
+            key: (_quantile if key in self._shaped else _param)(values, settings[key])
+            for key, values in self.ranges.items()
+        }
 
     def trial(self, settings: Overrides, **fields: Any) -> optuna.trial.FrozenTrial:
         params = self.params(settings)
@@ -76,10 +95,38 @@ def _setting(values: Range, param: Any) -> Any:
     if values.choices is not None:
         return next(choice for choice in values.choices if _param(values, choice) == param)
     assert values.low is not None and values.high is not None
-    if values.int:
-        return round(param)
+    if values.int or values.round:
+        return values.nearest(param) if values.round else round(param)
     # Four digits of the range are plenty, and keep the winner's spec readable.
     narrowness = max(abs(values.low), abs(values.high)) / (values.high - values.low)
     digits = 14 if values.step else 4 + max(0, math.floor(math.log10(narrowness)))
     rounded = round(float(f"{param:.{digits}g}"), 14) if values.step else float(f"{param:.{digits}g}")
     return min(max(rounded, values.low), values.high)
+
+
+def _law(values: Range) -> Any:
+    """SciPy's distribution of a shaped range's values, or with `log` of their logarithms."""
+    from scipy import stats
+
+    assert values.low is not None and values.high is not None
+    low, high = map(math.log if values.log else float, (values.low, values.high))
+    if values.beta:
+        return stats.beta(*values.beta, low, high - low)
+    assert values.normal
+    mean, deviation = values.normal
+    return stats.truncnorm((low - mean) / deviation, (high - mean) / deviation, mean, deviation)
+
+
+def _at_quantile(values: Range, quantile: float) -> Any:
+    if values.choices and values.weights:
+        ends = list(accumulate(values.weights))
+        return values.choices[min(bisect(ends, quantile * ends[-1]), len(ends) - 1)]
+    value = float(_law(values).ppf(quantile))
+    return _setting(values, math.exp(value) if values.log else value)
+
+
+def _quantile(values: Range, setting: Any) -> float:
+    if values.choices and values.weights:
+        place = values.choices.index(setting)
+        return (sum(values.weights[:place]) + values.weights[place] / 2) / sum(values.weights)
+    return float(_law(values).cdf(math.log(setting) if values.log else setting))

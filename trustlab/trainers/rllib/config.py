@@ -4,14 +4,17 @@ import dataclasses
 import inspect
 from typing import Any, cast
 
-from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.algorithms.registry import ALGORITHMS
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.learner import Learner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.utils.from_config import NotProvided
 
 from trustlab.errors import InputError
 from trustlab.plugin import RunSettings
-from trustlab.trainers.rllib.settings import RLlibSettings
+from trustlab.trainers.rllib.settings import CLASSES, RLlibSettings
+from trustlab.usercode import find_code
 from trustlab.wording import shown, suggestion
 
 _BESIDES_TRAINING = {
@@ -35,14 +38,10 @@ _STEPS_A_TRAIN = 100
 def configure(settings: RunSettings) -> AlgorithmConfig:
     """Everything but the environment and the seed. It samples and learns in one process."""
     agent = cast(RLlibSettings, settings.agent)
-    names = {name.lower(): name for name in ALGORITHMS}
-    if agent.rllib.lower() not in names:
-        usable = ", ".join(name for name in ALGORITHMS if name not in _UNFIT)
-        raise InputError(f'RLlib has no algorithm "{agent.rllib}"; choose from {usable}')
-    if why := _UNFIT.get(names[agent.rllib.lower()]):
+    config = _own_config(agent.rllib) if ":" in agent.rllib else _stock_config(agent.rllib)
+    for why in filter(None, (_UNFIT.get(base.__name__) for base in cast(type, config.algo_class).__mro__)):
         raise InputError(f"{agent.rllib} {why}; wrap it in a function of your own, with agent.function")
-    _, config = ALGORITHMS[names[agent.rllib.lower()]]()
-    methods = dict.fromkeys(_training_keys(config), "training") | _BESIDES_TRAINING
+    methods = dict.fromkeys(_training_keys(config), "training") | _BESIDES_TRAINING | CLASSES
     for key, value in agent.keywords.items():
         _check_key(agent, key, value, methods, config)
 
@@ -54,11 +53,50 @@ def configure(settings: RunSettings) -> AlgorithmConfig:
     )
     try:
         for key, value in agent.keywords.items():
-            getattr(config, methods[key])(**{key: value})
+            getattr(config, methods[key])(**{key: _class(key, value) if key in CLASSES else value})
         config.validate()
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(f"RLlib refuses these settings of {agent.rllib}: {error}") from error
     return config
+
+
+def _stock_config(name: str) -> AlgorithmConfig:
+    names = {known.lower(): known for known in ALGORITHMS}
+    if name.lower() not in names:
+        usable = ", ".join(known for known in ALGORITHMS if known not in _UNFIT)
+        raise InputError(f'RLlib has no algorithm "{name}"; choose from {usable}, or write module:Class')
+    return ALGORITHMS[names[name.lower()]]()[1]
+
+
+def _own_config(path: str) -> AlgorithmConfig:
+    """From an algorithm's class, a config's class, or a function that makes a config."""
+    code = find_code(path)
+    is_algorithm = isinstance(code, type) and issubclass(code, Algorithm)
+    try:
+        config = code.get_default_config() if is_algorithm else code()
+    except Exception as error:
+        raise InputError(f"{path} gives no config: {type(error).__name__}: {error}") from error
+    if isinstance(config, AlgorithmConfig) and is_algorithm:
+        config.algo_class = code
+    if not isinstance(config, AlgorithmConfig) or config.algo_class is None:
+        raise InputError(f"{path} must be an RLlib Algorithm, or an AlgorithmConfig that names one")
+    packed = any(base.__module__.startswith("trustlab.") for base in type(config).__mro__)
+    if packed or config.env_runner_cls is not None or not config.enable_env_runner_and_connector_v2:
+        raise InputError(
+            f"{path} has an EnvRunner of its own, and trustlab steps RLlib's: use a preset for trustlab's "
+            "own agents, and agent.function for others"
+        )
+    return config
+
+
+def _class(key: str, path: Any) -> type:
+    base = Learner if key == "learner_class" else RLlibCallback
+    found = find_code(path) if isinstance(path, str) and ":" in path else None
+    if not isinstance(found, type) or not issubclass(found, base):
+        raise InputError(f'"agent.{key}" must name a subclass of RLlib\'s {base.__name__}, as module:Class')
+    return found
 
 
 def _training_keys(config: AlgorithmConfig) -> list[str]:
@@ -67,7 +105,8 @@ def _training_keys(config: AlgorithmConfig) -> list[str]:
         for base in type(config).__mro__
         if "training" in vars(base)
         for name, parameter in inspect.signature(vars(base)["training"]).parameters.items()
-        if parameter.default is NotProvided and name not in _IGNORED
+        if parameter.default is not parameter.empty and name not in _IGNORED
+        if parameter.default is NotProvided or not base.__module__.startswith("ray.")
     ]
 
 

@@ -4,6 +4,9 @@ from typing import Literal
 
 from trustlab.plugin import Count, EnvSettings, OpenSettings
 
+CLASSES = {"learner_class": "learners", "callbacks_class": "callbacks"}
+"""The keys that name a class as `module:Class`, each with the method of RLlib's config that sets it."""
+
 
 class RLlibSettings(OpenSettings):
     """A stock RLlib algorithm. Further keys are its own training settings, and `model_config`."""
@@ -11,11 +14,15 @@ class RLlibSettings(OpenSettings):
     kind: Literal["rllib"] = "rllib"
 
     rllib: str
-    """The algorithm's name in RLlib, such as SAC, DQN or PPO."""
+    """A name in RLlib, such as SAC or PPO; or your own algorithm or config as `module:Class`."""
     eval_every: Count = 10_000
     """As for PPO: steps between clean, deterministic evaluations."""
     eval_episodes: Count = 1
     """As for PPO: episodes in each of those."""
+
+    def imports(self) -> list[str]:
+        named = (self.rllib, *(self.keywords.get(key) for key in CLASSES))
+        return [name for name in named if isinstance(name, str) and ":" in name]
 
     def check(self, env: EnvSettings) -> None:
         env.check_has_actions()

@@ -1,51 +1,29 @@
-"""Building, training and restoring a stock RLlib algorithm for one run."""
+"""One run of a stock RLlib algorithm, which resumes from RLlib's own checkpoints."""
 
-import itertools
-import logging
 import math
-from collections.abc import Callable, Generator
+import shutil
+import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any, cast
 
 import gymnasium
 import numpy as np
-import torch
-from ray.rllib.algorithms import AlgorithmConfig
-from ray.rllib.core import DEFAULT_MODULE_ID, Columns
-from ray.rllib.core.distribution.torch.torch_distribution import TorchSquashedGaussian
-from ray.rllib.core.rl_module import RLModule
-from ray.rllib.utils.spaces.space_utils import unsquash_action
+from ray import cloudpickle
+from ray.rllib.utils.debug import update_global_seed_if_necessary
 
-from trustlab.errors import InputError
-from trustlab.plugin import (
-    Engine,
-    Policy,
-    Run,
-    RunSettings,
-    Snapshot,
-    Train,
-    evaluation_due,
-    task_of,
-)
+from trustlab.plugin import Engine, Run, Snapshot, Spaces, State, Train, Training, evaluation_due, task_of
 from trustlab.streams import stream
 from trustlab.trainers.rllib.config import configure
+from trustlab.trainers.rllib.module import greedy, observation_space
 from trustlab.trainers.rllib.settings import RLlibSettings
 
-
-def check(settings: RunSettings) -> None:
-    """Raises InputError for a key that RLlib lacks, or an algorithm that can't act in this task."""
-    logging.disable(logging.WARNING)  # RLlib's notices about its own APIs would reach the user's terminal.
-    try:
-        _new_module(configure(settings), Run(settings, 0))
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-def stored_policy(run: Run, snapshot: Snapshot) -> Policy:
-    config = configure(run.settings)
-    module = _new_module(config, run)
-    module.set_state(snapshot.state["weights"])
-    return _greedy(module, config)
+CHECKPOINTS, REPLAY = "_rllib", "replay.pkl"
+INEXACT = (
+    "Resumed from RLlib's own checkpoint, which holds no random generators: such a run is as sound as an "
+    "uninterrupted one, but not equal to it."
+)
 
 
 class _Copy(gymnasium.Env):
@@ -53,14 +31,16 @@ class _Copy(gymnasium.Env):
 
     def __init__(self, run: Run) -> None:
         self.batch = task_of(run.settings).batch([run], 1)
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self.batch.observation_space.shape)
+        self.observation_space = observation_space(Spaces.of(self.batch))
         self.action_space = self.batch.action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         return self.batch.observe()[0, 0].astype(np.float32), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        step = self.batch.step(np.nan_to_num(action)[None, None])
+        step = self.batch.step(
+            np.nan_to_num(np.hstack(action) if isinstance(action, tuple) else action)[None, None]
+        )
         successor = step.successors[0, 0].astype(np.float32)
         return successor, step.rewards.item(), step.terminated.item(), step.truncated.item(), {}
 
@@ -68,84 +48,118 @@ class _Copy(gymnasium.Env):
         self.batch.close()
 
 
-def _build(run: Run, engine: Engine) -> Any:
-    config, numbers = configure(run.settings), itertools.count()
+def build(run: Run, engine: Engine) -> Any:
+    config, made = configure(run.settings), [0]
     share = Train(steps=math.ceil(run.settings.train.steps / config.num_envs_per_env_runner))
-    settings = run.settings.model_copy(update={"train": share})
+    settings, seed = run.settings.model_copy(update={"train": share}), run.seed
 
     class RunsTask(_Copy):
         def __init__(self, context: Any) -> None:
             # RLlib would give copy i the seed + i, and so the episodes of a neighbouring seed.
-            number = next(numbers)
-            super().__init__(Run(settings, _draw(run, f"copy {number}") if number else run.seed))
+            super().__init__(Run(settings, _draw(seed, f"copy {made[0]}") if made[0] else seed))
+            made[0] += 1
 
-    config.environment(RunsTask).debugging(seed=_draw(run, "rllib"))
+    config.environment(RunsTask).debugging(seed=_draw(seed, "rllib"))
     config.learners(num_gpus_per_learner=int(engine.device == "cuda"))
     # Tune's default is a new folder in the home directory.
     original = cast(type, config.algo_class)
     tidy = type(original.__name__, (original,), {"_setup_logdir": lambda self: None})
     algorithm = tidy(config)
     if algorithm.local_replay_buffer is not None:
-        algorithm.local_replay_buffer.rng = stream(run.seed, "replay")  # RLlib leaves it unseeded.
+        algorithm.local_replay_buffer.rng = stream(seed, "replay")  # RLlib leaves it unseeded.
     return algorithm
 
 
-def _draw(run: Run, name: str) -> int:
-    return int(stream(run.seed, name).integers(2**31))
+def _draw(seed: int, name: str, *index: int) -> int:
+    return int(stream(seed, name, *index).integers(2**31))
 
 
-def train(run: Run, engine: Engine) -> Generator[Snapshot]:
-    agent, end = cast(RLlibSettings, run.settings.agent), run.settings.train.steps
-    with ExitStack() as stack:
-        algorithm = _build(run, engine)
-        stack.callback(algorithm.stop)
-        policy, evaluator = _greedy(algorithm.get_module(), algorithm.config), None
-        if (task := task_of(run.settings)).evaluated_in_training:
-            evaluator = stack.enter_context(closing(task.evaluator([run], agent.eval_episodes)))
-        batches = [env.unwrapped.batch for env in algorithm.env_runner.env.unwrapped.envs]
-        steps, returns = 0, []
-        while steps < end:
-            before, steps = steps, int(algorithm.train()["num_env_steps_sampled_lifetime"])
-            weights = {name: array.copy() for name, array in algorithm.get_module().get_state().items()}
-            sound = all(np.isfinite(array).all() for array in weights.values())
-            sound &= not any(np.any(getattr(batch, "broken", False)) for batch in batches)
-            if sound and evaluator and evaluation_due(before, steps, agent.eval_every, end):
-                value = float(evaluator.returns(lambda x: policy(x[0])[None], steps).mean())
-                if sound := math.isfinite(value):
-                    returns.append((steps, value))
-            curves = {"return": list(returns)} if returns else {}
-            if not sound:
-                note = f"Diverged after step {before}: its weights or its simulation stopped being finite."
-                yield Snapshot(end, {}, curves, diverged=True, notes=[note])
-                return
-            yield Snapshot(steps, {"weights": weights}, curves)
+class StockTraining(Training):
+    """A run whose RLlib checkpoint is gone starts again, and stands still until it has caught up."""
 
+    def __init__(self, run: Run, stored: Snapshot | None, engine: Engine) -> None:
+        self._agent, self._end = cast(RLlibSettings, run.settings.agent), run.settings.train.steps
+        self._folder, task = run.folder and run.folder / CHECKPOINTS, task_of(run.settings)
+        self._stored, self.steps = stored, stored.steps if stored else 0
+        self._trained, self._returns, self._notes, self._diverged = (
+            0,
+            list[tuple[int, float]](),
+            list[str](),
+            False,
+        )
+        with ExitStack() as stack:
+            self._algorithm = build(run, engine)
+            stack.callback(self._algorithm.stop)
+            self._evaluator = None
+            if task.evaluated_in_training:
+                self._evaluator = stack.enter_context(
+                    closing(task.evaluator([run], self._agent.eval_episodes))
+                )
+            self._batches = [env.unwrapped.batch for env in self._algorithm.env_runner.env.unwrapped.envs]
+            if (
+                stored
+                and self._folder
+                and "batches" in stored.state
+                and (self._folder / str(stored.steps)).is_dir()
+            ):
+                self._restore(stored, self._folder / str(stored.steps))
+                update_global_seed_if_necessary("torch", _draw(run.seed, "rllib", stored.steps))
+            self._close: Callable[[], None] = stack.pop_all().close
 
-def _new_module(config: AlgorithmConfig, run: Run) -> RLModule:
-    with _Copy(run) as env:
-        spaces = {DEFAULT_MODULE_ID: (env.observation_space, env.action_space)}
-    name = cast(type, config.algo_class).__name__
-    if name == "DQN" and not isinstance(env.action_space, gymnasium.spaces.Discrete):
-        raise InputError(f"DQN needs discrete actions, and {run.settings.env.id} has none; try SAC or PPO")
-    try:
-        return config.get_rl_module_spec(spaces=spaces, inference_only=True).build()
-    except Exception as error:
-        raise InputError(f"RLlib can't make {name}'s network for {run.settings.env.id}: {error}") from error
-
-
-def _greedy(module: Any, config: AlgorithmConfig) -> Callable[[np.ndarray], np.ndarray]:
-    def act(observations: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
-            outputs = module.forward_inference({Columns.OBS: torch.tensor(observations, dtype=torch.float32)})
-        if (actions := outputs.get(Columns.ACTIONS)) is None:
-            distribution = module.get_inference_action_dist_cls().from_logits(
-                outputs[Columns.ACTION_DIST_INPUTS]
+    def advance(self, until: int) -> None:
+        deadline = time.monotonic() + 1
+        while self.steps < until and time.monotonic() < deadline:
+            before, self._trained = (
+                self._trained,
+                int(self._algorithm.train()["num_env_steps_sampled_lifetime"]),
             )
-            actions = distribution.to_deterministic().sample()
-            if isinstance(distribution, TorchSquashedGaussian):
-                actions = actions.tanh()  # RLlib's deterministic form leaves the squashing out.
-        if config.normalize_actions:
-            return unsquash_action(actions.numpy(), module.action_space)
-        return actions.numpy()
+            self._diverged = not all(np.isfinite(array).all() for array in self._weights().values())
+            self._diverged |= any(np.any(getattr(batch, "broken", False)) for batch in self._batches)
+            due = evaluation_due(before, self._trained, self._agent.eval_every, self._end)
+            if self._evaluator and due and not self._diverged:
+                policy = greedy(self._algorithm.get_module(), self._algorithm.config)
+                value = float(self._evaluator.returns(lambda x: policy(x[0])[None], self._trained).mean())  # noqa: B023
+                self._diverged = not math.isfinite(value)
+                self._returns += [] if self._diverged else [(self._trained, value)]
+            if self._diverged:
+                self._notes.append(
+                    f"Diverged after step {before}: its weights or its simulation stopped being finite."
+                )
+            self.steps = self._end if self._diverged else max(self.steps, self._trained)
 
-    return act
+    def snapshot(self, index: int) -> Snapshot:
+        curves = {"return": list(self._returns)} if self._returns else {}
+        if self._diverged:
+            return Snapshot(self._end, {}, curves, diverged=True, notes=list(self._notes))
+        if self._stored and self.steps == self._stored.steps:
+            return self._stored
+        state: State = {"weights": self._weights(), "spaces": Spaces.of(self._batches[0]).get_state()}
+        if self._folder and self.steps < self._end:
+            state["batches"] = [batch.get_state(0) for batch in self._batches]
+            self._save(self._folder)
+        self._stored = Snapshot(self.steps, state, curves, notes=list(self._notes))
+        return self._stored
+
+    def close(self) -> None:
+        self._close()
+        if self._folder and self.steps >= self._end:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _weights(self) -> State:
+        return {name: array.copy() for name, array in self._algorithm.get_module().get_state().items()}
+
+    def _save(self, folder: Path) -> None:
+        """The checkpoint before stays, since the stored snapshot names it until this one replaces that."""
+        for older in folder.glob("*"):
+            if not self._stored or older.name != str(self._stored.steps):
+                shutil.rmtree(older)
+        self._algorithm.save_to_path(target := folder / str(self.steps))
+        (target / REPLAY).write_bytes(cloudpickle.dumps(self._algorithm.local_replay_buffer))
+
+    def _restore(self, stored: Snapshot, checkpoint: Path) -> None:
+        self._algorithm.restore_from_path(checkpoint)
+        self._algorithm.local_replay_buffer = cloudpickle.loads((checkpoint / REPLAY).read_bytes())
+        for batch, state in zip(self._batches, stored.state["batches"], strict=True):
+            batch.set_state(0, state)
+        self._trained, self._returns = stored.steps, list(stored.curves.get("return", []))
+        self._notes = [INEXACT]

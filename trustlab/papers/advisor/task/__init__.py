@@ -5,9 +5,11 @@ from typing import cast
 
 from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings
 from trustlab.plugin import (
+    AgentSettings,
     BatchedEnv,
     EnvSettings,
     Evaluation,
+    Evaluator,
     Metrics,
     Phase,
     Policy,
@@ -32,6 +34,10 @@ class AdvisorTask(Task):
 
             rehearse(cast(AdvisorSettings, env), cast(AdvisorEvaluation, evaluation))
 
+    def evaluator(self, runs: Sequence[Run], episodes: int) -> Evaluator:
+        """Nothing is forced, and the advisors are those of the curriculum's last stage."""
+        return super().evaluator([Run(_unaided(run.settings), run.seed) for run in runs], episodes)
+
     def evaluate(
         self, policy: Policy, run: Run, evaluation: Evaluation, returns: Sequence[float] | None = None
     ) -> Metrics:
@@ -42,3 +48,14 @@ class AdvisorTask(Task):
     def phases(self, settings: RunSettings) -> list[Phase]:
         later = cast(AdvisorSettings, settings.env).curriculum[1:]
         return [Phase("next stage of the curriculum", stage.start * settings.train.steps) for stage in later]
+
+
+def _unaided(settings: RunSettings) -> RunSettings:
+    env = cast(AdvisorSettings, settings.env)
+    last = env.curriculum[-1].model_copy(update={"start": 0.0})
+    return RunSettings(
+        env=env.model_copy(update={"curriculum": (last,)}),
+        agent=AgentSettings(kind=settings.agent.kind),
+        train=settings.train,
+        sources=settings.sources,
+    )

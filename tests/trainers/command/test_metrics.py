@@ -1,0 +1,206 @@
+"""Metrics are read from whatever a script already does."""
+
+import sys
+import time
+import venv
+
+import pytest
+
+from tests.sweeps import stored, trained
+from tests.trainers.command.scripts import curves, first, folder_of, received, swept, write
+from trustlab.plugin import Engine
+from trustlab.store import logs
+from trustlab.sweep.pack import train_here
+from trustlab.trainers.command import Command, printed
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("step=10, return=-1.5e2 eval/loss = .5.", {"step": 10, "return": -150, "eval/loss": 0.5}),
+        ("global_step=7, episodic_return=[23.]", {"global_step": 7, "episodic_return": 23}),
+        ("a=tensor(1.5, grad_fn=<Mean>) b=np.float64(2) c=array([3.])", {"a": 1.5, "b": 2, "c": 3}),
+        ("\x1b[32mreturn=1\x1b[0m", {"return": 1}),
+        ('{"eval": {"return": 2}, "phase": "warm-up", "best": null}', {"eval/return": 2}),
+        ("took=3s total=1,234 date=2026-01-02 v=1.2.3 sizes=[1, 2] done=50% name=info", {}),
+    ],
+)
+def test_printed_lines(line, expected):
+    assert printed.parse(line, None) == expected
+
+
+def test_a_pattern_reads_any_other_line(tmp_path):
+    source = "for i in (10, 20): print(f'It {i}: reward {i / 4} other=3', end='\\r')"
+    sweep = swept(tmp_path, source, {"script": {"pattern": r"It (?P<step>\d+): reward (?P<return>\S+)"}})
+    assert first(sweep) == {"return": 5} and curves(sweep) == {"return": [(10, 2.5), (20, 5)]}
+
+
+def test_any_program_will_do(tmp_path):
+    (tmp_path / "train.sh").write_text('#!/bin/sh\necho "return=${1#--seed=}" >&2\n')
+    sweep = swept(tmp_path, "", {"command": "./train.sh"}, seeds=[6])
+    assert first(sweep) == {"return": 6}
+
+
+LOGGERS = {
+    "printed": ("", "print(f'step={step} return={step / 10}')"),
+    "csv": (
+        "log = open('progress.csv', 'w', buffering=1); log.write('time/total_timesteps,return,note\\n')",
+        "log.write(f'{step},{step / 10},text\\n')",
+    ),
+    "tensorboard": (
+        "from tensorboard.summary import Writer; writer = Writer('runs/1')",
+        "writer.add_scalar('return', step / 10, step); writer.flush()",
+    ),
+    "wandb": (
+        "import wandb; wandb.login(); wandb.init(project='p', mode='online'); assert wandb.run.offline",
+        "wandb.log({'return': step / 10, 'text': 'x'}, step=step)",
+    ),
+    "mlflow": ("import mlflow", "mlflow.log_metric('return', step / 10, step=step)"),
+}
+
+
+@pytest.mark.parametrize(
+    "logger",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in ("wandb", "mlflow"))) for name in LOGGERS],
+)
+def test_metrics_arrive_while_it_runs_and_a_rung_ends_at_the_first_report_past_it(tmp_path, logger):
+    """The script never ends, so only a live reading gets there."""
+    begin, log = LOGGERS[logger]
+    source = f"import time\n{begin}\nfor step in (10, 20, 30, 40):\n    {log}\ntime.sleep(600)"
+    sweep = stored(write(tmp_path, source, train={"steps": 100}), tmp_path / "runs")
+    run = sweep.local_run(sweep.arms[0], None)
+    training = Command().start([type(run)(run.settings, 0, tmp_path / "runs/own", run.homes)], None, Engine())
+    try:
+        deadline = time.monotonic() + 240
+        while training.steps < 25 and time.monotonic() < deadline:
+            training.advance(25)
+        snapshot = training.snapshot(0)
+    finally:
+        training.close()
+    assert (snapshot.steps, snapshot.curves) == (30, {"return": [(10, 1), (20, 2), (30, 3)]})
+
+
+@pytest.mark.slow
+def test_a_script_reads_its_settings_from_wandb_config_and_its_summary_counts(tmp_path):
+    source = """
+        import json, wandb
+        with wandb.init(config={"lr": 1, "kept": 2}) as run:
+            json.dump(dict(wandb.config), open("got.json", "w"))
+            run.summary["return"] = 3
+    """
+    given = {"lr": 1e-5, "opt": {"name": "no"}}
+    sweep = swept(tmp_path, source, given | {"script": {"flags": "none"}})
+    assert received(sweep) == given | {"kept": 2, "seed": 0} and first(sweep) == {"return": 3}
+
+
+def test_a_name_that_is_both_printed_and_logged_is_counted_once(tmp_path):
+    source = """
+        with open("log.csv", "w") as log:
+            print("step,return", file=log)
+            for step in (1, 2):
+                print(f"return={step}.1"), print(f"{step * 100},{step}.125", file=log)
+    """
+    assert curves(swept(tmp_path, source)) == {"return": [(100, 1.125), (200, 2.125)]}
+
+
+def test_a_failure_shows_the_command_its_last_lines_and_no_traceback_of_ours(tmp_path):
+    sweep = swept(tmp_path, "print('return=1')\nraise ValueError('bad luck')")
+    error = sweep.record(sweep.arms[0].runs[0]).error
+    assert "| return=1\n" in error and "train.py --seed=0\n" in error and "trustlab/" not in error
+    assert error.endswith("It ended with status 1: ValueError: bad luck\n")
+
+
+def test_a_script_without_a_metric_fails_with_the_remedy_and_one_that_ends_in_nan_diverges(tmp_path):
+    sweep = swept(
+        tmp_path, "import sys\nprint('return=nan loss=1' if '--seed=1' in sys.argv else 'hello')", seeds=2
+    )
+    assert 'print one as "return=1.5"' in sweep.record(sweep.arms[0].runs[0]).error
+    assert (sweep.counts["failed"], sweep.counts["diverged"]) == (1, 1)
+
+
+def test_only_the_end_of_a_flood_is_kept(tmp_path):
+    sweep = swept(tmp_path, "for i in range(30_000): print('x' * 99)\nprint('return=1')")
+    log = sweep.runs.log(sweep.arms[0].runs[0].id)
+    assert (len(log.text), log.length, log.last_lines(1)) == (logs.MOST_BYTES, 3_000_009, ["return=1"])
+
+
+RESUMING = """
+    import os, pathlib, sys
+    saved = pathlib.Path({place}, "saved")
+    start = int(saved.read_text()) if saved.exists() else 0
+    for step in range(start + 1, 7):
+        print(f"step={{step}} return={{10 * step + bool(start)}}")
+        if step == 2:
+            saved.write_text("2")
+        if step == 4 and not start:
+            sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("place", ["os.environ['TRUSTLAB_RUN_DIR']", "'.'"])
+@pytest.mark.parametrize("on_s3", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_script_goes_on_from_its_own_checkpoint_with_one_point_a_step(tmp_path, request, place, on_s3):
+    workspace = request.getfixturevalue("s3_workspace") if on_s3 else tmp_path / "runs"
+    spec = write(tmp_path, RESUMING.format(place=place))
+    assert trained(spec, workspace).counts["failed"] == 1
+    sweep = trained(spec, workspace)
+    assert curves(sweep) == {"return": [(1, 10), (2, 20), (3, 31), (4, 41), (5, 51), (6, 61)]}
+    assert sweep.runs.own_folder(sweep.arms[0].runs[0].id).read("saved") == b"2"
+    assert sweep.runs.log(sweep.arms[0].runs[0].id).text.count(b"\n") == 8
+
+
+def test_runs_read_the_projects_files_and_write_their_own(tmp_path):
+    project = tmp_path / "project"
+    files = {"data/x.txt": "3", "model.pt": "the user's", "logs/log.csv": "old\n99\n", "../outer.txt": "4"}
+    for name, text in files.items():
+        (project / name).parent.mkdir(exist_ok=True, parents=True)
+        (project / name).write_text(text)
+    source = """
+        import os, pathlib
+        seed, read = os.environ["TRUSTLAB_SEED"], lambda name: pathlib.Path(name).read_text()
+        assert read("model.pt") == "the user's"
+        pathlib.Path("model.pt").write_text(seed)
+        os.makedirs("runs/fixed")
+        print(f"{seed}", file=open("logs/log.csv", "a"))
+        print(f"return={read('data/x.txt')}{read('../outer.txt')}")
+    """
+    sweep = swept(project, source, seeds=2)
+    assert {name: (project / name).read_text() for name in files} == files
+    for seed in (0, 1):
+        assert first(sweep, seed) == {"return": 34, "old": seed} and curves(sweep, seed) == {}
+        kept = {str(path.relative_to(folder_of(sweep, seed))) for path in folder_of(sweep, seed).rglob("*")}
+        assert kept == {".reports.jsonl", "model.pt", "logs", "logs/log.csv", "runs", "runs/fixed"}
+        assert (folder_of(sweep, seed) / "model.pt").read_text() == str(seed)
+
+
+def test_editing_the_script_or_what_it_imports_makes_new_runs_and_a_begun_sweep_keeps_its_own(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/main.py").write_text("import gains\nprint(f'return={gains.GAIN}{open(\"x\").read()}')")
+    (tmp_path / "x").write_text("5")
+    spec, ids = write(tmp_path, "", {"command": [sys.executable, "src/main.py"]}), set()
+    for name, text in (("src/gains.py", "GAIN = 1"), ("src/gains.py", "GAIN = 22"), ("unused.py", "")):
+        (tmp_path / name).write_text(text)
+        ids.add((sweep := stored(spec, tmp_path / "runs")).arms[0].runs[0].id)
+    assert len(ids) == 2
+    (tmp_path / "src/gains.py").write_text("GAIN = 333")
+    train_here(sweep)
+    assert first(sweep) == {"return": 225}
+
+
+def test_it_runs_in_another_virtual_environment_whose_own_sitecustomize_still_runs(tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    [packages] = tmp_path.glob("other/lib/*/site-packages")
+    (packages / "sitecustomize.py").write_text("VALUE = 8")
+    source = "import sitecustomize as s, importlib.util as u\nprint(f'return={s.VALUE}', u.find_spec('ray'))"
+    sweep = swept(tmp_path, source, {"command": "other/bin/python train.py"})
+    assert first(sweep) == {"return": 8} and sweep.runs.log(sweep.arms[0].runs[0].id).text.endswith(b"None\n")
+
+
+@pytest.mark.slow
+def test_rl_zoos_own_trainer_is_swept_unchanged(tmp_path):
+    command = f"{sys.executable} -m rl_zoo3.train --algo a2c --env {{env}} -n {{steps}} -tb runs"
+    agent = {"command": command, "eval-freq": 200, "eval-episodes": 2, "hyperparams": ["n_envs:1"]}
+    sweep = swept(tmp_path, "", agent, env="CartPole-v1", train={"steps": 600}, metric="eval/mean_reward")
+    assert 8 <= first(sweep)["eval/mean_reward"] <= 500
+    assert [step for step, _ in curves(sweep)["eval/mean_reward"]] == [200, 400, 600]
+    assert list(folder_of(sweep).glob("logs/a2c/CartPole-v1_1/CartPole-v1.zip"))

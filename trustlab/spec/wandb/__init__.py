@@ -1,0 +1,242 @@
+"""A Weights & Biases sweep file as a spec."""
+
+import math
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+from trustlab.errors import Notice
+from trustlab.spec.document import Document, Key
+from trustlab.spec.overrides import selectors
+from trustlab.spec.search import Search
+from trustlab.spec.wandb.parameters import Parameter, read_parameters, refuse_others
+from trustlab.wording import shown, suggestion
+
+SAMPLERS = {"grid": "grid", "random": "random", "bayes": "tpe"}
+MOST_DRAWN_SEEDS, BRACKETS = 10, 4
+
+_KEYS = ("program", "command", "method", "metric", "parameters", "run_cap", "early_terminate")
+_UNUSED = ("project", "entity")
+_ARGUMENTS = re.compile(
+    r"\$\{args(_(no_(hyphens|equals|boolean_flags)|json(_file)?|(append|override)_hydra))?\}"
+)
+
+
+def is_sweep_file(value: dict[str, Any]) -> bool:
+    return "agent" not in value and not value.keys().isdisjoint(("program", "parameters", "method"))
+
+
+def convert(file: Document) -> tuple[Document, list[str]]:
+    """The spec, and a sentence for each thing that it does otherwise than W&B would."""
+    conversion = _Conversion(file)
+    return Document(conversion.spec, conversion.places), conversion.remarks
+
+
+def as_spec(file: Document) -> Document:
+    spec, remarks = convert(file)
+    lines = [f"{file.place(())} is read as a W&B sweep file.", *(f"- {remark}" for remark in remarks)]
+    warnings.warn("\n".join(lines), Notice, stacklevel=1)
+    return spec
+
+
+class _Conversion:
+    def __init__(self, file: Document) -> None:
+        refuse_others(file, (*_KEYS, *_UNUSED, "name", "description"), "")
+        self.file, self.remarks = file, list[str]()
+        self.spec = {
+            key: file.value[key] for key in ("name", "description") if file.value.get(key) is not None
+        }
+        self.places: dict[Key, str] = {(): file.place(()), ("name",): file.place(("name",))}
+        self.places |= {
+            ("agent", "command"): file.place(("command",)),
+            ("search", "budget"): file.place(("run_cap",)),
+        }
+        self.script: dict[str, Any] = {}
+        self.agent = self.spec["agent"] = {"command": self._command()}
+        parameters = read_parameters(file["parameters"]) if file.value.get("parameters") else []
+        varied = self._fix(self._take_seeds(parameters))
+        self._metric()
+        self._vary(varied)
+        self.agent["script"] = self.script
+        if unused := [key for key in _UNUSED if key in file.value]:
+            self.remarks.append(f"Nothing goes to W&B, so there is no use for {' and '.join(unused)}.")
+
+    def _command(self) -> list[str]:
+        program = self.file.value.get("program")
+        written = self.file.value.get("command") or ["${interpreter}", "${program}", "${args}"]
+        if not isinstance(written, list) or any(isinstance(word, list | dict) for word in written):
+            raise self.file.refuse(("command",), '"command" is a list with one word in each item')
+
+        def expand(found: re.Match[str]) -> str:
+            known = {"interpreter": "python", "program": program, "env": "env"}
+            if found[1].startswith("envvar:") and found[1][7:] not in os.environ:
+                raise self.file.refuse(("command",), f"the command needs the variable {found[1][7:]}: set it")
+            if found[1] == "program" and not isinstance(program, str):
+                raise self.file.refuse(("program",), '"program" is missing: name the script to run')
+            value = os.environ[found[1][7:]] if found[1].startswith("envvar:") else known.get(found[1])
+            if value is None:
+                raise self.file.refuse(
+                    ("command",), f'the macro "{found[0]}" is unknown, or is not a whole word'
+                )
+            return str(value)
+
+        words = [
+            word
+            if _ARGUMENTS.fullmatch(word)
+            else re.sub(r"([{}])", r"\1\1", re.sub(r"\$\{([^}]*)\}", expand, word))
+            for word in map(str, written[written[0] == "${env}" and "=" not in str(written[1:2]) :])
+        ]
+        if not any(map(_ARGUMENTS.fullmatch, words)):
+            self.script["flags"] = "none"
+        return words
+
+    def _take_seeds(self, parameters: list[Parameter]) -> list[Parameter]:
+        """A parameter called seed, or swept and with a name that ends so, is no setting to optimise."""
+        seeds = [
+            p
+            for p in parameters
+            if p.name == "seed" or (p.swept and re.search(r"(?<![a-z])(seed|SEED)$|Seed$", p.name))
+        ]
+        self.script["seed"] = [each.name for each in seeds] or "none"
+        if not seeds:
+            self.remarks.append(
+                "No parameter is a seed, so each setting is run 5 times. To change that: --set seeds=N"
+            )
+            return parameters
+        first = next((each for each in seeds if each.swept), seeds[0])
+        values = first.values()
+        if values is None or (
+            len(values) > MOST_DRAWN_SEEDS
+            and first.choices is None
+            and self.file.value.get("method") != "grid"
+        ):
+            values = list(values[:MOST_DRAWN_SEEDS]) if values else list(range(5))
+        self.spec["seeds"], self.places["seeds",] = list(values), first.place
+        names = " and ".join(f'"{each.name}"' for each in seeds)
+        self.remarks.append(
+            f"{names} is not optimised: each setting runs on the seeds {shown(list(values))}."
+        )
+        return [each for each in parameters if each not in seeds]
+
+    def _fix(self, parameters: list[Parameter]) -> dict[str, Parameter]:
+        """Sets the constants, and gives the others by the dotted key that they have here."""
+        varied, taken = {}, {each.path[0] for each in parameters} | {"kind", "script", *selectors()}
+        keys: dict[str, str] = {}
+        for each in parameters:
+            name = each.path[0]
+            if name not in keys and ("." in name or name in ("kind", "script", *selectors())):
+                keys[name] = name.replace(".", "_")
+                while keys[name] in taken:
+                    keys[name] += "_"
+                taken.add(keys[name])
+                self.script.setdefault("rename", {})[keys[name]] = name
+            path = (keys.get(name, name), *each.path[1:])
+            if each.swept:
+                varied[".".join(("agent", *path))] = each
+            else:
+                inside = self.agent
+                for part in path[:-1]:
+                    inside = inside.setdefault(part, {})
+                inside[path[-1]] = (each.choices or [None])[0]
+        return varied
+
+    def _metric(self) -> None:
+        if not (metric := self.file.value.get("metric")):
+            return
+        if not isinstance(metric, dict) or not isinstance(metric.get("name"), str):
+            raise self.file.refuse(("metric",), '"metric" needs a "name", and may have a "goal"')
+        refuse_others(self.file["metric"], ("name", "goal"), "metric.")
+        self.spec |= {"metric": metric["name"], "direction": metric.get("goal", "minimize")}
+        self.places |= {
+            ("metric",): self.file.place(("metric",)),
+            ("direction",): self.file.place(("metric", "goal")),
+        }
+
+    def _vary(self, varied: dict[str, Parameter]) -> None:
+        method, cap = self.file.value.get("method"), self.file.value.get("run_cap")
+        if not isinstance(method, str) or method not in SAMPLERS:
+            raise self.file.refuse(
+                ("method",), f'"method" can\'t be {shown(method)}{suggestion(str(method), SAMPLERS)}'
+            )
+        ranges: dict[str, Any] = {key: each.range for key, each in varied.items()}
+        for key, each in varied.items() if method == "grid" else ():
+            if (values := each.values()) is None or "weights" in each.range:
+                raise self.file.refuse(
+                    ("parameters", each.path[0]), f'a grid needs plain "values" for "{each.name}"'
+                )
+            ranges[key] = list(values)
+        stops_early = self.file.value.get("early_terminate")
+        whole = (
+            method == "grid"
+            and not stops_early
+            and not (isinstance(cap, int) and cap < math.prod(map(len, ranges.values())))
+        )
+        section = "grid" if whole else "search"
+        self.places |= {(section, key): each.place for key, each in varied.items()}
+        if not varied and (stops_early or cap):
+            self.remarks.append("Only one setting is run, so run_cap and early_terminate have nothing to do.")
+        if whole or not varied:
+            self.spec |= {"grid": ranges} if varied else {}
+            return
+        if "metric" not in self.spec:
+            raise self.file.refuse(
+                ("method",), f'a {method} search needs a "metric", to choose its winner by'
+            )
+        search = self.spec["search"] = {
+            "sampler": SAMPLERS[method],
+            **({"budget": cap} if cap is not None else {}),
+        }
+        search |= {
+            "pruning": self._hyperband(self.file["early_terminate"]) if stops_early else "none",
+            **ranges,
+        }
+        defaults = Search.model_construct()
+        if cap is not None:
+            self.remarks.append(f"run_cap counts settings: each of the {cap} is run on every seed.")
+        elif method != "grid":
+            self.remarks.append(
+                f'The search ends after {defaults.budget} settings. Change that with "run_cap".'
+            )
+        self.remarks += ["bayes is Optuna's TPE, not a Gaussian process."] * (method == "bayes")
+        self.remarks.append(
+            f"The best {defaults.finalists} settings, and the program's own defaults, are then run on "
+            f"{defaults.test_seeds} new seeds."
+        )
+
+    def _hyperband(self, given: Document) -> dict[str, Any]:
+        keys = given.value if isinstance(given.value, dict) else {}
+        if keys.get("type") != "hyperband":
+            raise given.refuse((), '"early_terminate" needs "type: hyperband"')
+        refuse_others(given, ("type", "min_iter", "max_iter", "s", "eta", "strict"), "early_terminate.")
+        for key in keys.keys() & {"min_iter", "max_iter", "s", "eta"}:
+            if not isinstance(keys[key], int | float) or not (key == "eta") + 1e-9 < keys[key] < 1e9:
+                raise given.refuse((key,), f'"early_terminate.{key}" can\'t be {shown(keys[key])}')
+        if not (brackets := sorted(set(_brackets(keys)) - {0})):
+            raise given.refuse((), 'hyperband needs "min_iter", or else "max_iter" and "s"')
+        eta = keys.get("eta", 3)
+        end = math.ceil(brackets[-1] * eta)
+        self.spec["train"], self.script["step"] = {"steps": end}, "reports"
+        self.remarks.append(
+            f"Hyperband is halving: after {', '.join(map(str, brackets))} reports of the metric, "
+            f"the best 1 in {eta:g} go on. Those start again, unless they resume from TRUSTLAB_RUN_DIR."
+        )
+        return {
+            "by": "steps",
+            "rungs": [math.floor(each / end * 1e12) / 1e12 for each in brackets],
+            "keep": 1 / eta,
+        }
+
+
+def _brackets(keys: dict[str, Any]) -> Iterator[int]:
+    eta = keys.get("eta", 3)
+    if "min_iter" in keys:
+        rising = (
+            keys["min_iter"] * eta**power
+            for power in range(int(keys.get("s", 20 if "max_iter" in keys else BRACKETS)))
+        )
+        yield from map(int, takewhile(lambda each: each <= keys.get("max_iter", 1e9), rising))
+    elif {"max_iter", "s"} <= keys.keys():
+        yield from (int(keys["max_iter"] / eta**power) for power in range(1, min(int(keys["s"]), 30) + 1))

@@ -1,0 +1,144 @@
+"""The `parameters` of a Weights & Biases sweep file, as ranges."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trustlab.spec.document import Document
+from trustlab.spec.ranges import Range
+from trustlab.spec.validation import validate
+from trustlab.wording import shown, suggestion
+
+MOST_VALUES = 10_000
+
+_BOUNDS, _MOMENTS = ("min", "max"), ("mu", "sigma")
+TAKES = {
+    "constant": ("value",),
+    "categorical": ("values",),
+    "categorical_w_probabilities": ("values", "probabilities"),
+    "int_uniform": _BOUNDS,
+    "inv_log_uniform": _BOUNDS,
+    "inv_log_uniform_values": _BOUNDS,
+    **{
+        f"{prefix}{name}": (*keys, *step)
+        for name, keys in (
+            *((each, _BOUNDS) for each in ("uniform", "log_uniform", "log_uniform_values")),
+            *((each, _MOMENTS) for each in ("normal", "log_normal")),
+            ("beta", ("a", "b")),
+        )
+        for prefix, step in (("", ()), ("q_", ("q",)))
+    },
+}
+"""The keys of each distribution."""
+_DEFAULTS = {"mu": 0, "sigma": 1, "q": 1, "a": 1, "b": 1}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    path: tuple[str, ...]
+    """Its name, after those of the parameters that it is nested in."""
+    range: dict[str, Any]
+    """As a study's `search` writes it."""
+    place: str
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def choices(self) -> list[Any] | None:
+        return self.range.get("choices")
+
+    @property
+    def swept(self) -> bool:
+        return self.choices is None or len(self.choices) > 1
+
+    def values(self) -> Sequence[Any] | None:
+        """All of them, if they are listed or evenly spaced."""
+        bounds = Range.model_validate(self.range)
+        if bounds.choices or bounds.low is None or bounds.high is None:
+            return self.choices
+        if bounds.int:
+            return range(int(bounds.low), int(min(bounds.high, bounds.low + MOST_VALUES)) + 1)
+        if not bounds.round or bounds.log or bounds.shaped:
+            return None
+        count = min(
+            round((bounds.nearest(bounds.high) - bounds.nearest(bounds.low)) / bounds.round), MOST_VALUES
+        )
+        return [
+            bounds.nearest(bounds.nearest(bounds.low) + index * bounds.round) for index in range(count + 1)
+        ]
+
+
+def read_parameters(section: Document) -> list[Parameter]:
+    return list(_leaves(section, ()))
+
+
+def refuse_others(section: Document, known: Collection[str], prefix: str) -> None:
+    for key in section.value:
+        if key not in known:
+            problem = f'"{prefix}{key}" can\'t be honoured here: remove it'
+            raise section.refuse(
+                (key,), problem + suggestion(key, known, prefix).replace("choose from", "there are")
+            )
+
+
+def _leaves(section: Document, above: tuple[str, ...]) -> Iterator[Parameter]:
+    if not isinstance(section.value, dict):
+        raise section.refuse((), f'"parameters" should hold names, not {shown(section.value)}')
+    for name, keys in section.value.items():
+        path, given = (*above, name), section[name]
+        if not isinstance(keys, dict):
+            raise given.refuse(
+                (), f'write "{name}" as {{value: X}}, {{values: [X, Y]}} or {{min: X, max: Y}}'
+            )
+        if "parameters" in keys:
+            refuse_others(given, ("parameters",), f"{name}.")
+            yield from _leaves(given["parameters"], path)
+        else:
+            written = _range(given, ".".join(path))
+            validate(Range, Document(written, {(): given.place(())}), f"parameters.{'.'.join(path)}")
+            yield Parameter(path, written, given.place(()))
+
+
+def _range(given: Document, name: str) -> dict[str, Any]:
+    keys = _DEFAULTS | given.value
+    kind = keys.get("distribution") or _implied(given.value)
+    kind = "categorical_w_probabilities" if kind == "categorical" and "probabilities" in keys else kind
+    if not isinstance(kind, str) or kind not in TAKES:
+        raise given.refuse(
+            ("distribution",), f"unknown distribution {shown(kind)}{suggestion(str(kind), TAKES)}"
+        )
+    refuse_others(given, ("distribution", *TAKES[kind]), f"{name}.")
+    for key in TAKES[kind]:
+        if key not in keys:
+            raise given.refuse((), f'"{name}" needs "{key}" for the distribution {kind}')
+        listed = key in ("values", "probabilities")
+        if key != "value" and not isinstance(keys[key], list if listed else int | float):
+            raise given.refuse((key,), f'"{name}.{key}" should be a {"list" if listed else "number"}')
+    if "value" in keys or "values" in keys:
+        weights = {"weights": keys["probabilities"]} if "probabilities" in keys else {}
+        return {"choices": keys["values"] if "values" in keys else [keys["value"]], **weights}
+    log = {"log": True} if "log" in kind else {}
+    rest = log | (
+        {"round": keys["q"]} if kind.startswith("q_") else {"int": True} if kind == "int_uniform" else {}
+    )
+    if "min" not in keys:
+        return (
+            {"beta": [keys["a"], keys["b"]]} if "beta" in kind else {"normal": [keys["mu"], keys["sigma"]]}
+        ) | rest
+    low, high = keys["min"], keys["max"]
+    if log and not kind.endswith("_values"):  # These bounds are exponents.
+        if max(abs(low), abs(high)) > 700:
+            raise given.refuse((), f"{kind} takes exponents as its bounds; did you mean {kind}_values?")
+        low, high = (
+            (math.exp(-high), math.exp(-low)) if kind.startswith("inv") else (math.exp(low), math.exp(high))
+        )
+    return {"choices": [low]} if low == high else {"low": low, "high": high} | rest
+
+
+def _implied(keys: dict[str, Any]) -> str:
+    if "value" in keys or "values" in keys:
+        return "constant" if "value" in keys else "categorical"
+    return "int_uniform" if all(isinstance(keys.get(end), int) for end in _BOUNDS) else "uniform"

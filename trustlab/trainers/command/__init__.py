@@ -1,0 +1,63 @@
+"""Any program as a trainer: it is given its settings as flags, and its metrics are read as it goes."""
+
+import os
+import shlex
+import shutil
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from trustlab.errors import InputError, Notice
+from trustlab.plugin import Engine, Evaluation, Metrics, Plugin, Run, RunSettings, Snapshot, Trainer, Training
+from trustlab.trainers.command.inputs import SCRIPTS
+from trustlab.trainers.command.line import CommandLine
+from trustlab.trainers.command.settings import CommandSettings
+from trustlab.trainers.history import scores
+
+
+class Command(Trainer):
+    settings = CommandSettings
+    selected_by_key, needs_task = True, False
+    gives_way_to = ("preset", "rllib", "function")
+
+    def check(self, settings: RunSettings) -> None:
+        line, agent = CommandLine(Run(settings, 0)), cast(CommandSettings, settings.agent)
+        program, *arguments = line.words
+        path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+        if not shutil.which(program, path=path) and ("/" not in program or program.startswith("/")):
+            raise InputError(
+                f'agent.command: there is no program "{program}" here; install it, or give its path'
+            )
+        local = {Path(name).name for name in settings.sources}
+        for script in (word for word in (program, *arguments[:1]) if word.lower().endswith(SCRIPTS)):
+            if Path(script).name not in local and not Path(script).is_file() and not shutil.which(script):
+                raise InputError(f'agent.command: "{script}" is neither beside the spec nor in this folder')
+        used = {name.partition(".")[0] for name in line.used - agent.keywords.keys()}
+        for name, key, given in (
+            ("steps", "train.steps", settings.train.steps > 1),
+            ("env", "env", settings.env.id != "none"),
+        ):
+            if name in used and not given:
+                raise InputError(f'the command uses {{{name}}}, so the spec needs "{key}"')
+        if settings.env.id != "none" and "env" not in used:
+            warnings.warn(
+                f'"{program}" is not told of "env": write {{env}} where it should be.', Notice, stacklevel=1
+            )
+
+    def preview(self, run: Run) -> str:
+        return shlex.join(CommandLine(run).words)
+
+    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
+        """It resumes from the journal in its folder, which is never behind its snapshot."""
+        from trustlab.trainers.command.training import Script
+
+        (run,) = runs
+        return Script(run, engine.metric)
+
+    def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
+        return scores(snapshot, evaluation)
+
+
+plugin = Plugin(trainers=[Command()])

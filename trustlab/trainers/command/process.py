@@ -1,0 +1,111 @@
+"""A run's program as a process: starting it, and ending it with all that it started."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from trustlab.errors import InputError
+from trustlab.offspring import Offspring
+from trustlab.trainers.command.line import SETTINGS_FILE, CommandLine
+
+GRACE = 3.0
+"""Seconds between SIGTERM and SIGKILL."""
+LONGEST_LINE = 100_000
+
+_QUIET = {
+    "PYTHONUNBUFFERED": "1",
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+class Process:
+    """It works in `cwd`. `folder` is its run's, and `scratch` holds the files by which it is spoken to."""
+
+    def __init__(self, line: CommandLine, seed: int, folder: Path, cwd: Path, scratch: Path) -> None:
+        self._offspring, self._rest = Offspring(), b""
+        if "json" in line.used:
+            (folder / SETTINGS_FILE).write_text(json.dumps(line.config, indent=1))
+        yaml = YAML(typ="safe", pure=True)
+        yaml.version = (1, 1)  # W&B reads that, in which 1e-05 would be text.
+        yaml.dump({name: {"value": value} for name, value in line.config.items()}, scratch / "config.yaml")
+        # Ray's variables would have a program that uses Ray join the sweep's, and wait for its own core.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        variables = (
+            inherited
+            | _QUIET
+            | {
+                "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
+                "PWD": str(cwd),
+                "PYTHONPATH": os.pathsep.join(
+                    filter(None, [str(Path(__file__).with_name("hooks")), os.environ.get("PYTHONPATH")])
+                ),
+                "TRUSTLAB_RUN_DIR": str(folder),
+                "TRUSTLAB_SEED": str(seed),
+                "TRUSTLAB_LOGGED": str(scratch / "logged"),
+                "WANDB_SWEEP_PARAM_PATH": str(scratch / "config.yaml"),
+                self._offspring.mark: "1",
+            }
+        )
+        words = [os.path.expanduser(line.words[0]), *line.words[1:]]  # noqa: PTH111  It keeps a leading "./".
+        if words[0].startswith("./") and (program := cwd / words[0]).is_file() and not program.is_symlink():
+            program.chmod(program.stat().st_mode | 0o100)  # A job's upload loses that bit.
+        try:
+            self._child = subprocess.Popen(
+                words,
+                cwd=cwd,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f'"{words[0]}" can\'t be started: {error}') from None
+        assert self._child.stdout
+        self._output, self._open = self._child.stdout, True
+
+    def poll(self) -> int | None:
+        """Its exit status, once it has one."""
+        return self._child.poll()
+
+    def lines(self, seconds: float) -> Iterator[str]:
+        """What it prints within that time, which is also passed on. Returns early if it prints or ends."""
+        if not self._open:
+            try:
+                self._child.wait(seconds)
+            except subprocess.TimeoutExpired:
+                return
+        elif select.select([self._output], [], [], seconds)[0]:
+            chunk = os.read(self._output.fileno(), 2**20)
+            os.write(1, chunk)
+            self._open = bool(chunk)
+            *whole, rest = (self._rest + (chunk or b"\n")).replace(b"\r", b"\n").split(b"\n")
+            self._rest = rest[-LONGEST_LINE:]
+            yield from (line[:LONGEST_LINE].decode(errors="replace") for line in whole if line.strip())
+
+    def last_lines(self) -> Iterator[str]:
+        """Once it has been ended: what is still in the pipe."""
+        while self._open and select.select([self._output], [], [], 0)[0]:
+            yield from self.lines(0)
+        self._output.close()
+
+    def end(self) -> None:
+        self._offspring.end(GRACE, group=self._child.pid)
+        self._child.wait()
+
+
+def ending(status: int) -> str:
+    return (
+        f"ended with status {status}"
+        if status > 0
+        else f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    )

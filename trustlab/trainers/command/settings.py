@@ -1,0 +1,101 @@
+"""The settings of a command."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from trustlab.plugin import OpenSettings, Settings
+from trustlab.trainers.command.inputs import inputs
+
+PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{(\+*[A-Za-z_][\w.\-/]*)\}")
+_SHELL = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1", "&>"}
+
+
+def _as_list(value: Any) -> Any:
+    return () if value in (None, "none") else [value] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+
+
+class ScriptSettings(Settings):
+    """How the program is spoken to and understood."""
+
+    flags: Literal["auto", "argparse", "tyro", "hydra", "none"] = "auto"
+    """How settings are written. `auto` goes by a local script's source, and is otherwise `argparse`."""
+    seed: Names = ("seed",)
+    """The name or names that the seed is given under, or `none`."""
+    rename: dict[str, str] = Field(default={})
+    """For a key under `agent`, the name that the program knows it by, where that can't be a key."""
+    pattern: str | None = None
+    """A regular expression for printed lines, in place of `name=value`. Its named groups are metrics."""
+    step: str | None = None
+    """The reported value that counts steps, if it has no usual name. `reports` counts the reports."""
+    files: Names = ()
+    """Further files and folders that decide training, so that editing them makes new runs."""
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_groups(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groupindex:
+                raise ValueError(r"name each metric's group, as in reward: (?P<return>\S+)")
+        except re.error as error:
+            raise ValueError(f"it is no regular expression: {error}") from None
+        return pattern
+
+
+class CommandSettings(OpenSettings):
+    """Any program. Further keys become its flags."""
+
+    kind: Literal["command"] = "command"
+
+    command: str | tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...]
+    """The program and its arguments, as a line or a list. No shell is involved."""
+    script: ScriptSettings = ScriptSettings()
+    """How the program is spoken to and understood."""
+
+    @field_validator("command")
+    @classmethod
+    def _needs_no_shell(cls, command: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        words = shlex.split(command) if isinstance(command, str) else command
+        if not words or any("\0" in word for word in words):
+            raise ValueError("name a program and its arguments, such as python train.py")
+        if isinstance(command, str) and _SHELL & set(shlex.split(command, posix=False)):
+            raise ValueError("no shell runs it, so there are no pipes or redirections: put those in a script")
+        if re.match(r"\w+=", words[0]):
+            raise ValueError(f"no shell runs it, so set a variable as in: env {words[0]} ...")
+        return command
+
+    @model_validator(mode="after")
+    def _leaves_the_seed(self) -> Self:
+        for name in {"seed", *self.script.seed} & dict(self.leaves()).keys():
+            raise ValueError(f'the program is given "{name}" from "seeds"; set it there')
+        return self
+
+    @property
+    def words(self) -> list[str]:
+        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
+
+    def leaves(self) -> Iterator[tuple[str, Any]]:
+        """The program's settings by dotted key."""
+        return _leaves(self.keywords)
+
+    def local_files(self, folders: Sequence[Path]) -> list[Path]:
+        values = dict(self.leaves())
+        words = [
+            PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word) for word in self.words
+        ]
+        return inputs(words, [v for v in values.values() if isinstance(v, str)], self.script.files, folders)
+
+
+def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
