@@ -14,6 +14,7 @@ PARTS = {
     "advisor": "speed",
     "control": "control",
     "stepping": "control",
+    "batches": "batches",
     "cheetah": "speed",
     "push": "speed",
     "kernel": "speed",

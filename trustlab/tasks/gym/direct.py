@@ -72,6 +72,7 @@ class DirectCopies:
         self._states, self._before = np.zeros((2, size, self._stops[-1]))
         self._readings = self._read(self._before), self._read(self._states)
         self._controls = np.zeros((size, len(self.spaces.low)))
+        self._given = self._controls.astype(np.float32)
         self._ages = np.zeros(size, int)
         # Memory views copy a few numbers in half the time that arrays take.
         self._live = [field.reshape(-1).data for field in (self._data.ctrl, *self._fields.values())]
@@ -92,19 +93,24 @@ class DirectCopies:
 
     def step(self, actions: np.ndarray, only: np.ndarray | None = None) -> Outcome:
         """Where only some copies move, the results of the others are worked out too, and dropped."""
-        at, spaces = slice(None) if only is None else only, self.spaces
-        self._controls[at] = np.minimum(np.maximum(actions, spaces.low), spaces.high).astype(np.float32)
+        controls = np.minimum(np.maximum(actions, self.spaces.low), self.spaces.high)
+        self._given[... if only is None else only] = controls
+        self._controls[...] = self._given
         self._before[...] = self._states
         self._simulate(self._rows if only is None else [self._rows[copy] for copy in only.tolist()])
-        self._ages[at] += 1
+        if only is None:
+            self._ages += 1
+        else:
+            self._ages[only] += 1
 
         size = len(self._ages)
-        shown, rewards, fell = self._robot.result(
-            self._task, *self._readings, self._controls.astype(np.float32)
-        )
+        shown, rewards, fell = self._robot.result(self._task, *self._readings, self._given)
         successors = np.concatenate([part if part.ndim == 2 else part.reshape(size, -1) for part in shown], 1)
         terminated = np.zeros(size, bool) if fell is None else fell
-        return successors[at], rewards[at], terminated[at], self._ages[at] >= (self.time_limit or np.inf)
+        truncated = self._ages >= (self.time_limit or np.inf)
+        if only is None:
+            return successors, rewards, terminated, truncated
+        return successors[only], rewards[only], terminated[only], truncated[only]
 
     def _simulate(self, rows: list[list[memoryview]]) -> None:
         model, data, frames = self._model, self._data, self._env.frame_skip
@@ -112,7 +118,7 @@ class DirectCopies:
         mj_step, unstable, forces = mujoco.mj_step, instability.reports, "cfrc_ext" in self._fields
         unstable.clear()
         for row in rows:
-            ctrl[:], qpos[:], qvel[:], warm_start[:] = row[:4]
+            ctrl[:], qpos[:], qvel[:], warm_start[:] = row[0], row[1], row[2], row[3]
             mj_step(model, data, frames)
             row[1][:], row[2][:], row[3][:] = qpos, qvel, warm_start
             if further:

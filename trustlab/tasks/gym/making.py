@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -89,6 +90,8 @@ def _make_task(settings: GymSettings) -> gymnasium.Env:
         for key in keywords:  # A constructor that takes any keyword would swallow a misspelling of ours.
             if key not in known and (close := get_close_matches(key, GymSettings.model_fields, 1, 0.85)):
                 raise InputError(f'unknown key "env.{key}"; did you mean "env.{close[0]}"?')
+        if not settings.wrappers:  # We always reset first, and each layer costs a step something.
+            spec = replace(spec, order_enforce=False)
         return gymnasium.make(spec, **{"disable_env_checker": True} | keywords)
     except Exception as error:
         raise _explain(error, settings.id, keywords, known) from error

@@ -68,6 +68,8 @@ class PrivateGlobals(gymnasium.Wrapper):
         self.lent: AbstractContextManager = Lent(reach) if reach else nullcontext()
         self._python = reach == Reach.BOTH
         self._bits = np.random.MT19937(0) if reach else None
+        if not reach:
+            self.step = env.step  # type: ignore[method-assign]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:

@@ -31,7 +31,7 @@ class Robot(NamedTuple):
 
 
 def _squares(values: np.ndarray) -> np.ndarray:
-    flat = values.reshape(len(values), -1)
+    flat = values if values.ndim == 2 else values.reshape(len(values), -1)
     return np.add.reduce(flat * flat, axis=1)
 
 

@@ -44,7 +44,12 @@ def observation_writer(space: Space, row: np.ndarray, masked: bool) -> Writer:
 
 
 def _box_writer(row: np.ndarray, dtype: Any) -> Writer:
+    shape = row.shape if dtype is None else None
+
     def write(observation: Any) -> None:
+        if type(observation) is np.ndarray and observation.shape == shape:
+            row[...] = observation
+            return
         numbers = np.asarray(observation, dtype).ravel()
         if len(numbers) != len(row):
             raise InputError(f"it showed {len(numbers)} numbers, but its observation_space has {len(row)}")

@@ -1,0 +1,7 @@
+import random
+
+from gymnasium.envs.classic_control import CartPoleEnv
+
+
+class Pole(CartPoleEnv):
+    dice = random
