@@ -109,3 +109,14 @@ def test_compiled_seeding_is_numpys():
             == stream(seed, "any", 3, -1).bit_generator.random_raw()
         )
         assert_equal(reseed(np.random.MT19937(1), seed).state, np.random.MT19937(seed).state)
+
+
+@pytest.mark.parametrize(("id", "witness"), [("CartPole-v1", 4021558169), ("MountainCar-v0", 2723964587)])
+def test_episode_stored_in_format_1_is_ours_too(gym_run, id, witness):
+    batch, resumed = (make_batch([gym_run(id)], 1) for _ in range(2))
+    actions = np.array([1, 0, 1]) if batch.spaces.discrete else np.array([[1], [0], [1]], "f")
+    for action in actions:
+        batch.step(action[None, None])
+    stored = {"seed": "2220240165528154510", "actions": actions, "witness": witness}
+    assert_equal(batch.get_state(0)["copies"], [stored])
+    assert resumed.set_state(0, batch.get_state(0) | {"copies": [stored]})
