@@ -77,6 +77,10 @@ def _layer(module: nn.Module, uses: Counter[int]) -> Layer | None:
     return None
 
 
+def flattens_samples(module: nn.Module) -> bool:
+    return type(module) is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1) and _is_plain(module)
+
+
 def _is_plain(module: nn.Module) -> bool:
     """Whether calling it does only what its class says."""
     hooks = (

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from trustlab.errors import InputError
 from trustlab.packed import layers
-from trustlab.packed.chains import Stretch, stretches
+from trustlab.packed.chains import Stretch, flattens_samples, stretches
 from trustlab.packed.native import binding
 from trustlab.packed.noise import own_generator
 from trustlab.packed.stack import Stack
@@ -123,13 +123,14 @@ class Network:
         self._sizes: list[int] = []
         self._views: tuple[int, dict[Any, Any]]
         self._direct: Stretch | None = None
+        self._flattens = False
         self._take_over()
         self.spans = [slice(*ends) for ends in pairwise(accumulate(self._sizes, initial=0))]
         """Of the pieces, in `flat`. A piece is a chain's weights, or one parameter outside any chain."""
         self._adopt(torch.zeros(stack.runs, sum(self._sizes), device=stack.device))
         for run, seed in enumerate(stack.seeds):
             self.set_state(run, tensors_of(built(build, seed, name)))
-        self._mapped = stack.map(self.module, f"The {name}")
+        self._mapped = {training: stack.map(self.module, f"The {name}") for training in (False, True)}
         stack.add("networks", name, self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -137,9 +138,11 @@ class Network:
 
     def stacked(self, *args: Any) -> Any:
         """Calls the module for every run, on tensors `[runs, ...]`."""
-        if self._direct and len(args) == 1 and self._takes(self._direct, args[0]):
-            return self._through(self._direct, 0, args[0])
-        return self._mapped(*args)
+        if self._direct and len(args) == 1:
+            x = args[0].flatten(2) if self._flattens and args[0].ndim > 2 else args[0]
+            if self._takes(self._direct, x):
+                return self._through(self._direct, 0, x)
+        return self._mapped[self.module.training](*args)
 
     def frozen_copy(self, name: str) -> "Network":
         """A network that starts with these weights and takes no gradient: a target, for `track`."""
@@ -196,6 +199,13 @@ class Network:
         tensors = self._tensors(torch.as_tensor(vector).cpu(), run)
         return {key: tensor.cpu().numpy().copy() for key, tensor in tensors.items()}
 
+    def keep(self) -> Callable[[int], State]:
+        """A `get_state` that goes on giving the state as it is now."""
+        flat, constants = self.flat.clone(), {key: each.clone() for key, each in self._constants.items()}
+        return lambda run: (
+            self.state_of(flat[run], run) | {key: each[run].cpu().numpy() for key, each in constants.items()}
+        )
+
     def set_state(self, run: int, state: State) -> None:
         own = self._tensors(self.flat[run], run)
         if {key: x.shape for key, x in own.items()} != {key: np.shape(x) for key, x in state.items()}:
@@ -231,8 +241,9 @@ class Network:
         for parameter in module.parameters():
             if parameter.requires_grad and id(parameter) not in places:
                 places |= self._lay_out([parameter], in_chain=False)
-        if len(found.get(module, ())) == 1 and not (module._forward_hooks or module._forward_pre_hooks):
-            self._direct = found[module][0]
+        if (parts := found.get(module, [])) and not (module._forward_hooks or module._forward_pre_hooks):
+            self._flattens = flattens_samples(parts[0].modules[0])
+            self._direct = parts[-1] if len(parts) == 1 + self._flattens else None
 
         constants: dict[int, Tensor] = {}
         for key, tensor in (

@@ -35,8 +35,31 @@ def own_generator(device: torch.device) -> Iterator[Callable[[np.random.Generato
 
 class Noise:
     def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
-        self.streams = [stream(seed, "noise") for seed in seeds]
+        self._streams = [stream(seed, "noise") for seed in seeds]
+        self._marks: list[list[Any]] = []
         self.device = device
+
+    @property
+    def streams(self) -> list[np.random.Generator]:
+        for mark in self._marks:
+            if not mark:
+                mark += (rng.bit_generator.state for rng in self._streams)
+        return self._streams
+
+    @contextmanager
+    def marked(self) -> Iterator[Callable[[], None]]:
+        """Gives a function that puts the streams back to where they are now. It is free if none is used."""
+
+        def rewind() -> None:
+            for rng, state in zip(self._streams, mark, strict=False):
+                rng.bit_generator.state = state
+
+        mark: list[Any] = []
+        self._marks.append(mark)
+        try:
+            yield rewind
+        finally:
+            self._marks.pop()
 
     def draw(self, axis: Axis, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
         """The result of the commonest random functions, for the whole pack at once. None for the others."""

@@ -9,8 +9,7 @@ from ray.rllib.env.env_runner import EnvRunner
 
 from trustlab.packed.config import PackConfig
 from trustlab.packed.normalizers import ObservationNormalizer
-from trustlab.packed.spaces import Spaces
-from trustlab.plugin import BatchedEnv, task_of
+from trustlab.plugin import BatchedEnv, Spaces, task_of
 
 
 class PackEnvRunner(EnvRunner):
@@ -21,14 +20,14 @@ class PackEnvRunner(EnvRunner):
     def __init__(self, *, config: PackConfig, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
         self.env = task_of(config.runs[0].settings).batch(config.runs, config.shared.num_envs)
-        self.spaces = Spaces.of(self.env.observation_space, self.env.action_space)
+        self.spaces = Spaces.of(self.env)
         self.normalizer = None
         if config.shared.normalize_observations:
             self.normalizer = ObservationNormalizer(len(config.runs), self.spaces.features)
-            self.normalizer.update(self.env.observe())
+            self.normalizer.update(self.spaces.split(self.env.observe())[0])
 
     def normalize(self, observations: np.ndarray) -> np.ndarray:
-        """Raw observations `[runs, n, features]` as the networks take them."""
+        """Raw observations `[runs, n, features]`, without any masks, as the networks take them."""
         return np.ascontiguousarray(self.normalizer(observations) if self.normalizer else observations, "f")
 
     def get_spaces(self) -> dict[str, tuple[Space, Space]]:

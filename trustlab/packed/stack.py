@@ -1,5 +1,7 @@
 """Gives plain torch, written for one run, a runs axis."""
 
+import contextlib
+import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,8 +20,13 @@ from trustlab.packed.noise import Noise, own_generator
 from trustlab.plugin import State
 
 REHEARSALS = 16
-"""A function's first calls can be undone, in case it turns out not to stack."""
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+"""The steps that a function takes in its first calls can be undone, in case it turns out not to stack."""
+_NOT_THE_USERS = (
+    str(Path(torch.__file__).parent),
+    str(Path(__file__).parent.parent) + os.sep,
+    contextlib.__file__,
+    "<",
+)
 
 
 class Part(Protocol):
@@ -53,6 +60,7 @@ class Stack:
         self._mapped = 0
         self._unstackable: dict[str, str] = {}
         self._undo: dict[int, tuple[Tensor, Tensor]] | None = None
+        self._changed = False
 
     def add(self, kind: str, name: str, part: Part) -> None:
         if self.parts[kind].setdefault(name, part) is not part:
@@ -61,7 +69,7 @@ class Stack:
     @property
     def notes(self) -> list[str]:
         """A line for each function that is called a run at a time, saying why."""
-        return list(self._unstackable.values())
+        return list(dict.fromkeys(self._unstackable.values()))
 
     def map(self, function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
         """`function` for every run. The tensors that it takes and gives gain a leading runs axis.
@@ -80,13 +88,19 @@ class Stack:
             if key in self._unstackable:
                 return self._in_turn(function, args, kwargs)
             calls += 1
-            if calls > REHEARSALS:
-                return self._at_once(function, args, kwargs)
-            try:
-                with self._undone_on_failure():
+            self._undo, self._changed = {} if calls <= REHEARSALS else None, False
+            with self.noise.marked() as rewind:
+                try:
                     return self._at_once(function, args, kwargs)
-            except Exception as error:
-                note = f"{name} is computed a run at a time, which is slower: {_obstacle(error)}."
+                except Exception as error:
+                    if self._changed and self._undo is None:
+                        raise
+                    note = f"{name} is computed a run at a time, which is slower: {_obstacle(error)}."
+                    rewind()
+                    for tensor, before in (self._undo or {}).values():
+                        tensor.data.copy_(before)
+                finally:
+                    self._undo = None
             results = self._in_turn(function, args, kwargs)  # Raises if the function itself is at fault.
             self._unstackable[key] = note
             return results
@@ -125,6 +139,7 @@ class Stack:
 
     def will_change(self, *tensors: Tensor) -> None:
         """To be called before tensors are changed in place, so that the change can be undone."""
+        self._changed = True
         if self._undo is not None:
             for tensor in tensors:
                 if id(tensor) not in self._undo:
@@ -188,27 +203,13 @@ class Stack:
             self.axis = self.run = None
             Distribution._validate_args = validates
 
-    @contextmanager
-    def _undone_on_failure(self) -> Iterator[None]:
-        noise, self._undo = [rng.bit_generator.state for rng in self.noise.streams], {}
-        try:
-            yield
-        except Exception:
-            for tensor, before in self._undo.values():
-                tensor.data.copy_(before)
-            for rng, state in zip(self.noise.streams, noise, strict=True):
-                rng.bit_generator.state = state
-            raise
-        finally:
-            self._undo = None
-
 
 def _is_number(leaf: Any) -> bool:
     return isinstance(leaf, int | float | np.number)
 
 
 def users_line(error: BaseException) -> str:
-    """The last line of an error's traceback that is neither torch's nor this package's, or nothing."""
+    """The last line of an error's traceback that is neither torch's nor ours, or nothing."""
     frames = [
         at for at in traceback.extract_tb(error.__traceback__) if not at.filename.startswith(_NOT_THE_USERS)
     ]

@@ -20,8 +20,9 @@ class PlainPPO(nn.Module):
         self.layout, self.agent, self.shuffling = layout, agent, stream(seed, "shuffling")
         self.actor, self.critic = self.network(layout.actor, vector), self.network(layout.critic, vector)
         self.log_std = nn.Parameter(torch.tensor(vector[layout.log_std]))
+        self.stops = 0
         groups = [{"params": [*self.actor.parameters(), self.log_std]}, {"params": self.critic.parameters()}]
-        self.adam = torch.optim.Adam(groups, eps=1e-5)
+        self.adam = torch.optim.Adam(groups, betas=agent.adam_betas, eps=agent.adam_eps)
 
     def network(self, mlp, vector):
         layers = []
@@ -51,22 +52,29 @@ class PlainPPO(nn.Module):
             goes_on = ~(terminated[step] | truncated[step])
             advantages[step] = later = errors[step] + agent.gamma * agent.gae_lambda * goes_on * later
         columns = observations, actions, self.policy(observations).log_prob(actions), advantages
-        return [column.flatten(0, 1) for column in (*columns, advantages + values)]
+        return [column.flatten(0, 1) for column in (*columns, advantages + values, values)]
 
     def update(self, columns, decay):
         agent = self.agent
         for group, lr in zip(self.adam.param_groups, (agent.lr, agent.critic_lr or agent.lr), strict=True):
             group["lr"] = lr * decay
-        for _ in range(agent.epochs):
-            for rows in torch.tensor(self.shuffling.permutation(agent.batch)).split(agent.minibatch):
-                observations, actions, old_log_probs, advantages, returns = (each[rows] for each in columns)
+        for order in [self.shuffling.permutation(agent.batch) for _ in range(agent.epochs)]:
+            for rows in torch.tensor(order).split(agent.minibatch):
+                observations, actions, old_log_probs, advantages, returns, old = (
+                    each[rows] for each in columns
+                )
                 policy = self.policy(observations)
                 ratio = (policy.log_prob(actions) - old_log_probs).exp()
+                if (ratio - 1 - ratio.log()).mean() > 1.5 * (agent.target_kl or np.inf):
+                    self.stops += 1
+                    return
+                values, limit = self.critic(observations)[:, 0], agent.value_clip or np.inf
+                errors = torch.stack([values, old + (values - old).clamp(-limit, limit)]) - returns
                 advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
                 clipped = ratio.clamp(1 - agent.clip, 1 + agent.clip)
                 loss = (
                     -torch.min(ratio * advantages, clipped * advantages).mean()
-                    + agent.value_weight * 0.5 * (self.critic(observations)[:, 0] - returns).square().mean()
+                    + agent.value_weight * 0.5 * errors.square().amax(0).mean()
                     - agent.entropy_weight * policy.entropy().mean()
                 )
                 self.adam.zero_grad()
@@ -88,6 +96,8 @@ SMALL = {
     "normalize_rewards": False,
 }
 TIME_LIMITED = {"id": "Pendulum-v1", "max_episode_steps": 30}
+ADAM = {"adam_betas": [0.7, 0.95], "adam_eps": 1e-3}
+OWN = {"loss": "tests.trainers.ppo.mine:clipped"}
 CASES = {
     "forced actions": make_run(ADVISOR, 320, 3, "adaptive"),
     "true ends": make_run("CartPole-v1", 200, 3, **SMALL),
@@ -97,6 +107,13 @@ CASES = {
     ),
     "relu": make_run("CartPole-v1", 200, 3, **SMALL, activation="relu"),
     "elu": make_run(TIME_LIMITED, 200, 3, **SMALL, activation="elu"),
+    "adam and value clip": make_run(TIME_LIMITED, 200, 3, **SMALL, **ADAM, value_clip=0.02),
+    "target kl": make_run(TIME_LIMITED, 200, 3, **SMALL, target_kl=3e-4),
+    "as a user's loss": make_run("CartPole-v1", 200, 3, **SMALL, **OWN),
+    "a user's loss, with more": make_run(TIME_LIMITED, 200, 3, **SMALL, **OWN, **ADAM, target_kl=3e-4),
+    "a user's loss on elu": make_run(
+        TIME_LIMITED, 200, 3, **SMALL, **OWN, activation="elu", state_dependent_std=True
+    ),
 }
 
 
@@ -105,7 +122,7 @@ CASES = {
 def test_two_updates_equal_those_of_a_plain_ppo(case, path):
     run = CASES[case]
     agent, trainer = run.settings.agent, PPO().start([run], None, Engine(path))
-    assert trainer.update == (path if agent.activation == "tanh" else "torch")
+    assert trainer.update == ("torch" if agent.activation == "elu" and not agent.loss else path)
     env, seen = trainer.algorithm.runner.env, []
 
     def recorded(actions, step=env.step):
@@ -126,3 +143,4 @@ def test_two_updates_equal_those_of_a_plain_ppo(case, path):
         ours = trainer.snapshot(0).state["policy"]["parameters"]
         assert abs(ours - first).max() > 1e-3
         np.testing.assert_allclose(ours, plain.vector(), atol=1e-5, rtol=0)
+    assert bool(plain.stops) == bool(agent.target_kl)

@@ -30,37 +30,84 @@ def forward(mlp: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return outputs
 
 
-class Sampler:
-    """Draws actions for `copies` environments a run, from whatever `parameters` holds at the time."""
-
-    def __init__(self, layout: Layout, parameters: np.ndarray, copies: int, masked: bool = False) -> None:
-        runs, size = binding.vector_shape(parameters, layout.size)
+class _Acting:
+    def __init__(
+        self, layout: Layout, parameters: np.ndarray, copies: int, masked: bool, outputs_given: bool
+    ) -> None:
+        runs, size = parameters.shape
         shape = action_shape(layout, runs, copies)
-        self._observations = np.empty((runs, copies, layout.features), np.float32)
+        self._inputs = np.empty((runs, copies, layout.actor.widths[-outputs_given]), np.float32)
         self._noise = np.empty(shape, np.float32)
-        actions = np.empty(shape, np.float32 if layout.dimensions else np.int64)
         self._masks = np.ones((runs, copies, sum(layout.options)), bool) if masked else None
+        actions = np.empty(shape, np.float32 if layout.dimensions else np.int64)
         self._drawn = actions, np.empty((runs, copies), np.float32)
         policy = binding.layout_struct(layout), binding.live("parameters", parameters, (runs, size))
-        self._arguments = struct(
-            *policy, runs, size, copies, self._observations, self._noise, self._masks, *self._drawn, 0
-        )
+        given = self._inputs, self._noise, self._masks
+        self._arguments = struct(*policy, runs, size, copies, *given, *self._drawn, 0, outputs_given)
         self._act = library.load().act
 
-    def __call__(
-        self, observations: np.ndarray, noise: np.ndarray, masks: np.ndarray | None = None
+    def _draw(
+        self, inputs: np.ndarray, noise: np.ndarray, masks: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Actions and their log-probabilities, valid until the next call.
 
         Noise has the actions' shape: uniform for choices, and standard normal for numbers.
         """
-        self._observations[...] = observations
+        self._inputs[...] = inputs
         self._noise[...] = noise
         if self._masks is not None:
             self._masks[...] = masks
         if status := self._act(self._arguments):
             binding.check(status)
         return self._drawn
+
+
+class Sampler(_Acting):
+    """Draws actions for the observations of `copies` environments a run, from `parameters` as they are."""
+
+    def __init__(self, layout: Layout, parameters: np.ndarray, copies: int, masked: bool = False) -> None:
+        binding.vector_shape(parameters, layout.size)
+        super().__init__(layout, parameters, copies, masked, outputs_given=False)
+
+    __call__ = _Acting._draw
+
+
+class Drawer(_Acting):
+    """The same, from the outputs of an actor that is computed elsewhere."""
+
+    def __init__(self, layout: Layout, runs: int, copies: int, masked: bool) -> None:
+        self._log_stds = np.zeros((runs, layout.size - layout.log_std.start), np.float32)
+        super().__init__(layout, self._log_stds, copies, masked, outputs_given=True)
+
+    def __call__(
+        self, outputs: np.ndarray, log_stds: np.ndarray, noise: np.ndarray, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        self._log_stds[...] = log_stds
+        return self._draw(outputs, noise, masks)
+
+
+class Standardiser:
+    """Merges observations into `mean` and `variance`, `[runs, 1, features]`, and standardises them."""
+
+    def __init__(
+        self, mean: np.ndarray, variance: np.ndarray, copies: int, epsilon: float, limit: float
+    ) -> None:
+        runs, _, features = mean.shape
+        moments = (
+            binding.live("moments", each, (runs, 1, features), np.float64) for each in (mean, variance)
+        )
+        self._observations, self._settings = np.empty((runs, copies, features)), np.array([0, epsilon, limit])
+        self._results = np.empty((runs, copies, features), np.float32)
+        self._arguments = struct(
+            self._observations, self._settings, *moments, self._results, runs, copies, features
+        )
+        self._take = library.load().take_observations
+
+    def __call__(self, observations: np.ndarray, share: float) -> np.ndarray:
+        """`share` is their part of all that were seen. The result is valid until the next call."""
+        self._observations[...], self._settings[0] = observations, share
+        self._take(self._arguments)
+        return self._results
 
 
 def log_probs(
@@ -78,7 +125,7 @@ def log_probs(
     actions = read("actions", actions, action_shape(layout, runs, samples))
     masks = read_optional("masks", masks, (runs, samples, sum(layout.options)), np.bool_)
     found = np.empty((runs, samples), np.float32)
-    call("act", struct(*policy, runs, size, samples, observations, actions, masks, None, found, 0))
+    call("act", struct(*policy, runs, size, samples, observations, actions, masks, None, found, 0, 0))
     return found
 
 

@@ -1,10 +1,12 @@
 """PPO for a pack of runs. Ray and torch are imported only when training starts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+from trustlab.errors import InputError
 from trustlab.packed.native.library import available
 from trustlab.packed.trial import try_stepping
 from trustlab.plugin import (
@@ -18,6 +20,7 @@ from trustlab.plugin import (
     Snapshot,
     Trainer,
     Training,
+    point_out_scale,
     task_of,
 )
 from trustlab.trainers.ppo.settings import PPOSettings
@@ -34,7 +37,32 @@ class PPO(Trainer):
         from trustlab.packed.training import PackTraining
         from trustlab.trainers.ppo.algorithm import PackPPO
 
+        # A run goes on as it began, and the first release trained ReLU networks by torch alone.
+        usual = "torch" if cast(PPOSettings, runs[0].settings.agent).activation == "relu" else engine.update
+        if any(
+            snapshot.state.get("update", usual) == "torch" != engine.update for snapshot in snapshots or ()
+        ):
+            engine = replace(engine, update="torch")
         return PackTraining(PackPPO, runs, snapshots, engine)
+
+    def check(self, settings: RunSettings) -> None:
+        agent, spaces = cast(PPOSettings, settings.agent), task_of(settings).spaces(settings)
+        if not agent.scale_actions:
+            point_out_scale(spaces)
+        unfit = {
+            "agent.network": agent.network,
+            "env.action_mask": spaces.masked,
+            "an action of several parts": spaces.choices and not spaces.discrete,
+        }
+        for what in filter(unfit.get, unfit):
+            if agent.reviewer(
+                Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None)
+            ):
+                raise InputError(f"agent.trust can't be used with {what}; leave one of them out")
+        if agent.loss or agent.network:
+            from trustlab.trainers.ppo.rehearsal import rehearse
+
+            rehearse(agent, spaces)
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         """A run that diverged is tested as it was before the update that broke it."""
@@ -54,6 +82,8 @@ class PPO(Trainer):
         return export(run.settings, snapshot, folder)
 
     def curves(self, settings: RunSettings) -> dict[str, str]:
+        if cast(PPOSettings, settings.agent).loss:
+            return {}  # Its named numbers are known only once it trains.
         rewards = {"train_reward": "training reward a step"}
         if task_of(settings).evaluated_in_training:
             rewards = {"return": "return in evaluation", "train_return": "return in training"}
@@ -65,7 +95,7 @@ class PPO(Trainer):
     def seconds_a_step(self, run: Run, engine: Engine) -> float:
         agent, (stepping, features) = cast(PPOSettings, run.settings.agent), try_stepping(run)
         weights = 2 * sum(inputs * outputs for inputs, outputs in pairwise((features, *agent.hidden)))
-        path = engine.update if agent.activation == "tanh" else "torch"
+        path = engine.update if agent.fuses else "torch"
         return stepping + weights * (1 + 3 * agent.epochs) / MULTIPLY_ADDS_A_SECOND[path]
 
 

@@ -14,9 +14,7 @@ from trustlab.packed.native.arguments import Samples
 from trustlab.packed.normalizers import RewardNormalizer
 from trustlab.plugin import Snapshot, State
 from trustlab.trainers.ppo.config import PackPPOConfig
-from trustlab.trainers.ppo.export import module_of, vector_of
-from trustlab.trainers.ppo.learner import FusedLearner
-from trustlab.trainers.ppo.network import initial_parameters
+from trustlab.trainers.ppo.export import module_of
 from trustlab.trainers.ppo.policy import Policy
 from trustlab.trainers.ppo.reviews import Reviews
 from trustlab.trainers.ppo.runner import Rollout, RolloutRunner, samples
@@ -33,20 +31,17 @@ class PackPPO(PackAlgorithm):
         pack, agent = self.pack, self.pack.shared
         self.runner = RolloutRunner(config=pack)
         module_spec = pack.module_spec(self.runner.spaces).as_multi_rl_module_spec()
-        learner: Any = FusedLearner if pack.update_path == "fused" else pack.learner_class
-        self.learner = learner(config=pack, module_spec=module_spec)
+        self.learner = pack.learner_of_pack()(config=pack, module_spec=module_spec)
         self.learner.build()
         self.networks = self.runner.module = self.learner.networks
-        for index, (run, own) in enumerate(zip(pack.runs, pack.agents, strict=True)):
-            self.networks.load(index, initial_parameters(self.networks.layout, run.seed, own.initial_log_std))
-
-        self._gamma, self._lambda = pack.each("gamma"), pack.each("gae_lambda")
-        self._scaler = RewardNormalizer(self._gamma, agent.num_envs) if agent.normalize_rewards else None
+        gamma = pack.each("gamma")
+        self._scaler = RewardNormalizer(gamma, agent.num_envs) if agent.normalize_rewards else None
         self._reviews = Reviews(pack.runs, self.runner.env, self.networks)
+        self.runner.reviewed = bool(self._reviews.reviewers)
         self._episode_returns = np.zeros((len(pack.runs), agent.num_envs))
 
     def _update(self) -> Iterator[None]:
-        self._sound = self.networks.vectors().copy(), copy.copy(self.runner.normalizer)
+        self._sound = self.networks.keep(), copy.copy(self.runner.normalizer)
 
         while (rollout := self.runner.sample(num_timesteps=_STEPS_A_PAUSE)) is None:
             yield
@@ -54,16 +49,18 @@ class PackPPO(PackAlgorithm):
 
         rewards, weights = yield from self._regulate(rollout)
         watch = self._reviews.watch if self.pack.shared.watches_minibatches else None
+        progress = self.steps / self._end
         losses = self.learner.update(
-            self._prepare(rollout, rewards, weights), progress=self.steps / self._end, watch=watch
+            self._prepare(rollout, rewards, weights, progress), progress=progress, watch=watch
         )
-        finite = np.isfinite(losses.policy_loss + losses.value_loss) & np.isfinite(
-            self.networks.vectors()
-        ).all(1)
+        for notes in self._notes:
+            notes += [note for note in self.learner.notes if note not in notes]
+        loss = losses["loss"] if "loss" in losses else losses["policy_loss"] + losses["value_loss"]
+        finite = np.isfinite(loss) & np.isfinite(self.networks.vectors()).all(1)
         self._retire(~finite, "its loss or its parameters")
         if watch is None:
             self._reviews.watch()
-        self._record(rollout, losses._asdict())
+        self._record(rollout, losses)
         yield
 
     def _regulate(self, rollout: Rollout) -> Generator[None, None, tuple[np.ndarray, Sequence[np.ndarray]]]:
@@ -80,20 +77,28 @@ class PackPPO(PackAlgorithm):
             yield
         return rewards, list(weights)
 
-    def _prepare(self, rollout: Rollout, rewards: np.ndarray, weights: Sequence[np.ndarray]) -> Samples:
+    def _prepare(
+        self, rollout: Rollout, rewards: np.ndarray, weights: Sequence[np.ndarray], progress: float
+    ) -> Samples:
+        gamma, lam = (self.learner.numbers.at(name, progress) for name in ("gamma", "gae_lambda"))
         if self._scaler:
+            self._scaler.gamma = gamma
             rewards = self._scaler(rewards, rollout.terminated | rollout.truncated)
         values = self.networks.values(samples(rollout.observations)).reshape(rollout.observations.shape[:3])
-        successor_values = values[:, 1:]
+        successor_values = values[:, 1:].copy()
         if rollout.truncated.any():  # The next observation belongs to a new episode.
-            last = self.networks.values(self.runner.normalize(samples(rollout.raw_successors)))
-            successor_values = np.where(rollout.truncated, last.reshape(rewards.shape), successor_values)
-        ends = rollout.terminated, rollout.truncated
+            steps = rollout.truncated.any((0, 2)) if self.networks.rows_are_independent else slice(None)
+            cut = rollout.truncated[:, steps]
+            ends = self.runner.normalize(
+                samples(np.where(cut[..., None], rollout.raw_successors[:, steps], 0))
+            )
+            successor_values[rollout.truncated] = self.networks.values(ends).reshape(cut.shape)[cut]
         estimates = self.learner.estimate_advantages(
-            rewards, values[:, :-1], successor_values, *ends, self._gamma, self._lambda
+            rewards, values[:, :-1], successor_values, rollout.terminated, rollout.truncated, gamma, lam
         )
         columns = rollout.observations[:, :-1], rollout.actions, rollout.log_probs, *estimates
-        return Samples(*map(samples, columns), *weights)
+        masks = None if rollout.masks is None else samples(rollout.masks)
+        return Samples(*map(samples, columns), *weights)._replace(values=samples(values[:, :-1]), masks=masks)
 
     def _record(self, rollout: Rollout, losses: dict[str, np.ndarray]) -> None:
         total, episodes, self._episode_returns = finished_episodes(
@@ -105,41 +110,40 @@ class PackPPO(PackAlgorithm):
             self._curves.add(name, value)
 
     def _greedy(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        module = self.networks
-        outputs = module.outputs(module.layout.actor, module.vectors(), self.runner.normalize(observations))
+        spaces, scale = self.runner.spaces, self.pack.shared.scale_actions
+        features, legal = spaces.split(observations)
+        outputs = self.networks.actor_outputs(self.runner.normalize(features))
         broken = ~np.isfinite(outputs).all((1, 2))
-        return self.runner.spaces.greedy(np.nan_to_num(outputs) if broken.any() else outputs), broken
+        return spaces.greedy(
+            np.nan_to_num(outputs, neginf=0) if broken.any() else outputs, legal, scale
+        ), broken
 
     def _freeze(self, run: int) -> State:
-        reviewer = self._reviews.reviewers.get(run)
-        return {
-            "policy": self._policy(run, self._sound[0][run], self._sound[1]),
-            "trust": reviewer and reviewer.get_state(),
-        }
+        return self._policy(run, self._sound[0](run), self._sound[1])
 
     def _idle(self, run: int) -> None:
         self._reviews.reviewers.pop(run, None)
 
-    def _policy(self, run: int, vector: np.ndarray, normalizer: Any) -> State:
+    def _policy(self, run: int, weights: State, normalizer: Any) -> State:
+        """All that is kept of a run whether or not it can train on."""
+        reviewer = self._reviews.reviewers.get(run)
         return {
-            "spaces": self.runner.spaces._asdict(),
-            "parameters": vector.copy(),
-            "observations": normalizer and normalizer.get_state(run),
+            "spaces": copy.deepcopy(self.runner.spaces.get_state()),
+            "update": self.pack.update_path,
+            "policy": weights | {"observations": normalizer and normalizer.get_state(run)},
+            "trust": reviewer and reviewer.get_state(),
         }
 
     def _get_run(self, run: int) -> State:
-        reviewer = self._reviews.reviewers.get(run)
-        return {
-            "policy": self._policy(run, self.networks.vector(run), self.runner.normalizer),
+        return self._policy(run, self.networks.get_policy(run), self.runner.normalizer) | {
             "learner": self.learner.get_run_state(run),
             "runner": self.runner.get_run_state(run),
             "rewards": self._scaler and self._scaler.get_state(run),
-            "trust": reviewer and reviewer.get_state(),
             "episode_returns": self._episode_returns[run].copy(),
         }
 
     def _set_run(self, run: int, state: State) -> bool:
-        self.networks.load(run, state["policy"]["parameters"])
+        self.networks.set_policy(run, state["policy"])
         self.learner.set_run_state(run, state["learner"])
         for part, stored in (
             (self.runner.normalizer, state["policy"]["observations"]),
@@ -157,7 +161,7 @@ class PackPPO(PackAlgorithm):
         return module_of(Policy(self.pack.runs[0].settings, snapshot))
 
     def _load_weights(self, weights: dict[str, np.ndarray]) -> None:
-        self.networks.load(0, vector_of(self.networks.layout, weights))
+        self.networks.set_exported(0, weights)
         if normalizer := self.runner.normalizer:
             normalizer.set_state(0, weights | {"count": normalizer.count})
 

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from ray.rllib.core.rl_module import RLModuleSpec
 
 from trustlab.errors import InputError
 from trustlab.packed.config import PackConfig, Synonym
-from trustlab.packed.spaces import Spaces
-from trustlab.trainers.ppo.learner import PPOLearner
-from trustlab.trainers.ppo.module import FusedModule, PackModule
-from trustlab.trainers.ppo.network import layout_of
+from trustlab.plugin import Spaces
+from trustlab.trainers.ppo.learner import FusedLearner, PPOLearner
+from trustlab.trainers.ppo.module import FusedModule, OwnModule, PackModule
+from trustlab.trainers.ppo.own_learner import OwnLearner
 from trustlab.trainers.ppo.settings import PPOSettings
 
 _UNCLIPPED = 1e30
@@ -50,10 +50,16 @@ class PackPPOConfig(PackConfig[PPOSettings]):
         "kl_coeff": 0.0,
         "vf_clip_param": math.inf,
     }
-    structure = (*PackConfig.structure, "state_dependent_std", "normalize_rewards")
+    structure = (
+        *PackConfig.structure,
+        "state_dependent_std",
+        "normalize_rewards",
+        "network",
+        "scale_actions",
+    )
 
     def can_fuse(self) -> bool:
-        return self.shared.activation == "tanh" and self.learner_class is PPOLearner
+        return self.shared.fuses and self.learner_class is PPOLearner
 
     def _check_learner(self) -> None:
         learner = self.learner_class
@@ -64,20 +70,30 @@ class PackPPOConfig(PackConfig[PPOSettings]):
                 '"configure_optimizers_for_module" can\'t be overridden: override apply_gradients instead'
             )
 
+    def learner_of_pack(self) -> type[PPOLearner]:
+        if not (self.shared.loss or self.shared.network):
+            return FusedLearner if self.update_path == "fused" else cast(Any, self.learner_class)
+        if self.learner_class is not PPOLearner:
+            raise InputError('"learner_class" can\'t be given together with "loss" or "network": keep one')
+        return OwnLearner
+
     def get_default_learner_class(self) -> type[PPOLearner]:
         return PPOLearner
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(module_class=FusedModule if self.update_path == "fused" else PackModule)
+        fused = self.update_path == "fused" and self.shared.activation != "elu"
+        return RLModuleSpec(
+            module_class=OwnModule if self.shared.network else FusedModule if fused else PackModule
+        )
 
     def module_spec(self, spaces: Spaces) -> RLModuleSpec:
         spec = self.get_default_rl_module_spec()
         spec.observation_space, spec.action_space = spaces.observation_space, spaces.action_space
         spec.model_config = {
-            "layout": layout_of(spaces, self.shared),
-            "activation": self.shared.activation,
-            "runs": len(self.runs),
-            "copies": self.shared.num_envs,
+            "agents": self.agents,
+            "seeds": [run.seed for run in self.runs],
+            "spaces": spaces,
+            "kernels": self.update_path == "fused",
             "device": self.device,
         }
         return spec

@@ -1,61 +1,97 @@
 """Writes a stored PPO run as a single-run RLlib module, which loads where trustlab is not installed."""
 
+import copy
 import sys
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from ray import cloudpickle
 from ray.rllib.core import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from torch import Tensor, nn
 
-from trustlab.packed.native.layout import Layout
 from trustlab.packed.normalizers import EPSILON, LIMIT
-from trustlab.plugin import RunSettings, Snapshot
+from trustlab.plugin import RunSettings, Snapshot, Spaces
+from trustlab.trainers.ppo.objective import RULED_OUT
 from trustlab.trainers.ppo.policy import Policy
 
 
 class ExportedPolicy(TorchRLModule, ValueFunctionAPI):
-    """Takes raw observations `[n, features]`. Inference also gives the greedy actions."""
+    """Takes raw observations `[n, features]`, each followed by its action mask if the run had masks.
+
+    Inference also gives the greedy actions, in the environment's own form. So does exploration, with drawn
+    ones, where RLlib has no distribution for that form.
+    """
 
     model_config: dict[str, Any]
-    observation_space: Any
     action_space: Any
 
     def setup(self) -> None:
-        config, features = self.model_config, self.observation_space.shape
+        config = self.model_config
+        self.spaces = Spaces.from_state(config["spaces"])
         self.actor, self.critic = self._network(config["actor"]), self._network(config["critic"])
         self.log_std = nn.Parameter(torch.zeros(config["log_stds"]))
-        self.register_buffer("mean", torch.zeros(features, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(features, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(self.spaces.features, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(self.spaces.features, dtype=torch.float64))
+        self.eval()
 
-    def _network(self, widths: tuple[int, ...]) -> nn.Sequential:
+    def _network(self, given: nn.Module | tuple[int, ...]) -> nn.Module:
+        """From the user's module, or the built-in network's widths."""
+        if isinstance(given, nn.Module):
+            return copy.deepcopy(given)
         activation = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}[self.model_config["activation"]]
-        layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), activation())]
+        layers = [layer for shape in pairwise(given) for layer in (nn.Linear(*shape), activation())]
         return nn.Sequential(*layers[:-1])
 
     def _inputs(self, batch: dict[str, Any]) -> Tensor:
-        x = batch[Columns.OBS]
+        x = batch[Columns.OBS].flatten(1)
+        if x.shape[1] != self.spaces.width:
+            masks = f", the last {sum(self.spaces.choices)} of them its action mask" * self.spaces.masked
+            raise ValueError(f"an observation should be {self.spaces.width} numbers{masks}, not {x.shape[1]}")
+        x = x[:, : self.spaces.features]
         if self.model_config["normalize"]:
             x = ((x - self.mean) / (self.variance + EPSILON).sqrt()).clamp(-LIMIT, LIMIT)
-        return x.float()
+        return x.float().unflatten(1, self.model_config["shape"])
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        outputs = self.actor(self._inputs(batch))
-        return {Columns.ACTION_DIST_INPUTS: torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)}
+        spaces, outputs = self.spaces, self.actor(self._inputs(batch))
+        outputs = torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
+        logits, means, log_stds = outputs.split([sum(spaces.choices), len(spaces.low), len(spaces.low)], 1)
+        if spaces.masked:
+            logits = logits.masked_fill(batch[Columns.OBS][:, spaces.features :] == 0, RULED_OUT)
+        if self.model_config["scale"] and len(spaces.low):
+            ends = spaces.from_unit(np.outer([0, 1], np.ones(len(spaces.choices) + len(spaces.low))))
+            middle, top = means.new_tensor(ends[:, len(spaces.choices) :])
+            means, log_stds = middle + (top - middle) * means, log_stds + (top - middle).log()
+        return {Columns.ACTION_DIST_INPUTS: torch.cat([logits, means, log_stds], 1)}
 
     @torch.no_grad()
     def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        outputs, space = self._forward(batch), self.action_space
-        inputs = outputs[Columns.ACTION_DIST_INPUTS]
-        if not space.shape:
-            return outputs | {Columns.ACTIONS: inputs.argmax(1)}
-        low, high = inputs.new_tensor(space.low), inputs.new_tensor(space.high)
-        return outputs | {Columns.ACTIONS: inputs.chunk(2, 1)[0].clamp(low, high)}
+        outputs = self._forward(batch)
+        return outputs | {Columns.ACTIONS: self._likeliest(outputs[Columns.ACTION_DIST_INPUTS])}
+
+    @torch.no_grad()
+    def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        outputs, spaces = self._forward(batch), self.spaces
+        plain = {"starts": [0], "shape": []} if spaces.choices else {"shape": [len(spaces.low)]}
+        if all(spaces.form.get(key) == value for key, value in plain.items()):
+            return outputs
+        sizes = [sum(spaces.choices), len(spaces.low), len(spaces.low)]
+        logits, means, log_stds = outputs[Columns.ACTION_DIST_INPUTS].split(sizes, 1)
+        gumbel = -torch.empty_like(logits).exponential_().log()
+        drawn = torch.cat([logits + gumbel, means + log_stds.exp() * torch.randn_like(means)], 1)
+        return outputs | {Columns.ACTIONS: self._likeliest(drawn)}
+
+    def _likeliest(self, inputs: Tensor) -> Any:
+        actions = self.spaces.own(self.spaces.greedy(inputs.cpu().numpy()))
+        return convert_to_torch_tensor(actions, str(inputs.device))
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
         """In the units of the rewards that the run learned from, so scaled if they were normalised."""
@@ -63,44 +99,43 @@ class ExportedPolicy(TorchRLModule, ValueFunctionAPI):
 
 
 def export(settings: RunSettings, snapshot: Snapshot, folder: Path) -> Path:
-    """Writes a checkpoint that `RLModule.from_checkpoint` loads, and gives its absolute path."""
+    """Writes a checkpoint that `RLModule.from_checkpoint` loads, and gives its absolute path.
+
+    It carries this module's code, and that of the user's modules which the run's id covers.
+    """
     module, folder = module_of(Policy(settings, snapshot)), folder.resolve()
-    cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    try:
+    files = (name.removeprefix("code/") for name in settings.sources if name.startswith("code/"))
+    users = {name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for name in files}
+    with ExitStack() as carried:
+        for name in {__name__, Spaces.__module__, *users} & sys.modules.keys():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            carried.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         module.save_to_path(folder)
-    finally:
-        cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
     return folder
 
 
 def module_of(policy: Policy) -> ExportedPolicy:
-    layout = policy.layout
-    state = {"log_std": policy.parameters[layout.log_std]}
+    layout, agent, spaces = policy.layout, policy.agent, policy.spaces
+    networks: dict[str, Any] = {}
+    state = {"log_std": policy.stored["log_std"] if agent.network else policy.parameters[layout.log_std]}
     for name, mlp in (("actor", layout.actor), ("critic", layout.critic)):
-        for depth, (weights, bias) in enumerate(mlp.layers(policy.parameters)):
+        networks[name] = policy.own_module(name) if agent.network else mlp.widths
+        for depth, (weights, bias) in enumerate(() if agent.network else mlp.layers(policy.parameters)):
             state |= {f"{name}.{2 * depth}.weight": weights.T, f"{name}.{2 * depth}.bias": bias}
     if policy.moments is not None:
         state |= {name: policy.moments[name] for name in ("mean", "variance")}
     module = ExportedPolicy(
-        observation_space=policy.spaces.observation_space,
-        action_space=policy.spaces.action_space,
-        model_config={
-            "actor": layout.actor.widths,
-            "critic": layout.critic.widths,
+        observation_space=Box(-np.inf, np.inf, (spaces.width,), np.float32),
+        action_space=spaces.action_space,
+        model_config=networks
+        | {
+            "spaces": spaces.get_state(),
+            "shape": spaces.shape if agent.network else (spaces.features,),
             "log_stds": len(state["log_std"]),
-            "activation": policy.activation,
+            "activation": agent.activation,
             "normalize": policy.moments is not None,
+            "scale": agent.scale_actions,
         },
     )
     module.load_state_dict(module.state_dict() | {name: torch.tensor(array) for name, array in state.items()})
     return module
-
-
-def vector_of(layout: Layout, weights: dict[str, np.ndarray]) -> np.ndarray:
-    """A run's flat parameters, from the state of its module."""
-    vector = np.zeros(layout.size, np.float32)
-    vector[layout.log_std] = weights["log_std"]
-    for name, mlp in (("actor", layout.actor), ("critic", layout.critic)):
-        for depth, (matrix, bias) in enumerate(mlp.layers(vector)):
-            matrix[:], bias[:] = weights[f"{name}.{2 * depth}.weight"].T, weights[f"{name}.{2 * depth}.bias"]
-    return vector

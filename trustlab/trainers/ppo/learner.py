@@ -10,16 +10,20 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
 from trustlab.packed.native import kernels
-from trustlab.packed.native.arguments import Adam, Hyper, Losses, Samples
+from trustlab.packed.native.arguments import Adam, Hyper, Samples
 from trustlab.plugin import State
 from trustlab.streams import stream
 from trustlab.trainers.ppo import advantages, objective
 from trustlab.trainers.ppo.module import PackModule
+from trustlab.trainers.ppo.schedules import Numbers, Schedules
 
 if TYPE_CHECKING:
     from trustlab.trainers.ppo.config import PackPPOConfig
 
-ADAM_EPSILON = 1e-5
+Figures = dict[str, np.ndarray]
+"""By a curve's name, its mean over an update's minibatches, `[runs]`."""
+
+_AS_IN_HYPER = Hyper._fields & Schedules.model_fields.keys()
 
 
 class PPOLearner(TorchLearner):
@@ -38,16 +42,10 @@ class PPOLearner(TorchLearner):
         self._indices = np.tile(np.arange(config.shared.batch), (config.shared.epochs, 1))
         self._order = np.zeros((len(config.runs), *self._indices.shape), np.int64)
         self._minibatches = -(-config.shared.batch // config.shared.minibatch)
-        self._decays = config.each("lr_decay")
-        self._hyper = Hyper(
-            actor_lr=config.each("lr"),
-            critic_lr=np.array([agent.critic_lr or agent.lr for agent in config.agents]),
-            clip=config.each("clip"),
-            value_weight=config.each("value_weight"),
-            entropy_weight=config.each("entropy_weight"),
-            max_grad_norm=config.each("max_grad_norm"),
-            adam_eps=ADAM_EPSILON,
-        )
+        self.numbers = Numbers(config.agents)
+        self._betas = np.array([agent.adam_betas for agent in config.agents]).T
+        self._stopped = np.zeros(len(config.runs), bool)
+        """The runs for which `target_kl` has ended the present update."""
 
     def _make_module(self) -> Any:
         """The module was made on its device, so it is not moved."""
@@ -62,64 +60,102 @@ class PPOLearner(TorchLearner):
 
     def update(  # type: ignore[override]
         self, batch: Samples, *, progress: float, watch: Callable[[], None] | None = None
-    ) -> Losses:
+    ) -> Figures:
         """All epochs on one rollout, `progress` of the way through training.
 
         `watch` is called after each minibatch step.
         """
         for rng, order in zip(self._streams, self._order, strict=True):
             rng.permuted(self._indices, axis=1, out=order)
-        decay = 1 - progress * self._decays
-        hyper = self._hyper._replace(
-            actor_lr=self._hyper.actor_lr * decay, critic_lr=self._hyper.critic_lr * decay
-        )
-        steps = range(self._order.shape[1] * self._minibatches)
+        scheduled = {name: self.numbers.at(name, progress) for name in _AS_IN_HYPER}
+        betas = dict(zip(("beta_1", "beta_2"), self._betas, strict=True))
+        hyper = Hyper(actor_lr=self.numbers.at("lr", progress), **scheduled, **betas)
+        steps, self._stopped[:] = range(self._order.shape[1] * self._minibatches), False
         if watch is None:
             return self._descend(batch, hyper, steps)
-        losses = []
+        totals: Figures = {}
+        seen = np.zeros(len(self._stopped), np.float32)
         for step in steps:
-            losses.append(np.array(self._descend(batch, hyper, steps[step : step + 1])))
+            seen += ~self._stopped
+            for name, figure in self._descend(batch, hyper, steps[step : step + 1]).items():
+                totals[name] = totals.get(name, 0) + figure
             watch()
-        return Losses(*np.cumsum(losses, 0)[-1] / len(losses))
+        return {name: total / seen for name, total in totals.items()}
 
-    def _descend(self, batch: Samples, hyper: Hyper, steps: range) -> Losses:
+    def _descend(self, batch: Samples, hyper: Hyper, steps: range) -> Figures:
         """Takes those minibatch steps, counted through the epochs."""
-        tensor, size = self.networks.tensor, self.config.shared.minibatch
+        tensor, size, (runs, count) = self.networks.tensor, self.config.shared.minibatch, batch.returns.shape
         ones = np.ones_like(batch.returns)
-        columns = {name: tensor(ones if array is None else array) for name, array in batch._asdict().items()}
-        self._settings = {name: tensor(np.asarray(value, "f")) for name, value in hyper._asdict().items()}
-        self._rates = self._settings["actor_lr"][:, None].repeat(1, self.networks.layout.size)
-        self._rates[:, self.networks.layout.critic.span] = self._settings["critic_lr"][:, None]
-        order, rows = tensor(self._order), tensor(np.arange(len(ones))[:, None])
-
-        self._totals = torch.zeros(len(Losses._fields), len(ones), device=order.device)
+        given = {name: array for name, array in batch._asdict().items() if array is not None}
+        arrays = {"policy_weights": ones, "value_weights": ones, "values": ones} | given
+        columns = {name: tensor(array).flatten(0, 1) for name, array in arrays.items()}
+        order = tensor(self._order + count * np.arange(runs)[:, None, None])
+        self._take_settings(hyper)
+        totals: dict[str, Any] = {}
+        seen = np.zeros(runs, np.float32)
         for step in steps:
             epoch, part = divmod(step, self._minibatches)
-            chosen = order[:, epoch, part * size : (part + 1) * size]
-            minibatch = {name: column[rows, chosen] for name, column in columns.items()}
+            chosen = order[:, epoch, part * size : (part + 1) * size].flatten()
+            minibatch = {
+                name: x.index_select(0, chosen).unflatten(0, (runs, -1)) for name, x in columns.items()
+            }
             minibatch[Columns.OBS] = minibatch.pop("observations")
             minibatch[Columns.ACTION_LOGP] = minibatch["log_probs"]
             minibatch[Columns.VALUE_TARGETS] = minibatch["returns"]
-            by_module = {DEFAULT_MODULE_ID: minibatch}
-            self._terms: dict[str, Tensor] = {}
-            outputs = self.module.forward_train(by_module)
-            losses = self.compute_losses(fwd_out=outputs, batch=by_module)
-            terms = self._terms or self._ppo_terms(minibatch, outputs[DEFAULT_MODULE_ID])  # A user's loss.
-            self._totals += torch.stack([terms[name].detach() for name in Losses._fields])
-            self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
-        return Losses(*self._totals.cpu().numpy() / len(steps))
+            looking = tensor(~self._stopped) if self._stopped.any() else None
+            seen += ~self._stopped
+            for name, figure in self._learn(minibatch).items():
+                figure = figure.detach() if looking is None else figure.detach().where(looking, 0)
+                totals[name] = totals.get(name, 0) + figure
+        return {name: total.cpu().numpy() / np.maximum(seen, 1) for name, total in totals.items()}
+
+    def _take_settings(self, hyper: Hyper) -> None:
+        tensor, layout, self._hyper = self.networks.tensor, self.networks.layout, hyper
+        self._settings = {name: tensor(np.asarray(value, "f")) for name, value in hyper._asdict().items()}
+        self._rates = self._settings["actor_lr"][:, None].repeat(1, layout.size)
+        self._rates[:, layout.critic.span] = self._settings["critic_lr"][:, None]
+
+    def _learn(self, minibatch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """One step of the runs that have not stopped. Gives what it measured, each `[runs]`."""
+        by_module = {DEFAULT_MODULE_ID: minibatch}
+        self._terms: dict[str, Tensor] = {}
+        outputs = self.module.forward_train(by_module)
+        losses = self.compute_losses(fwd_out=outputs, batch=by_module)
+        if not self._terms:  # A subclass has a loss of its own.
+            self._built_in_loss(minibatch, outputs[DEFAULT_MODULE_ID])
+        self._stop_if_far()
+        held = (
+            (self.networks.flat.data, self._first_moment, self._second_moment) if self._stopped.any() else ()
+        )
+        before = [tensor[self._stopped] for tensor in held]
+        self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        for tensor, rows in zip(held, before, strict=True):
+            tensor[self._stopped] = rows
+        return self._terms
+
+    def _stop_if_far(self) -> None:
+        if np.isfinite(self._hyper.target_kl).any():
+            self._stopped |= self._terms["approx_kl"].detach().cpu().numpy() > 1.5 * self._hyper.target_kl
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Tensor:
         """A mean over samples but a sum over runs, so that a run's gradient is what it would be alone."""
-        settings = self._settings
-        terms = self._terms = self._ppo_terms(batch, fwd_out)
-        value, entropy = terms["value_loss"], terms["entropy"]
-        loss = terms["policy_loss"] + settings["value_weight"] * value - settings["entropy_weight"] * entropy
-        return loss.sum()
+        return self._built_in_loss(batch, fwd_out).sum()
 
-    def _ppo_terms(self, batch: Any, fwd_out: Any) -> dict[str, Tensor]:
-        inputs, values = fwd_out[Columns.ACTION_DIST_INPUTS], fwd_out[Columns.VF_PREDS]
-        return objective.ppo_losses(inputs, values, batch, self._settings["clip"])
+    def _built_in_loss(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> Tensor:
+        settings, inputs, values = (
+            self._settings,
+            outputs[Columns.ACTION_DIST_INPUTS],
+            outputs[Columns.VF_PREDS],
+        )
+        clips = (
+            settings["clip"],
+            settings["value_clip"] if np.isfinite(self._hyper.value_clip).any() else None,
+        )
+        self._terms = terms = objective.ppo_losses(
+            inputs, values, batch, *clips, self.networks.layout.options
+        )
+        value, entropy = terms["value_loss"], terms["entropy"]
+        return terms["policy_loss"] + settings["value_weight"] * value - settings["entropy_weight"] * entropy
 
     def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Tensor]:
         return {"flat": torch.autograd.grad(loss_per_module[DEFAULT_MODULE_ID], self.networks.flat)[0]}
@@ -128,10 +164,15 @@ class PPOLearner(TorchLearner):
         return {"flat": objective.clip_each_run(gradients_dict["flat"], self._settings["max_grad_norm"])}
 
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
-        self._steps += 1
-        moments, step = (self._first_moment, self._second_moment), int(self._steps.max())
-        change = objective.adam_step(gradients_dict["flat"], *moments, step, self._rates, ADAM_EPSILON)
+        self._steps += ~self._stopped
+        moments, steps = (self._first_moment, self._second_moment), np.maximum(self._steps, 1)
+        change = objective.adam_step(gradients_dict["flat"], *moments, steps, self._rates, self._hyper)
         self.networks.flat.data += change
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of every run's results should know."""
+        return []
 
     def get_run_state(self, run: int) -> State:
         return {
@@ -158,6 +199,6 @@ class FusedLearner(PPOLearner):
         moments = self._first_moment.numpy(), self._second_moment.numpy()
         self._adam = Adam(self.networks.vectors(), *moments, self._steps)
 
-    def _descend(self, batch: Samples, hyper: Hyper, steps: range) -> Losses:
-        size = self.config.shared.minibatch
-        return kernels.ppo_update(self.networks.layout, self._adam, batch, self._order, size, hyper, steps)
+    def _descend(self, batch: Samples, hyper: Hyper, steps: range) -> Figures:
+        arguments = batch, self._order, self.config.shared.minibatch, hyper, steps, self._stopped
+        return kernels.ppo_update(self.networks.layout, self._adam, *arguments)._asdict()

@@ -1,17 +1,31 @@
 """The sizes and first weights of a run's actor and critic."""
 
+from typing import cast
+
 import numpy as np
 
-from trustlab.packed.native.layout import Head, Layout
-from trustlab.packed.spaces import Spaces
+from trustlab.packed.native.layout import Activation, Head, Layout
+from trustlab.plugin import Spaces, State
 from trustlab.streams import stream
 from trustlab.trainers.ppo.settings import PPOSettings
 
 
 def layout_of(spaces: Spaces, agent: PPOSettings) -> Layout:
-    continuous: Head = "state_gaussian" if agent.state_dependent_std else "gaussian"
-    head: Head = "categorical" if spaces.discrete else continuous
-    return Layout(spaces.features, spaces.actions, head, agent.hidden, agent.hidden)
+    """The built-in network's. The torch path, which alone serves ELU, doesn't read its activation."""
+    network = agent.hidden, agent.hidden, cast(Activation, agent.activation)
+    if spaces.discrete:
+        return Layout(spaces.features, spaces.choices[0], "categorical", *network)
+    head: Head = "state_gaussian" if agent.state_dependent_std else "gaussian"
+    return Layout(spaces.features, len(spaces.low), head, *network, spaces.choices)
+
+
+def stored_spaces(state: State) -> Spaces:
+    if "spaces" in state:
+        return Spaces.from_state(state["spaces"])
+    first = state["policy"]["spaces"]  # As the first release stored them.
+    if first["low"] is None:
+        return Spaces.plain(first["features"], [first["actions"]])
+    return Spaces.plain(first["features"], (), first["low"], first["high"])
 
 
 def initial_parameters(layout: Layout, seed: int, log_std: float) -> np.ndarray:
@@ -25,7 +39,7 @@ def initial_parameters(layout: Layout, seed: int, log_std: float) -> np.ndarray:
     parameters[layout.log_std] = log_std
     if layout.head == "state_gaussian":
         _, last_bias = layout.actor.layers(parameters)[-1]
-        last_bias[layout.actions :] = log_std
+        last_bias[sum(layout.options) + layout.dimensions :] = log_std
     return parameters
 
 

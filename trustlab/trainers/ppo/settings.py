@@ -1,13 +1,16 @@
 """The settings of PPO. Other plugins add to them through subclasses, which may override the methods."""
 
+import json
+import math
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from trustlab.packed.review import Actors, Reviewer
 from trustlab.plugin import (
     AgentSettings,
+    CodePath,
     Count,
     EnvSettings,
     NonNegative,
@@ -17,11 +20,14 @@ from trustlab.plugin import (
     Run,
     State,
 )
+from trustlab.trainers.ppo.params import for_network, is_number
+from trustlab.trainers.ppo.schedules import Schedules, factors
 
 if TYPE_CHECKING:
     from gymnasium import Space
 
 Width = Annotated[Count, Field(le=4096)]
+Decay = Annotated[Number, Field(ge=0, lt=1)]
 
 _MOST_SAMPLES, _MOST_VISITS = 2**21, 2**26
 _SHAPE = (
@@ -37,6 +43,9 @@ _SHAPE = (
     "eval_every",
     "eval_episodes",
     "watches_minibatches",
+    "scale_actions",
+    "loss",
+    "network",
 )
 
 
@@ -50,7 +59,7 @@ class PPOSettings(AgentSettings):
     critic_lr: Positive | None = None
     """Adam's learning rate for the critic. Left out, it is `lr`."""
     lr_decay: bool = True
-    """Whether both learning rates fall linearly to zero over training."""
+    """Whether both learning rates fall linearly to zero over training, unless `schedule` has them."""
     num_envs: Annotated[Count, Field(le=4096)] = 1
     """Copies of the environment that a run steps together."""
     rollout: Annotated[Count, Field(le=1_000_000)] = 2048
@@ -71,15 +80,34 @@ class PPOSettings(AgentSettings):
     """The weight of the entropy bonus."""
     max_grad_norm: Positive = 0.5
     """The longest gradient, over actor and critic together."""
+    value_clip: Positive | None = None
+    """How far a value may move in an update before the loss stops rewarding it. Left out, it has no limit."""
+    target_kl: Positive | None = None
+    """An update ends before the first minibatch whose approximate KL divergence is over 1.5 times this."""
+    adam_betas: tuple[Decay, Decay] = (0.9, 0.999)
+    """The decay of Adam's two moments."""
+    adam_eps: Positive = 1e-5
+    """Adam's ε."""
+    schedule: Schedules = Schedules()
+    """How numbers change in the course of training."""
+
+    loss: CodePath | None = None
+    """Your own loss, as `module:name`: a function of `batch`, `now` and `params`, for one run."""
+    network: CodePath | None = None
+    """Your own network, as `module:name`: it makes a torch module from `shape`, `outputs` and `params`."""
+    params: dict[str, JsonValue] = Field(default={})
+    """Settings for those two. Runs share a pack if they differ only in numbers that the loss reads."""
 
     hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (64, 64)
     """The widths of the hidden layers. Actor and critic share none."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
-    """The hidden layers' activation. The fused update serves `tanh`, and torch the others."""
+    """The hidden layers' activation. The fused update serves `tanh` and `relu`."""
     state_dependent_std: bool = False
     """For continuous actions, whether the actor also puts out the log standard deviation."""
     initial_log_std: Annotated[Number, Field(ge=-10, le=2)] = 0.0
     """For continuous actions, the log standard deviation that training starts from."""
+    scale_actions: bool = False
+    """For continuous actions, whether the policy's -1 to 1 is stretched over the environment's bounds."""
     normalize_observations: bool = True
     """Whether observations are standardised by running statistics, and clipped at ±10."""
     normalize_rewards: bool = True
@@ -101,6 +129,11 @@ class PPOSettings(AgentSettings):
         return self.num_envs * self.rollout
 
     @property
+    def fuses(self) -> bool:
+        """Whether the kernels can do its update, or at least the layers of one that uses the user's code."""
+        return self.activation != "elu" or self.loss is not None
+
+    @property
     def watches_minibatches(self) -> bool:
         """Whether the reviewer is shown the actor after each minibatch step, not after each update."""
         return False
@@ -117,11 +150,30 @@ class PPOSettings(AgentSettings):
         """Those of its curves that a report draws, with their axis labels."""
         return {}
 
+    def numbers(self) -> dict[str, float]:
+        """Those that can be scheduled, by key, at the start. A limit that is left out is infinite."""
+        own = {name: getattr(self, name) for name in Schedules.model_fields if name != "params"}
+        own |= {f"params.{key}": value for key, value in self.params.items() if is_number(value)}
+        own["critic_lr"] = self.critic_lr or self.lr
+        return {name: math.inf if value is None else value for name, value in own.items()}
+
+    def schedules(self) -> dict[str, Any]:
+        """By the keys of `numbers`."""
+        given = self.schedule.given()
+        return {"critic_lr": given["lr"]} | given if "lr" in given else given
+
     def shape(self) -> Hashable:
-        return tuple(getattr(self, name) for name in _SHAPE)
+        built = for_network(self.network, self.params) if self.network else {}
+        fixed = {key: [] if is_number(value) else [value] for key, value in self.params.items()}
+        return *(getattr(self, name) for name in _SHAPE), json.dumps([built, fixed], sort_keys=True)
+
+    def imports(self) -> list[str]:
+        return [path for path in (self.loss, self.network) if path]
 
     def check(self, env: EnvSettings) -> None:
         env.check_has_actions()
+        self._check_own_code()
+        self._check_schedules()
         if self.batch > _MOST_SAMPLES or self.batch * self.epochs > _MOST_VISITS:
             raise ValueError(
                 f"an update may have {_MOST_SAMPLES:,} samples, and {_MOST_VISITS:,} over all its epochs; "
@@ -131,4 +183,28 @@ class PPOSettings(AgentSettings):
             raise ValueError(
                 f"agent.minibatch is {self.minibatch}, but an update has only {self.batch} samples; "
                 "lower it, or raise agent.rollout or agent.num_envs"
+            )
+
+    def _check_own_code(self) -> None:
+        if self.params and not (self.loss or self.network):
+            raise ValueError(
+                "agent.params is for your own agent.loss or agent.network; name one, or leave it out"
+            )
+        unused = ["hidden", "activation", *(["initial_log_std"] if self.state_dependent_std else [])]
+        for name in unused if self.network else ():
+            if getattr(self, name) != PPOSettings.model_fields[name].default:
+                raise ValueError(f"agent.{name} is for the built-in network; give yours agent.params instead")
+
+    def _check_schedules(self) -> None:
+        numbers = self.numbers()
+        for name, schedule in self.schedule.given().items():
+            if not math.isfinite(numbers.get(name, math.inf)):
+                raise ValueError(f"agent.schedule.{name} multiplies agent.{name}; set that to a number")
+            if name in ("gamma", "gae_lambda") and numbers[name] * max(factors(schedule)) > 1:
+                raise ValueError(f"agent.schedule.{name} would take agent.{name} past 1; lower its factors")
+            if name == "adam_eps" and min(factors(schedule)) == 0:
+                raise ValueError("agent.schedule.adam_eps would take agent.adam_eps to 0; raise its factors")
+        if self.schedule.params and not self.loss:
+            raise ValueError(
+                "agent.schedule.params reaches only your own agent.loss: a network is built once"
             )

@@ -1,5 +1,6 @@
 /* What Python calls. kernels.py has checked every shape, and says what each function means. */
 #include "chain.h"
+#include "moments.h"
 #include "ppo.h"
 #include "segments.h"
 
@@ -34,15 +35,19 @@ typedef struct {
     void *drawn;
     float *log_probs;
     Size backwards;
+    Size outputs_given; /* Then `observations` are the actor's outputs, and `parameters` the log stds. */
 } Acting;
 
 static void act_on_tile(const Acting *a, const float *parameters, Size first, Size count, float *actions) {
     const Layout *layout = a->layout;
     const Size columns = action_columns(layout);
-    const float *rows = a->observations + first * inputs_of(layout->actor), *log_std = parameters + layout->log_std;
+    const Size width = a->outputs_given ? outputs_of(layout->actor) : inputs_of(layout->actor);
+    const float *rows = a->observations + first * width;
+    const float *log_std = a->outputs_given ? parameters : parameters + layout->log_std;
     const float *allowed = gather_masks(layout, a->masks, first, NULL, count, actions + columns * TILE);
-    float *activations = actions + (columns + layout->logits) * TILE;
-    float *outputs = infer(layout->actor, parameters + layout->actor->start, rows, count, activations);
+    float *outputs = actions + head_size(layout);
+    if (a->outputs_given) gather(rows, width, NULL, count, outputs);
+    else outputs = infer(layout->actor, parameters + layout->actor->start, rows, count, outputs);
     float log_probs[TILE];
     gather(a->given + first * columns, columns, NULL, count, actions);
     for (Size lane = 0; lane < count; lane += LANES) {
@@ -110,6 +115,11 @@ Status ppo_update(const Layout *layout, const Adam *adam, const Samples *samples
     }
     restore_subnormals(before);
     free(update.work.weights);
+    return DONE;
+}
+
+Status take_observations(const Moments *moments) {
+    for (Size run = 0; run < moments->runs; run++) merge_and_standardise(moments, run);
     return DONE;
 }
 

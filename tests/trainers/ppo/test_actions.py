@@ -1,0 +1,77 @@
+"""Every kind of action is learned, on a task whose best return is 10."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.trainers.ppo.mine import Cue
+from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, train
+from trustlab.errors import Notice
+from trustlab.trainers.ppo import PPO
+from trustlab.trainers.ppo.export import module_of
+
+QUICK = {"num_envs": 8, "rollout": 20, "epochs": 4, "minibatch": 80, "lr": 0.01, "gamma": 0, "hidden": [16]}
+KINDS = ["several", "binary", "dict", "mixed", "masked", "far"]
+NETWORK = {"network": "tests.trainers.ppo.mine:normed", "hidden": [64, 64]}
+
+
+def run_on(actions, steps, seed=0, **agent):
+    env = {"id": "tests.trainers.ppo.mine:Cue", "actions": actions, "action_mask": actions == "masked"}
+    return make_run(env, steps, seed, **QUICK | agent, scale_actions=actions == "far")
+
+
+def first_of(actions):
+    if isinstance(actions, dict):
+        return {key: first_of(part) for key, part in actions.items()}
+    return tuple(map(first_of, actions)) if isinstance(actions, tuple) else actions[0].numpy()
+
+
+@pytest.mark.parametrize(("path", "agent"), [("fused", {}), ("torch", {}), ("fused", NETWORK)])
+@pytest.mark.parametrize("actions", KINDS)
+def test_the_best_return_is_learned_and_the_exported_policy_earns_it(actions, path, agent):
+    """The environment refuses any action that is illegal or outside its space."""
+    run = run_on(actions, 3200, **agent)
+    (snapshot,) = train([run], path)
+    assert snapshot.curves["return"][-1][1] > 9.5
+    module, returns = module_of(PPO().policy(run, snapshot)), []
+    for forward in (module.forward_inference, module.forward_exploration):
+        env, total = Cue(actions), 0
+        observation, info = env.reset(seed=1)
+        for _ in range(10):
+            outputs = forward(
+                {"obs": torch.tensor(np.append(observation, info.get("action_mask", [])))[None]}
+            )
+            if "actions" not in outputs:
+                drawn = (
+                    module.get_exploration_action_dist_cls()
+                    .from_logits(outputs["action_dist_inputs"])
+                    .sample()
+                )
+                outputs["actions"] = drawn.clamp(0, 100)
+            observation, reward, _, _, info = env.step(first_of(outputs["actions"]))
+            total += reward
+        returns.append(total)
+    assert returns[0] > 9.5 and returns[1] > 6
+
+
+@pytest.mark.parametrize("actions", KINDS)
+def test_the_two_paths_agree_and_neither_depends_on_the_pack(actions):
+    runs = [
+        run_on(actions, 320, seed, entropy_weight=0.1, state_dependent_std=True, lr=1e-3) for seed in range(3)
+    ]
+    packed = {path: train(runs, path)[2] for path in PATHS}
+    for path in PATHS:
+        assert_identical(train(runs[2:], path, snapshots=train(runs[2:], path, until=160))[0], packed[path])
+    np.testing.assert_allclose(*(each.state["policy"]["parameters"] for each in packed.values()), atol=1e-5)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_diverged_run_takes_no_illegal_action_while_its_pack_goes_on(path):
+    runs = [run_on("masked", 800, lr=lr, eval_every=160) for lr in (1e38, 0.01)]
+    assert [snapshot.diverged for snapshot in train(runs, path)] == [True, False]
+
+
+def test_far_off_actions_that_are_not_scaled_are_pointed_out():
+    env = {"id": "tests.trainers.ppo.mine:Cue", "actions": "far"}
+    with pytest.warns(Notice, match="agent.scale_actions"):
+        PPO().check(make_run(env, 1).settings)
