@@ -51,6 +51,8 @@ class Arm:
     @property
     def method(self) -> str:
         """Its name without the task: what arms on different tasks have in common."""
+        if self.task and self.name.startswith(f"{self.task} "):
+            return self.name.removeprefix(f"{self.task} ")
         return name_for({axis: label for axis, label in self.labels.items() if axis != "task"}) or "default"
 
     def setting(self, key: str) -> Any:

@@ -37,6 +37,8 @@ class Training(ABC):
     """The path that really trains this pack, or None for a trainer that has only one."""
     waiting: bool = False
     """Whether its last `advance` only waited for work that goes on elsewhere, and heard nothing of it."""
+    exact: bool = True
+    """Whether it goes on from its snapshots as if it had never stopped."""
 
     @abstractmethod
     def advance(self, until: int) -> None:
@@ -64,6 +66,8 @@ class Trainer(ABC):
     """Whether a spec chooses it by a key named like its kind, as `agent.function` does, not by a preset."""
     gives_way_to: ClassVar[tuple[str, ...] | None] = None
     """Of the keys that choose an agent, those that replace it: by default all. It is handed the others."""
+    builds_on_presets: ClassVar[bool] = False
+    """Whether a preset and its keys stay when its key is laid over them."""
     is_default: ClassVar[bool] = False
     """Whether the preset named like its kind serves a spec that chooses no agent."""
     needs_task: ClassVar[bool] = True
@@ -84,6 +88,18 @@ class Trainer(ABC):
 
     def check(self, settings: RunSettings) -> None:  # noqa: B027
         """Before a sweep starts: raises InputError for what `settings` alone can't show to be wrong."""
+
+    def cannot_continue(self, settings: RunSettings) -> str | None:
+        """Why no other run can go on from a finished one with these `settings`, or None if one can.
+
+        Then `start` may be given that run's last snapshot, and a copy of its folder, for a run that is
+        longer or has other numbers. A trainer that allows this spreads its schedules over `train.span`.
+        """
+        return f'a run of the kind "{settings.agent.kind}" can\'t go on from another'
+
+    def schedules(self, settings: RunSettings) -> list[str]:
+        """The keys of those `settings` that make training depend on `train.span`."""
+        return []
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         """Tests `run`, finished or not, from its `snapshot` alone, as the spec's `evaluation` says.

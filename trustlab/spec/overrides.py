@@ -23,7 +23,9 @@ def chosen_by(keys: Collection[str]) -> str | None:
 
 
 def _gives_way(selector: str, other: str) -> bool:
-    takers = None if selector == "preset" else installed().trainer(selector).gives_way_to
+    if selector == "preset":
+        return other != "preset" and not installed().trainer(other).builds_on_presets
+    takers = installed().trainer(selector).gives_way_to
     return selector != other and (takers is None or other in takers)
 
 

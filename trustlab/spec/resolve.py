@@ -73,7 +73,7 @@ def relocate(settings: RunSettings, files: dict[str, Path]) -> RunSettings:
         section: part.model_copy(update={key: str(files[f"{section}.{key}"]) for key in part.files()})
         for section, part in (("env", settings.env), ("agent", settings.agent))
     }
-    return RunSettings(env=parts["env"], agent=parts["agent"], train=settings.train, sources=settings.sources)
+    return settings.replacing(**parts)
 
 
 def restore(stored: dict[str, Any]) -> RunSettings:
@@ -84,6 +84,7 @@ def restore(stored: dict[str, Any]) -> RunSettings:
         agent=installed().agents[kind].model_validate(stored["agent"]),
         train=Train.model_validate(stored["train"]),
         sources=stored["sources"],
+        parent=restore(stored["parent"]) if "parent" in stored else None,
     )
 
 

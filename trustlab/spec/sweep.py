@@ -232,11 +232,8 @@ class Spec:
             else installed().default_preset
         )
         words = list(map(str, name)) if isinstance(name, list) else str(name).split()
-        return (
-            label_for(" ".join(word for word in words if not word.startswith("${")))
-            if words[1:]
-            else "".join(words)
-        )
+        rest = itertools.takewhile(lambda word: not word.startswith(("--", "{", "${")), words[1:])
+        return label_for(" ".join([words[0], *rest])) if words[1:] else "".join(words)
 
     def _axes(self) -> dict[str, dict[str, Document]]:
         """For each axis, the overrides that each of its labels stands for."""

@@ -146,9 +146,8 @@ class Pack:
         with _storing():
             member.folder = RunFolder(scratch or self.runs.own_folder(member.job.run.id))
         stack.callback(_storing()(member.folder.close))
-        return replace(
-            sources.localise(self.folder, member.job.run, self.request.roots), folder=member.folder.path
-        )
+        run = sources.localise(self.folder, member.job.run, self.request.roots)
+        return replace(run, folder=member.folder.path, evaluation=next(iter(member.job.tests.values()), None))
 
     def _advance(self, training: Training, members: list[_Member], watch: Watch) -> Iterator[None]:
         steps, saved_at, cpu = members[0].job.steps, time.monotonic(), _stopwatch()

@@ -47,7 +47,7 @@ class AdvisorTask(Task):
 
     def phases(self, settings: RunSettings) -> list[Phase]:
         later = cast(AdvisorSettings, settings.env).curriculum[1:]
-        return [Phase("next stage of the curriculum", stage.start * settings.train.steps) for stage in later]
+        return [Phase("next stage of the curriculum", stage.start * settings.train.span) for stage in later]
 
 
 def _unaided(settings: RunSettings) -> RunSettings:

@@ -89,7 +89,7 @@ class AdvisorBatch:
         stacks: list[np.ndarray] = []
         for index, (run, env, source) in enumerate(zip(self._runs, self._envs, self._sources, strict=True)):
             rng = stream(run.seed, "advisor episodes", block)
-            episodes = source.training_episodes(starts / run.settings.train.steps, rng)
+            episodes = source.training_episodes(starts / run.settings.train.span, rng)
             script = write_script(episodes, env, Shaping.of(run.settings.agent))
             if not stacks:
                 stacks = [

@@ -110,7 +110,7 @@ class TrustingPPOSettings(PPOSettings):
         from trustlab.papers.mtr.trust.parts import Context
 
         corruption = getattr(run.settings.env, "corruption", None)
-        window = corruption.span(run.settings.train.steps) if corruption else (0, 0)
+        window = corruption.span(run.settings.train.span) if corruption else (0, 0)
         return TrustLoop(Context(self.trust, run.seed, observations, actions, actors), window)
 
     def reviewer_metrics(self, state: State) -> dict[str, float]:
