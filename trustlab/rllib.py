@@ -1,19 +1,30 @@
 """trustlab's agents as RLlib algorithms. The names here are public; see docs/rllib.md."""
 
+from typing import ClassVar
+
+from trustlab.packed.config import Synonym
+from trustlab.trainers.offpolicy.algorithm import PackOffPolicy
+from trustlab.trainers.offpolicy.config import PackOffPolicyConfig
 from trustlab.trainers.ppo.algorithm import PackPPO
 from trustlab.trainers.ppo.config import PackPPOConfig
 from trustlab.trainers.ppo.learner import PPOLearner
 
 __all__ = [
+    "DQN",
     "PPO",
+    "SAC",
     "SDPPO",
+    "TD3",
     "Adaptive",
     "AdaptiveConfig",
+    "DQNConfig",
     "Heuristic",
     "HeuristicConfig",
     "PPOConfig",
     "PPOLearner",
+    "SACConfig",
     "SDPPOConfig",
+    "TD3Config",
 ]
 
 
@@ -51,6 +62,49 @@ class SDPPOConfig(PPOConfig):
         super().__init__(algo_class or SDPPO)
 
 
+# With a `read`, it is not the name that `lr` is stored by.
+_ACTOR_LR = {"actor_lr": Synonym("lr", lambda lr, _: lr)}
+
+
+class SACConfig(PackOffPolicyConfig):
+    """The preset `sac`."""
+
+    synonyms: ClassVar = PackOffPolicyConfig.synonyms | _ACTOR_LR
+    fixed: ClassVar = PackOffPolicyConfig.fixed | {"twin_q": True}
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or SAC)
+
+
+class TD3Config(PackOffPolicyConfig):
+    """The preset `td3`."""
+
+    preset = "td3"
+    synonyms: ClassVar = SACConfig.synonyms
+    fixed: ClassVar = SACConfig.fixed
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or TD3)
+
+
+class DQNConfig(PackOffPolicyConfig):
+    """The preset `dqn`."""
+
+    preset = "dqn"
+    synonyms: ClassVar = PackOffPolicyConfig.synonyms | {
+        "target_network_update_freq": Synonym("target_every")
+    }
+    fixed: ClassVar = PackOffPolicyConfig.fixed | {
+        "dueling": False,
+        "noisy": False,
+        "num_atoms": 1,
+        "td_error_loss_fn": "huber",
+    }
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or DQN)
+
+
 class PPO(PackPPO):
     config_class = PPOConfig
 
@@ -65,3 +119,15 @@ class Adaptive(PPO):
 
 class SDPPO(PPO):
     config_class = SDPPOConfig
+
+
+class SAC(PackOffPolicy):
+    config_class = SACConfig
+
+
+class TD3(PackOffPolicy):
+    config_class = TD3Config
+
+
+class DQN(PackOffPolicy):
+    config_class = DQNConfig

@@ -13,8 +13,9 @@ from ray.rllib.utils.from_config import NotProvided
 from ray.tune.utils import merge_dicts
 
 from trustlab.errors import InputError
+from trustlab.packed.checking import checked
 from trustlab.packed.native.library import available
-from trustlab.packed.sections import checked, env_section, network_settings
+from trustlab.packed.sections import env_section, network_settings
 from trustlab.plugin import (
     AgentSettings,
     Device,
@@ -27,6 +28,7 @@ from trustlab.plugin import (
     UpdatePath,
     installed,
     task_of,
+    trainer_of,
 )
 from trustlab.wording import shown, suggestion
 
@@ -44,12 +46,12 @@ class Synonym(NamedTuple):
 
 
 _HONOURED = {
-    *("env", "env_config", "seed", "steps", "update_path", "_model_config", "learner_config_dict"),
+    *("env", "env_config", "seed", "_model_config", "learner_config_dict"),
     *("evaluation_interval", "evaluation_duration", "evaluation_config", "_learner_class"),
     *("min_sample_timesteps_per_iteration", "metrics_num_episodes_for_smoothing", "log_sys_usage"),
     *("num_cpus_for_main_process", "custom_resources_for_main_process", "num_gpus_per_learner", "log_level"),
 }
-_BOOKKEEPING = {"algo_class", "class", "_is_frozen", "_prior_exploration_config", "runs", "device"}
+_BOOKKEEPING = {"algo_class", "class", "_is_frozen", "_prior_exploration_config", "runs", "device", "given"}
 _ONE_PROCESS = "a run samples, learns and is evaluated in one process"
 _ADVICE = {
     "num_env_runners": f"{_ONE_PROCESS}; for more copies of the environment set num_envs_per_env_runner",
@@ -84,6 +86,8 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
     """The preset whose settings are the defaults."""
     default_env: ClassVar[str | None] = None
     default_steps: ClassVar[int] = 1_000_000
+    own_keys: ClassVar[set[str]] = {"steps", "update_path"}
+    """The arguments of `training` that are neither RLlib's nor the agent's."""
     synonyms: ClassVar[dict[str, Synonym]] = {
         "num_envs_per_env_runner": Synonym("num_envs"),
         "normalize_actions": Synonym("scale_actions"),
@@ -114,7 +118,7 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
 
         A dictionary, such as `trust`, is merged into the one that is there.
         """
-        ours = {*self._model().model_fields, *self.synonyms, *self.fixed, "steps", "update_path"} - {"kind"}
+        ours = {*self._model().model_fields, *self.synonyms, *self.fixed, *self.own_keys} - {"kind"}
         stock = inspect.signature(AlgorithmConfig.training).parameters.keys() - {"self"}
         for key in settings:
             if key not in ours | stock:
@@ -135,8 +139,9 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
     def check_names(self) -> None:
         """Refuses each setting that would have no effect."""
         usual, settings = type(self)._usual(), self._model().model_fields
+        free = _HONOURED | _BOOKKEEPING | self.own_keys
         for key, value in self.get_state().items():
-            if key in _HONOURED | _BOOKKEEPING or key.startswith(("callbacks_", "__")) or self._names(key):
+            if key in free or key.startswith(("callbacks_", "__")) or self._names(key):
                 continue
             if key not in usual and key not in vars(type(self)()):
                 known = {*usual, *settings, *self.synonyms}
@@ -154,7 +159,7 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
 
     def run_settings(self) -> RunSettings:
         """The settings of the run that this describes, as a spec would give them."""
-        env, agent = env_section(self, self.env_config), self._agent()
+        env, agent = env_section(self, self.env_config), self._agent_section()
         try:
             agent.check(env)
         except ValueError as error:
@@ -192,6 +197,7 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
             return self
         settings = self.run_settings()
         task_of(settings).check(settings.env, self.evaluation_sections()[1])
+        trainer_of(settings).check(settings)
         seed = next(each for each in (self.seed, seed, secrets.randbelow(2**31)) if each is not None)
         engine = Engine(self.update_path, "cuda" if self.num_gpus_per_learner else "cpu")
         return self.copy(copy_frozen=False).pack([Run(settings, int(seed))], engine)
@@ -200,10 +206,15 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
         """Sets the runs, which must have one shape. The fused path is taken only where it applies."""
         if len({run.settings.shape() for run in runs}) != 1:
             raise ValueError("a pack needs at least one run, and runs of one shape")
-        self.runs, self.device = _Runs(runs), engine.device
+        self.runs, self.device = _Runs(map(self._as_trained, runs)), engine.device
+        self.given = runs[0].settings
+        """The first run's settings as they came."""
         fused = engine == Engine("fused", "cpu") and self.can_fuse() and available()
         self.update_path = "fused" if fused else "torch"
         return self
+
+    def _as_trained(self, run: Run) -> Run:
+        return run
 
     def can_fuse(self) -> bool:
         """Whether the compiled kernels serve these runs."""
@@ -231,6 +242,9 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
     def each(self, name: str) -> np.ndarray:
         """A numeric setting, `[runs]`."""
         return np.array([getattr(agent, name) for agent in self.agents], np.float64)
+
+    def _agent_section(self) -> AgentSettings:
+        return self._agent()
 
     def _agent(self) -> Agent:
         stored, defaults = vars(self), self._defaults()

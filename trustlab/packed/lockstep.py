@@ -106,6 +106,11 @@ class Lockstep(ABC):
             self._curves.close_update(after // self.pack.batch, after)
         self.steps = after
 
+    def note(self, text: str) -> None:
+        """Tells the readers of every run's results, once."""
+        for notes in self._notes:
+            notes += [] if text in notes else [text]
+
     def _retire(self, broken: np.ndarray, what: str) -> None:
         """Freezes the runs that are `broken`, `[runs]`, because of `what`."""
         for run in np.flatnonzero(broken).tolist():

@@ -2,41 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from trustlab.errors import InputError
-from trustlab.packed.handed import name_of
+from trustlab.packed.checking import checked
 from trustlab.plugin import EnvSettings, installed
-from trustlab.wording import shown, suggestion
-
-Model = TypeVar("Model", bound=BaseModel)
 
 _MODEL_CONFIG = {"fcnet_hiddens": "hidden", "fcnet_activation": "activation"}
-
-
-def checked(
-    model: type[Model], values: Mapping[str, Any], where: str, spelt: Mapping[str, str] | None = None
-) -> Model:
-    """`where` is what took the `values`, and `spelt` has the names that they were given under."""
-    try:
-        return model.model_validate(_named(dict(values)))
-    except ValidationError as invalid:
-        error = max(invalid.errors(), key=lambda each: each["type"] == "extra_forbidden")
-    first, *rest = map(str, error["loc"] or ("",))
-    key = ".".join([(spelt or {}).get(first, first), *rest])
-    if error["type"] == "extra_forbidden":
-        hint = "" if rest else suggestion(first, model.model_fields)
-        raise InputError(f'{where} has no setting "{key}"{hint}')
-    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if not key:
-        raise InputError(f"{where}: {problem}")
-    raise InputError(f'"{key}" in {where} can\'t be {shown(error["input"])}: {problem}')
 
 
 def env_section(config: AlgorithmConfig, env_config: Mapping[str, Any]) -> EnvSettings:
@@ -65,11 +42,3 @@ def network_settings(model_config: Any) -> dict[str, Any]:
                 f'"{key}" in model_config is not supported: give only {" and ".join(_MODEL_CONFIG)}'
             )
     return {setting: given[key] for key, setting in _MODEL_CONFIG.items() if key in given}
-
-
-def _named(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _named(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_named(each) for each in value]
-    return name_of(value) if callable(value) else value

@@ -1,0 +1,164 @@
+"""Algorithms that users write, and the mistakes that they make."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests.sweeps import stored, trained
+from tests.trainers.offpolicy.packs import CARTPOLE, PENDULUM, SMALL, make_run, policy_of, start, train
+from tests.trainers.ppo.packs import assert_identical
+from trustlab import InputError
+from trustlab.algorithms import DQN, SAC, TD3, OffPolicy, OffPolicySettings
+from trustlab.plugin import trainer_of
+from trustlab.rllib import TD3Config
+from trustlab.sweep.packing import cut, missing
+
+ROOT = Path(__file__).parents[3]
+
+
+class Unchanged(TD3):
+    pass
+
+
+class Soft(OffPolicy):
+    """From nothing, with a setting of its own."""
+
+    class Settings(OffPolicySettings):
+        temperature: float = 1.0
+        actions = "discrete"
+
+    def build(self):
+        self.q = self.network("q", lambda: self.mlp(self.spaces.features, self.spaces.choices[0]))
+        self.optimizer = self.adam((self.q, self.settings.lr))
+
+    def greedy(self, observations):
+        return self.q(observations).argmax(-1)
+
+    def act(self, observations):
+        return torch.distributions.Categorical(
+            logits=self.q(observations) / self.settings.temperature
+        ).sample()
+
+    def update(self, batch):
+        later = self.q(batch.successors).detach().logsumexp(-1) * self.settings.params["weight"]
+        values = self.q(batch.observations).gather(1, batch.actions[:, None])[:, 0]
+        self.optimizer.minimize((values - batch.rewards - batch.discounts * later).square().mean())
+        return {"temperature": self.settings.temperature}
+
+
+class Branching(DQN):
+    def update(self, batch):
+        return super().update(batch) if batch.observations.mean() > 0 else {"critic_loss": 0.0, "q": 0.0}
+
+
+DROPPING = """
+from torch import nn
+from trustlab.algorithms import DQN
+
+class Dropping(DQN):
+    def make_q(self):
+        return nn.Sequential(nn.Dropout(self.settings.params["rate"]), super().make_q())
+"""
+
+
+def test_a_subclass_that_changes_nothing_is_the_preset_in_a_spec_and_in_rllib():
+    preset, own = (train([make_run(kind, PENDULUM, 50, 3, tau=0.1)])[0] for kind in ("td3", Unchanged))
+    assert_identical(own, preset)
+
+    class Local(TD3):
+        pass
+
+    config = TD3Config().environment("Pendulum-v1", env_config={"max_episode_steps": 11}).debugging(seed=3)
+    algo = config.training(algorithm=Local, steps=50, tau=0.1, **SMALL).build_algo()
+    assert algo.train()["done"] and algo.pack.algorithm_class is Local and algo.evaluate()["return"] < 0
+    np.testing.assert_equal(algo.snapshot(0).state["learner"], preset.state["learner"])
+
+
+def test_an_algorithms_own_numbers_differ_within_a_pack():
+    runs = [
+        make_run(Soft, CARTPOLE, 60, 0, temperature=temperature, params={"weight": weight})
+        for temperature, weight in [(0.001, 1.0), (2.0, 1.0), (2.0, 0.1)]
+    ]
+    assert len({run.settings.shape() for run in runs}) == 1
+    packed = train(runs)
+    assert [each.curves["temperature"][-1][1] for each in packed] == pytest.approx([0.001, 2, 2])
+    assert len({each.state["learner"]["networks"]["q"]["0.weight"].tobytes() for each in packed}) == 3
+    assert not packed[2].notes
+    assert_identical(train(runs[2:])[0], packed[2])
+    assert policy_of(runs[0], packed[0])(np.zeros((5, 4))).shape == (5,)
+
+
+def test_code_that_cant_be_stacked_trains_a_run_at_a_time_and_says_so():
+    runs = [make_run(Branching, CARTPOLE, 100, seed) for seed in range(2)]
+    packed = train(runs)
+    assert "test_own.py line" in packed[1].notes[0] and "branches on a tensor" in packed[1].notes[0]
+    assert_identical(train(runs[1:])[0], packed[1])
+
+
+def test_runs_whose_networks_are_made_from_different_numbers_all_train(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("dropping.py").write_text(DROPPING)
+    agent = SMALL | {"algorithm": "dropping:Dropping"}
+    spec = {"name": "own", "env": CARTPOLE, "agent": agent, "train": {"steps": 40}, "seeds": 2}
+    assert trained(spec | {"grid": {"agent.params.rate": [0.1, 0.5]}}, tmp_path).counts["done"] == 4
+
+
+def test_the_example_trains_in_packs_with_five_normalised_critics(tmp_path):
+    example, short = (
+        ROOT / "examples/own_algorithm/sweep.yaml",
+        ["train.steps=30", "agent.warmup=20", "seeds=2"],
+    )
+    assert [len(pack) for pack in cut(missing(stored(example, tmp_path, short), {}), workers=1)] == [2, 2]
+    sweep = trained(example, tmp_path, short)
+    snapshot = sweep.runs.snapshot(sweep.arms[1].runs[0].id)
+    assert not snapshot.notes
+    assert snapshot.state["learner"]["networks"]["critics"]["members.4.1.weight"].std() > 0
+
+
+class Unfinished(OffPolicy):
+    def build(self):
+        pass
+
+
+class Counting(SAC):
+    def update(self, batch):
+        self.count = 1
+
+
+class Unregistered(SAC):
+    def build(self):
+        self.encoder = nn.Linear(3, 3)
+
+
+class Flat(SAC):
+    def act(self, observations):
+        return super().act(observations)[:, 0]
+
+
+class Verbose(SAC):
+    def update(self, batch):
+        return {"rewards": batch.rewards}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "agent", "message"),
+    [
+        (nn.Linear, {}, "is no subclass of trustlab.algorithms.OffPolicy"),
+        (Unfinished, {}, "needs the method act and the method greedy and the method update"),
+        (Unchanged, {"policy_dely": 3}, 'did you mean "policy_delay"'),
+        (Unchanged, {"policy_delay": 3.0}, '"agent.policy_delay" is a whole number: write 3'),
+        (Unchanged, {"preset": "sac"}, 'is not built on the preset "sac"'),
+        (Counting, {}, 'sets "count" while it trains'),
+        (Unregistered, {}, r'make its "encoder" with self.network'),
+        (Flat, {}, r"Flat.act must give a tensor of real numbers \[1, 1\], not torch.float32 \[1\]"),
+        (Verbose, {}, 'logs "rewards", which is not one number'),
+    ],
+)
+def test_a_mistake_is_named(algorithm, agent, message):
+    run = make_run(algorithm, PENDULUM, 30, **agent)
+    with pytest.raises(InputError, match=message):
+        trainer_of(run.settings).check(run.settings)
+        start([run]).advance(30)

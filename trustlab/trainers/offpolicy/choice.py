@@ -1,0 +1,80 @@
+"""Which algorithm a run has, with which settings, and whether it suits the run's task."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from trustlab.errors import InputError, Notice
+from trustlab.packed.checking import checked
+from trustlab.plugin import Run, RunSettings, Spaces, installed, task_of
+from trustlab.trainers.offpolicy.settings import OffPolicySettings, OwnSettings
+from trustlab.usercode import find_code
+
+if TYPE_CHECKING:
+    from trustlab.trainers.offpolicy.interface import OffPolicy
+
+
+def algorithm_of(settings: RunSettings) -> type["OffPolicy"]:
+    from trustlab.trainers.offpolicy.interface import OffPolicy
+
+    agent = settings.agent
+    if not isinstance(agent, OwnSettings):
+        return find_code(f"{__package__}.{agent.kind}:{agent.kind.upper()}")
+    found = find_code(agent.algorithm)
+    if not (isinstance(found, type) and issubclass(found, OffPolicy)):
+        raise InputError(f'"{agent.algorithm}" is no subclass of trustlab.algorithms.OffPolicy')
+    if lacking := sorted(found.__abstractmethods__):
+        raise InputError(f'"{agent.algorithm}" needs the method {" and the method ".join(lacking)}')
+    return found
+
+
+def agent_of(settings: RunSettings) -> OffPolicySettings:
+    """For a user's algorithm, its keys as its own `Settings` read them. That imports its code."""
+    agent = settings.agent
+    if not isinstance(agent, OwnSettings):
+        return cast(OffPolicySettings, agent)
+    model, keys = algorithm_of(settings).Settings, agent.keywords
+    if (preset := keys.pop("preset", None)) is not None:
+        keys = dict(installed().presets.get(str(preset), {"kind": None})) | keys
+        if keys.pop("kind") != model.model_fields["kind"].default:
+            raise InputError(f'"{agent.algorithm}" is not built on the preset "{preset}": leave that out')
+    typed = checked(model, keys, f'the agent "{agent.algorithm}"').model_copy(update={"kind": agent.kind})
+    for key, value in keys.items():  # Packs are made before this code is imported, by the keys as written.
+        if isinstance(value, float) and not isinstance(getattr(typed, key), float):
+            raise InputError(f'"agent.{key}" is a whole number: write {value:.0f}')
+    return typed
+
+
+def typed(run: Run) -> Run:
+    return replace(run, settings=run.settings.model_copy(update={"agent": agent_of(run.settings)}))
+
+
+def action_size(spaces: Spaces) -> int:
+    return len(spaces.low) or 1
+
+
+def check(settings: RunSettings) -> None:
+    agent, spaces, env = agent_of(settings), task_of(settings).spaces(settings), settings.env.id
+    name = getattr(settings.agent, "algorithm", agent.kind)
+    try:
+        agent.check(settings.env)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if not (spaces.discrete if agent.actions == "discrete" else not spaces.choices):
+        takes = "one choice" if agent.actions == "discrete" else "continuous actions"
+        other = "dqn or ppo" if spaces.discrete else "ppo" if spaces.choices else "sac, td3 or ppo"
+        raise InputError(f"{name} takes {takes}, and {env} has {spaces.action_space}: use {other}")
+    if spaces.masked and not agent.reads_masks:
+        raise InputError(f'{name} can\'t honour "env.action_mask": its Settings must have reads_masks = True')
+    if agent.scale_actions and (np.maximum(-spaces.low, spaces.high) >= np.finfo(np.float32).max).any():
+        raise InputError(
+            f"{name} acts within bounds, and {env} has {spaces.action_space}: give it bounds, or set "
+            "agent.scale_actions to false for actions from -1 to 1"
+        )
+    if agent.warmup >= settings.train.steps:
+        message = (
+            f"agent.warmup is {agent.warmup:,}, so {name} learns nothing in {settings.train.steps:,} steps"
+        )
+        warnings.warn(message, Notice, stacklevel=1)

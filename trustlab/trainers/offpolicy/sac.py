@@ -1,0 +1,68 @@
+"""Soft actor-critic with a learned temperature (Haarnoja and others, "Soft Actor-Critic Algorithms and
+Applications")."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from trustlab.packed.network import Learned
+from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy
+from trustlab.trainers.offpolicy.settings import SACSettings
+
+LOG_STD_RANGE = -20, 2
+
+
+class SAC(OffPolicy):
+    Settings = SACSettings
+
+    def make_actor(self) -> nn.Module:
+        """From observations to the means, then the log standard deviations, of actions before the tanh."""
+        return self.mlp(self.spaces.features, 2 * len(self.spaces.low))
+
+    def make_critics(self) -> nn.Module:
+        return Critics([self.mlp(self.spaces.features + len(self.spaces.low), 1) for _ in range(2)])
+
+    def build(self) -> None:
+        self.actor = self.network("actor", self.make_actor)
+        self.critics = self.network("critics", self.make_critics)
+        self.targets = self.target(self.critics)
+        # The temperature is initial_alpha times the exponential of this.
+        self.log_alpha = self.network("log_alpha", lambda: Learned(torch.zeros(())))
+        self.critic_adam = self.adam((self.critics, self.settings.critic_lr))
+        self.actor_adam = self.adam((self.actor, self.settings.lr), (self.log_alpha, self.settings.alpha_lr))
+
+    def sample(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions `[n, dimensions]`, and their log probabilities `[n]`."""
+        mean, log_std = self.actor(observations).chunk(2, -1)
+        log_std, noise = log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean)
+        raw = mean + log_std.exp() * noise
+        log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # log(1 - tanh²), finite where tanh is ±1.
+        return raw.tanh(), (log_gaussian - log_slope).sum(-1)
+
+    def greedy(self, observations: Tensor) -> Tensor:
+        return self.actor(observations).chunk(2, -1)[0].tanh()
+
+    def act(self, observations: Tensor) -> Tensor:
+        return self.sample(observations)[0]
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        settings = self.settings
+        with torch.no_grad():
+            alpha = settings.initial_alpha * self.log_alpha().exp()
+            actions, log_prob = self.sample(batch.successors)
+            soft_value = self.targets(batch.successors, actions).amin(0) - alpha * log_prob
+            wanted = batch.rewards + batch.discounts * soft_value
+        critic_loss = (self.critics(batch.observations, batch.actions) - wanted).square().mean()
+        self.critic_adam.minimize(critic_loss)
+
+        actions, log_prob = self.sample(batch.observations)
+        actor_loss = (alpha * log_prob - self.critics(batch.observations, actions).min(0).values).mean()
+        entropy = -log_prob.detach().mean()
+        aim = -len(self.spaces.low) if settings.target_entropy is None else settings.target_entropy
+        self.actor_adam.minimize(actor_loss + self.log_alpha() * (entropy - aim))
+
+        self.targets.track(self.critics, settings.tau)
+        return {"critic_loss": critic_loss, "actor_loss": actor_loss, "alpha": alpha, "entropy": entropy}
