@@ -63,7 +63,9 @@ class Lockstep(ABC):
             raise InputError("device is cuda, but torch sees no GPU on this machine; use device: cpu")
         torch.set_num_threads(1)  # Threads would divide a sum at places that depend on the pack.
         self.pack, self.steps, self._end = pack, 0, pack.updates * pack.batch
-        self._curves = CurveRecorder(len(pack.runs), pack.updates)
+        self._span = -(-pack.runs[0].settings.train.span // pack.batch) * pack.batch
+        """The steps that schedules and curves are spread over."""
+        self._curves = CurveRecorder(len(pack.runs), self._span // pack.batch)
         self._notes: list[list[str]] = [[] for _ in pack.runs]
         self._diverged: dict[int, Snapshot] = {}
         self._under_way: Iterator[None] | None = None
@@ -141,7 +143,10 @@ class Lockstep(ABC):
                 self._diverged[run] = snapshot
                 self._idle(run)
                 continue
-            self._curves.set_state(run, snapshot.state["averages"], snapshot.curves)
+            curves = dict(snapshot.curves)
+            if "return" in curves and not self._evaluations.due(self.steps):  # It ended a shorter run.
+                curves["return"] = [point for point in curves["return"] if point[0] != self.steps]
+            self._curves.set_state(run, snapshot.state["averages"], {n: c for n, c in curves.items() if c})
             self._notes[run] = list(snapshot.notes)
             if not self._set_run(run, snapshot.state):
                 exact = False

@@ -47,7 +47,7 @@ class Replay:
         self.streams = [stream(seed, "replay") for seed in seeds]
         self.steps = 0
         """Of each copy, so far."""
-        self._kept, self._length = steps, steps + 1
+        self.kept, self._length = steps, steps + 1
         self._rows = np.zeros((self._length, runs, self._copies, self._width + action_size + 2), np.float32)
         self._ends = self._rows.view(np.int32)[..., -1]
         """0, or one more than the place of the episode's last observation, with the sign of how it ended."""
@@ -57,7 +57,7 @@ class Replay:
 
     @property
     def oldest(self) -> int:
-        return max(0, self.steps - self._kept)
+        return max(0, self.steps - self.kept)
 
     def add(self, actions: np.ndarray, step: Step) -> None:
         at, self.steps = self.steps % self._length, self.steps + 1

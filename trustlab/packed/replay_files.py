@@ -51,6 +51,8 @@ class ReplayFiles:
             raise LostReplay("its replay was not kept")
         self._pieces = [list(each) for each in state.get("pieces", [])]
         pieces = state.get("whole") or [self._read(self._path(*each)) for each in self._pieces]
+        if sum(len(piece["rows"]) for piece in pieces) < min(steps, self._replay.kept):
+            raise LostReplay("its replay was kept in a smaller buffer")
         self._replay.restore(self._run, steps, pieces, observations)
 
     def _path(self, start: int, stop: int) -> Path:

@@ -17,7 +17,7 @@ class PackTraining(Training):
         self.algorithm = algorithm(algorithm.get_default_config().pack(runs, engine))
         self.update = self.algorithm.pack.update_path
         if snapshots is not None:
-            self.algorithm.resume(snapshots)
+            self.exact = self.algorithm.resume(snapshots)
         self.steps = self.algorithm.steps
 
     def advance(self, until: int) -> None:

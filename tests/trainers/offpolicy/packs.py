@@ -48,7 +48,7 @@ def policy_of(run, snapshot):
 class Steps(gym.Env):
     """Pays 1 a step for `length` steps. It shows the step's number only if its episodes truly end."""
 
-    observation_space = Box(0, 1, (1,))
+    observation_space = Box(0, 1, (4,))
 
     def __init__(self, length, ends, continuous):
         self.length, self.ends = length, ends
@@ -56,12 +56,12 @@ class Steps(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         self.steps = 0
-        return np.zeros(1, "f"), {}
+        return np.eye(4, dtype="f")[0], {}
 
     def step(self, action):
         self.steps += 1
         over = self.steps == self.length
-        shown = np.array([self.ends * self.steps / self.length], "f")
+        shown = np.eye(4, dtype="f")[self.ends * self.steps]
         return shown, 1.0, over and self.ends, over and not self.ends, {}
 
 

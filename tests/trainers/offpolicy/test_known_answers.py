@@ -165,8 +165,8 @@ QUICK_BY_KIND = {
 )
 def test_a_time_limit_bootstraps_and_a_true_end_does_not(kind, ends, n_step, values):
     env = {"id": "Steps-v0", "length": 3, "ends": ends, "continuous": kind != "dqn"}
-    run = make_run(kind, env, 300, **QUICK, **QUICK_BY_KIND[kind], n_step=n_step, hidden=[32, 32])
-    module, states = policy_of(run, train([run])[0]).module, torch.arange(3.0)[:, None] / 3 * ends
+    run = make_run(kind, env, 200, **QUICK, **QUICK_BY_KIND[kind], n_step=n_step, hidden=[32, 32])
+    module, states = policy_of(run, train([run])[0]).module, torch.eye(4)[torch.arange(3) * ends]
     learnt = module.q(states).T if kind == "dqn" else module.critics(states, module(states))
     np.testing.assert_allclose(learnt.detach(), [values, values], atol=0.06)
 

@@ -41,6 +41,7 @@ class OffPolicyTrainer(Trainer):
     has_policy = evaluates_in_training = True
     passes = 14
     """Products with a network's weights, for each sample of an update."""
+    scheduled: tuple[str, ...] = ()
 
     def check(self, settings: RunSettings) -> None:
         choice.check(settings)
@@ -80,6 +81,13 @@ class OffPolicyTrainer(Trainer):
         returns = {"return": "return in evaluation", "train_return": "return in training"}
         return returns | {"critic_loss": "critic's loss"}
 
+    def cannot_continue(self, settings: RunSettings) -> str | None:
+        dropped = 'its replay buffer was dropped at its end; "train.horizon" keeps it'
+        return None if choice.keeps_buffer(settings) else dropped
+
+    def schedules(self, settings: RunSettings) -> list[str]:
+        return list(self.scheduled)
+
     def can_fuse(self) -> bool:
         return available()
 
@@ -112,11 +120,13 @@ class TD3Trainer(OffPolicyTrainer):
 
 class DQNTrainer(OffPolicyTrainer):
     settings, passes = DQNSettings, 4
+    scheduled = ("agent.exploration_fraction",)
 
 
 class OwnTrainer(OffPolicyTrainer):
     settings = OwnSettings
     selected_by_key = builds_on_presets = True
+    scheduled = ("agent.algorithm",)  # It may read `progress`.
 
 
 sac_plugin = Plugin(trainers=[SACTrainer()], presets={"sac": {"kind": "sac"}})

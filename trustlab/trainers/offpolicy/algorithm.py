@@ -10,6 +10,7 @@ from trustlab.packed.algorithm import PackAlgorithm
 from trustlab.packed.curves import finished_episodes
 from trustlab.packed.stack import Stack
 from trustlab.plugin import Snapshot, State
+from trustlab.trainers.offpolicy.choice import keeps_buffer
 from trustlab.trainers.offpolicy.config import PackOffPolicyConfig
 from trustlab.trainers.offpolicy.export import module_of
 from trustlab.trainers.offpolicy.learner import PackLearner
@@ -30,7 +31,7 @@ class PackOffPolicy(PackAlgorithm):
         self.runner = ReplayRunner(config=pack)
         stack = Stack([run.seed for run in pack.runs], pack.device, kernels=pack.update_path == "fused")
         self.learner = self.runner.learner = PackLearner(
-            pack.algorithm_class, pack.agents, self.runner.spaces, stack, pack.runs[0].settings.train.steps
+            pack.algorithm_class, pack.agents, self.runner.spaces, stack, pack.runs[0].settings.train.span
         )
         self._files = [
             replay_files.ReplayFiles(self.runner.replay, index, run.folder)
@@ -75,7 +76,9 @@ class PackOffPolicy(PackAlgorithm):
     def _get_run(self, run: int) -> State:
         for note in self.learner.stack.notes:
             self.note(note)
-        dropped = self.steps >= self._end and self.config.runs and not self.pack.shared.keep_buffer
+        dropped = (
+            self.steps >= self._end and self.config.runs and not keeps_buffer(self.pack.runs[0].settings)
+        )
         return {
             "spaces": self.runner.spaces.get_state(),
             "learner": self.learner.get_state(run),

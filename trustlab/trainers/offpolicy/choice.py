@@ -51,6 +51,11 @@ def typed(run: Run) -> Run:
     return replace(run, settings=run.settings.model_copy(update={"agent": agent_of(run.settings)}))
 
 
+def keeps_buffer(settings: RunSettings) -> bool:
+    """Past its end. A run with a horizon may be trained on."""
+    return bool(getattr(settings.agent, "keep_buffer", False) or settings.train.horizon)
+
+
 def action_size(spaces: Spaces) -> int:
     return len(spaces.low) or 1
 

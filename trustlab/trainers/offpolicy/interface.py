@@ -112,8 +112,8 @@ class OffPolicy(ABC):
 
     @property
     def progress(self) -> float:
-        """Those steps as a fraction of training."""
-        return self._host.steps / self._host.total_steps
+        """Those steps as a fraction of training, or of `train.horizon`."""
+        return min(1.0, self._host.steps / self._host.total_steps)
 
     @property
     def updates(self) -> int:
