@@ -115,7 +115,7 @@ def test_a_heat_map_puts_each_arm_in_its_own_cell(tmp_path):
 
 def test_several_tasks_are_pooled_and_each_method_keeps_one_name(tmp_path):
     sweep = stored(tmp_path, TWO | {"env": [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}]})
-    assert opening(sweep).startswith("fast has the highest pooled IQM of return on 2 tasks")
+    assert opening(sweep).startswith("Over 2 tasks, fast is better than slow: a run of fast beats")
     iqms, profiles = chart(sweep, "pooled").panels
     scores = sorted(s for arm in sweep.arms if arm.method == "fast" for s in sweep.scores(arm).values())
     assert iqms.rows[0].estimate.value == approx(np.mean(scores[2:-2]))

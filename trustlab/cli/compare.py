@@ -2,42 +2,36 @@
 
 from dataclasses import replace
 from json import dumps
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from trustlab.api import load
+from trustlab.api import workspace_or_default
 from trustlab.plugin.commands import Workspace, console
 
 
 def compare(
-    sources: Annotated[list[str], Parameter(help="A sweep's name, or CSV files of scores.", json_list=False)],
+    sources: Annotated[list[str], Parameter(help="Sweeps' names, or CSV files of scores.", json_list=False)],
     /,
     *,
     json: Annotated[bool, Parameter(help="Print one JSON object.")] = False,
     metric: Annotated[str | None, Parameter(help="What to compare. By default the sweep's own.")] = None,
     condition: Annotated[str | None, Parameter(help="One condition, not the mean over them.")] = None,
     baseline: Annotated[str | None, Parameter(help="Compare every arm with this one only.")] = None,
+    task: Annotated[str | None, Parameter(help="One task of several.")] = None,
     normalize: Annotated[bool, Parameter(help="Scale each task's scores before pooling them.")] = False,
     lower_is_better: Annotated[bool, Parameter(help="For a metric such as a loss.")] = False,
     workspace: Workspace = None,
 ) -> None:
     """Say which arm is better, by how much and how surely."""
     from trustlab.report.compare import compare as compare_scores
-    from trustlab.report.compare_file import read_scores
-    from trustlab.report.compare_scores import sweep_scores
+    from trustlab.report.compare_sources import named_scores
     from trustlab.report.compare_view import render
 
-    path = Path(sources[0])
-    is_file = path.suffix.lower() in (".csv", ".tsv") or (path.exists() and not path.is_dir())
-    if is_file or len(sources) > 1:
-        scores = read_scores(sources, metric, condition)
-    else:
-        scores = sweep_scores(load(sources[0], workspace), metric, condition)
+    scores = named_scores(sources, workspace_or_default(workspace), metric, condition)
     if lower_is_better:
         scores = replace(scores, higher_is_better=False)
-    comparison = compare_scores(scores, baseline, normalize)
+    comparison = compare_scores(scores, baseline, normalize, task)
     if json:
         print(dumps(comparison.to_json(), indent=2))
     else:

@@ -29,6 +29,8 @@ class Series:
     """`level` is one value across the panel. `faint` is a grey line that the legend doesn't name."""
     hollow: ArrayLike | None = None
     """Which markers are drawn empty."""
+    labels: Sequence[str] | None = None
+    """Small text beside each marker."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,16 @@ class Listing:
     folded: bool = False
 
 
-Block = str | Table | Chart | Listing
+@dataclass(frozen=True)
+class Video:
+    file: str
+    """Its path in the sweep's folder."""
+    caption: str
+    content: bytes
+    """As MP4."""
+
+
+Block = str | Table | Chart | Listing | Video
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,16 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trustlab import places
 from trustlab.plugin.blocks import Chart, Table
 from trustlab.report import chartdata, contents, markup, page, styles
 from trustlab.report.files import Files, digest
 from trustlab.store.sweep import Sweep
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 REPORT = "report.html"
 STYLE = "report.mplstyle"
@@ -26,6 +30,17 @@ def build(sweep: Sweep) -> None:
         files.write(f"tables/{table.name}.tex", markup.latex(table))
     sweep.folder.write(REPORT, page.html(sweep, sections, images))
     files.finish()
+
+
+def figure(sweep: Sweep, chart: Chart) -> "Figure":
+    """A chart of the `sweep` in the report's style. It has no pyplot window, and chooses no backend."""
+    from trustlab.report.drawing.figure import draw, own_settings
+
+    looks = styles.assign([chart], contents.coloured_first(sweep))
+    with own_settings():
+        drawn = draw(chart, styles.of(chart, looks))
+        drawn.draw_without_rendering()  # Ticks are made when first drawn, in the style of that moment.
+    return drawn
 
 
 def _save(chart: Chart, looks: Mapping[str, styles.Style], files: Files) -> bytes:

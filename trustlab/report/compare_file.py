@@ -4,13 +4,16 @@ import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trustlab.csvfile import CsvFile, is_number, plain, read_table
 from trustlab.errors import InputError
 from trustlab.plugin import installed
 from trustlab.plugin.state import Metrics
-from trustlab.report.compare_scores import Score, Scores
+from trustlab.report import compare_stored
+from trustlab.report.compare_join import Source, joined
+from trustlab.report.compare_scores import Score, Scores, sweep_scores
 from trustlab.store.scores import contrasts, score
 
 ARM = ("arm", "algorithm", "algo", "agent", "method")
@@ -29,15 +32,20 @@ def read_scores(
     """The runs of all the files together. `metric` names a metric of results.csv, or the column of scores."""
     if len({Path(path).resolve() for path in paths}) < len(paths):
         raise InputError("a file is named twice, which would count its runs twice")
-    parts = [_read(read_table(path, _names_an_arm_column), metric, condition) for path in paths]
-    if len(metrics := {part.metric for part in parts} - {"value"}) > 1:
-        raise InputError(f"the files hold {' and '.join(sorted(metrics))}; choose one with --metric")
-    rows = [row for part in parts for row in part.rows]
-    if len({row.task is None for row in rows}) > 1:
-        raise InputError("some of the files have a task column and some don't; add it to all")
-    warnings = [warning for part in parts for warning in part.warnings]
-    warnings += _lookalikes(row.arm for row in rows) + _lookalikes(row.task for row in rows if row.task)
-    return Scores(rows, next(iter(metrics), "value"), warnings=tuple(warnings))
+    sources = [read_file(path, metric, condition) for path in paths]
+    scores = joined(sources)
+    typed = [row for source in sources if not source.sweep for row in source.scores.rows]
+    alike = _lookalikes(row.arm for row in typed) + _lookalikes(row.task for row in typed if row.task)
+    return replace(scores, warnings=(*scores.warnings, *alike))
+
+
+def read_file(path: str | Path, metric: str | None, condition: str | None) -> Source:
+    table = read_table(path, _names_an_arm_column)
+    if sweep := compare_stored.sweep_of(table):
+        return Source(sweep.name, sweep_scores(sweep, metric, condition), sweep)
+    scores = _read(table, metric, condition)
+    scores = compare_stored.by_names(scores) if compare_stored.is_results(table) else scores
+    return Source(table.path.stem, scores)
 
 
 def _names_an_arm_column(cells: list[str]) -> bool:

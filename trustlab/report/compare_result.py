@@ -1,7 +1,7 @@
 """What a comparison finds, and its form as strict JSON."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ from trustlab.store.formats import strict
 
 ALPHA = 0.05
 FORMAT = 1
+NOTHING = Estimate(math.nan, math.nan, math.nan, 0)
 
 Verdict = Literal["better", "worse", "not distinguishable", "undecided"]
 """`undecided`: an arm has under two seeds, or the one that scores better also fails more often."""
@@ -66,6 +67,41 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class Edge:
+    """Arm `a` against arm `b` over several tasks, from the order of their runs within each task alone."""
+
+    a: str
+    b: str
+    improvement: Estimate
+    """The chance that a run of `a` is better than a run of `b` on the same task."""
+    tasks: dict[str, Verdict]
+    p: float
+    p_holm: float
+    verdict: Verdict = "undecided"
+    sentence: str = ""
+
+    @property
+    def unanimous(self) -> Verdict | None:
+        """`better` or `worse`, if that is every task's verdict."""
+        first, *others = set(self.tasks.values())
+        return first if first in ("better", "worse") and not others else None
+
+
+@dataclass(frozen=True)
+class Overall:
+    """What several tasks say together, whatever their scales."""
+
+    arms: dict[str, Estimate]
+    """From the best to the worst: the chance that a run beats another arm's run on the same task."""
+    pairs: list[Edge]
+    tests: int
+
+    @property
+    def order(self) -> list[str]:
+        return list(self.arms)
+
+
+@dataclass(frozen=True)
 class Profiles:
     """For each arm, the share of its finished runs that score above each threshold."""
 
@@ -80,39 +116,76 @@ class Comparison:
     tasks: list[str]
     """Empty unless there are several."""
     arms: dict[str, Summary]
-    """From the best to the worst."""
+    """From the best to the worst: over several tasks by their pooled IQM, which `pairs` also go by."""
     pairs: list[Pair]
     tests: int
     """How many tests Holm's correction is for."""
     profiles: Profiles | None
     warnings: list[str]
+    meaning: str = ""
+    """A sentence on what a run's score is, where that is known."""
+    task: str | None = None
+    """The one that was asked for."""
+    by_task: dict[str, "Comparison"] = field(default_factory=dict)
+    """With several tasks. One correction covers the pairs of them all."""
+    overall: Overall | None = None
+
+    @property
+    def ranking(self) -> list[str]:
+        """The order to go by: with several tasks, the one that is free of their scales."""
+        return self.overall.order if self.overall else list(self.arms)
+
+    @property
+    def verdicts(self) -> list[Pair] | list[Edge]:
+        """The pairs to go by, likewise."""
+        return self.overall.pairs if self.overall else self.pairs
 
     @property
     def best(self) -> str | None:
         """The top arm, unless even that has a failed seed or no score."""
-        top = next(iter(self.arms.values()))
-        return None if top.failed or math.isnan(top.score.value) else top.name
+        return _unblemished(next(iter(self.arms.values())))
 
-    def to_json(self) -> dict[str, Any]:
-        document = {
-            "format": FORMAT,
-            "metric": self.metric,
-            "higher_is_better": self.higher_is_better,
-            "level": LEVEL,
-            "ranked_by": "iqm" if self.tasks else "mean",
-            "tasks": self.tasks,
+    def _standings(self) -> dict[str, Any]:
+        return {
             "best": self.best,
             "order": list(self.arms),
             "arms": {name: _arm(arm) for name, arm in self.arms.items()},
             "pairs": [_pair(pair) for pair in self.pairs],
             "tests": self.tests,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        document = {
+            "format": FORMAT,
+            "metric": self.metric,
+            "meaning": self.meaning or None,
+            "higher_is_better": self.higher_is_better,
+            "level": LEVEL,
+            "ranked_by": "iqm" if self.tasks else "mean",
+            "tasks": self.tasks,
+            "task": self.task,
+            "overall": None,
+            "by_task": {task: found._standings() for task, found in self.by_task.items()},
+            **self._standings(),
             "profiles": None,
             "warnings": self.warnings,
         }
+        if overall := self.overall:
+            document["overall"] = {
+                "best": _unblemished(self.arms[overall.order[0]]),
+                "order": overall.order,
+                "arms": {name: _fields({"improvement": chance}) for name, chance in overall.arms.items()},
+                "pairs": [_fields(vars(edge)) for edge in overall.pairs],
+                "tests": overall.tests,
+            }
         if self.profiles:
             shares = {name: _fields({"share": share}) for name, share in self.profiles.arms.items()}
             document["profiles"] = {"thresholds": self.profiles.thresholds, "arms": shares}
         return strict(document)
+
+
+def _unblemished(arm: Summary) -> str | None:
+    return None if arm.failed or math.isnan(arm.score.value) else arm.name
 
 
 def _fields(fields: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from trustlab.errors import InputError
 from trustlab.plugin.arm import Arm
+from trustlab.report import arms as naming
 from trustlab.store import findings
+from trustlab.store.meaning import meaning
 from trustlab.store.scores import contrasts
 from trustlab.store.sweep import Sweep
 from trustlab.wording import suggestion
@@ -27,6 +29,8 @@ class Scores:
     metric: str = "value"
     higher_is_better: bool = True
     warnings: tuple[str, ...] = ()
+    meaning: str = ""
+    """A sentence on what a run's score is."""
 
 
 def higher_is_better(sweep: Sweep, metric: str) -> bool:
@@ -57,18 +61,22 @@ def sweep_scores(
     metric = metric or sweep.manifest.metric
     check_metric(sweep, arms, metric, condition)
     rows, unfinished = [], 0
+    # Arms that set their own environment are rivals on one task, which then has no name.
+    ids = {arm.settings.env.id for arm in arms}
+    only = ids.pop() if len(ids) == 1 and ids != {"none"} else None
     for arm in arms:
         scores = sweep.scores(arm, metric, condition)
-        name = arm.method if arm.task else arm.name
+        name, task = naming.name(arm), arm.task or only
         if not _measures(sweep, arm, metric, condition):
             warnings.append(f"{arm.name} is left out: its runs don't measure {metric}.")
             continue
-        rows += [Score(name, seed, value, arm.task) for seed, value in scores.items()]
+        rows += [Score(name, seed, value, task) for seed, value in scores.items()]
         unfinished += len(arm.runs) - len(scores)
     if unfinished:
         warnings.append(f"Runs that have not finished are left out: {unfinished:,}.")
     name = f"{metric} at {condition}" if condition else metric
-    return Scores(rows, name, higher_is_better(sweep, metric), tuple(warnings))
+    said = meaning(sweep, arms, metric, condition)
+    return Scores(rows, name, higher_is_better(sweep, metric), tuple(warnings), said)
 
 
 def _measures(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> bool:

@@ -1,18 +1,19 @@
 """A comparison on the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
 from trustlab.plugin.commands import literal
-from trustlab.report.compare_result import Comparison, Profiles
-from trustlab.report.compare_words import ends, number, p_value
+from trustlab.report.compare_result import Comparison, Edge, Overall, Pair, Profiles, Summary
+from trustlab.report.compare_words import answer, ends, number, p_value, percent, with_interval
 from trustlab.report.console import table
 from trustlab.stats.intervals import Estimate
 
 MOST_PAIRS = 15
+MOST_ROWS = 60
 STYLES = {"better": "green", "worse": "red"}
 
 
@@ -23,19 +24,29 @@ def stacked(estimate: Estimate) -> Text:
 
 
 def render(comparison: Comparison) -> RenderableType:
-    return Group(*_parts(comparison))
-
-
-def _parts(comparison: Comparison) -> Iterator[RenderableType]:
     direction = "higher" if comparison.higher_is_better else "lower"
-    over = f", pooled over {len(comparison.tasks)} tasks and ranked by IQM" if comparison.tasks else ""
-    yield literal(f"{comparison.metric} ({direction} is better){over}, with 95% intervals", "bold")
+    over = f" on {len(comparison.tasks)} tasks" if comparison.tasks else ""
+    over += f" on {comparison.task}" if comparison.task else ""
+    metric = next(iter(comparison.by_task.values()), comparison).metric
+    return Group(
+        literal(f"{metric} ({direction} is better){over}, with 95% intervals", "bold"),
+        *[literal(comparison.meaning)] * bool(comparison.meaning),
+        *(_several_tasks(comparison, comparison.overall) if comparison.overall else _one_task(comparison)),
+        *(literal(f"Warning: {warning}", "yellow") for warning in comparison.warnings),
+    )
+
+
+def _count(arm: Summary) -> Text:
+    return Text(f"{arm.n:,}").append(f"\n{arm.failed:,} failed" if arm.failed else "", "red")
+
+
+def _one_task(comparison: Comparison) -> Iterator[RenderableType]:
     yield table(
         ("arm", "n", "mean", "IQM", "median", "worst", "sd"),
         (
             (
                 arm.name,
-                Text(f"{arm.n:,}").append(f"\n{arm.failed:,} failed" if arm.failed else "", "red"),
+                _count(arm),
                 *map(stacked, (arm.mean, arm.iqm, arm.median)),
                 number(arm.worst) + ("" if arm.worst_seed is None else f"\nseed {arm.worst_seed}"),
                 number(arm.sd),
@@ -43,8 +54,6 @@ def _parts(comparison: Comparison) -> Iterator[RenderableType]:
             for arm in comparison.arms.values()
         ),
     )
-    if comparison.profiles:
-        yield _profiles(comparison.profiles)
     pairs = comparison.pairs[:MOST_PAIRS]
     if tested := [pair for pair in pairs if pair.difference.n]:
         yield table(
@@ -60,13 +69,60 @@ def _parts(comparison: Comparison) -> Iterator[RenderableType]:
                 for pair in tested
             ),
         )
-    yield from (literal(pair.sentence, STYLES.get(pair.verdict, "")) for pair in pairs)
-    if rest := comparison.pairs[MOST_PAIRS:]:
+    yield from _sentences(comparison.pairs, comparison.tests)
+
+
+def _sentences(pairs: Sequence[Pair | Edge], tests: int) -> Iterator[RenderableType]:
+    yield from (literal(pair.sentence, STYLES.get(pair.verdict, "")) for pair in pairs[:MOST_PAIRS])
+    if rest := pairs[MOST_PAIRS:]:
         told = sum(pair.verdict in STYLES for pair in rest)
         yield literal(f"Of {len(rest):,} more pairs, {told:,} are told apart. --json lists them all.")
-    if comparison.tests > 1:
-        yield literal(f"The verdicts' p-values have Holm's correction for {comparison.tests:,} tests.", "dim")
-    yield from (literal(f"Warning: {warning}", "yellow") for warning in comparison.warnings)
+    if tests > 1:
+        yield literal(f"The verdicts' p-values have Holm's correction for {tests:,} tests.", "dim")
+
+
+def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[RenderableType]:
+    if len(overall.arms) > 2:
+        yield table(
+            ("arm", "n", "beats another arm's run on the same task"),
+            ((name, _count(comparison.arms[name]), percent(chance)) for name, chance in overall.arms.items()),
+        )
+    else:
+        yield ""
+    yield from _sentences(overall.pairs, overall.tests) if overall.pairs else [literal(answer(comparison))]
+
+    yield literal("\nTask by task", "bold")
+    tasks = comparison.by_task.items()
+    means = [
+        (task, arm.name, _count(arm), with_interval(arm.mean))
+        for task, on in tasks
+        for arm in on.arms.values()
+    ]
+    yield table(("task", "arm", "n", "mean"), means[:MOST_ROWS], names=2)
+    pairs = [
+        (
+            task,
+            f"{pair.a}\n{pair.b}",
+            stacked(pair.difference),
+            p_value(pair.p_holm),
+            Text(pair.verdict, STYLES.get(pair.verdict, "")),
+        )
+        for task, on in tasks
+        for pair in on.pairs
+    ]
+    if pairs:
+        yield table(("task", "a against b", "a − b", "p", "a is"), pairs[:MOST_ROWS], names=2)
+    if (tests := next(iter(comparison.by_task.values())).tests) > 1:
+        yield literal(f"These p-values have Holm's correction for {tests:,} tests, on all tasks.", "dim")
+    if max(len(means), len(pairs)) > MOST_ROWS:
+        yield literal(f"A table stops at {MOST_ROWS} rows. --json has them all, and --task shows one task.")
+
+    if comparison.profiles:
+        yield literal(f"\nPooled {comparison.metric}, which takes the tasks to share a scale", "bold")
+        yield table(("arm", "IQM"), ((arm.name, with_interval(arm.iqm)) for arm in comparison.arms.values()))
+        yield _profiles(comparison.profiles)
+        told = [pair for pair in comparison.pairs[:MOST_PAIRS] if pair.difference.n]
+        yield from (literal(f"By pooled IQM, {pair.sentence}", "dim") for pair in told)
 
 
 def _profiles(profiles: Profiles) -> Grid:

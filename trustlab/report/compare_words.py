@@ -2,12 +2,14 @@
 
 import math
 
-from trustlab.report.compare_result import ALPHA, Pair, Summary
+from trustlab.report.compare_result import ALPHA, Comparison, Edge, Pair, Summary
 from trustlab.stats.intervals import Estimate
+from trustlab.wording import counted
 
-SCALES_DIFFER = (
-    "The tasks' scores differ in scale, so some tasks outweigh others. --normalize evens them out."
-)
+SCALES_DIFFER = "The tasks' scores differ in scale, so some outweigh others in the pooled IQM. "
+    "--normalize evens them out."
+CORRECTED = " once corrected for the number of comparisons"
+MOST_NAMED = 4
 
 LEAST_COVERAGE = {10: 86, 50: 88}
 """Under so many seeds, the worst percentage that benchmarks/coverage.py finds for a 95% interval."""
@@ -37,18 +39,106 @@ def p_value(p: float | None) -> str:
     return "–" if p is None or math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def sentence(pair: Pair, a: Summary, b: Summary) -> str:
-    failures = "".join(
+def percent(chance: Estimate) -> str:
+    if math.isnan(chance.value):
+        return "–"
+    return f"{chance.value:.0%}" + f" ({chance.low:.0%} to {chance.high:.0%})" * math.isfinite(chance.low)
+
+
+def answer(found: Comparison) -> str:
+    """The headline."""
+    top = found.arms[found.ranking[0]]
+    if found.overall and len(found.arms) == 1:
+        means = [f"{with_interval(on.arms[top.name].mean)} on {task}" for task, on in found.by_task.items()]
+        metric = next(iter(found.by_task.values())).metric
+        return f"{top.name} has a mean {metric} of {_listed(means)}.{_failures(top)}"
+    if math.isnan(top.score.value):
+        where = " on every task" * bool(found.tasks)
+        return (
+            f"No arm has a {found.metric} to report{where}: the runs failed, diverged or have not finished."
+        )
+    among = " of the arms that lost no seed" * any(arm.failed for arm in found.arms.values())
+    least = f"Every arm lost seeds. {top.name} lost the smallest share"
+    if found.overall:
+        first = found.overall.pairs[0].sentence
+        chance = found.overall.arms[top.name]
+        if top.failed:
+            return f"{least}. {first}"
+        if len(found.arms) == 2 or math.isnan(chance.value):
+            return first
+        return (
+            f"{top.name} ranks first{among}: its runs beat {percent(chance)} of the other arms' runs "
+            f"on the same task. {first}"
+        )
+    measure = f"mean {found.metric}"
+    score = f"{with_interval(top.score)} over {counted(top.n, 'seed')}"
+    if not found.pairs:
+        lost = f" Another {top.failed:,} failed or diverged." if top.failed else ""
+        return f"{top.name} has a {measure} of {score}.{lost}"
+    if top.failed:
+        return f"{least}, with a {measure} of {score}. {found.pairs[0].sentence}"
+    extreme = "highest" if found.higher_is_better else "lowest"
+    return f"{top.name} has the {extreme} {measure}{among}: {score}. {found.pairs[0].sentence}"
+
+
+def across_tasks(edge: Edge, a: Summary, b: Summary) -> str:
+    over, failures = f"Over {len(edge.tasks)} tasks", _failures(a, b)
+    if math.isnan(edge.p_holm):
+        lack = "that takes two finished seeds of each on every task"
+        return f"{over}, {a.name} and {b.name} can't be compared: {lack}.{_tally(edge)}{failures}"
+    evidence = (
+        f"a run of {a.name} beats a run of {b.name} on the same task {percent(edge.improvement)} of the time"
+    )
+    if edge.unanimous:
+        each = f"on each of the {len(edge.tasks)} tasks"
+        return f"{a.name} is {edge.verdict} than {b.name} {each}: {evidence}.{failures}"
+    if edge.verdict == "undecided":
+        ahead = max(a, b, key=lambda arm: arm.failure_rate).name
+        claim = f"{ahead} scores better when it finishes, but fails more often"
+    elif edge.verdict == "not distinguishable":
+        claim = f"neither {a.name} nor {b.name} is shown to be better"
+    else:
+        claim = f"{a.name} is {edge.verdict} than {b.name}"
+    corrected = CORRECTED * bool(edge.p < ALPHA <= edge.p_holm)
+    return f"{over}, {claim}: {evidence}, {_p_is(edge.p_holm)}{corrected}.{_tally(edge)}{failures}"
+
+
+def _tally(edge: Edge) -> str:
+    groups = {
+        verdict: [task for task, its in edge.tasks.items() if its == verdict]
+        for verdict in ("better", "worse", "not distinguishable", "undecided")
+    }
+    if not groups["better"] and not groups["worse"]:
+        return " No single task tells them apart." * bool(groups["not distinguishable"])
+    parts = [f"{verdict} on {_listed(tasks)}" for verdict, tasks in groups.items() if tasks]
+    return f" Task by task, {edge.a} is {'; '.join(parts)}."
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > MOST_NAMED:
+        names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1:,} more tasks"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _failures(*arms: Summary) -> str:
+    return "".join(
         f" {arm.failed} of the {arm.n + arm.failed} runs of {arm.name} failed or diverged."
-        for arm in (a, b)
+        for arm in arms
         if arm.failed
     )
+
+
+def _p_is(p: float) -> str:
+    return f"p {p_value(p)}" if p < 0.001 else f"p = {p_value(p)}"
+
+
+def sentence(pair: Pair, a: Summary, b: Summary) -> str:
+    failures = _failures(a, b)
     if math.isnan(pair.p_holm):
         return f"{a.name} and {b.name} can't be compared: that takes two finished seeds of each.{failures}"
-    p = p_value(pair.p_holm)
     evidence = (
         f"the difference is {with_interval(pair.difference)}, "
-        f"{'paired' if pair.paired else 'unpaired'} p {p if '<' in p else '= ' + p}"
+        f"{'paired' if pair.paired else 'unpaired'} {_p_is(pair.p_holm)}"
     )
     if pair.verdict in ("better", "worse"):
         return f"{a.name} is {pair.verdict} than {b.name}: {evidence}.{failures}"
@@ -56,7 +146,7 @@ def sentence(pair: Pair, a: Summary, b: Summary) -> str:
         ahead = max(a, b, key=lambda arm: arm.failure_rate).name
         return f"{ahead} scores better when it finishes, but fails more often: {evidence}.{failures}"
     if pair.p < ALPHA:
-        evidence += " once corrected for the number of comparisons"
+        evidence += CORRECTED
     return f"{a.name} and {b.name} are not distinguishable: {evidence}. {_outlook(pair)}{failures}"
 
 

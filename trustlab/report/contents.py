@@ -8,6 +8,7 @@ from trustlab.plugin.blocks import MOST_COLOURED, Block, Section
 from trustlab.plugin.view import NothingToDraw, View
 from trustlab.report import account, results, searches, summary, verdict
 from trustlab.report import arms as naming
+from trustlab.report import compare_words as words
 from trustlab.report import curves as learning
 from trustlab.report.compare_result import Comparison
 from trustlab.report.view import SweepView
@@ -24,17 +25,17 @@ def sections(sweep: Sweep) -> list[Section]:
     found = verdict.comparison(sweep)
     compared = [found] if isinstance(found, Comparison) else []
 
-    answer: list[Block] = [verdict.answer(found) if isinstance(found, Comparison) else found]
+    answer: list[Block] = [words.answer(found) if isinstance(found, Comparison) else found]
     if sequential:
         answer = [sequential["sentence"]]
     elif study and study["confirmation"]:
         answer = [study["confirmation"]["sentence"]]
     if findings.is_study(sweep) and not (study and study["finished"]):
         answer.append("The study is not finished: running it again goes on from here.")
+    answer += [block for comparison in compared for block in verdict.across_tasks(comparison)]
     answer += [summary.headline(sweep, arms)] if arms else []
-    for comparison in compared:
-        answer += [*comparison.warnings, *verdict.pooled(comparison)]
-    order = [name for comparison in compared for name in comparison.arms]
+    answer += [each for comparison in compared for each in comparison.warnings if each != words.SCALES_DIFFER]
+    order = [name for comparison in compared for name in comparison.ranking]
     replaced = any(figures[name].replaces_curves for name in asked if name in figures)
     learnt = None if replaced else learning.chart(view.stored_curves, arms, order)
 

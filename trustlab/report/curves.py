@@ -14,6 +14,7 @@ from trustlab.report import arms as naming
 from trustlab.report import seeds
 from trustlab.stats.intervals import FloatArray, mean_interval
 from trustlab.store import findings
+from trustlab.store.meaning import meaning, rule_in_training
 from trustlab.store.sweep import Sweep
 from trustlab.wording import spoken
 
@@ -60,7 +61,19 @@ class StoredCurves:
         coloured, drawn = best[:MOST_COLOURED], set(best[:MOST_LINES])
         having = [arm for arm in arms if curve in self.of(arm) and naming.name(arm) in drawn]
         lines = [self.series(arm, curve, faint=naming.name(arm) not in coloured) for arm in having]
-        return Lines(title, "steps", _declared(having).get(curve, spoken(curve)), lines, phases(having))
+        marks = phases(having) + self._scored_from(having) * (curve == "return")
+        return Lines(title, "steps", _declared(having).get(curve, spoken(curve)), lines, marks)
+
+    def _scored_from(self, arms: Sequence[Arm]) -> list[Mark]:
+        """Where the evaluations that a return averages begin, if that is the same for all finished runs."""
+        starts = set()
+        for arm in arms:
+            rule, runs = rule_in_training(arm), self.of(arm).get("return", {})
+            if not rule or rule.max or rule.min or rule.last == 1:
+                return []
+            for points in (runs[r.seed] for r in arm.runs if r.seed in runs and self.sweep.metrics(arm, r)):
+                starts.add(points[-len(rule.values({"return": points}, "return")), 0])
+        return [Mark("the score averages from here on", starts.pop())] if len(starts) == 1 else []
 
 
 def phases(arms: Sequence[Arm]) -> list[Mark]:
@@ -85,6 +98,7 @@ def chart(curves: StoredCurves, arms: Sequence[Arm], pooled_order: Sequence[str]
     if not (panels := [panel for panel in panels if panel.series]):
         return None
     caption += selection(panels)
+    caption += f" {meaning(curves.sweep, arms)}".rstrip() * (curves.sweep.manifest.metric in names)
     return Chart("curves", "Learning curves", caption, panels, columns=2 if len(panels) % 3 else 3)
 
 

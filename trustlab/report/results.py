@@ -5,12 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from trustlab.plugin.arm import Arm, name_for
-from trustlab.plugin.blocks import DOTS, MOST_PANELS, Block, Chart, Dots, Heat, Lines, Row, Series, Table
+from trustlab.plugin.blocks import (
+    DOTS,
+    MEANS,
+    MOST_PANELS,
+    Block,
+    Chart,
+    Dots,
+    Heat,
+    Lines,
+    Row,
+    Series,
+    Table,
+)
 from trustlab.report import arms as naming
 from trustlab.report import seeds
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import stack
 from trustlab.store import findings
+from trustlab.store.meaning import meaning
 from trustlab.store.sweep import Sweep
 from trustlab.wording import spoken
 
@@ -30,7 +43,7 @@ def every_seed(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
         best = sorted(best, key=lambda arm: order[naming.name(arm)]) if len(tasks) > 1 else best
         rows = [replace(seeds.row(sweep, arm), label=naming.name(arm)) for arm in best]
         panels.append(Dots(task, spoken(sweep.manifest.metric), rows))
-    caption = DOTS
+    caption = f"{DOTS} {meaning(sweep, arms)}"
     if (drawn := sum(len(panel.rows) for panel in panels)) < len(arms):
         caption += f" These are the best {drawn:,} of {len(arms):,} arms."
     alike = len({tuple((row.label, row.note) for row in panel.rows) for panel in panels}) == 1
@@ -68,7 +81,7 @@ def _response(sweep: Sweep, arms: Sequence[Arm], axis: str) -> Chart:
         x = [float(arm.labels[axis]) for arm in ordered]
         line = Series("", x, stack([seeds.estimate(sweep, arm) for arm in ordered]), "bars")
         panels.append(Lines(task, axis, metric, [line], log_x=0 < 20 * x[0] < x[-1]))
-    return Chart("grid", f"{metric} against {axis}", "Means over seeds, with 95% t intervals.", panels)
+    return Chart("grid", f"{metric} against {axis}", f"{MEANS} {meaning(sweep, arms)}", panels)
 
 
 def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str) -> Chart:
@@ -78,7 +91,7 @@ def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str) -> Chart:
         cell = replace(seeds.row(sweep, arm), series=sweep.manifest.metric, seeds={})
         maps.setdefault(title, {})[arm.labels[x], arm.labels[y]] = cell
     panels = [Heat(title, x, y, cells) for title, cells in list(maps.items())[:MOST_PANELS]]
-    caption = "Means over seeds ± their 95% t intervals, where those fit."
+    caption = f"Means over seeds ± their 95% t intervals, where those fit. {meaning(sweep, arms)}"
     caption += " A star marks an arm with seeds missing." * any(seeds.missing(sweep, arm) for arm in arms)
     caption += f" The first {MOST_PANELS} of {len(maps):,} maps." * (len(maps) > MOST_PANELS)
     columns = 1 if len({across for across, _ in panels[0].cells}) > 4 else 2

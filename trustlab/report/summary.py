@@ -6,6 +6,7 @@ from trustlab.plugin.arm import Arm
 from trustlab.plugin.blocks import Table
 from trustlab.report import seeds
 from trustlab.stats.digits import Digits
+from trustlab.store.meaning import meaning
 from trustlab.store.sweep import Sweep
 
 
@@ -29,5 +30,5 @@ def headline(sweep: Sweep, arms: Sequence[Arm]) -> Table:
         for row in found
     ]
     header = ["Arm", "n", "Mean", "95% interval"] + ["Seeds not in n"] * lost
-    caption = "One seed gives no interval." if any(row.estimate.n == 1 for row in found) else ""
-    return Table("arms", title(sweep), caption, header, rows, "lrrr" + "l" * lost)
+    caption = meaning(sweep, arms) + " One seed gives no interval." * any(r.estimate.n == 1 for r in found)
+    return Table("arms", title(sweep), caption.strip(), header, rows, "lrrr" + "l" * lost)

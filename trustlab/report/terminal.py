@@ -12,6 +12,7 @@ from trustlab.plugin.commands import literal
 from trustlab.report import summary
 from trustlab.report.view import SweepView
 from trustlab.store import findings
+from trustlab.store.meaning import meaning
 from trustlab.store.sweep import Sweep
 from trustlab.usercode import find_code
 
@@ -23,7 +24,9 @@ def show(sweep: Sweep, console: Console) -> None:
     tables = [find_code(figure.printed)(SweepView(sweep)) for figure in figures if figure and figure.printed]
     for table in tables:
         _print(table, console)
-    if not tables:
+    if tables:
+        console.print(literal(meaning(sweep, findings.comparable(sweep))))
+    else:
         _print(_shortened(summary.headline(sweep, findings.comparable(sweep))), console)
 
 

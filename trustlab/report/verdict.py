@@ -8,7 +8,7 @@ from trustlab.plugin.blocks import MOST_COLOURED, Block, Chart, Dots, Lines, Pan
 from trustlab.report.compare import compare
 from trustlab.report.compare_result import Comparison
 from trustlab.report.compare_scores import sweep_scores
-from trustlab.report.compare_words import p_value, with_interval
+from trustlab.report.compare_words import SCALES_DIFFER, p_value, percent
 from trustlab.stats.digits import Digits
 from trustlab.store.sweep import Sweep
 from trustlab.wording import counted, spoken
@@ -26,28 +26,33 @@ def comparison(sweep: Sweep) -> Comparison | str:
     return compare(scores) if scores.rows else "No run has finished yet, so there is no answer."
 
 
-def answer(found: Comparison) -> str:
-    top = next(iter(found.arms.values()))
-    if math.isnan(top.score.value):
-        return f"No arm has a {found.metric} to report: the runs failed, diverged or have not finished."
-    measure = f"mean {found.metric}"
-    if found.tasks:
-        measure = f"pooled IQM of {found.metric} on {len(found.tasks)} tasks"
-    score = f"{with_interval(top.score)} over {counted(top.n, 'run' if found.tasks else 'seed')}"
-    if not found.pairs:
-        lost = f" Another {top.failed:,} failed or diverged." if top.failed else ""
-        return f"{top.name} has a {measure} of {score}.{lost}"
-    lost_some = [arm.failed > 0 for arm in found.arms.values()]
-    if found.best is None:
-        lead = f"Every arm lost seeds. {top.name} lost the smallest share, with a {measure} of {score}."
-    else:
-        extreme = "highest" if found.higher_is_better else "lowest"
-        among = " of the arms that lost no seed" * any(lost_some)
-        lead = f"{top.name} has the {extreme} {measure}{among}: {score}."
-    return f"{lead} {found.pairs[0].sentence}"
+def across_tasks(found: Comparison) -> Iterator[Block]:
+    """With several tasks and arms: the overall order, and each task's verdicts."""
+    if not found.overall or not found.overall.pairs:
+        return
+    chances = found.overall.arms
+    if len(chances) > 2:
+        rows = [[name, str(found.arms[name].n), percent(chance)] for name, chance in chances.items()]
+        caption = "Only the order of runs within a task counts, so no task outweighs another. 50% is par."
+        header = ["Arm", "Runs", "Beats another arm's run on the same task"]
+        yield Table("overall", f"Over {len(found.tasks)} tasks", caption, header, rows, "lrr")
+    rows = []
+    for task, on in found.by_task.items():
+        gaps = Digits(pair.difference for pair in on.pairs)
+        rows += [
+            [task, pair.a, pair.b, gaps.with_interval(pair.difference), p_value(pair.p_holm), pair.verdict]
+            for pair in on.pairs
+        ]
+    caption = f"Differences in mean {found.metric}. {_corrected(on.tests, ' on all tasks')}"
+    header = ["Task", "Arm a", "Arm b", "a − b", "p", "a is"]
+    yield Table("tasks", "Task by task", caption, header, rows, "lllrrl")
 
 
-def pooled(found: Comparison) -> Iterator[Block]:
+def _corrected(tests: int, where: str = "") -> str:
+    return f"p has Holm's correction for {counted(tests, 'test')}{where}; the 95% intervals have none."
+
+
+def _pooled(found: Comparison) -> Iterator[Block]:
     """Over several tasks: each method's IQM, and its performance profile."""
     if not found.profiles:
         return
@@ -62,13 +67,15 @@ def pooled(found: Comparison) -> Iterator[Block]:
         Dots("", f"IQM of {metric} over all tasks", rows),
         Lines("", f"{metric} threshold", "share of runs above it", lines, y_limits=(-0.02, 1.02)),
     ]
-    caption = "The interquartile mean of all tasks' runs, and performance profiles, with 95% intervals."
+    caption = "The interquartile mean of all tasks' runs, and performance profiles, with 95% intervals. "
+    caption += "Pooling takes the tasks to share a scale."
     yield Chart("pooled", "Pooled over tasks", caption, panels, columns=1)
 
 
 def details(found: Comparison) -> Iterator[Block]:
-    best = next(iter(found.arms))
-    yield from [pair.sentence for pair in found.pairs if pair.a == best][:MOST_SENTENCES]
+    yield from [pair.sentence for pair in found.verdicts if pair.a == found.ranking[0]][:MOST_SENTENCES]
+    yield from [SCALES_DIFFER] * (SCALES_DIFFER in found.warnings)
+    yield from _pooled(found)
     if pairs := [pair for pair in found.pairs if pair.difference.n]:
         gaps, chances = Digits(pair.difference for pair in pairs), Digits(decimals=2)
         rows = [
@@ -83,8 +90,8 @@ def details(found: Comparison) -> Iterator[Block]:
             for pair in pairs
         ]
         header = ["Arm a", "Arm b", "a − b", "p", "P(a better)", "a is"]
-        caption = f"p has Holm's correction for {counted(found.tests, 'test')}; the 95% intervals have none."
-        yield Table("pairs", "Arm against arm", caption, header, rows, "llrrrl")
+        title = "Arm against arm" + ", by pooled IQM" * bool(found.tasks)
+        yield Table("pairs", title, _corrected(found.tests), header, rows, "llrrrl")
     if scored := [arm for arm in found.arms.values() if not math.isnan(arm.score.value)]:
         digits = Digits(arm.mean for arm in scored)
         rows = [
@@ -97,5 +104,6 @@ def details(found: Comparison) -> Iterator[Block]:
             for arm in scored
         ]
         header = ["Arm", "n", "IQM", "Median", "Worst seed", "SD"]
-        caption = "With 95% intervals, which take six seeds for a median."
-        yield Table("spread", f"The spread of {found.metric}", caption, header, rows, "lrrrrr")
+        caption = f"With 95% intervals, which take six seeds for a median. {found.meaning}".strip()
+        title = f"The spread of {found.metric}" + ", pooled over tasks" * bool(found.tasks)
+        yield Table("spread", title, caption, header, rows, "lrrrrr")

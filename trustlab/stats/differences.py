@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import fdtri, ndtri
+from scipy.special import fdtri, ndtr, ndtri
 
 from trustlab.stats.intervals import LEVEL, Estimate, FloatArray, Student, mean, weighted_sum
 
@@ -68,6 +68,13 @@ def improvement(a: Tasks, b: Tasks, level: float = LEVEL) -> Estimate:
     fewest = int(np.min(sizes))
     low, high = inside if fewest > 1 else inside * np.nan
     return Estimate(seen, low, high, fewest)
+
+
+def improvement_p(a: Tasks, b: Tasks) -> Any:
+    """The two-sided p-value against an even chance: Mann and Whitney's test, with tasks as equal strata."""
+    sizes = [(ours.shape[-1], theirs.shape[-1]) for ours, theirs in zip(a, b, strict=True)]
+    lead = sum(_share_above(ours, theirs) - 0.5 for ours, theirs in zip(a, b, strict=True))
+    return 2 * ndtr(-np.abs(lead) / np.sqrt(sum((m + n + 1) / (12 * m * n) for m, n in sizes)))
 
 
 def _share_above(a: FloatArray, b: FloatArray) -> Any:
