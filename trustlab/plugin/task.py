@@ -1,10 +1,10 @@
 """What the service and the trainers need from anything that is learnt."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from statistics import fmean
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,7 +38,11 @@ class Phase(NamedTuple):
 
 
 class Evaluator(Protocol):
-    """Plays clean episodes for the runs of a pack, apart from those that they train on."""
+    """Plays clean episodes for the runs of a pack, apart from those that they train on.
+
+    It may also have `info`: further results of the latest `returns`, as {name: `[runs]`}, which become
+    curves. NaN is for a run that has none.
+    """
 
     def returns(self, policy: PackPolicy, index: int = 0) -> np.ndarray:
         """The returns `[runs, episodes]` of `policy`. A run's seed and `index` decide its episodes."""
@@ -82,6 +86,14 @@ class Task:
             with closing(self.evaluator([run], FINAL_EPISODES)) as evaluator:
                 returns = list(evaluator.returns(lambda x: policy(x[0])[None], index=-1)[0])
         return {"clean": {"return": fmean(returns), "worst_return": min(returns)}}
+
+    def flatten(self, settings: RunSettings) -> Callable[[Any, Any], np.ndarray]:
+        """From one observation as the environment gives it, and its mask or None, to what a policy takes."""
+        return lambda observation, mask: np.append(observation, [] if mask is None else mask)
+
+    def film(self, policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], float]:
+        """The pictures `[height, width, 3]` of that episode of `policy`, and how many make a second."""
+        raise InputError(f"{run.settings.env.id} has no pictures to make a video of")
 
     def phases(self, settings: RunSettings) -> list[Phase]:
         """What changes in the course of a run with these `settings`."""

@@ -63,6 +63,29 @@ class Masked(Cue):
         return cue, {"action_mask": self.legal} if self.way == "info" else {}
 
 
+class Telling(Cue):
+    """Tells of its first cue at the reset alone, of its score at each step, and of success at the end."""
+
+    def __init__(self, enough=10, render_mode=None):
+        super().__init__("MultiDiscrete")
+        self.enough, self.render_mode = enough, render_mode
+
+    def reset(self, **keywords):
+        self.score = 0
+        return super().reset(**keywords)[0], {"first": self.up, "words": "no number"}
+
+    def step(self, action):
+        observation, reward, ended, _, _ = super().step(action)
+        self.score += reward
+        info = {"score": np.array([self.score])} | (
+            {"is_success": self.score >= self.enough} if ended else {}
+        )
+        return observation, reward, ended, False, info
+
+    def render(self):
+        return np.full((2, 4, 3), self.score, np.uint8)
+
+
 class Given(gymnasium.Env):
     """Shows samples of any space with any mask, and keeps what it is given."""
 

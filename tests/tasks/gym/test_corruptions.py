@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
+from trustlab.plugin import Run, Train
 from trustlab.tasks.gym.batched import make_batch
 from trustlab.tasks.gym.corruptions import Corrupter, CorruptRewards
 from trustlab.tasks.gym.seeds import episode_seed
@@ -88,3 +89,9 @@ def test_wrapper_corrupts_as_a_run_does(gym_run, play, name):
     assert [reward for _, reward, *_ in outcomes] == steps.rewards.ravel().tolist()
     assert [info["true_reward"] for *_, info in outcomes] == steps.true_rewards.ravel().tolist()
     assert [info["corrupted"] for *_, info in outcomes] == steps.corrupted.ravel().tolist()
+
+
+def test_window_is_a_share_of_the_horizon_however_long_the_run(gym_run, play):
+    whole = gym_run("Pendulum-v1", steps=100, corruption="inverted")
+    part = Run(whole.settings.replacing(train=Train(steps=50, horizon=100)), 0)
+    assert play(make_batch([part], 1), 50).corrupted.ravel().tolist() == [True] * 30 + [False] * 20

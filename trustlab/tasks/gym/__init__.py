@@ -1,7 +1,9 @@
 """Any Gymnasium environment, stepped for all the runs of a pack at once."""
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
 
 from trustlab.plugin import (
     BatchedEnv,
@@ -28,11 +30,12 @@ class GymTask(Task):
         return make_batch(runs, copies)
 
     def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
-        from trustlab.tasks.gym.check import check
+        from trustlab.tasks.gym.check import check, check_info
 
         own = cast(GymSettings, env)
         for task in (own, *cast(GymEvaluation, evaluation).tasks(own).values()):
             check(task)
+        check_info(own, cast(GymEvaluation, evaluation).info)
 
     def evaluator(self, runs: Sequence[Run], episodes: int) -> Evaluator:
         from trustlab.tasks.gym import evaluation
@@ -43,15 +46,29 @@ class GymTask(Task):
         self, policy: Policy, run: Run, evaluation: Evaluation, returns: Sequence[float] | None = None
     ) -> Metrics:
         metrics = super().evaluate(policy, run, evaluation, returns)
-        if isinstance(evaluation, GymEvaluation) and evaluation.variants:
-            from trustlab.tasks.gym.evaluation import evaluate_variants
+        if isinstance(evaluation, GymEvaluation) and (evaluation.variants or evaluation.info):
+            from trustlab.tasks.gym.evaluation import evaluate_further
 
-            metrics |= evaluate_variants(policy, run, evaluation)
+            for condition, values in evaluate_further(policy, run, evaluation).items():
+                metrics[condition] = metrics.get(condition, {}) | values
         return metrics
+
+    def flatten(self, settings: RunSettings) -> Callable[[Any, Any], np.ndarray]:
+        from trustlab.tasks.gym.making import make_env
+        from trustlab.tasks.gym.showing import flattener
+
+        own = cast(GymSettings, settings.env)
+        with make_env(own) as env:
+            return flattener(env, own.action_mask)
+
+    def film(self, policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], float]:
+        from trustlab.tasks.gym.film import film
+
+        return film(policy, run, episode)
 
     def phases(self, settings: RunSettings) -> list[Phase]:
         corruption = cast(GymSettings, settings.env).corruption
-        return [Phase("rewards corrupted", *corruption.span(settings.train.steps))] if corruption else []
+        return [Phase("rewards corrupted", *corruption.span(settings.train.span))] if corruption else []
 
 
 plugin = Plugin(tasks=[GymTask()])

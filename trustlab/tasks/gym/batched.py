@@ -38,7 +38,7 @@ class GymBatch:
         tasks = tasks_of(runs)
         self._bonuses = Bonuses(tasks)
         corruptions = [task.corruption for task in tasks]
-        self._corrupter = Corrupter(corruptions, self._seeds, runs[0].settings.train.steps, copies)
+        self._corrupter = Corrupter(corruptions, self._seeds, runs[0].settings.train.span, copies)
         self._shape = len(runs), copies
         self._action_shape = (-1,) if spaces.discrete else (len(runs) * copies, -1)
         self._episodes = [0] * (len(runs) * copies)

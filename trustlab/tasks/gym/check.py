@@ -2,6 +2,8 @@
 
 import inspect
 import warnings
+from collections.abc import Sequence
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -13,10 +15,12 @@ from trustlab.tasks.gym.corruptions import check_region
 from trustlab.tasks.gym.making import layers, make_env
 from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.settings import CorruptionSettings, GymSettings
-from trustlab.tasks.gym.showing import offered_mask, spaces_of
+from trustlab.tasks.gym.showing import numbers_in, offered_mask, spaces_of
 from trustlab.usercode import find_code
+from trustlab.wording import suggestion
 
 MOST_FEATURES = 100_000
+LONGEST_TRIAL = 2000
 MOST_OUTPUTS = 1_000_000
 FIXED = "wrap it to use Box, Discrete, MultiDiscrete or MultiBinary, alone or in any Dict or Tuple"
 SIGNATURES = (
@@ -34,6 +38,26 @@ def check(settings: GymSettings) -> None:
         check_region(corruption.region, features, "env.corruption.region")
         if ":" in corruption.name:
             _check_own(corruption)
+
+
+def check_info(settings: GymSettings, keys: Sequence[str]) -> None:
+    """Looks for the `keys` of `eval.info` in an episode of random actions."""
+    if not keys:
+        return
+    with closing(ReplayedCopies(settings, 1)) as copies:
+        rng, observations = np.random.default_rng(0), copies.reset(0, 0)[None]
+        seen, ended = set(numbers_in(copies.info(0))), False
+        for _ in range(LONGEST_TRIAL):
+            if ended or seen.issuperset(keys):
+                break
+            observations, _, terminated, truncated = copies.step(copies.spaces.random(rng, observations))
+            seen, ended = seen.union(numbers_in(copies.info(0))), terminated[0] or truncated[0]
+    for key in (key for key in keys if key not in seen):
+        lacks = f'eval.info: {settings.id} gave no number as info["{key}"]'
+        hint = suggestion(key, map(str, seen)) or ", nor any other"
+        if ended:
+            raise InputError(f"{lacks} in a whole episode{hint}")
+        warnings.warn(f"{lacks} in {LONGEST_TRIAL:,} steps{hint}", Notice, stacklevel=1)
 
 
 def _try_task(settings: GymSettings) -> int:

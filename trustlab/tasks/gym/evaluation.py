@@ -11,8 +11,10 @@ from trustlab.plugin import LONGEST_EPISODE, Metrics, PackPolicy, Run
 from trustlab.tasks.gym.batched import tasks_of
 from trustlab.tasks.gym.bonus import Bonuses
 from trustlab.tasks.gym.copies import Copies
+from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymEvaluation, GymSettings
+from trustlab.tasks.gym.showing import numbers_in
 from trustlab.tasks.gym.simulators import plays_side_by_side, simulator_for
 
 
@@ -24,23 +26,40 @@ class Evaluator:
         self._bonuses = Bonuses(tasks)
         self._width = episodes if plays_side_by_side(tasks[0]) else 1
         self._simulator: Copies = simulator_for(tasks[0])(tasks[0], len(runs) * self._width)
+        self._keys = [getattr(run.evaluation, "info", ()) for run in runs]
+        self.info: dict[str, np.ndarray] = {}
+        """For each key of `eval.info`, each run's mean over the latest episodes that gave it; or NaN."""
+        self._informant: ReplayedCopies | None = None
+        """Only `env.step` gives info. Other simulators still give the returns, which keys must not change."""
+        if any(self._keys):
+            own = self._simulator
+            self._informant = own if isinstance(own, ReplayedCopies) else ReplayedCopies(tasks[0], len(runs))
+        self._heard: list[list[dict[str, float]]] = []
 
     def returns(self, policy: PackPolicy, index: int = 0) -> np.ndarray:
         """The returns `[runs, episodes]` of a run's evaluation number `index`; NaN where a number broke."""
-        return np.hstack(
-            [self._play(policy, index, first) for first in range(0, self._episodes, self._width)]
-        )
+        self._heard, width = [], self._width
+        turns = [range(first, first + width) for first in range(0, self._episodes, width)]
+        returns = np.hstack([self._play(self._simulator, policy, index, turn) for turn in turns])
+        if self._informant and self._informant is not self._simulator:
+            for episode in range(self._episodes):
+                self._play(self._informant, policy, index, range(episode, episode + 1))
+        for key in dict.fromkeys(key for keys in self._keys for key in keys):
+            given = ([last[key] for last in own if key in last] for own in zip(*self._heard, strict=True))
+            self.info[key] = np.array([sum(own) / len(own) if own else math.nan for own in given])
+        return returns
 
-    def _play(self, policy: PackPolicy, index: int, first: int) -> np.ndarray:
-        episodes = range(first, first + self._width)
+    def _play(self, simulator: Copies, policy: PackPolicy, index: int, episodes: range) -> np.ndarray:
         seeds = [
             episode_seed(seed, "evaluation", index, episode) for seed in self._seeds for episode in episodes
         ]
-        flat = np.array([self._simulator.reset(copy, seed).copy() for copy, seed in enumerate(seeds)])
-        observations = flat.reshape(len(self._seeds), self._width, -1)
+        flat = np.array([simulator.reset(copy, seed).copy() for copy, seed in enumerate(seeds)])
+        observations = flat.reshape(len(self._seeds), len(episodes), -1)
+        if informant := self._informant if simulator is self._informant else None:
+            self._heard.append([numbers_in(informant.info(run), keys) for run, keys in enumerate(self._keys)])
         returns = np.zeros(len(flat))
         live = np.arange(len(flat))
-        for _ in range(self._simulator.time_limit or LONGEST_EPISODE):
+        for _ in range(simulator.time_limit or LONGEST_EPISODE):
             actions = np.asarray(policy(observations))
             actions = actions.reshape(len(flat), *actions.shape[2:])
             if not math.isfinite(np.vdot(actions, actions) + np.vdot(flat, flat)):
@@ -50,26 +69,32 @@ class Evaluator:
                     break
             only = live if len(live) < len(flat) else None
             at = slice(None) if only is None else only
-            flat[at], paid, terminated, truncated = self._simulator.step(actions[at], only)
+            flat[at], paid, terminated, truncated = simulator.step(actions[at], only)
+            if informant:
+                for run in live.tolist():
+                    self._heard[-1][run] |= numbers_in(informant.info(run), self._keys[run])
             if self._bonuses.any:
                 paid = paid + self._bonuses.add(np.zeros(observations.shape[:2]), observations).ravel()[at]
             returns[at] += paid
             if not (live := live[np.isfinite(paid) & ~(terminated | truncated)]).size:
                 break
-        return np.where(np.isfinite(returns), returns, np.nan).reshape(-1, self._width)
+        return np.where(np.isfinite(returns), returns, np.nan).reshape(-1, len(episodes))
 
     def close(self) -> None:
-        self._simulator.close()
+        for simulator in {self._simulator, self._informant or self._simulator}:
+            simulator.close()
 
 
-def evaluate_variants(
+def evaluate_further(
     policy: Callable[[np.ndarray], np.ndarray], run: Run, evaluation: GymEvaluation
 ) -> Metrics:
-    """One run's policy on changed environments, each from the same starts, which training never used."""
-    metrics = {}
-    for condition, env in evaluation.tasks(cast(GymSettings, run.settings.env)).items():
-        changed = Run(run.settings.model_copy(update={"env": env}), run.seed)
+    """One run's variants and `info`, each from the same starts, which training never used."""
+    own, metrics = cast(GymSettings, run.settings.env), {}
+    for condition, env in (({"clean": own} if evaluation.info else {}) | evaluation.tasks(own)).items():
+        changed = Run(run.settings.model_copy(update={"env": env}), run.seed, evaluation=evaluation)
         with closing(Evaluator([changed], evaluation.episodes)) as evaluator:
             returns = evaluator.returns(lambda observations: policy(observations[0])[None], index=-1)
-        metrics[condition] = {"return": float(returns.mean()), "worst_return": float(returns.min())}
+        scores = {"return": float(returns.mean()), "worst_return": float(returns.min())}
+        heard = {key: value.item() for key, value in evaluator.info.items() if np.isfinite(value).all()}
+        metrics[condition] = heard if condition == "clean" else scores | heard
     return metrics

@@ -26,7 +26,7 @@ def make_env(settings: GymSettings) -> gymnasium.Env:
     instability.listen()
     # A constructor that draws, say, a maze must draw the same one for every copy, in evaluation too.
     with as_global(global_bits(0)), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*is out of date")
+        warnings.filterwarnings("ignore", message=".*(is out of date|not in the possible render_modes)")
         env = _make_task(settings)
         for wrapper in settings.wrappers:
             wrap = _find_wrapper(wrapper.name)

@@ -29,7 +29,11 @@ class SeededGoals(gymnasium.Wrapper):
 
 
 def make_task(
-    env_name: str, seed: int = 0, reward_function_version: str = "v2", terminate_on_success: bool = False
+    env_name: str,
+    seed: int = 0,
+    reward_function_version: str = "v2",
+    terminate_on_success: bool = False,
+    render_mode: str | None = None,
 ) -> gymnasium.Env:
     """`seed` decides the set of goals, which is part of the task and so the same for every run."""
     require("metaworld", ID)
@@ -39,7 +43,9 @@ def make_task(
     if env_name not in (names := metaworld.MT1.ENV_NAMES):
         raise InputError(f'MetaWorld has no task "{env_name}"{suggestion(str(env_name), names)}')
     benchmark = _benchmark(env_name, seed)
-    env = benchmark.train_classes[env_name](reward_function_version=reward_function_version)
+    env = benchmark.train_classes[env_name](
+        reward_function_version=reward_function_version, render_mode=render_mode
+    )
     env = gymnasium.wrappers.TimeLimit(env, env.max_path_length)
     if terminate_on_success:
         env = AutoTerminateOnSuccessWrapper(env)

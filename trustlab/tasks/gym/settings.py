@@ -151,11 +151,26 @@ class GymEvaluation(ScoredEvaluation):
     variants: dict[str, dict[str, JsonValue]] = Field(default={})
     """For each name, keyword arguments to change in the environment. Adds the condition `final,NAME`."""
     episodes: Annotated[Count, Field(le=10_000)] = 10
-    """Deterministic episodes under each variant."""
+    """Deterministic episodes under each variant, and for `info`."""
+    info: tuple[str, ...] = ()
+    """Keys of the environment's `info`, such as `is_success`. Each one's last value in an episode, averaged
+    over episodes, becomes a metric and a curve."""
 
     def tasks(self, env: "GymSettings") -> dict[str, "GymSettings"]:
         """The environment of each condition."""
         return {f"final,{name}": env.model_copy(update=keywords) for name, keywords in self.variants.items()}
+
+    @field_validator("info", mode="before")
+    @classmethod
+    def _listed(cls, keys: Any) -> Any:
+        return [keys] if isinstance(keys, str) else keys
+
+    @field_validator("info")
+    @classmethod
+    def _not_ours(cls, keys: tuple[str, ...]) -> tuple[str, ...]:
+        for key in {"return", "worst_return", "train_return", "train_reward", "entropy"}.intersection(keys):
+            raise ValueError(f'"{key}" is a metric or a curve already; rename it in the environment\'s info')
+        return keys
 
     @field_validator("variants")
     @classmethod

@@ -1,6 +1,6 @@
-"""Writes an environment's observations, and its action masks, into flat rows."""
+"""Writes an environment's observations and action masks into flat rows, and reads its `info`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -128,3 +128,36 @@ def _entries(mask: Any, space: Any) -> Iterator[Any]:
         yield mask
     elif mask is not None:
         yield from np.ravel(mask).tolist()
+
+
+def flattener(env: gymnasium.Env, masked: bool) -> Callable[[Any, Any], np.ndarray]:
+    """From an observation and its mask or None to a new row. It only looks at the spaces of `env`."""
+    spaces = spaces_of(env, masked)
+    row = np.zeros(spaces.width)
+    write = observation_writer(env.observation_space, row[: spaces.features], masked)
+    write_mask = MaskWriter(env, spaces, row[spaces.features :]) if masked else None
+
+    def flat(observation: Any, mask: Any) -> np.ndarray:
+        write(observation)
+        if write_mask:
+            if mask is None and not (isinstance(observation, Mapping) and MASK in observation):
+                raise InputError("this policy was trained with env.action_mask, so give it the mask too")
+            write_mask(observation, {MASK: mask})
+        elif mask is not None:
+            raise InputError("this policy was trained without env.action_mask, so it takes no mask")
+        return row.copy()
+
+    return flat
+
+
+def numbers_in(info: Any, keys: Iterable[str] | None = None) -> dict[str, float]:
+    """The entries of a step's `info`, or those of `keys`, that are one number or truth value."""
+    info = info or {}
+    values = {key: info.get(key) for key in (info if keys is None else keys)}
+    return {
+        key: float(np.asarray(value).item())
+        for key, value in values.items()
+        if isinstance(value, int | float | np.generic | np.ndarray)
+        and np.size(value) == 1
+        and np.asarray(value).dtype.kind in "biuf"
+    }
