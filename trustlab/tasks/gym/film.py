@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from ctypes.util import find_library
 from typing import Any, cast
 
@@ -32,7 +32,10 @@ def film(policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], 
     copies = ReplayedCopies(settings, 1, env)
 
     def frames() -> Iterator[np.ndarray]:
-        with closing(copies):
+        with ExitStack() as stack:
+            # A renderer that lasts until Python exits can no longer reach OSMesa to free itself.
+            stack.callback(vars(env.unwrapped).pop, "mujoco_renderer", None)
+            stack.callback(copies.close)
             observations = copies.reset(0, episode_seed(run.seed, "evaluation", -1, episode))[None].copy()
             yield _first_frame(env, settings.id)
             for _ in range(copies.time_limit or LONGEST_EPISODE):
