@@ -6,8 +6,10 @@ from trustlab.report.compare_result import ALPHA, Comparison, Edge, Pair, Summar
 from trustlab.stats.intervals import Estimate
 from trustlab.wording import counted
 
-SCALES_DIFFER = "The tasks' scores differ in scale, so some outweigh others in the pooled IQM. "
+SCALES_DIFFER = (
+    "The tasks' scores differ in scale, so some outweigh others in the pooled IQM. "
     "--normalize evens them out."
+)
 CORRECTED = " once corrected for the number of comparisons"
 MOST_NAMED = 4
 
