@@ -13,7 +13,6 @@ from pathlib import Path
 PARTS = {
     "advisor": "speed",
     "control": "control",
-    "stepping": "control",
     "batches": "batches",
     "cheetah": "speed",
     "push": "speed",

@@ -1,15 +1,14 @@
-"""PPO on cheap environments, where nothing hides the cost of training or of stepping."""
+"""PPO on cheap environments, where nothing hides the cost of training."""
 
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.classic_control import CartPoleEnv
 
 from benchmarks import packs
 from benchmarks.peers import task
-from benchmarks.timing import Slice, peer, race, spread, table, timed
-from trustlab.plugin import Run, task_of
+from benchmarks.timing import peer, race, spread, table
+from trustlab.plugin import Run
 
 PACK = 32
 FUSED, BASELINES3 = f"Built-in PPO, {PACK} runs", "Stable-Baselines3"
@@ -63,51 +62,3 @@ def control(repeats: int, jax_python: str | None) -> None:
                 for label, own in times.items()
             ),
         )
-
-
-class CartPole(CartPoleEnv):
-    """A user's own class, so that it takes the general path."""
-
-
-def stepping(repeats: int, jax_python: str | None) -> None:
-    """What the general path adds to an environment's own step and reset, with random actions on CartPole."""
-    actions = np.random.default_rng(0).integers(2, size=(256, PACK, task.CONTROL_COPIES))
-
-    def bare() -> Slice:
-        envs = [CartPole() for _ in range(actions[0].size)]
-        for seed, env in enumerate(envs):
-            env.reset(seed=seed)
-
-        def work() -> int:
-            for row in actions.reshape(len(actions), -1).tolist():
-                for env, action in zip(envs, row, strict=True):
-                    if env.step(action)[2]:
-                        env.reset()
-            return actions.size
-
-        return timed(work)
-
-    def batched(name: str) -> Slice:
-        runs = runs_of(name, PACK)
-        batch = task_of(runs[0].settings).batch(runs, task.CONTROL_COPIES)
-
-        def work() -> int:
-            for row in actions:
-                batch.step(row)
-            return actions.size
-
-        return timed(work)
-
-    contenders = {
-        "Bare `env.step`": bare(),
-        "The general path": batched("benchmarks.control:CartPole"),
-        "CartPole-v1 as a batch": batched("CartPole-v1"),
-    }
-    times = race(contenders, repeats)
-    table(
-        ["Stepping", "µs a step", "µs over bare"],
-        (
-            [name, spread(1e6 * own), spread(1e6 * (own - times["Bare `env.step`"]))]
-            for name, own in times.items()
-        ),
-    )
