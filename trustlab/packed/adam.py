@@ -23,9 +23,9 @@ class _Segment(NamedTuple):
     """A piece of the weights of the runs that are stepped. Each is `[runs, size]`, but `lr` is `[runs]`."""
 
     weights: Tensor
-    gradient: Tensor
     first: Tensor
     second: Tensor
+    gradient: Tensor
     lr: np.ndarray
 
 
@@ -59,6 +59,7 @@ class Adam:
         *self._starts, size = accumulate((network.flat.shape[1] for network in networks), initial=0)
         self.first, self.second = (torch.zeros(stack.runs, size, device=stack.device) for _ in range(2))
         self.steps = torch.zeros(stack.runs, dtype=torch.int64)
+        self._views: dict[Any, list[tuple[Tensor, Tensor, Tensor]]] = {}
         stack.add("optimizers", name, self)
 
     def minimize(self, loss: Tensor, where: Any = None, retain_graph: bool = False) -> None:
@@ -107,19 +108,26 @@ class Adam:
         finally:
             for network in everyone:
                 network.wanted = True
-        gradients, segments, present = iter(found), [], self.stack.present
+        gradients, segments = iter(found), []
         for network, start in zip(self.networks, self._starts, strict=True):
             lr = self._table(self.lr[network.name] if isinstance(self.lr, dict) else self.lr)[:, 0].astype(
                 "f"
             )
-            for span, gradient in zip(network.spans, gradients, strict=False):
+            for views, gradient in zip(self._views_of(network, start), gradients, strict=False):
                 if gradient is not None and gradient.numel():
-                    own = present, slice(start + span.start, start + span.stop)
-                    rows = gradient.reshape(len(lr), -1).contiguous()
-                    segments.append(
-                        _Segment(network.flat[present, span], rows, self.first[own], self.second[own], lr)
-                    )
+                    rows = gradient if gradient.ndim == 2 else gradient[None]
+                    segments.append(_Segment(*views, rows.contiguous(), lr))
         return segments
+
+    def _views_of(self, network: Network, start: int) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Each piece's weights and moments, for the runs that are being computed."""
+        key, present = (network.flat.data_ptr(), start, self.stack.run), self.stack.present
+        if key not in self._views:
+            first, second = self.first[present, start:], self.second[present, start:]
+            self._views[key] = [
+                (network.flat[present, at], first[:, at], second[:, at]) for at in network.spans
+            ]
+        return self._views[key]
 
     def get_state(self, run: int) -> State:
         return {
@@ -137,7 +145,7 @@ class Adam:
 def _step_in_kernels(segments: list[_Segment], steps: np.ndarray, tunings: np.ndarray) -> None:
     """`steps` is each run's number for this step, or 0 to leave it alone. `tunings` is `[runs, 4]`."""
     words: list[Any] = []
-    for weights, gradient, first, second, lr in segments:
+    for weights, first, second, gradient, lr in segments:
         words += weights.data_ptr(), weights.stride(0), gradient.data_ptr(), gradient.stride(0)
         words += first.data_ptr(), second.data_ptr(), first.stride(0), weights.shape[1], lr
     binding.call("adam_segments", binding.struct(*words), len(segments), len(steps), steps, tunings)
@@ -162,7 +170,7 @@ def _step_in_torch(segments: list[_Segment], steps: np.ndarray, tunings: np.ndar
         column(max_norm).isinf(), 1, (column(max_norm) / (norm + 1e-6) + (norm - norm)).clamp(max=1)
     )
     moving = None if steps.all() else column(steps) > 0
-    for weights, gradient, first, second, lr in segments:
+    for weights, first, second, gradient, lr in segments:
         gradient = gradient * factor
         new_first = first * column(beta_1) + gradient * column(1 - beta_1)
         new_second = second * column(beta_2) + gradient * gradient * column(1 - beta_2)

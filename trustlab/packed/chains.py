@@ -1,7 +1,7 @@
 """Finds the stretches of a torch module that the kernels can compute."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import cast
 
 from torch import Tensor, nn
@@ -45,7 +45,7 @@ def _group(modules: list[nn.Module], uses: Counter[int]) -> list[Stretch]:
         last, layer = parts[-1] if parts and parts[-1].chain else None, _layer(module, uses)
         activation = _ACTIVATIONS.get(type(module)) if _is_plain(module) else None
         if last and activation and not last.chain[-1].activation:
-            last.chain = (*last.chain[:-1], replace(last.chain[-1], activation=activation))
+            last.chain = (*last.chain[:-1], last.chain[-1]._replace(activation=activation))
             last.modules.append(module)
         elif last and layer and layer.inputs == last.chain[-1].outputs:
             last.chain += (layer,)

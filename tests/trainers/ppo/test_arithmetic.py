@@ -46,7 +46,8 @@ def test_the_loss_gives_the_values_worked_out_by_hand():
         "policy_weights": torch.tensor([[1.0, 0.5]]),
         "value_weights": torch.tensor([[1.0, 0.25]]),
     }
-    terms = objective.ppo_losses(torch.zeros(1, 2, 2), torch.tensor([[2.0, 1.0]]), batch, torch.tensor([0.2]))
+    prices = objective.log_prob_and_entropy(torch.zeros(1, 2, 2), batch["actions"])
+    terms = objective.ppo_losses(*prices, torch.tensor([[2.0, 1.0]]), batch, torch.tensor([0.2]))
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(
         {
             "policy_loss": -(1.2 - 0.5 * 0.8) / math.sqrt(2) / 2,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Head = Literal["categorical", "gaussian", "state_gaussian"]
 """The actor's outputs: logits; means, with a log std of its own in the vector; or means, then log stds."""
@@ -89,8 +89,7 @@ class Layout:
         return self.log_std.stop
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     """A linear layer, `W[in, out]` then its bias, or a layer normalisation, its gain then its bias."""
 
     is_norm: bool

@@ -1,6 +1,7 @@
 """The PPO update of a pack: by autograd, or by the fused kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -84,30 +85,51 @@ class PPOLearner(TorchLearner):
 
     def _descend(self, batch: Samples, hyper: Hyper, steps: range) -> Figures:
         """Takes those minibatch steps, counted through the epochs."""
-        tensor, size, (runs, count) = self.networks.tensor, self.config.shared.minibatch, batch.returns.shape
-        ones = np.ones_like(batch.returns)
+        self._take_settings(hyper)
+        totals: dict[tuple[str, ...], Any] = {}
+        seen = np.zeros(len(self._stopped), np.float32)
+        for minibatch in self._minibatches_of(batch, steps):
+            looking = self.networks.tensor(~self._stopped) if self._stopped.any() else None
+            seen += ~self._stopped
+            measured = self._learn(minibatch)
+            figures, names = torch.stack([figure.detach() for figure in measured.values()]), tuple(measured)
+            totals[names] = totals.get(names, 0) + (figures if looking is None else figures.where(looking, 0))
+        means: Figures = {}
+        for names, total in totals.items():
+            for name, mean in zip(names, total.cpu().numpy() / np.maximum(seen, 1), strict=True):
+                means[name] = means.get(name, 0) + mean
+        return means
+
+    def _minibatches_of(self, batch: Samples, steps: range) -> Iterator[dict[str, Tensor]]:
+        """Those of an epoch are gathered together, which costs a small network less than one by one."""
+        size, (runs, count), ones = (
+            self.config.shared.minibatch,
+            batch.returns.shape,
+            np.ones_like(batch.returns),
+        )
         given = {name: array for name, array in batch._asdict().items() if array is not None}
         arrays = {"policy_weights": ones, "value_weights": ones, "values": ones} | given
-        columns = {name: tensor(array).flatten(0, 1) for name, array in arrays.items()}
-        order = tensor(self._order + count * np.arange(runs)[:, None, None])
-        self._take_settings(hyper)
-        totals: dict[str, Any] = {}
-        seen = np.zeros(runs, np.float32)
-        for step in steps:
-            epoch, part = divmod(step, self._minibatches)
-            chosen = order[:, epoch, part * size : (part + 1) * size].flatten()
-            minibatch = {
-                name: x.index_select(0, chosen).unflatten(0, (runs, -1)) for name, x in columns.items()
-            }
-            minibatch[Columns.OBS] = minibatch.pop("observations")
-            minibatch[Columns.ACTION_LOGP] = minibatch["log_probs"]
-            minibatch[Columns.VALUE_TARGETS] = minibatch["returns"]
-            looking = tensor(~self._stopped) if self._stopped.any() else None
-            seen += ~self._stopped
-            for name, figure in self._learn(minibatch).items():
-                figure = figure.detach() if looking is None else figure.detach().where(looking, 0)
-                totals[name] = totals.get(name, 0) + figure
-        return {name: total.cpu().numpy() / np.maximum(seen, 1) for name, total in totals.items()}
+        arrays[Columns.OBS] = arrays.pop("observations")
+        columns = {
+            name: torch.as_tensor(x, device=self.networks.flat.device).flatten(0, 1)
+            for name, x in arrays.items()
+        }
+        for epoch, together in groupby(steps, lambda step: step // self._minibatches):
+            order = self._order[:, epoch] + count * np.arange(runs)[:, None]
+            chosen = [
+                order[:, (at := step % self._minibatches * size) : at + size].ravel() for step in together
+            ]
+            rows, sizes = self.networks.tensor(np.concatenate(chosen)), [len(each) for each in chosen]
+            for parts in zip(
+                *(column.index_select(0, rows).split(sizes) for column in columns.values()), strict=True
+            ):
+                minibatch = {
+                    name: x.view(runs, -1, *x.shape[1:]) for name, x in zip(columns, parts, strict=True)
+                }
+                yield minibatch | {
+                    Columns.ACTION_LOGP: minibatch["log_probs"],
+                    Columns.VALUE_TARGETS: minibatch["returns"],
+                }
 
     def _take_settings(self, hyper: Hyper) -> None:
         tensor, layout, self._hyper = self.networks.tensor, self.networks.layout, hyper
@@ -122,7 +144,7 @@ class PPOLearner(TorchLearner):
         outputs = self.module.forward_train(by_module)
         losses = self.compute_losses(fwd_out=outputs, batch=by_module)
         if not self._terms:  # A subclass has a loss of its own.
-            self._built_in_loss(minibatch, outputs[DEFAULT_MODULE_ID])
+            self._loss_of_outputs(minibatch, outputs[DEFAULT_MODULE_ID])
         self._stop_if_far()
         held = (
             (self.networks.flat.data, self._first_moment, self._second_moment) if self._stopped.any() else ()
@@ -139,20 +161,20 @@ class PPOLearner(TorchLearner):
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Tensor:
         """A mean over samples but a sum over runs, so that a run's gradient is what it would be alone."""
-        return self._built_in_loss(batch, fwd_out).sum()
+        return self._loss_of_outputs(batch, fwd_out).sum()
 
-    def _built_in_loss(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> Tensor:
-        settings, inputs, values = (
-            self._settings,
-            outputs[Columns.ACTION_DIST_INPUTS],
-            outputs[Columns.VF_PREDS],
-        )
-        clips = (
-            settings["clip"],
-            settings["value_clip"] if np.isfinite(self._hyper.value_clip).any() else None,
-        )
+    def _loss_of_outputs(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> Tensor:
+        inputs, options = outputs[Columns.ACTION_DIST_INPUTS], self.networks.layout.options
+        prices = objective.log_prob_and_entropy(inputs, batch["actions"], options)
+        return self._built_in_loss(batch, *prices, outputs[Columns.VF_PREDS])
+
+    def _built_in_loss(
+        self, batch: dict[str, Tensor], log_probs: Tensor, entropy: Tensor, values: Tensor
+    ) -> Tensor:
+        settings = self._settings
+        value_clip = settings["value_clip"] if np.isfinite(self._hyper.value_clip).any() else None
         self._terms = terms = objective.ppo_losses(
-            inputs, values, batch, *clips, self.networks.layout.options
+            log_probs, entropy, values, batch, settings["clip"], value_clip
         )
         value, entropy = terms["value_loss"], terms["entropy"]
         return terms["policy_loss"] + settings["value_weight"] * value - settings["entropy_weight"] * entropy

@@ -1,7 +1,5 @@
 """The sizes and first weights of a run's actor and critic."""
 
-from typing import cast
-
 import numpy as np
 
 from trustlab.packed.native.layout import Activation, Head, Layout
@@ -11,8 +9,9 @@ from trustlab.trainers.ppo.settings import PPOSettings
 
 
 def layout_of(spaces: Spaces, agent: PPOSettings) -> Layout:
-    """The built-in network's. The torch path, which alone serves ELU, doesn't read its activation."""
-    network = agent.hidden, agent.hidden, cast(Activation, agent.activation)
+    """The built-in network's. Only the kernels' own networks read its activation, and they never serve ELU."""
+    activation: Activation = "relu" if agent.activation == "relu" else "tanh"
+    network = agent.hidden, agent.hidden, activation
     if spaces.discrete:
         return Layout(spaces.features, spaces.choices[0], "categorical", *network)
     head: Head = "state_gaussian" if agent.state_dependent_std else "gaussian"

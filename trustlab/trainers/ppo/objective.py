@@ -111,18 +111,17 @@ def standardized(advantages: Tensor) -> Tensor:
 
 
 def ppo_losses(
-    inputs: Tensor,
+    log_probs: Tensor,
+    entropy: Tensor,
     values: Tensor,
     batch: dict[str, Any],
     clip: Tensor,
     value_clip: Tensor | None = None,
-    options: tuple[int, ...] | None = None,
 ) -> dict[str, Tensor]:
     """The terms of the loss and two diagnostics, each a mean over a minibatch, `[runs]`.
 
     `batch` has the fields of `native.arguments.Samples`, and the two clips are `[runs]`.
     """
-    log_probs, entropy = log_prob_and_entropy(inputs, batch["actions"], options)
     log_ratio = log_probs - batch["log_probs"]
     ratio, clip, advantages = log_ratio.exp(), clip[:, None], standardized(batch["advantages"])
     surrogate = torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)

@@ -16,6 +16,7 @@ from trustlab.plugin import Spaces
 from trustlab.trainers.ppo import objective
 from trustlab.trainers.ppo.network import layout_of
 from trustlab.trainers.ppo.params import for_network
+from trustlab.trainers.ppo.prices import Prices
 from trustlab.trainers.ppo.settings import PPOSettings
 from trustlab.usercode import find_code
 
@@ -99,13 +100,24 @@ class Networks:
         outputs = self.outputs(self.actor, observations)
         return objective.with_log_std(outputs, *self.log_std.pieces())
 
+    def prices(self, observations: Tensor, actions: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The actions' log-probabilities and the entropies, each `[runs, n]`."""
+        if self.stack.kernels:
+            outputs = self.outputs(self.actor, observations)
+            return Prices.apply(outputs, *self.log_std.pieces(), self._layout, actions, masks)
+        inputs = objective.masked(self.distribution(observations), masks)
+        return objective.log_prob_and_entropy(inputs, actions, self._layout.options)
+
     def values(self, observations: Tensor) -> Tensor:
-        return self.outputs(self.critic, observations)[..., 0]
+        return self.outputs(self.critic, observations).squeeze(2)
+
+    def shaped(self, observations: Tensor) -> Tensor:
+        return observations if len(self.shape) == 1 else observations.unflatten(2, self.shape)
 
     def outputs(self, network: Network, observations: Tensor) -> Tensor:
         count = observations.shape[1]
         width = (self._layout.actor if network is self.actor else self._layout.critic).widths[-1]
-        outputs = network.stacked(observations.unflatten(2, self.shape))
+        outputs = network.stacked(self.shaped(observations))
         if not isinstance(outputs, Tensor) or outputs.shape[1:] != (count, width):
             found = list(outputs.shape[1:]) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
             raise InputError(
@@ -150,7 +162,7 @@ class OwnLoss:
 
 def _one_number(name: str, value: Any) -> Any:
     if isinstance(value, Tensor) and value.numel() == 1:
-        return value.float().reshape(())
+        return value if (value.ndim, value.dtype) == (0, torch.float32) else value.float().reshape(())
     if isinstance(value, int | float | np.number):
         return float(value)
     found = f"has the shape {list(value.shape)}" if isinstance(value, Tensor) else f"is {value!r}"

@@ -48,12 +48,10 @@ class OwnLearner(PPOLearner):
 
     def _learn(self, minibatch: dict[str, Tensor]) -> dict[str, Tensor]:
         observations = minibatch[Columns.OBS]
-        inputs = objective.masked(self._own.distribution(observations), minibatch.get("masks"))
-        values, named = self._own.values(observations), {}
+        prices = self._own.prices(observations, minibatch["actions"], minibatch.get("masks"))
+        now, named = Now(*prices, self._own.values(observations)), {}
         if self._loss is None:
-            loss = self._built_in_loss(
-                minibatch, {Columns.ACTION_DIST_INPUTS: inputs, Columns.VF_PREDS: values}
-            )
+            loss = self._built_in_loss(minibatch, *now)
         else:
             batch = Batch(
                 observations.unflatten(2, self.networks.spaces.shape),
@@ -62,9 +60,6 @@ class OwnLearner(PPOLearner):
                 minibatch["values"],
                 objective.standardized(minibatch["advantages"]),
                 *(minibatch[name] for name in ("returns", "policy_weights", "value_weights")),
-            )
-            now = Now(
-                *objective.log_prob_and_entropy(inputs, batch.actions, self.networks.layout.options), values
             )
             self._terms, named = _diagnostics(batch, now), self._loss(batch, now)
             loss = named["loss"]
@@ -85,11 +80,20 @@ class OwnLearner(PPOLearner):
             self._own.stack.set_own_state(run, state)
 
 
-@torch.no_grad()
+def _cheap(tensor: Tensor) -> Any:
+    """As an array if that is free, since a call of NumPy's costs a fraction of one of torch's."""
+    return tensor.numpy(force=True) if tensor.is_cpu else tensor.detach()
+
+
 def _diagnostics(batch: Batch, now: Now) -> dict[str, Tensor]:
-    log_ratio, error = now.log_prob - batch.log_prob, now.values - batch.returns
-    return {
-        "value_loss": 0.5 * (error * error).mean(1),
-        "entropy": now.entropy.mean(1),
-        "approx_kl": (log_ratio.exp() - 1 - log_ratio).mean(1),
+    log_ratio, error = (
+        _cheap(now.log_prob) - _cheap(batch.log_prob),
+        _cheap(now.values) - _cheap(batch.returns),
+    )
+    ratio = np.exp(log_ratio) if now.values.is_cpu else log_ratio.exp()
+    terms = {
+        "value_loss": 0.5 * error * error,
+        "entropy": _cheap(now.entropy),
+        "approx_kl": ratio - 1 - log_ratio,
     }
+    return {name: torch.as_tensor(term.sum(1) / term.shape[1]) for name, term in terms.items()}

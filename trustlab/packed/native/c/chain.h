@@ -1,7 +1,7 @@
 /* Forward and backward passes of a chain of layers, for losses that are computed elsewhere. */
 #pragma once
 #include "mlp.h"
-#include "rows.h"
+#include "norms.h"
 
 /* Samples go through the whole chain this many at a time. */
 #define CHUNK 256
@@ -22,10 +22,21 @@ typedef struct {
 INLINE Size chain_inputs(const Chain *chain) { return chain->layers[0].inputs; }
 INLINE Size chain_outputs(const Chain *chain) { return chain->layers[chain->depth - 1].outputs; }
 
+/* What a normalisation saves for a sample between its inputs and its outputs: its scale, in room that keeps
+ * rows aligned, and its standardised row, unless that can overwrite inputs which nothing reads again. */
+INLINE int keeps_inputs(const Chain *chain, const Layer *layer) { return layer > chain->layers && layer[-1].activation; }
+INLINE Size between(const Chain *chain, const Layer *layer) {
+    return layer->is_norm ? LANES + keeps_inputs(chain, layer) * pitch_of(layer->inputs) : 0;
+}
+INLINE Size standard_at(const Chain *chain, const Layer *layer, Size count) {
+    return keeps_inputs(chain, layer) * count * (pitch_of(layer->inputs) + LANES);
+}
+
 /* A chunk's results are the rows of its inputs, then those of each layer's outputs. */
 static Size saved_size(const Chain *chain, Size samples) {
     Size size = pitch_of(chain_inputs(chain));
-    for (Size at = 0; at < chain->depth; at++) size += pitch_of(chain->layers[at].outputs);
+    for (const Layer *layer = chain->layers; layer < chain->layers + chain->depth; layer++)
+        size += between(chain, layer) + pitch_of(layer->outputs);
     return size * samples;
 }
 
@@ -54,8 +65,9 @@ static void forward_chunk(const Chain *chain, const float *weights, const float 
     const Size features = chain_inputs(chain), columns = chain_outputs(chain);
     copy_rows(inputs, features, x, pitch_of(features), count, features, 1);
     for (const Layer *layer = chain->layers; layer < chain->layers + chain->depth; layer++) {
-        float *y = x + count * pitch_of(layer->inputs);
-        if (layer->is_norm) norm_forward(layer, weights + layer->start, x, count, y);
+        float *scales = x + count * pitch_of(layer->inputs), *y = scales + count * between(chain, layer);
+        float *standard = x + standard_at(chain, layer, count);
+        if (layer->is_norm) norm_forward(layer, weights + layer->start, x, count, standard, scales, y, scratch->panel);
         else linear_forward(layer, weights + layer->start, x, count, y, scratch->panel);
         x = y;
     }
@@ -78,9 +90,10 @@ static void backward_chunk(const Chain *chain, const float *weights, const float
         const Size before = depth ? layer[-1].activation : NO_ACTIVATION;
         const float *own = weights + layer->start;
         float *by_own = gradient ? gradient + layer->start : NULL, *used = slopes;
-        x -= count * pitch_of(layer->inputs);
+        x -= count * (pitch_of(layer->inputs) + between(chain, layer));
         if (layer->is_norm) {
-            norm_backward(layer, own, x, before, slopes, count, by_own, below);
+            norm_backward(layer, own, x, x + standard_at(chain, layer, count), x + count * pitch_of(layer->inputs),
+                          before, slopes, count, by_own, below, scratch->panel);
         } else {
             if (gradient) linear_by_weights(layer, x, slopes, count, by_own, scratch->panel, scratch->spare);
             if (depth || by_inputs) linear_by_inputs(layer, own, x, before, slopes, count, below, scratch->panel);

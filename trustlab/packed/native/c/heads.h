@@ -94,14 +94,26 @@ INLINE Vec log_prob_of(const Layout *layout, const float *outputs, const float *
     return sum;
 }
 
+INLINE Vec entropy_of_choice(const float *outputs, Size first, Size end) {
+    Vec entropy = splat(0);
+    for (Size k = first; k < end; k++) entropy -= vector_exp(load(outputs + k * TILE)) * load(outputs + k * TILE);
+    return entropy;
+}
+
+INLINE Vec entropy_of(const Layout *layout, const float *outputs, const float *log_std) {
+    Vec sum = splat(0);
+    EACH_CHOICE sum += entropy_of_choice(outputs, first, end);
+    for (Size k = 0; k < layout->dimensions; k++) sum += log_std_of(layout, outputs, log_std, k) + (0.5f + HALF_LOG_TWO_PI);
+    return sum;
+}
+
 /* Given the loss's derivatives by the log-probability and by the entropy, replaces the outputs with its
  * derivatives by them (zero outside `live`) and adds to those by the run's own log std. Returns the entropy. */
 INLINE Vec differentiate_head(const Layout *layout, float *outputs, const float *log_std, const float *actions,
-                              Vec by_log_prob, float by_entropy, Ints live, float *by_log_std) {
+                              Vec by_log_prob, Vec by_entropy, Ints live, float *by_log_std) {
     Vec sum = splat(0);
     EACH_CHOICE {
-        Vec entropy = splat(0);
-        for (Size k = first; k < end; k++) entropy -= vector_exp(load(outputs + k * TILE)) * load(outputs + k * TILE);
+        const Vec entropy = entropy_of_choice(outputs, first, end);
         for (Size k = first; k < end; k++) {
             const Vec output = load(outputs + k * TILE), p = vector_exp(output);
             const Vec taken = indicator(load(actions + choice * TILE) == splat(k - first));
@@ -113,7 +125,7 @@ INLINE Vec differentiate_head(const Layout *layout, float *outputs, const float 
         float *mean = outputs + (layout->logits + k) * TILE;
         const Vec log_scale = log_std_of(layout, outputs, log_std, k), precision = vector_exp(-log_scale);
         const Vec z = (load(actions + (layout->choices + k) * TILE) - load(mean)) * precision;
-        const Vec by_log_scale = only(live, mad(by_log_prob, mad(z, z, splat(-1)), splat(by_entropy)));
+        const Vec by_log_scale = only(live, mad(by_log_prob, mad(z, z, splat(-1)), by_entropy));
         store(mean, only(live, by_log_prob * z * precision));
         if (layout->state_dependent) store(mean + layout->dimensions * TILE, by_log_scale);
         else by_log_std[k] += total(by_log_scale);

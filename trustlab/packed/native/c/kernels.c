@@ -2,6 +2,7 @@
 #include "chain.h"
 #include "moments.h"
 #include "ppo.h"
+#include "prices.h"
 #include "segments.h"
 
 typedef enum { DONE, NO_MEMORY, BAD_ORDER } Status;
@@ -115,6 +116,29 @@ Status ppo_update(const Layout *layout, const Adam *adam, const Samples *samples
     }
     restore_subnormals(before);
     free(update.work.weights);
+    return DONE;
+}
+
+Status price(const Prices *p, float *log_probs, float *entropies) {
+    float *tiles = allocate(prices_size(p->layout));
+    if (!tiles) return NO_MEMORY;
+    for (Size run = 0; run < p->runs; run++)
+        for (Size at = 0; at < p->samples; at += TILE)
+            price_tile(p, run, run * p->samples + at, MIN(TILE, p->samples - at), log_probs, entropies, tiles);
+    free(tiles);
+    return DONE;
+}
+
+/* `by_log_std` is [runs, own log stds], and starts at zero. */
+Status price_backward(const Prices *p, const float *by_log_probs, const float *by_entropies, float *by_outputs,
+                      float *by_log_std) {
+    float *tiles = allocate(prices_size(p->layout));
+    if (!tiles) return NO_MEMORY;
+    for (Size run = 0; run < p->runs; run++)
+        for (Size at = 0; at < p->samples; at += TILE)
+            differentiate_tile(p, run, run * p->samples + at, MIN(TILE, p->samples - at), by_log_probs, by_entropies,
+                               by_outputs, by_log_std + run * own_log_stds(p->layout), tiles);
+    free(tiles);
     return DONE;
 }
 

@@ -77,7 +77,8 @@ static void policy_loss(Update *u, float *outputs, const Size *chosen, Size coun
         /* A product rather than a choice, so that a NaN reaches the parameters. */
         Vec by_log_prob = u->share * weight * plain * indicator(plain >= clipped);
         Vec entropy = differentiate_head(layout, outputs + lane, log_std, u->actions + lane, by_log_prob,
-                                         -entropy_weight * u->share, live, u->work.gradient + u->log_std_at);
+                                         splat(-entropy_weight * u->share), live,
+                                         u->work.gradient + u->log_std_at);
         record(u, ENTROPY, live, entropy);
     }
 }

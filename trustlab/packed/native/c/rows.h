@@ -1,4 +1,4 @@
-/* Linear layers and layer normalisation on rows: a row for each sample, as torch keeps them.
+/* Linear layers on rows: a row for each sample, as torch keeps them.
  * Every row is padded with zeros to whole vectors. Weights are as the caller has them, `W[in][out]`. */
 #pragma once
 #include "matrix.h"
@@ -151,74 +151,3 @@ static void linear_by_inputs(const Layer *layer, const float *weights, const flo
         multiply(&product, count, vectors_for(columns));
     }
 }
-
-/* Layer normalisation takes LANES rows at a time, so that their sums are totalled together. */
-#define EACH_ROW UNROLLED for (int r = 0; r < LANES; r++)
-#define ROW_AT(r) (MIN(row + (r), count - 1) * pitch + at)
-
-/* Lane r has the mean of row `row + r`, and the inverse of its deviation. */
-INLINE void moments(const Layer *layer, const float *x, Size row, Size count, Vec *mean, Vec *scale) {
-    const Size width = layer->inputs, pitch = pitch_of(width);
-    Vec sums[LANES];
-    EACH_ROW sums[r] = splat(0);
-    for (Size at = 0; at < width; at += LANES) EACH_ROW sums[r] += load(x + ROW_AT(r));
-    *mean = totals(sums) / (float)width;
-    EACH_ROW sums[r] = splat(0);
-    for (Size at = 0; at < width; at += LANES) EACH_ROW {
-        const Vec gap = only(first_lanes(width - at), load(x + ROW_AT(r)) - (*mean)[r]);
-        sums[r] = mad(gap, gap, sums[r]);
-    }
-    *scale = 1 / root(totals(sums) / (float)width + (float)layer->eps);
-}
-
-INLINE Vec gain_at(const Layer *layer, const float *weights, Size at) {
-    return layer->biased ? load_some(weights + at, layer->inputs - at) : indicator(first_lanes(layer->inputs - at));
-}
-
-static void norm_forward(const Layer *layer, const float *weights, const float *x, Size count, float *y) {
-    const Size width = layer->inputs, pitch = pitch_of(width), activation = layer->activation;
-    for (Size row = 0; row < count; row += LANES) {
-        Vec mean, scale;
-        moments(layer, x, row, count, &mean, &scale);
-        for (Size at = 0; at < width; at += LANES) {
-            const Vec gain = gain_at(layer, weights, at);
-            const Vec bias = layer->biased ? load_some(weights + width + at, width - at) : splat(0);
-            EACH_ROW store(y + ROW_AT(r),
-                           activated(activation, mad((load(x + ROW_AT(r)) - mean[r]) * scale[r], gain, bias)));
-        }
-    }
-}
-
-/* Both kinds of derivative at once. `gradient` may be NULL. */
-static void norm_backward(const Layer *layer, const float *weights, const float *x, Size before,
-                          const float *slopes, Size count, float *gradient, float *below) {
-    const Size width = layer->inputs, pitch = pitch_of(width);
-    for (Size row = 0; row < count; row += LANES) {
-        Vec mean, scale, plain[LANES], weighted[LANES];
-        moments(layer, x, row, count, &mean, &scale);
-        EACH_ROW plain[r] = weighted[r] = splat(0);
-        for (Size at = 0; at < width; at += LANES) {
-            const Vec gain = gain_at(layer, weights, at);
-            Vec by_gain = splat(0), by_bias = splat(0);
-            EACH_ROW if (row + r < count) {
-                const Vec slope = load(slopes + ROW_AT(r));
-                const Vec product = slope * ((load(x + ROW_AT(r)) - mean[r]) * scale[r]);
-                by_gain += product, by_bias += slope;
-                plain[r] = mad(slope, gain, plain[r]), weighted[r] = mad(product, gain, weighted[r]);
-            }
-            if (gradient && layer->biased)
-                add_some(gradient + at, width - at, by_gain), add_some(gradient + width + at, width - at, by_bias);
-        }
-        const Vec shift = totals(plain) / (float)width, tilt = totals(weighted) / (float)width * scale;
-        for (Size at = 0; at < width; at += LANES) {
-            const Vec gain = gain_at(layer, weights, at);
-            EACH_ROW if (row + r < count) {
-                const Vec input = load(x + ROW_AT(r));
-                const Vec slope = mad(load(slopes + ROW_AT(r)), gain, mad(mean[r] - input, splat(tilt[r]), splat(-shift[r])));
-                store(below + ROW_AT(r), only(first_lanes(width - at), through(before, slope * scale[r], input)));
-            }
-        }
-    }
-}
-#undef EACH_ROW
-#undef ROW_AT
