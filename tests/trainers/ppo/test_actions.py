@@ -7,6 +7,7 @@ import torch
 from tests.trainers.ppo.mine import Cue
 from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, train
 from trustlab.errors import Notice
+from trustlab.plugin import Engine
 from trustlab.trainers.ppo import PPO
 from trustlab.trainers.ppo.export import module_of
 
@@ -75,3 +76,9 @@ def test_far_off_actions_that_are_not_scaled_are_pointed_out():
     env = {"id": "tests.trainers.ppo.mine:Cue", "actions": "far"}
     with pytest.warns(Notice, match="agent.scale_actions"):
         PPO().check(make_run(env, 1).settings)
+
+
+@pytest.mark.parametrize("actions", KINDS)
+def test_the_cost_of_a_run_is_foreseen_with_legal_actions_alone(actions):
+    for run in (run_on(actions, 1), run_on(actions, 1, **NETWORK)):
+        assert 0 < PPO().seconds_a_step(run, Engine()) < np.inf and 1e4 < PPO().bytes_a_run(run) < 1e7

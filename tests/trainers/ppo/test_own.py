@@ -55,7 +55,7 @@ def test_numbers_in_params_share_a_pack_and_named_numbers_become_curves():
     runs = [make_run(CARTPOLE, 60, **own | {"params": {"beta": beta}}) for beta in (0, 2.5)]
     packed = train(runs)
     assert [snapshot.curves["beta"] for snapshot in packed] == [[(30, 0), (60, 0)], [(30, 2.5), (60, 2.5)]]
-    np.testing.assert_allclose(packed[1].curves["kl"], packed[1].curves["approx_kl"], rtol=1e-5)
+    np.testing.assert_allclose(packed[1].curves["kl"], packed[1].curves["approx_kl"], atol=1e-7)
     assert_identical(train(runs[1:])[0], packed[1])
 
 

@@ -18,6 +18,7 @@ from trustlab.plugin import (
     Run,
     RunSettings,
     Snapshot,
+    Spaces,
     Trainer,
     Training,
     point_out_scale,
@@ -64,6 +65,14 @@ class PPO(Trainer):
 
             rehearse(agent, spaces)
 
+    def cannot_continue(self, settings: RunSettings) -> None:
+        return None
+
+    def schedules(self, settings: RunSettings) -> list[str]:
+        agent = cast(PPOSettings, settings.agent)
+        decays = agent.lr_decay and "lr" not in agent.schedules()
+        return ["agent.lr_decay"] * decays + [f"agent.schedule.{key}" for key in agent.schedule.given()]
+
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         """A run that diverged is tested as it was before the update that broke it."""
         metrics, reviewed = super().evaluate(run, snapshot, evaluation), snapshot.state["trust"]
@@ -92,11 +101,30 @@ class PPO(Trainer):
     def can_fuse(self) -> bool:
         return available()
 
+    def bytes_a_run(self, run: Run) -> float:
+        """Weights are held some dozen times: with Adam's moments, a gradient, and copies for snapshots."""
+        agent = cast(PPOSettings, run.settings.agent)
+        spaces, weights, activations = _sizes(run)
+        sample = 36 * spaces.width + 16 * (agent.epochs + len(spaces.low) + len(spaces.choices)) + 128
+        return (
+            4 * (12 * weights + (2 * agent.minibatch + agent.batch // 2) * activations) + agent.batch * sample
+        )
+
     def seconds_a_step(self, run: Run, engine: Engine) -> float:
-        agent, (stepping, features) = cast(PPOSettings, run.settings.agent), try_stepping(run)
-        weights = 2 * sum(inputs * outputs for inputs, outputs in pairwise((features, *agent.hidden)))
-        path = engine.update if agent.fuses else "torch"
-        return stepping + weights * (1 + 3 * agent.epochs) / MULTIPLY_ADDS_A_SECOND[path]
+        agent, stepping, weights = cast(PPOSettings, run.settings.agent), try_stepping(run)[0], _sizes(run)[1]
+        rate = MULTIPLY_ADDS_A_SECOND[engine.update if agent.fuses else "torch"]
+        return stepping + weights * (1 + 3 * agent.epochs) / rate * (2 if agent.loss or agent.network else 1)
+
+
+def _sizes(run: Run) -> tuple[Spaces, int, int]:
+    """With the weights of its two networks, and the numbers that they work out for one sample."""
+    agent, spaces = cast(PPOSettings, run.settings.agent), task_of(run.settings).spaces(run.settings)
+    if agent.network:
+        from trustlab.trainers.ppo.rehearsal import sizes
+
+        return spaces, *sizes(agent, spaces)
+    widths = spaces.features, *agent.hidden, sum(spaces.choices) + len(spaces.low)
+    return spaces, 2 * sum(inputs * outputs for inputs, outputs in pairwise(widths)), 4 * sum(widths[1:])
 
 
 plugin = Plugin(trainers=[PPO()], presets={"ppo": {"kind": "ppo"}})

@@ -49,7 +49,7 @@ class PackPPO(PackAlgorithm):
 
         rewards, weights = yield from self._regulate(rollout)
         watch = self._reviews.watch if self.pack.shared.watches_minibatches else None
-        progress = self.steps / self._end
+        progress = min(self.steps / self._span, 1)
         losses = self.learner.update(
             self._prepare(rollout, rewards, weights, progress), progress=progress, watch=watch
         )

@@ -46,7 +46,7 @@ class PackModule(TorchRLModule):
         agents, self.spaces = config["agents"], config["spaces"]
         self.layout, self.activation = layout_of(self.spaces, agents[0]), ACTIVATIONS[agents[0].activation]
         self._firsts = [
-            (seed, agent.initial_log_std) for seed, agent in zip(config["seeds"], agents, strict=True)
+            (seed, agent.first_log_std) for seed, agent in zip(config["seeds"], agents, strict=True)
         ]
         flat = torch.zeros(len(agents), self.layout.size, device=config["device"])
         if agents[0].loss or agents[0].network:

@@ -9,7 +9,7 @@ from trustlab.trainers.ppo.settings import PPOSettings
 
 
 def layout_of(spaces: Spaces, agent: PPOSettings) -> Layout:
-    """The built-in network's. Only the kernels' own networks read its activation, and they never serve ELU."""
+    """The built-in network's. Only the kernels read its activation, and they never serve ELU."""
     activation: Activation = "relu" if agent.activation == "relu" else "tanh"
     network = agent.hidden, agent.hidden, activation
     if spaces.discrete:

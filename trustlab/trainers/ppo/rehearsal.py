@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from trustlab.errors import InputError, Notice
+from trustlab.packed.axis import map_tensors
+from trustlab.packed.network import built
 from trustlab.packed.stack import Stack, users_line
 from trustlab.plugin import Spaces
 from trustlab.trainers.ppo import objective
-from trustlab.trainers.ppo.own import Batch, Networks, Now, OwnLoss
+from trustlab.trainers.ppo.own import Batch, Networks, Now, OwnLoss, builders
 from trustlab.trainers.ppo.params import for_network
 from trustlab.trainers.ppo.schedules import LOSS_SETTINGS, Numbers
 from trustlab.trainers.ppo.settings import PPOSettings
@@ -25,7 +27,7 @@ def rehearse(agent: PPOSettings, spaces: Spaces) -> None:
     stack, rng = Stack([0]), np.random.default_rng(0)
     observations = torch.tensor(rng.standard_normal((1, agent.minibatch, spaces.features), np.float32))
     with _blamed_on("network", agent.network):
-        networks = Networks(stack, agent, spaces, [agent.initial_log_std])
+        networks = Networks(stack, agent, spaces, [agent.first_log_std])
         for training, count in ((False, 1), (True, agent.batch % agent.minibatch), (True, agent.minibatch)):
             if count:
                 networks.train(training)
@@ -43,6 +45,22 @@ def rehearse(agent: PPOSettings, spaces: Spaces) -> None:
         warnings.warn(f'nothing seems to read "agent.params.{key}"', Notice, stacklevel=1)
     for note in stack.notes:
         warnings.warn(note, Notice, stacklevel=1)
+
+
+def sizes(agent: PPOSettings, spaces: Spaces) -> tuple[int, int]:
+    """The weights of a run's two networks, and the numbers that their modules put out for one sample."""
+    weights, outputs = 0, []
+
+    def count(module: object, inputs: object, results: object) -> None:
+        map_tensors(lambda tensor: outputs.append(tensor.numel()), results)
+
+    for name, build in builders(agent, spaces).items():
+        module = built(build, 0, name).eval()
+        weights += sum(parameter.numel() for parameter in module.parameters())
+        for inner in module.modules():
+            inner.register_forward_hook(count)
+        module(torch.zeros(1, *spaces.shape))
+    return weights, sum(outputs)
 
 
 def _rehearse_loss(

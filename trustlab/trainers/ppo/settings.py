@@ -107,7 +107,10 @@ class PPOSettings(AgentSettings):
     initial_log_std: Annotated[Number, Field(ge=-10, le=2)] = 0.0
     """For continuous actions, the log standard deviation that training starts from."""
     scale_actions: bool = False
-    """For continuous actions, whether the policy's -1 to 1 is stretched over the environment's bounds."""
+    """For continuous actions, whether the policy's -1 to 1 is stretched over the environment's bounds.
+
+    The noise then starts half as wide, so that two deviations reach the bounds.
+    """
     normalize_observations: bool = True
     """Whether observations are standardised by running statistics, and clipped at ±10."""
     normalize_rewards: bool = True
@@ -127,6 +130,10 @@ class PPOSettings(AgentSettings):
     def batch(self) -> int:
         """Environment steps in an update."""
         return self.num_envs * self.rollout
+
+    @property
+    def first_log_std(self) -> float:
+        return self.initial_log_std + math.log(0.5) if self.scale_actions else self.initial_log_std
 
     @property
     def fuses(self) -> bool:
