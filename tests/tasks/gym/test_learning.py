@@ -81,3 +81,13 @@ def test_no_illegal_action_is_taken_in_training_in_evaluation_or_once_loaded(tmp
 def test_unused_mask_is_pointed_out_before_the_sweep(tmp_path):
     with pytest.warns(Notice, match="env.action_mask"):
         check_runnable(stored(spec({"id": "Taxi-v3"}), tmp_path))
+
+
+def test_far_off_box_is_learnt_by_the_stock_preset_with_scaling_and_pointed_out_without(tmp_path):
+    env = {"id": "cue_tasks:Cue", "actions": "far"}
+    with pytest.warns(Notice, match="agent.scale_actions"):
+        check_runnable(stored(spec(env), tmp_path / "plain"))
+    sweep = trained(spec(env, 100_000) | {"agent": {"preset": "ppo", "scale_actions": True}}, tmp_path)
+    assert len(returns(sweep)) == 2 and min(returns(sweep)) > 9.5
+    far = importlib.import_module("cue_tasks").Cue("far")
+    assert min(episode(far, policy) for policy in loaded_policies(sweep, tmp_path)) > 9.5

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from ctypes.util import find_library
+from importlib import import_module
 from typing import Any, cast
 
 import gymnasium
@@ -59,6 +60,9 @@ def _first_frame(env: gymnasium.Env, name: str) -> np.ndarray:
             os.environ[key] = wanted[key]
             stack.callback(os.environ.pop, key)
         try:
+            if mujoco and os.environ.get("MUJOCO_GL") == "osmesa":
+                # PyOpenGL keeps its first importer's stack alive, which must not hold the renderer.
+                import_module("mujoco.osmesa")
             frame: Any = env.render()
         except Exception as error:
             advice = (
