@@ -2,13 +2,16 @@ PYTHON ?= python3
 SWEEP ?= table2
 BIN = .venv/bin
 
-.PHONY: run test check
+.PHONY: run test test-slow check
 
 run: .venv/.installed
 	$(BIN)/trustlab run $(SWEEP)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
+
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 check: .venv/.installed-dev
 	$(BIN)/ruff check .

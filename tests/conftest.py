@@ -26,3 +26,11 @@ def own_environment():
     """MLflow and Ray set variables when they are used, which would steer the commands of later tests."""
     with patch.dict(os.environ):
         yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever needs a server or a browser is slow."""
+    for item in items:
+        if {"new_database", "s3_environment", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)

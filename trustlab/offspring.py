@@ -8,31 +8,38 @@ import os
 import secrets
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 
 import psutil
+
+_guardians: list[subprocess.Popen[bytes]] = []
 
 
 class Offspring:
     """What this process starts from now on. Programs should be given the variable `mark`."""
 
     def __init__(self) -> None:
-        self._before = set(psutil.pids())
+        self._before, self._groups = set(psutil.pids()), set[int]()
         self.mark = f"TRUSTLAB_OFFSPRING_{secrets.token_hex(8)}"
 
-    def end(self, grace: float, group: int | None = None) -> None:
-        """Asks them to end, and kills those left after `grace` seconds. `group` is one that was made here."""
+    def include(self, group: int) -> None:
+        """Adds a process group that was made here, whose members may outlive all who know of them."""
+        self._groups.add(group)
+        _tell_guardian(self._groups)
+
+    def end(self, grace: float) -> None:
+        """Asks them to end, and kills those left after `grace` seconds."""
         for seconds in (grace, 0, 0):  # One may start another as it goes.
-            found = _find(set(psutil.pids()) - self._before, self.mark, os.getpid(), group)
+            found = _find(set(psutil.pids()) - self._before, self.mark, {os.getpid(), *self._groups})
             if not found:
-                return
+                break
             _end(found, seconds)
+        _tell_guardian(())
 
 
-@cache
-def guard() -> subprocess.Popen[bytes]:
+def guard() -> None:
     """Leaves a process to end this one's offspring when it dies, since SIGKILL gives no time for that."""
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
@@ -45,21 +52,29 @@ def guard() -> subprocess.Popen[bytes]:
     os.environ[mark] = "1"
     assert guardian.stdin
     os.register_at_fork(after_in_child=guardian.stdin.close)
-    return guardian
+    _guardians.append(guardian)
 
 
-def _find(pids: Iterable[int], mark: str, ancestor: int, group: int | None) -> list[psutil.Process]:
-    parents, ours = {}, {ancestor}
+def _tell_guardian(groups: Iterable[int]) -> None:
+    for guardian in _guardians:
+        with suppress(OSError, ValueError):
+            assert guardian.stdin
+            os.write(guardian.stdin.fileno(), f"{' '.join(map(str, groups))}\n".encode())
+
+
+def _find(pids: Iterable[int], mark: str, roots: set[int]) -> list[psutil.Process]:
+    """Those with the `mark`, and all whose parent or group is one of those or of the `roots`."""
+    parents, ours = {}, set(roots)
     for pid in pids:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.status() != psutil.STATUS_ZOMBIE:
                 parents[process] = process.ppid(), os.getpgid(pid)
-                if parents[process][1] == group or mark in process.environ():
+                if mark in process.environ():
                     ours.add(pid)
     while more := {each.pid for each, kin in parents.items() if ours & {*kin}} - ours:
         ours |= more
-    return [process for process in parents if process.pid in ours - {ancestor}]
+    return [process for process in parents if process.pid in ours]
 
 
 def _end(processes: list[psutil.Process], grace: float) -> None:
@@ -70,6 +85,6 @@ def _end(processes: list[psutil.Process], grace: float) -> None:
 
 
 if __name__ == "__main__" and not os.fork():  # An orphan, since Ray kills a worker's children with it.
-    sys.stdin.buffer.read()
+    known = {int(pid) for line in (sys.argv[2], *deque(sys.stdin, maxlen=1)) for pid in line.split()}
     for _ in range(3):
-        _end(_find(psutil.pids(), sys.argv[1], int(sys.argv[2]), int(sys.argv[2])), grace=0)
+        _end(_find(psutil.pids(), sys.argv[1], known), grace=0)

@@ -1,6 +1,7 @@
 """What a release stored opens and resumes. The files under `format-1` are never written again."""
 
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -70,3 +71,20 @@ def test_its_spec_finds_its_runs_and_goes_on_from_their_checkpoints(workspace, n
     assert sweep.counts["done"] == 2 * len(sweep.arms)
     assert all(sweep.runs.curves(job.run.id)["entropy"][0][1] == 12345 for job in jobs)
     assert sweep.results[sweep.results.seed == 0].reset_index(drop=True).equals(finished)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "trustlab.envs.corruptions:CorruptRewards",
+        "trustlab.envs.advisor.single:AdvisorEnv",
+        "trustlab.streams:stream",
+        "trustlab.sweep.model:_load_pyfunc",
+        *(
+            f"trustlab.mtr.parts:{name}"
+            for name in ("Monitor", "Estimator", "Regulator", "Regulation", "Context", "Experience")
+        ),
+    ],
+)
+def test_the_import_paths_that_it_showed_still_work(path):
+    assert callable(pkgutil.resolve_name(path))

@@ -21,6 +21,9 @@ env:
 agent:
   preset: ppo         # further keys override the preset
   eval_every: 5000
+  scale_actions: true # continuous actions are learnt from -1 to 1, and stretched to their bounds
+# In its place, a script of yours, which is given further keys and the seed as flags:
+# agent: {command: python train.py}
 train:
   steps: 50_000       # environment steps a run
 seeds: 10             # seeds 0 to 9; raise it later and only the new ones train

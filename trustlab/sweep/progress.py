@@ -1,8 +1,11 @@
 """How far a sweep has come: on standard error, and in its folder for `trustlab status`."""
 
+import html
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
@@ -23,6 +26,11 @@ _console = Console(
 )
 
 
+def _in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
 def say(message: str) -> None:
     """On standard error, above the progress bar if there is one."""
     _console.print(literal(message.expandtabs()))
@@ -35,6 +43,8 @@ class Progress:
         self.sweep = sweep
         self._bar: Bar | None = None
         self._jobs: dict[str, Job] = {}
+        self._efforts: dict[str, int] = {}
+        self._display: Any = None
         self._stage = self._runs = self._failed = self._effort = 0
         self._start: tuple[float, int] | None = None
         self._shown = self._printed = 0.0
@@ -44,6 +54,7 @@ class Progress:
         if jobs:
             self._jobs = {job.run.id: job for job in jobs}
             self._stage, self._runs, self._failed = self._stage + 1, len(jobs), 0
+            self._efforts = {job.run.id: job.effort for job in jobs}
             self._effort, self._start = self._left(), None
 
     def end(self, job: Job, failed: bool) -> None:
@@ -61,18 +72,27 @@ class Progress:
             self._start = now, left
         since, then = self._start or (now, left)
         seconds = (now - since) * left / (then - left) if then > left else None
-        quiet = silent()
+        quiet, under_way = silent(), running()
         for each in (each for each in quiet if each.runs[0] not in self._pointed_out):
             self._pointed_out.add(each.runs[0])
             say(f'{each.describe(self.sweep)}. "limits: {{silence: 10m}}" in the spec would stop such a run.')
-        status = {"running": running(), "seconds_left": seconds, "silent": quiet, "updated": time.time()}
+        status = {"running": under_way, "seconds_left": seconds, "silent": quiet, "updated": time.time()}
         with suppress(OSError):  # A full disk is reported by whoever can't store a result.
             self.sweep.write(STATUS, status)
         if self._start:
-            share = 1 - left / self._effort if self._effort else 1 - len(self._jobs) / self._runs
-            self._draw(min(share, 0.99) if self._jobs else share, self._describe(seconds, quiet), now)
+            # Each run counts by its part that is done, so this is never behind the share of whole ones.
+            parts = (
+                job.effort / self._efforts[run] if self._efforts[run] else 1
+                for run, job in self._jobs.items()
+            )
+            share = 1 - sum(parts) / self._runs
+            self._draw(
+                min(share, 0.99) if self._jobs else share, self._describe(under_way, seconds, quiet), now
+            )
 
     def close(self) -> None:
+        if self._display and not self._jobs:
+            self._draw(1, self._describe(0, None, []), time.monotonic())
         if self._bar:
             self._bar.stop()
             self._bar = None
@@ -80,21 +100,33 @@ class Progress:
     def _left(self) -> int:
         return sum(job.effort for job in self._jobs.values())
 
-    def _describe(self, seconds: float | None, quiet: list[Silent]) -> str:
+    def _describe(self, running: int, seconds: float | None, quiet: list[Silent]) -> str:
         parts = [f"{self._runs - len(self._jobs) - self._failed} of {self._runs} runs done"]
+        parts += [f"{running} under way"] if running else []
         parts += [f"{self._failed} failed"] if self._failed else []
         parts += [f"{sum(len(each.runs) for each in quiet)} silent"] if quiet else []
         parts += [f"about {duration(seconds)} left"] if seconds and not quiet else []
         return (f"stage {self._stage}: " if self._stage > 1 else "") + ", ".join(parts)
 
     def _draw(self, share: float, text: str, now: float) -> None:
+        if _in_notebook():
+            from IPython.display import HTML, display
+
+            shown = HTML(
+                f'<progress value="{share}"></progress> {int(100 * share)}% trained: {html.escape(text)}'
+            )
+            if self._display:
+                self._display.update(shown)
+            else:
+                self._display = display(shown, display_id=True)
+            return
         if not _console.is_terminal:
             if now - self._printed >= SECONDS_A_LINE:
                 self._printed = now
-                say(f"{share:4.0%}  {text}")
+                say(f"{int(100 * share):3}% trained: {text}")
             return
         if self._bar is None:
-            columns = BarColumn(24), TextColumn("{task.percentage:3.0f}%  {task.description}")
+            columns = BarColumn(24), TextColumn("{task.percentage:3.0f}% trained: {task.description}")
             self._bar = Bar(*columns, console=_console, transient=True, refresh_per_second=2)
             self._bar.add_task(text, total=1)
             self._bar.start()

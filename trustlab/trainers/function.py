@@ -26,7 +26,7 @@ from trustlab.plugin import (
     Trainer,
     Training,
 )
-from trustlab.trainers.history import History, numbers, scores, summarise
+from trustlab.trainers.history import NO_HORIZON, History, numbers, scores, summarise
 from trustlab.usercode import find_code, no_arguments
 
 
@@ -118,11 +118,17 @@ class Function(Trainer):
     gives_way_to = ("preset", "rllib")
 
     def check(self, settings: RunSettings) -> None:
-        _find(cast(FunctionSettings, settings.agent).function)
+        agent = cast(FunctionSettings, settings.agent)
+        _find(agent.function)
+        if settings.train.horizon and "horizon" in agent.keywords:
+            raise InputError('the function is given "horizon" from "train.horizon": rename its own key')
 
     def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Call:
         (run,) = runs
         return Call(run, snapshots[0] if snapshots else None)
+
+    def cannot_continue(self, settings: RunSettings) -> str | None:
+        return None if settings.train.horizon else NO_HORIZON
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         return scores(snapshot, evaluation)
@@ -147,6 +153,7 @@ def _reports(run: Run, mark: str) -> Generator[Any]:
     agent, env = cast(FunctionSettings, run.settings.agent), run.settings.env
     given = {"id": env.id} | env.model_dump(mode="json", exclude_defaults=True)
     settings = copy.deepcopy(agent.keywords) | {"env": given, "steps": run.settings.train.steps}
+    settings |= {"horizon": run.settings.train.horizon} if run.settings.train.horizon else {}
     function, bits, result = _find(agent.function), global_bits(run.seed), None
     torch_seed = int(bits.random_raw())
     if torch := sys.modules.get("torch"):

@@ -16,6 +16,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import Curves, Evaluation, Metrics, Snapshot, State
 
 JOURNAL = ".reports.jsonl"
+NO_HORIZON = 'only "train.horizon" says that the code goes on from its folder, whatever "train.steps" is'
 _POINTS = 50
 
 
@@ -30,7 +31,7 @@ class History:
         self._series: dict[str, dict[int, tuple[array, array]]] = {}
         """For each name and source, steps and values."""
         self._heard: set[tuple[str, int]] = set()
-        self.ended = False
+        self.ended: int | None = None
         self._path = folder and folder / JOURNAL
         self._journal: Any = None
         if self._path and self._path.exists():
@@ -44,9 +45,9 @@ class History:
         """Without a `step`, each metric counts its own. Of the sources of one name, the highest counts."""
         self._record({"values": values, "step": step, "source": source})
 
-    def end(self) -> None:
-        """Notes that the run has finished."""
-        self._record({"ended": True})
+    def end(self, steps: int) -> None:
+        """Notes that a run of that many `steps` has finished. A longer one may go on from its folder."""
+        self._record({"ended": steps})
 
     def close(self) -> None:
         if self._journal:
@@ -80,7 +81,7 @@ class History:
         self._apply(entry)
 
     def _apply(self, entry: dict[str, Any]) -> None:
-        self.ended = "ended" in entry
+        self.ended = entry.get("ended")
         if "attempt" in entry:
             self._heard.clear()
         for name, value in entry.get("values", {}).items():

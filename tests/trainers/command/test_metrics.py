@@ -169,7 +169,15 @@ def test_runs_read_the_projects_files_and_write_their_own(tmp_path):
     for seed in (0, 1):
         assert first(sweep, seed) == {"return": 34, "old": seed} and curves(sweep, seed) == {}
         kept = {str(path.relative_to(folder_of(sweep, seed))) for path in folder_of(sweep, seed).rglob("*")}
-        assert kept == {".reports.jsonl", "model.pt", "logs", "logs/log.csv", "runs", "runs/fixed"}
+        assert kept == {
+            ".reports.jsonl",
+            ".unpacked.json",
+            "model.pt",
+            "logs",
+            "logs/log.csv",
+            "runs",
+            "runs/fixed",
+        }
         assert (folder_of(sweep, seed) / "model.pt").read_text() == str(seed)
 
 

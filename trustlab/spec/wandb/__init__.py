@@ -122,7 +122,7 @@ class _Conversion:
         return [each for each in parameters if each not in seeds]
 
     def _fix(self, parameters: list[Parameter]) -> dict[str, Parameter]:
-        """Sets the constants, and gives the others by the dotted key that they have here."""
+        """Sets each, and gives the swept ones by the dotted key that they have here."""
         varied, taken = {}, {each.path[0] for each in parameters} | {"kind", "script", *selectors()}
         keys: dict[str, str] = {}
         for each in parameters:
@@ -136,11 +136,12 @@ class _Conversion:
             path = (keys.get(name, name), *each.path[1:])
             if each.swept:
                 varied[".".join(("agent", *path))] = each
-            else:
+            # A program may have no default for what is swept, and a study's defaults must run too.
+            if not each.swept or not isinstance(each.middle(), dict):
                 inside = self.agent
                 for part in path[:-1]:
                     inside = inside.setdefault(part, {})
-                inside[path[-1]] = (each.choices or [None])[0]
+                inside[path[-1]] = each.middle()
         return varied
 
     def _metric(self) -> None:
@@ -202,7 +203,7 @@ class _Conversion:
             )
         self.remarks += ["bayes is Optuna's TPE, not a Gaussian process."] * (method == "bayes")
         self.remarks.append(
-            f"The best {defaults.finalists} settings, and the program's own defaults, are then run on "
+            f"The best {defaults.finalists} settings, and the ranges' middle as defaults, then run on "
             f"{defaults.test_seeds} new seeds."
         )
 

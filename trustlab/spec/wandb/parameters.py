@@ -54,6 +54,18 @@ class Parameter:
     def swept(self) -> bool:
         return self.choices is None or len(self.choices) > 1
 
+    def middle(self) -> Any:
+        bounds = Range.model_validate(self.range)
+        if bounds.choices:
+            return bounds.choices[(len(bounds.choices) - 1) // 2]
+        assert bounds.low is not None and bounds.high is not None
+        value = (
+            math.sqrt(bounds.low) * math.sqrt(bounds.high) if bounds.log else (bounds.low + bounds.high) / 2
+        )
+        return (
+            bounds.nearest(value) if bounds.round else round(value) if bounds.int else float(f"{value:.6g}")
+        )
+
     def values(self) -> Sequence[Any] | None:
         """All of them, if they are listed or evenly spaced."""
         bounds = Range.model_validate(self.range)

@@ -14,7 +14,7 @@ from trustlab.plugin import Engine, Evaluation, Metrics, Plugin, Run, RunSetting
 from trustlab.trainers.command.inputs import SCRIPTS
 from trustlab.trainers.command.line import CommandLine
 from trustlab.trainers.command.settings import CommandSettings
-from trustlab.trainers.history import scores
+from trustlab.trainers.history import NO_HORIZON, scores
 
 
 class Command(Trainer):
@@ -55,6 +55,9 @@ class Command(Trainer):
 
         (run,) = runs
         return Script(run, engine.metric)
+
+    def cannot_continue(self, settings: RunSettings) -> str | None:
+        return None if settings.train.horizon else NO_HORIZON
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         return scores(snapshot, evaluation)

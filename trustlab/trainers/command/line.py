@@ -24,7 +24,7 @@ class CommandLine:
         self._agent = agent = cast(CommandSettings, run.settings.agent)
         folder, env = run.folder or Path("$TRUSTLAB_RUN_DIR"), run.settings.env
         self._known = {f"env.{key}": value for key, value in env.model_dump(mode="json").items()}
-        self._known |= {"env": env.id, "steps": run.settings.train.steps}
+        self._known |= {"env": env.id, "steps": run.settings.train.steps, "horizon": run.settings.train.span}
         self._known |= {"run_dir": str(folder), "json": str(folder / SETTINGS_FILE)}
         self._known |= dict(agent.leaves()) | {"seed": run.seed}
         self.used: set[str] = set()

@@ -70,6 +70,7 @@ class Process:
             )
         except (OSError, ValueError) as error:
             raise InputError(f'"{words[0]}" can\'t be started: {error}') from None
+        self._offspring.include(self._child.pid)
         assert self._child.stdout
         self._output, self._open = self._child.stdout, True
 
@@ -99,7 +100,7 @@ class Process:
         self._output.close()
 
     def end(self) -> None:
-        self._offspring.end(GRACE, group=self._child.pid)
+        self._offspring.end(GRACE)
         self._child.wait()
 
 

@@ -87,7 +87,7 @@ class Script(Training):
     def _progress(self) -> int:
         """A study's rung is the first report at or past it, however far the program has got meanwhile."""
         with self._lock:
-            steps, ended = self._history.steps(self._metric), self._history.ended
+            steps, ended = self._history.steps(self._metric), self._history.ended == self._end
             place = bisect_left(steps, self._until) if self._until < self._end else len(steps)
             if ended and place == len(steps):
                 return self._end
@@ -138,7 +138,7 @@ class Script(Training):
         self._place.clear()
         self._place.unpack()
         with self._lock:
-            self._history.end()
+            self._history.end(self._end)
 
     def _take_lines(self, lines: Iterable[str]) -> None:
         for self._last_line in lines:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-WORK, LAID = "work", ".laid.json"
+WORK, LAID, UNPACKED = "work", ".laid.json", ".unpacked.json"
 ANCESTORS = 2
 """How far `..` reaches."""
 MOST_ENTRIES, MOST_SIBLINGS = 2000, 200
@@ -37,6 +37,10 @@ class Workplace:
             # A job's folder has another name each time, and what the run wrote must be found again.
             self.path /= "project" if child.name.startswith("_ray_pkg_") else child.name
         self.path.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):  # A longer run goes on from one that finished.
+            for name in json.loads((folder / UNPACKED).read_bytes()):
+                (folder / name).rename(self.path / name)
+        (folder / UNPACKED).unlink(missing_ok=True)
         for home in homes:
             self._lay(home)
         (folder / LAID).write_text(json.dumps(self._laid))
@@ -60,9 +64,11 @@ class Workplace:
 
     def unpack(self) -> None:
         """Once the run has finished, moves what it wrote to the top of its folder, where names are free."""
-        for path in list(self.path.iterdir()):
-            if not os.path.lexists(self._folder / path.name):
-                path.rename(self._folder / path.name)
+        names = [path.name for path in self.path.iterdir() if not os.path.lexists(self._folder / path.name)]
+        for name in names:
+            (self.path / name).rename(self._folder / name)
+        if names:
+            (self._folder / UNPACKED).write_text(json.dumps(names))
         for path in (self.path, *self.path.parents[:ANCESTORS]):
             with suppress(OSError):
                 path.rmdir()
