@@ -84,6 +84,17 @@ def simulate(shape: str, n: int, repeats: int) -> Iterator[tuple[str, str, float
     for name, same_seeds in (("IQM of 4 tasks, paired", True), ("IQM of 4 tasks, unpaired", False)):
         yield "false positives", name, np.mean(pooled.pooled_difference(ours, theirs, same_seeds).p < 0.05)
 
+    tasks, rivals = ([draw(repeats, n) for _ in TASK_OFFSETS] for _ in range(2))
+    ahead = [scores + 0.5 for scores in tasks]
+    yield "coverage", "improvement over 4 tasks", covers(differences.improvement(ahead, rivals), chance)
+    yield "false positives", "ranks over 4 tasks", np.mean(differences.improvement_p(tasks, rivals) < 0.05)
+    p = [differences.paired([ours], [theirs]).p for ours, theirs in zip(tasks, rivals, strict=True)]
+    yield (
+        "false positives",
+        "any of 4 tasks' verdicts",
+        np.mean(differences.holm(np.transpose(p)).min(-1) < 0.05),
+    )
+
 
 def response_coverage(points: int, seeds: int, noise: float, studies: int) -> float:
     """How often a curve's band holds the true curve, for a peak, a slope and a setting that does nothing."""

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import shutil
 import subprocess
 import sys
@@ -15,9 +16,10 @@ from tests.browser import console_errors, requests, resize
 from tests.report.layout import check_labels
 from tests.report.made_up import FAILED, PENDING, advisor, arms, noisy, stored
 from tests.servers import require
-from trustlab.plugin.blocks import Table
-from trustlab.report import markup, terminal
-from trustlab.report.build import build
+from trustlab.plugin.blocks import Chart, Lines, Series, Table
+from trustlab.report import markup, terminal, videos
+from trustlab.report.build import build, figure
+from trustlab.stats.intervals import Estimate
 
 NAMES = [
     "<script>alert(1)</script>",
@@ -68,6 +70,45 @@ def test_page_fits_a_phone(odd, browser):
     resize(browser, 360, 700)
     browser.get((odd.path / "report.html").as_uri())
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
+def test_no_column_is_out_of_sight_on_a_laptop(tmp_path, browser):
+    names = ["return", "W" * 60, "日本語" * 9, *(f"mean_episode_measure_{i}" for i in range(20))]
+
+    def metrics(arm, run):
+        return FAILED if run.seed == 2 else {"clean": dict.fromkeys(names, -1234567.0 - run.seed)}
+
+    sweep = stored(tmp_path, {"arms": arms("M" * 90, "a long name " * 12 + "x"), "seeds": 3}, metrics, None)
+    build(sweep)
+    browser.get((sweep.path / "report.html").as_uri())
+    hidden = "return [...document.querySelectorAll('.scroll, pre')].map(e => e.scrollWidth - e.clientWidth)"
+    assert set(browser.execute_script(hidden)) == {0}
+    heads = "return [...document.querySelectorAll('#table-metrics th')].map(cell => cell.textContent)"
+    shown = [name for name in browser.execute_script(heads) if name != "Arm"]
+    assert shown == ["n", *(name.replace("_", " ") for name in names)]
+
+
+def test_videos_are_in_the_page_while_there_is_room(tmp_path, browser, monkeypatch):
+    monkeypatch.setattr(videos, "MOST_BYTES", 5)
+    sweep = stored(tmp_path, SMALL, curves=None)
+    for name in "ab":
+        sweep.folder.write(f"videos/{name}.mp4", b"abc")
+    listed = [{"file": f"videos/{name}.mp4", "caption": NAMES[0]} for name in ("deleted", "a", "b")]
+    sweep.write("videos.json", {"videos": listed})
+    build(sweep)
+    browser.get((sweep.path / "report.html").as_uri())
+    [video] = browser.find_elements("css selector", "video")
+    assert video.get_attribute("src") == "data:video/mp4;base64,YWJj"
+    text = browser.execute_script("return document.body.innerText")
+    assert text.count(NAMES[0]) == 2 and "videos/b.mp4 is left out" in text
+    assert not any("Content Security Policy" in error for error in console_errors(browser))
+
+
+def test_labelled_points_are_named_without_overlap(tmp_path):
+    points = Series("", [1, 1, 2], Estimate([1, 1, 2], math.nan, math.nan, 1), "dots", labels=["a", "b", "c"])
+    [axes] = figure(stored(tmp_path, SMALL), Chart("c", "", "", [Lines("", "x", "y", [points])])).axes
+    a, b, _ = (text.get_window_extent() for text in axes.texts)
+    assert [text.get_text() for text in axes.texts] == ["a", "b", "c"] and not a.overlaps(b)
 
 
 def test_names_stay_text_in_markdown(odd):

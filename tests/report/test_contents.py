@@ -9,11 +9,24 @@ import pytest
 from pytest import approx
 
 from tests.report.layout import check_labels
-from tests.report.made_up import DIVERGED, FAILED, PENDING, arms, blocks, chart, driven, noisy, stored, table
+from tests.report.made_up import (
+    DIVERGED,
+    FAILED,
+    PENDING,
+    advisor,
+    arms,
+    blocks,
+    chart,
+    driven,
+    noisy,
+    stored,
+    table,
+)
 from trustlab.plugin.blocks import Chart, Dots, Heat
 from trustlab.report import account, chartdata, contents, styles
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
+from trustlab.store.meaning import meaning
 
 TWO = {"arms": arms("slow", "fast")}
 
@@ -99,6 +112,44 @@ def test_a_curve_averages_the_seeds_that_got_that_far(tmp_path):
     assert line.y.high[0] == approx(2 + 4.303 / math.sqrt(3), abs=1e-3) and math.isnan(line.y.high[2])
 
 
+@pytest.mark.parametrize(
+    ("score", "said", "marked"),
+    [
+        (None, "the mean of its last 10 evaluations in training", [82_000]),
+        ({"share": 0.5}, "the mean of the last 50% of its evaluations in training", [52_000]),
+        ("last", "its last evaluation in training", []),
+        ("best", "its highest evaluation in training", []),
+    ],
+)
+def test_a_score_is_explained_wherever_it_stands_and_marked_on_its_curve(tmp_path, score, said, marked):
+    named, _ = blocks(stored(tmp_path, TWO | ({"eval": {"score": score}} if score else {})))
+    for block in (("Table", "arms"), ("Table", "spread"), ("Chart", "seeds"), ("Chart", "curves")):
+        assert f"A run's return is {said}." in named[block].caption
+    assert [mark.start for mark in named["Chart", "curves"].panels[0].x_marks] == marked
+
+
+def test_scores_of_other_kinds_are_explained_as_what_they_are(tmp_path):
+    tested = stored(tmp_path, "table2", advisor, None, ["seeds=2"])
+    assert "composite is tested after training, and averaged over 5 conditions" in meaning(
+        tested, tested.arms
+    )
+    assert (
+        meaning(tested, tested.arms, "slope") == "A run's slope is its composite at r=0.8 less that at r=0.2."
+    )
+    plain = stored(tmp_path)
+    assert "the least of its last 10" in meaning(plain, plain.arms, "worst_return")
+
+
+def test_a_script_beside_ppo_shows_its_own_curves_and_says_that_its_score_differs(tmp_path):
+    def curves(arm, run, _):
+        return {name: [(1, 1), (2, 2)] for name in (["entropy", "x"] if arm.name == "ppo" else ["my_loss"])}
+
+    spec = {"arms": {"ppo": {}, "mine": {"agent.command": "true"}}, "seeds": 2}
+    sweep = stored(tmp_path, spec, lambda arm, run: {"clean": {"return": run.seed}}, curves)
+    assert [panel.y_label for panel in chart(sweep, "curves").panels] == ["entropy (nats)", "my loss"]
+    assert table(sweep, "arms").caption.endswith("in training (ppo); its last reported value (mine).")
+
+
 def test_a_heat_map_puts_each_arm_in_its_own_cell(tmp_path):
     grid = {"agent.lr": [1e-4, 2e-4, 3e-4], "agent.epochs": [1, 2], "agent.lr_decay": [True, False]}
 
@@ -116,6 +167,10 @@ def test_a_heat_map_puts_each_arm_in_its_own_cell(tmp_path):
 def test_several_tasks_are_pooled_and_each_method_keeps_one_name(tmp_path):
     sweep = stored(tmp_path, TWO | {"env": [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}]})
     assert opening(sweep).startswith("Over 2 tasks, fast is better than slow: a run of fast beats")
+    assert [(row[0], row[-1]) for row in table(sweep, "tasks").rows] == [
+        ("Acrobot-v1", "not distinguishable"),
+        ("CartPole-v1", "better"),
+    ]
     iqms, profiles = chart(sweep, "pooled").panels
     scores = sorted(s for arm in sweep.arms if arm.method == "fast" for s in sweep.scores(arm).values())
     assert iqms.rows[0].estimate.value == approx(np.mean(scores[2:-2]))

@@ -6,6 +6,7 @@ from pytest import approx
 from scipy import stats
 
 from benchmarks.coverage import first_decided
+from benchmarks.remedies import hall
 from trustlab.stats import differences, intervals, pooled, stopping
 from trustlab.stats.response import Surface
 
@@ -59,6 +60,19 @@ def test_improvement_counts_ties_as_half_and_keeps_a_width():
     assert differences.improvement([a], [b]).value == approx(stats.mannwhitneyu(a, b).statistic / 88)
     certain = differences.improvement([A + 100], [B])
     assert certain.value == certain.high == 1 and 0.7 < certain.low < 0.9
+
+
+def test_improvements_p_is_mann_and_whitneys_and_two_opposite_tasks_cancel():
+    expected = stats.mannwhitneyu(A, B[:8], use_continuity=False, method="asymptotic").pvalue
+    assert differences.improvement_p([A], [B[:8]]) == approx(expected)
+    assert differences.improvement_p([A, B * 1e6], [B, A * 1e6]) == approx(1)
+
+
+def test_halls_interval_inverts_his_transformation():
+    x = np.exp(A)
+    n, ends = len(x), hall(x[None], np.array([[2.0], [-2.0]]))[:, 0]
+    w, skew = (x.mean() - ends) / x.std(ddof=1), stats.skew(x, bias=False)
+    assert n**0.5 * (w + skew * w**2 / 3 + skew**2 * w**3 / 27 + skew / (6 * n)) == approx([2, -2])
 
 
 def test_variance_ratio_is_the_f_interval_for_light_tails_and_wider_for_heavy():

@@ -44,7 +44,7 @@ def read_file(path: str | Path, metric: str | None, condition: str | None) -> So
     if sweep := compare_stored.sweep_of(table):
         return Source(sweep.name, sweep_scores(sweep, metric, condition), sweep)
     scores = _read(table, metric, condition)
-    scores = compare_stored.by_names(scores) if compare_stored.is_results(table) else scores
+    scores = compare_stored.by_names(scores, table) if compare_stored.is_results(table) else scores
     return Source(table.path.stem, scores)
 
 

@@ -19,8 +19,6 @@ from trustlab.store.sweep import COLUMNS, MANIFEST, Sweep
 Measured = dict[tuple[str, int], Metrics]
 """By arm and seed."""
 
-BESIDE = f"Keep it beside its {MANIFEST} for the sweep's own tasks, metric and direction."
-
 
 class Tabled(Sweep):
     """A sweep whose numbers are those of a table, which its user may have edited."""
@@ -74,15 +72,13 @@ def _as_read(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def by_names(scores: Scores) -> Scores:
+def by_names(scores: Scores, table: CsvFile) -> Scores:
     """For a results.csv away from its sweep: what its arms' names say of tasks and of a study's test."""
     rows, warnings = list(scores.rows), []
     tested = [row for row in rows if row.arm.endswith("-test")]
     if tested and any(re.search(r"\bpoint-\d+$", row.arm) for row in rows):
         rows = tested
-        warnings.append(
-            f'This looks like a study, so only its arms that end in "-test" are compared. {BESIDE}'
-        )
+        warnings.append('This looks like a study, so only its arms that end in "-test" are compared.')
     firsts = {row.arm.partition(" ")[0] for row in rows}
     if len(firsts) > 1 and all(map(_is_task, firsts)):
         rows = [
@@ -90,7 +86,12 @@ def by_names(scores: Scores) -> Scores:
             for row in rows
             for task, _, method in [row.arm.partition(" ")]
         ]
-        warnings.append(f"The tasks are read from the first word of each arm's name. {BESIDE}")
+        warnings.append("The tasks are read from the first word of each arm's name.")
+    if warnings or table.path.name == "results.csv":
+        warnings.append(
+            f"{table.path.name} is not beside a {MANIFEST} that lists its runs, so the sweep's own metric "
+            "and direction are unknown: see --metric and --lower-is-better."
+        )
     return replace(scores, rows=rows, warnings=(*scores.warnings, *warnings))
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from trustlab.plugin.commands import literal
 from trustlab.report.compare_result import Comparison, Edge, Overall, Pair, Profiles, Summary
-from trustlab.report.compare_words import answer, ends, number, p_value, percent, with_interval
+from trustlab.report.compare_words import SCALES_DIFFER, answer, ends, number, p_value, percent, with_interval
 from trustlab.report.console import table
 from trustlab.stats.intervals import Estimate
 
@@ -117,7 +117,7 @@ def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[Rendera
     if max(len(means), len(pairs)) > MOST_ROWS:
         yield literal(f"A table stops at {MOST_ROWS} rows. --json has them all, and --task shows one task.")
 
-    if comparison.profiles:
+    if comparison.profiles and SCALES_DIFFER not in comparison.warnings:
         yield literal(f"\nPooled {comparison.metric}, which takes the tasks to share a scale", "bold")
         yield table(("arm", "IQM"), ((arm.name, with_interval(arm.iqm)) for arm in comparison.arms.values()))
         yield _profiles(comparison.profiles)

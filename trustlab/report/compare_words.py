@@ -7,8 +7,8 @@ from trustlab.stats.intervals import Estimate
 from trustlab.wording import counted
 
 SCALES_DIFFER = (
-    "The tasks' scores differ in scale, so some outweigh others in the pooled IQM. "
-    "--normalize evens them out."
+    "The tasks' scores differ in scale, so some outweigh others when they are pooled. "
+    "--normalize pools them on one scale."
 )
 CORRECTED = " once corrected for the number of comparisons"
 MOST_NAMED = 4

@@ -6,7 +6,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import installed
 from trustlab.plugin.blocks import MOST_COLOURED, Block, Section
 from trustlab.plugin.view import NothingToDraw, View
-from trustlab.report import account, results, searches, summary, verdict
+from trustlab.report import account, results, searches, summary, verdict, videos
 from trustlab.report import arms as naming
 from trustlab.report import compare_words as words
 from trustlab.report import curves as learning
@@ -45,6 +45,7 @@ def sections(sweep: Sweep) -> list[Section]:
         "Seeds until decided": searches.sequential(sequential) if sequential else (),
         "Figures": (block for name in asked for block in _figure(name, view)),
         "Training": [learnt] if learnt else (),
+        "Videos": videos.recorded(sweep),
         "Scores": (
             b for part in (results.every_seed, results.grid, results.other_scores) for b in part(sweep, arms)
         ),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from trustlab.wording import spoken
 
 MOST_POINTS = 400
 MOST_LINES = 100
+MOST_CURVES = 6
 
 
 class StoredCurves:
@@ -61,7 +63,9 @@ class StoredCurves:
         coloured, drawn = best[:MOST_COLOURED], set(best[:MOST_LINES])
         having = [arm for arm in arms if curve in self.of(arm) and naming.name(arm) in drawn]
         lines = [self.series(arm, curve, faint=naming.name(arm) not in coloured) for arm in having]
-        marks = phases(having) + self._scored_from(having) * (curve == "return")
+        marks = phases(having) + (
+            self._scored_from(having) if curve == "return" == self.sweep.manifest.metric else []
+        )
         return Lines(title, "steps", _declared(having).get(curve, spoken(curve)), lines, marks)
 
     def _scored_from(self, arms: Sequence[Arm]) -> list[Mark]:
@@ -112,10 +116,14 @@ def selection(panels: Sequence[Lines]) -> str:
 
 
 def _main_curves(curves: StoredCurves, arms: Sequence[Arm]) -> list[str]:
-    """The sweep's metric, then those that the trainers name; or if they name none, whatever was logged."""
-    found = list(dict.fromkeys(name for arm in arms for name in curves.of(arm)))
-    chosen = [name for name in _declared(arms) if name in found] or found
-    return [name for name in dict.fromkeys([curves.sweep.manifest.metric, *chosen]) if name in found][:4]
+    """The sweep's metric and those of `eval.info`, then what each arm's trainer names, or all it logs."""
+    asked = [name for arm in arms for name in getattr(arm.evaluation, "info", ())]
+    own = [[name for name in _declared([arm]) if name in curves.of(arm)] or [*curves.of(arm)] for arm in arms]
+    # The arms take turns, so that the curves of one leave room for another's.
+    in_turn = [name for names in zip_longest(*own) for name in names if name]
+    found = {name for arm in arms for name in curves.of(arm)}
+    wanted = dict.fromkeys([curves.sweep.manifest.metric, *asked, *in_turn])
+    return [name for name in wanted if name in found][:MOST_CURVES]
 
 
 def _declared(arms: Sequence[Arm]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from trustlab import places
 from trustlab.plugin.blocks import Section
-from trustlab.report import account
+from trustlab.report import account, fitting
 from trustlab.store.sweep import Sweep
 
 
@@ -21,11 +21,13 @@ def html(sweep: Sweep, sections: Sequence[Section], images: Mapping[str, bytes])
         lstrip_blocks=True,
     )
     templates.filters["kind"] = lambda block: type(block).__name__
+    templates.filters["parts"] = fitting.parts
+    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return templates.get_template("report.html.jinja").render(
         name=sweep.name,
         description=sweep.manifest.spec.get("description") or "",
         status=account.status(sweep),
         warnings=account.warnings(sweep),
         sections=sections,
-        images={name: base64.b64encode(png).decode() for name, png in images.items()},
+        images=images,
     )

@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.transforms import Bbox, ScaledTranslation
 
 from trustlab.plugin.blocks import Dots, Heat, Lines, Mark, Row, Series
 from trustlab.report.drawing import labels
@@ -23,6 +23,7 @@ SHADE = "#efede7"
 RULES = ((1, 2), (4, 2), (4, 1.5, 1, 1.5))
 ROW_LABEL_INCHES = 4.0
 Y_TICKS = 6
+CORNERS = ((1, 1), (-1, 1), (1, -1), (-1, -1))
 
 
 def line_style(style: Style, look: str) -> dict[str, Any]:
@@ -53,6 +54,8 @@ def lines(axes: Axes, panel: Lines, styles: Mapping[str, Style], rules: Sequence
     _marks(axes, panel.x_marks, rules)
     for mark in panel.y_marks:
         axes.axhline(mark.start, zorder=1.7, **rule_style(rules.index(mark.label)))
+    if any(series.labels for series in panel.series):
+        axes.margins(0.1)
     if panel.y_limits:
         axes.set_ylim(panel.y_limits)
     _numbers(axes.xaxis, panel.log_x, _inches(axes))
@@ -61,6 +64,30 @@ def lines(axes: Axes, panel: Lines, styles: Mapping[str, Style], rules: Sequence
         _named_ticks(axes, panel.x_ticks)
     elif all(isinstance(x, int) for series in panel.series for x in np.ravel(series.x).tolist()):
         axes.locator_params(axis="x", **{} if panel.log_x else {"integer": True})
+    _name_points(axes, panel)
+
+
+def _name_points(axes: Axes, panel: Lines) -> None:
+    """Each label takes the first free corner of its marker. In a crowd, one that finds none is left out."""
+    taken: list[Bbox] = []
+    for series in (series for series in panel.series if series.labels is not None):
+        x, y = np.broadcast_arrays(_finite(series.x), _finite(series.y.value))
+        for name, point in zip(series.labels or (), np.column_stack([x, y]), strict=True):
+            for right, up in CORNERS if np.isfinite(point).all() else ():
+                text = axes.annotate(
+                    labels.fitted(name, 1.0),
+                    point,
+                    (3 * right, 2 * up),
+                    textcoords="offset points",
+                    size=7,
+                    ha="left" if right > 0 else "right",
+                    va="bottom" if up > 0 else "top",
+                )
+                box = text.get_window_extent()
+                if axes.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
+                    taken.append(box)
+                    break
+                text.remove()
 
 
 def _named_ticks(axes: Axes, ticks: dict[float, str]) -> None:

@@ -1,5 +1,6 @@
 """The MLflow runs of a sweep: a parent for each arm, a child for each of its seeds, and the report."""
 
+import colorsys
 import math
 from collections import Counter, defaultdict
 
@@ -7,6 +8,8 @@ from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
 from trustlab.spec.sources import CODE
+from trustlab.store import findings
+from trustlab.store.meaning import meaning
 from trustlab.store.mirror import names
 from trustlab.store.mirror.address import without_credentials
 from trustlab.store.mirror.experiment import Entry, Measurement
@@ -30,7 +33,7 @@ def seed_entry(
     sweep: Sweep, arm: Arm, run: Run, record: Record, params: dict[str, str], parent: str
 ) -> Entry:
     outcome = sweep.outcome(arm, run)
-    tags = _place(arm, "seed") | _provenance(record.provenance)
+    tags = _place(sweep, arm, "seed") | _provenance(record.provenance)
     tags |= {"mlflow.parentRunId": parent, "run": run.id, "outcome": outcome, "host": record.host}
     tags |= {"attempt": str(record.attempts), "cpu_seconds": f"{record.cpu_seconds:.2f}"}
     tags |= {"update": record.update} if record.update else {}
@@ -74,14 +77,13 @@ def _make_model(sweep: Sweep, run: Run) -> None:
 def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
     """Without metrics until every seed has ended."""
     records = [record for run in arm.runs if (record := sweep.record(run))]
-    first = sweep.arms[: len(_COLOURS)]
-    colour = {"mlflow.runColor": _COLOURS[first.index(arm)]} if arm in first else {}
     return Entry(
         _short(arm.name),
         min(record.started for record in records),
         max(record.updated for record in records),
         names.parameters(arm),
-        _place(arm, "arm") | {"seeds": names.value(arm.seeds)} | colour,
+        _place(sweep, arm, "arm")
+        | {"seeds": names.value(arm.seeds), "score": names.value(meaning(sweep, [arm]))},
         _aggregates(sweep, arm) if complete else [],
     )
 
@@ -139,9 +141,22 @@ def _aggregates(sweep: Sweep, arm: Arm) -> list[Measurement]:
     return points
 
 
-def _place(arm: Arm, level: str) -> dict[str, str]:
+def _place(sweep: Sweep, arm: Arm, level: str) -> dict[str, str]:
     """The axes are tags as well as parameters: a grid's value may be a whole mapping, or a preset."""
-    return {"level": level} | {f"axis.{names.key(axis)}": names.value(at) for axis, at in arm.labels.items()}
+    tags = {"level": level, "mlflow.runColor": _colour(sweep, arm)}
+    tags |= {"stage": arm.labels.get("seeds", "tuning")} if findings.is_study(sweep) else {}
+    return tags | {f"axis.{names.key(axis)}": names.value(at) for axis, at in arm.labels.items()}
+
+
+def _colour(sweep: Sweep, arm: Arm) -> str:
+    """By its place among the arms that it is shown with: a study's test arms start again."""
+    peers = findings.tested(sweep) if findings.TEST_LABEL.items() <= arm.labels.items() else sweep.arms
+    place = next(place for place, peer in enumerate(peers) if peer.name == arm.name)
+    if place < len(_COLOURS):
+        return _COLOURS[place]
+    # Steps of the golden ratio keep any number of hues apart.
+    parts = colorsys.hls_to_rgb(place * 0.618034 % 1, 0.3 + 0.1 * (place % 3), 0.7)
+    return "#" + "".join(f"{round(255 * part):02X}" for part in parts)
 
 
 def _provenance(provenance: dict[str, str]) -> dict[str, str]:

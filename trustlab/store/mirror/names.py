@@ -47,13 +47,14 @@ def value(setting: Any) -> str:
 
 def parameters(arm: Arm) -> dict[str, str]:
     """Every setting by its dotted key. Data files go by name, which is the same on every host."""
-    sections = arm.settings.model_dump(mode="json", exclude={"sources"})
+    sections = arm.settings.model_dump(mode="json", exclude={"sources", "parent"})
     sections["eval"] = arm.evaluation.model_dump(mode="json")
     settings = dict(_leaves(sections))
     for section in ("env", "agent"):
         files = getattr(arm.settings, section).files()
         settings |= {f"{section}.{name}": PurePath(path).name for name, path in files.items()}
     settings |= {"arm": arm.name} | ({"task": arm.task} if arm.task else {})
+    settings |= {"parent": arm.settings.parent.fingerprint} if arm.settings.parent else {}
     return {key(name): value(setting) for name, setting in settings.items()}
 
 

@@ -5,11 +5,19 @@ from typing import Any
 
 from trustlab.places import bundled
 from trustlab.plugin import trainer_of
+from trustlab.plugin.arm import Arm
+from trustlab.store import findings
+from trustlab.store.meaning import meaning
 from trustlab.store.mirror import names
 from trustlab.store.sweep import Sweep
 
 MOST_CHARTS = 3
 """Curves that are charted with their bounds. The UI adds a chart of each other metric by itself."""
+PAGE = 100
+"""The runs that the UI loads at first. It would average a group over those alone, so no view groups."""
+MOST_SHOWN = 12
+"""Beyond so many arms, charts open on the first ten."""
+BY_NAME = {"orderByKey": "params.`arm`", "orderByAsc": True}
 
 
 def link(server: str, experiment: str, view: str) -> str:
@@ -20,9 +28,18 @@ def link(server: str, experiment: str, view: str) -> str:
 def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
     views = json.loads((bundled("dashboards") / "mlflow-views.json").read_bytes())
     found = {"mlflow.experimentKind": "custom_model_development"}
-    for key, view in views.items():
-        state = view["state"] | _state(sweep, curves, bounds=key == "arms")
-        saved = {"name": view["name"], "createdAt": 0, "state": json.dumps(state, separators=(",", ":"))}
+    tested = findings.tested(sweep)
+    shown = {"arms": tested or sweep.arms, "seeds": tested or sweep.arms}
+    shown |= {"tuning": [arm for arm in sweep.arms if "seeds" not in arm.labels]} if tested else {}
+    for key, arms in shown.items():
+        name, state = views[key]["name"], views[key]["state"] | _state(sweep, arms, curves, key != "seeds")
+        if key == "seeds":
+            state |= BY_NAME | {"runsHiddenMode": "SHOW_ALL"}
+            name += f", {PAGE} at a time" * (sum(len(arm.seeds) for arm in arms) > PAGE)
+        if tested and key != "tuning":
+            state["searchFilter"] += " and tags.`axis.seeds` = 'test'"
+            name += " (the study's test)"
+        saved = {"name": name, "createdAt": 0, "state": json.dumps(state, separators=(",", ":"))}
         found[f"mlflow.sharedViewState.{key}"] = json.dumps(saved)
     return found
 
@@ -36,22 +53,28 @@ def curve_names(sweep: Sweep) -> list[str]:
     return []
 
 
-def _state(sweep: Sweep, curves: list[str], bounds: bool) -> dict[str, Any]:
+def _state(sweep: Sweep, arms: list[Arm], curves: list[str], bounds: bool) -> dict[str, Any]:
     headline = names.metric_key(sweep.manifest.metric)
     suffixes = ("", " low", " high") if bounds else ("",)
-    params = names.parameters(sweep.arms[0]) if sweep.arms else {}
-    axes = dict.fromkeys(names.key(axis) for arm in sweep.arms for axis in arm.labels if axis != "arm")
+    params = names.parameters(arms[0]) if arms else {}
+    axes = dict.fromkeys(
+        names.key(axis) for arm in arms for axis in arm.labels if axis not in ("arm", "seeds")
+    )
     columns = [f"metrics.`{headline}{suffix}`" for suffix in suffixes]
     columns += ["metrics.`seeds done`" if bounds else "tags.`outcome`"]
+    columns += ["tags.`score`"] * bounds
     columns += [f"params.`{axis}`" if axis in params else f"tags.`axis.{axis}`" for axis in list(axes)[:12]]
     charts = [("BAR", headline), *(("LINE", names.curve_key(curve)) for curve in curves)]
+    by_score = {"orderByKey": f"metrics.`{headline}`", "orderByAsc": not sweep.manifest.higher_is_better}
+    title = f"Summary. {meaning(sweep, arms[:MOST_SHOWN])}".strip(". ")
     return {
-        "orderByKey": f"metrics.`{headline}`",
-        "orderByAsc": not sweep.manifest.higher_is_better,
+        # An arm's name starts with its task, and scores on different tasks make no ranking.
+        **(BY_NAME if any(arm.task for arm in arms) else by_score),
+        "runsHiddenMode": "SHOW_ALL" if len(arms) <= MOST_SHOWN else "FIRST_10_RUNS",
         "selectedColumns": columns,
         "isAccordionReordered": True,
         "compareRunSections": [
-            {"uuid": "s", "name": "Summary", "display": True, "isReordered": True, "columns": 2}
+            {"uuid": "s", "name": title[:400], "display": True, "isReordered": True, "columns": 2}
         ],
         "compareRunCharts": [
             {

@@ -1,0 +1,49 @@
+"""The saved views, held against the runs that MLflow's own search gives for them."""
+
+import json
+
+import pytest
+
+from tests.mirrored import client_for
+from tests.report.made_up import arms, driven, stored
+from trustlab.store.mirror import mirroring
+
+pytestmark = pytest.mark.slow
+
+
+def views(sweep):
+    """Each view's state, and the first page of its runs."""
+    with mirroring(sweep.workspace, sweep.name, pytest.fail):
+        pass
+    client = client_for(sweep.workspace.local)
+    experiment, found = client.get_experiment_by_name(sweep.name), {}
+    for tag, saved in experiment.tags.items():
+        if tag.startswith("mlflow.sharedViewState."):
+            state = json.loads(json.loads(saved)["state"])
+            order = [f"{state['orderByKey']} {'ASC' if state['orderByAsc'] else 'DESC'}"]
+            runs = client.search_runs([experiment.experiment_id], state["searchFilter"], 1, 100, order)
+            found[tag.rpartition(".")[2]] = state, runs
+    return found
+
+
+@pytest.fixture(autouse=True)
+def own_store(monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+def test_a_study_shows_its_test_apart_with_the_defaults_and_a_colour_each(tmp_path):
+    search = {"agent.lr": {"low": 1e-3, "high": 1e-2}, "budget": 14, "sampler": "random", "test_seeds": 3}
+    found = views(driven(tmp_path, {"search": search | {"finalists": 2}, "seeds": 2}))
+    state, tested = found["arms"]
+    assert [run.info.run_name.endswith("-test") for run in tested] == [True] * 3
+    assert tested[-1].info.run_name == "defaults-test" and state["runsHiddenMode"] == "SHOW_ALL"
+    assert "last 10 evaluations" in tested[0].data.tags["score"]
+    for key, colours, count in (("arms", 3, 3), ("seeds", 3, 9), ("tuning", 14, 14)):
+        runs = found[key][1]
+        assert (len({run.data.tags["mlflow.runColor"] for run in runs}), len(runs)) == (colours, count)
+
+
+def test_no_view_averages_and_seeds_are_never_loaded_by_their_score(tmp_path):
+    found = views(stored(tmp_path, {"arms": arms("a", "b"), "seeds": 51}, curves=None))
+    assert not any(state.get("groupBy") for state, _ in found.values())
+    assert [run.data.params["arm"] for run in found["seeds"][1]] == ["a"] * 51 + ["b"] * 49
