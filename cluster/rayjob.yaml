@@ -1,4 +1,4 @@
-# One sweep on Kubernetes, on a Ray cluster that KubeRay makes for it and then removes.
+# One sweep on Kubernetes, on a Ray cluster that KubeRay makes for it, scales and then removes.
 # It needs a KubeRay that knows `authOptions`.
 #   kubectl create secret generic trustlab --from-env-file=trustlab.env
 #   kubectl apply -f cluster/rayjob.yaml
@@ -14,6 +14,9 @@ spec:
   backoffLimit: 2
   rayClusterSpec:
     rayVersion: 2.61.0
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      idleTimeoutSeconds: 60
     authOptions:
       mode: token
     headGroupSpec:
@@ -32,8 +35,8 @@ spec:
                 limits: {cpu: "2", memory: 6Gi}
     workerGroupSpecs:
       - groupName: workers
-        replicas: 2
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 16
         rayStartParams: {}
         template:

@@ -91,7 +91,8 @@ def test_a_dry_run_counts_what_is_left_and_writes_nothing(main, workspace, tmp_p
 def test_list_shows_bundled_and_stored_sweeps(main, workspace):
     status, output, _ = main("list", "--workspace", workspace)
     assert status == 0 and "table2" in output
-    assert output.splitlines()[-1].split() == ["small", "6", "6", "0", "0", "0", "finished"]
+    assert output.splitlines()[-1].split()[:6] == ["small", "6", "6", "0", "0", "0"]
+    assert output.split()[-2:] in (["kB", "finished"], ["MB", "finished"])
 
 
 def test_compare_prints_json_with_each_arm(main, workspace):

@@ -11,7 +11,6 @@ EXTRAS = {
     "models": ("transformers", "transformers>=5,<6"),
     "postgres": ("psycopg", "psycopg[binary]>=3.2"),
     "tensorboard": ("tensorboard", "tensorboard>=2.18"),
-    "s3": ("boto3", "boto3>=1.35"),
 }
 """Each extra's module and requirement. Naming the requirement works wherever trustlab was installed from."""
 

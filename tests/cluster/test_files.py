@@ -28,6 +28,7 @@ def test_launcher_file_meets_rays_schema():
 def test_rayjob_has_valid_pods_and_token_authentication():
     cluster = read("rayjob.yaml")["spec"]["rayClusterSpec"]
     assert cluster["authOptions"] == {"mode": "token"}
+    assert cluster["enableInTreeAutoscaling"] and cluster["workerGroupSpecs"][0]["minReplicas"] == 0
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | group["template"]
         kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)

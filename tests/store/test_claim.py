@@ -5,6 +5,8 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -80,3 +82,46 @@ def test_lease_from_another_machine_blocks_only_while_it_is_renewed(s3_workspace
     other.join()
     with claim(folder, "demo"):
         assert holder(folder).pid == os.getpid()
+
+
+def far_away(monkeypatch):
+    """Each claim is then another machine's."""
+    monkeypatch.setattr(claims, "_machine", lambda: uuid.uuid4().hex)
+
+
+def test_of_drivers_that_all_saw_a_free_lease_one_wins(s3_workspace, monkeypatch):
+    far_away(monkeypatch)
+    folder, looked, tried = Folder(s3_workspace), threading.Barrier(6), threading.Barrier(6)
+    outwait = claims._Lease._outwait
+    monkeypatch.setattr(claims._Lease, "_outwait", lambda lease: (outwait(lease), looked.wait(60))[0])
+
+    def wins(_):
+        try:
+            with claim(folder, "demo"):
+                return tried.wait(60) >= 0
+        except InputError:
+            return tried.wait(60) < 0
+
+    with ThreadPoolExecutor(6) as pool:
+        for _ in ("no lease yet", "a released one"):
+            assert sum(pool.map(wins, range(6))) == 1
+
+
+def test_a_driver_that_has_lost_its_lease_writes_nothing_more(s3_workspace, monkeypatch):
+    monkeypatch.setattr(claims, "LEASE", 0)
+    monkeypatch.setattr(claims, "RENEWAL", 3600)
+    folder = Folder(s3_workspace)
+    usurper = json.dumps({"host": "far", "pid": 7, "since": 0, "machine": "far", "renewed": 0})
+    with claim(folder, "demo"):
+        folder.write("results.csv", "out of touch, but nobody came")
+        folder.write(CLAIM, usurper)
+        with pytest.raises(claims.LostClaim, match="taken over by process 7 on far"):
+            (folder / "runs").write("record.json", "too late")
+    assert folder.read(CLAIM) == usurper.encode() and folder.read("runs/record.json") is None
+
+
+def test_a_lease_is_never_seen_free_while_it_is_renewed(s3_workspace, monkeypatch):
+    monkeypatch.setattr(claims, "RENEWAL", 0.001)
+    folder = Folder(s3_workspace)
+    with claim(folder, "demo"):
+        assert all(holder(folder) for _ in range(100))

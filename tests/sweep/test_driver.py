@@ -153,7 +153,7 @@ def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(t
         started = family(process)
         process.send_signal(number)
         assert finish(process).returncode == (130 if number == signal.SIGTERM else -number)
-        wait_for(lambda started=started: not alive(started), "Ray to end with its driver")
+        wait_for(lambda started=started: not alive(started), "Ray to end with its driver", 30)
     assert not mlflow(workspace, "select 1 from runs where status = 'RUNNING'")
 
     assert command(*arguments).returncode == 0

@@ -1,10 +1,9 @@
 """One driver at a time for each sweep.
 
 On a disk the claim is a file lock, which the system frees when its process dies. S3 has no locks, so there
-it is a lease that the driver keeps renewing.
+it is a lease: an object that is only ever replaced on condition that nobody else has replaced it.
 """
 
-import fcntl
 import json
 import os
 import socket
@@ -13,18 +12,26 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
+from filelock import FileLock, Timeout
 
-from trustlab.errors import InputError
-from trustlab.store.files import Folder
+from trustlab.errors import InputError, SweepError
+from trustlab.store.files import FENCES, Folder
 
 CLAIM = ".driver"
+LOCK = ".driver.lock"
 RENEWAL = 3.0
 """Seconds between renewals of a lease."""
 LEASE = 20.0
 """Seconds without a renewal after which a driver on another machine is taken for dead."""
+
+
+class LostClaim(SweepError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -43,97 +50,164 @@ class Driver:
 
 @contextmanager
 def claim(folder: Folder, name: str) -> Iterator[None]:
-    """Holds the folder of the sweep `name`, or raises InputError naming the live driver that does."""
+    """Holds the folder of the sweep `name`, or raises InputError naming the live driver that does.
+
+    Once a lease is lost, whatever this process would write there raises LostClaim.
+    """
     me = Driver(socket.gethostname(), os.getpid(), time.time(), _machine(), time.time())
-    with _lock(folder.local, name, me) if folder.local else _lease(folder, name, me):
+    with _lock(folder.local, name, me) if folder.local else _Lease(folder, name, me).held():
         yield
 
 
 def holder(folder: Folder) -> Driver | None:
     """The live driver of the sweep in `folder`."""
-    driver = _read(folder)
-    if driver is None:
-        return None
-    if folder.local:
-        with (folder.local / CLAIM).open("rb") as file:
-            return None if _try_lock(file.fileno(), fcntl.LOCK_SH) else driver
-    alive = _runs_here(driver) if driver.machine == _machine() else time.time() - driver.renewed < LEASE
-    return driver if alive else None
+    driver = _decode(folder.read(CLAIM)) if folder.local else _get(folder)[0]
+    if driver is None or not folder.local:
+        return driver if driver and _seems_alive(driver) else None
+    try:
+        with FileLock(folder.local / LOCK, timeout=0.05, poll_interval=0.01):  # Others may be asking too.
+            return None
+    except Timeout:
+        return driver
+    except OSError:  # Somebody else's workspace.
+        return driver if driver.machine != _machine() or _runs_here(driver) else None
 
 
 @contextmanager
-def _lock(folder: Path, name: str, me: Driver) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / CLAIM).open("ab", buffering=0) as file:
-        patience = time.monotonic() + 0.5  # `holder` takes the lock too, for an instant.
-        while not _try_lock(file.fileno(), fcntl.LOCK_EX):
-            if time.monotonic() > patience:
-                raise _refusal(name, _read(Folder(folder)))
-            time.sleep(0.02)
-        file.truncate(0)
-        file.write(json.dumps(vars(me)).encode())
+def _lock(path: Path, name: str, me: Driver) -> Iterator[None]:
+    path.mkdir(parents=True, exist_ok=True)
+    folder = Folder(path)
+    try:
+        lock = FileLock(path / LOCK).acquire(timeout=0.5)  # `holder` takes it too, for an instant.
+    except Timeout:
+        raise _refusal(name, _decode(folder.read(CLAIM))) from None
+    with lock:
+        folder.write(CLAIM, json.dumps(vars(me)))
         try:
             yield
         finally:
-            file.truncate(0)
-            fcntl.flock(file, fcntl.LOCK_UN)
+            folder.remove(CLAIM)
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+class _Lease:
+    def __init__(self, folder: Folder, name: str, me: Driver) -> None:
+        self._folder, self._name, self._me = folder, name, me
+        self._version: str | None = None
+        self._sure_until, self._lost = 0.0, False
+        self._renewing, self._released = threading.Lock(), threading.Event()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if other := self._outwait():
+            raise _refusal(self._name, other)
+        self._renew()
+        if self._lost:
+            raise _refusal(self._name, _get(self._folder)[0])
+        thread = threading.Thread(target=self._keep, daemon=True)
+        thread.start()
+        FENCES[self._folder.location] = self._check
+        try:
+            yield
+        finally:
+            del FENCES[self._folder.location]
+            self._released.set()
+            thread.join()
+            with suppress(OSError):  # It then runs out by itself.
+                self._put("")
+
+    def _outwait(self) -> Driver | None:
+        """The live holder. One on another machine is watched for a renewal, as clocks may differ."""
+        driver, self._version = _get(self._folder)
+        if driver is None or driver.machine == _machine() or time.time() - driver.renewed > 30 * LEASE:
+            return driver if driver and _seems_alive(driver) else None
+        expiry = time.monotonic() + LEASE
+        while time.monotonic() < expiry:
+            time.sleep(RENEWAL / 6)
+            latest, version = _get(self._folder)
+            if version != self._version:
+                self._version = version
+                return latest
+        return None
+
+    def _keep(self) -> None:
+        while not self._released.wait(RENEWAL) and not self._lost:
+            with suppress(OSError):
+                self._renew()
+
+    def _check(self) -> None:
+        """After an outage or a pause, only a renewal shows that the lease is still ours."""
+        if not self._lost and time.monotonic() > self._sure_until:
+            self._renew()
+        if self._lost:
+            other = _get(self._folder)[0] or "another process"
+            raise LostClaim(
+                f'the sweep "{self._name}" was taken over by {other} while this driver was out of touch, '
+                "so this one has stopped"
+            )
+
+    def _renew(self) -> None:
+        with self._renewing:
+            began = time.monotonic()
+            while not self._lost and not self._put(json.dumps(vars(replace(self._me, renewed=time.time())))):
+                found, version = _get(self._folder)
+                if found == self._me or version is None:  # An answer went astray, or it was deleted.
+                    self._version = version
+                else:
+                    self._lost = True
+            self._sure_until = began + 0.75 * LEASE
+
+    def _put(self, content: str) -> bool:
+        """False if the object is no longer as it was last seen."""
+        condition = {"IfMatch": self._version} if self._version else {"IfNoneMatch": "*"}
+        if answer := _ask("put_object", self._folder, Body=content.encode(), **condition):
+            self._version = answer["ETag"]
+        return bool(answer)
+
+
+def _get(folder: Folder) -> tuple[Driver | None, str | None]:
+    """A lease and its version, in one request: Arrow asks for the size first, which a renewal may change."""
+    answer = _ask("get_object", folder)
+    return (_decode(answer["Body"].read()), answer["ETag"]) if answer else (None, None)
+
+
+def _ask(operation: str, folder: Folder, **arguments: Any) -> Any:
+    """None for a missing object or an unmet condition. Arrow, which reaches the other files, sets none."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    bucket, _, key = f"{folder.location.removeprefix('s3://')}/{CLAIM}".partition("/")
     try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        client = _client(os.environ.get("AWS_ENDPOINT_URL"))
+        return getattr(client, operation)(Bucket=bucket, Key=key, **arguments)
+    except (BotoCoreError, ClientError) as error:
+        code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+        if code in ("NoSuchKey", "PreconditionFailed", "ConditionalRequestConflict"):
+            return None
+        raise OSError(f"{folder}/{CLAIM}: {error}") from None
 
 
-@contextmanager
-def _lease(folder: Folder, name: str, me: Driver) -> Iterator[None]:
-    if other := _outwait(folder):
-        raise _refusal(name, other)
-    folder.write(CLAIM, json.dumps(vars(me)))
-    time.sleep(0.3)  # Of two drivers that start together, the later write stands.
-    if (other := _read(folder)) != me:
-        raise _refusal(name, other)
-    released = threading.Event()
-    renewing = threading.Thread(target=_renew, args=(folder, me, released), daemon=True)
-    renewing.start()
+@cache
+def _client(endpoint: str | None) -> Any:
+    import boto3
+    from botocore.config import Config
+
+    config = Config(
+        connect_timeout=5,
+        read_timeout=10,
+        retries={"mode": "standard"},
+        request_checksum_calculation="when_required",  # Not every server knows the newer ones.
+    )
+    return boto3.Session().client("s3", endpoint_url=endpoint, config=config)
+
+
+def _decode(content: bytes | None) -> Driver | None:
     try:
-        yield
-    finally:
-        released.set()
-        renewing.join()
-        with suppress(OSError):  # It then runs out by itself.
-            if _read(folder) == me:
-                folder.write(CLAIM, "")
-
-
-def _outwait(folder: Folder) -> Driver | None:
-    """The live holder of a lease. One on another machine is watched for a renewal, as clocks may differ."""
-    driver = _read(folder)
-    if driver is None or driver.machine == _machine() or time.time() - driver.renewed > 30 * LEASE:
-        return holder(folder)
-    expiry = time.monotonic() + LEASE
-    while time.monotonic() < expiry:
-        time.sleep(RENEWAL / 6)
-        latest = _read(folder)
-        if latest is None or latest.renewed != driver.renewed:
-            return latest
-    return None
-
-
-def _renew(folder: Folder, me: Driver, released: threading.Event) -> None:
-    while not released.wait(RENEWAL):
-        with suppress(OSError):
-            if _read(folder) in (me, None):
-                folder.write(CLAIM, json.dumps(vars(replace(me, renewed=time.time()))))
-
-
-def _read(folder: Folder) -> Driver | None:
-    try:
-        return Driver(**json.loads(folder.read(CLAIM) or b""))
+        return Driver(**json.loads(content or b""))
     except (ValueError, TypeError):
         return None
+
+
+def _seems_alive(driver: Driver) -> bool:
+    return _runs_here(driver) if driver.machine == _machine() else time.time() - driver.renewed < LEASE
 
 
 def _runs_here(driver: Driver) -> bool:

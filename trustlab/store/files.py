@@ -1,14 +1,18 @@
 """A folder on a disk or on S3, whose files are written whole or not at all."""
 
 import os
-import stat
+import shutil
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from trustlab.errors import InputError
+
+FENCES: dict[str, Callable[[], None]] = {}
+"""For places on S3, what raises once this process may no longer change them."""
 
 
 class Folder:
@@ -35,7 +39,8 @@ class Folder:
         """None if there is no such file."""
         try:
             if self.local:
-                return (self.local / name).read_bytes()
+                with open(f"{self.location}/{name}", "rb", buffering=0) as local:  # noqa: PTH123  It is quicker.
+                    return local.read()
             with _s3().open_input_stream(self._key(name), compression=None) as file:
                 return bytes(file.read())
         except (FileNotFoundError, NotADirectoryError):
@@ -44,7 +49,7 @@ class Folder:
     def write(self, name: str, content: bytes | str) -> None:
         data = content.encode() if isinstance(content, str) else content
         if not self.local:
-            with _s3().open_output_stream(self._key(name), compression=None) as file:
+            with _s3().open_output_stream(self._fenced(name), compression=None) as file:
                 file.write(data)
             return
         target = self.local / name
@@ -64,7 +69,25 @@ class Folder:
             if self.local:
                 (self.local / name).unlink()
             else:
-                _s3().delete_file(self._key(name))
+                _s3().delete_file(self._fenced(name))
+
+    def remove_all(self) -> None:
+        """Removes the folder, if it is there."""
+        with suppress(FileNotFoundError):
+            if self.local:
+                shutil.rmtree(self.local)
+            else:
+                _s3().delete_dir(self._fenced("").rstrip("/"))
+
+    def move(self, name: str, place: str) -> None:
+        """A file or a folder, if it is there."""
+        if not self.local:
+            for inside in [""] if self.stamp(name) else [f"/{each}" for each in (self / name).files()]:
+                _s3().copy_file(self._key(name + inside), self._fenced(place + inside))
+                self.remove(name + inside)
+        elif (self.local / name).exists():
+            (self.local / place).parent.mkdir(parents=True, exist_ok=True)
+            (self.local / name).rename(self.local / place)
 
     def names(self) -> list[str]:
         """What lies directly inside."""
@@ -94,13 +117,23 @@ class Folder:
                 FileSelector(self._key("")[:-1], allow_not_found=True, recursive=True)
             )
             return {i.path.removeprefix(self._key("")): (i.size, i.mtime_ns) for i in found if i.is_file}
-        files = {}
-        for folder, _, names in os.walk(self.local):
-            for path in (Path(folder, name) for name in names):
-                with suppress(FileNotFoundError):
-                    if stat.S_ISREG((status := path.lstat()).st_mode):
-                        files[path.relative_to(self.local).as_posix()] = status.st_size, status.st_mtime_ns
+        files, waiting = {}, [""]
+        while waiting:
+            inside = waiting.pop()
+            with suppress(OSError), os.scandir(f"{self.local}/{inside}") as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(f"{inside}{entry.name}/")
+                    elif entry.is_file(follow_symlinks=False):
+                        with suppress(FileNotFoundError):
+                            files[inside + entry.name] = (status := entry.stat()).st_size, status.st_mtime_ns
         return files
+
+    def _fenced(self, name: str) -> str:
+        for place, check in list(FENCES.items()):
+            if f"{self.location}/{name}".startswith(f"{place}/"):
+                check()
+        return self._key(name)
 
     def _key(self, name: str) -> str:
         return f"{self.location.removeprefix('s3://')}/{name}"

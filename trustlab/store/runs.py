@@ -1,17 +1,21 @@
 """What is stored for each run: its record, curves, checkpoint and log, and the files that it wrote."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
 from trustlab.plugin.state import Curves, Metrics, Snapshot
 from trustlab.store import formats
 from trustlab.store.files import Folder
 from trustlab.store.logs import Log
 
 CHECKPOINT = "checkpoint.npz"
+CURVES = "curves.json"
+RECORD = "record.json"
 LOG = "log.txt"
 FILES = "files"
+REMEDY = "run the sweep again, which makes it whole"
 Outcome = Literal["pending", "training", "done", "diverged", "failed"]
 
 
@@ -63,9 +67,22 @@ class Runs:
         return Record(**document) if document else None
 
     def curves(self, run: str) -> Curves:
-        """Up to its last checkpoint."""
-        curves = self._document(f"{run}/curves.json").get("curves", {})
-        return {name: [(step, value) for step, value in points] for name, points in curves.items()}
+        """Up to its last checkpoint, which has them too. Raises DamagedCheckpoint if both are damaged."""
+        if (curves := self.stored_curves(run)) is not None:
+            return curves
+        if not ((record := self.record(run)) and record.steps):
+            return {}
+        snapshot = self.snapshot(run)
+        effect = "its checkpoint stands in" if snapshot else "its curves are left out"
+        warnings.warn(
+            f"{self.folder}/{run}/{CURVES} can't be read, so {effect}: {REMEDY}.", Notice, stacklevel=1
+        )
+        return snapshot.curves if snapshot else {}
+
+    def stored_curves(self, run: str) -> Curves | None:
+        """None if their own file is missing or damaged."""
+        curves = self._document(f"{run}/{CURVES}").get("curves")
+        return curves and {name: [(step, value) for step, value in points] for name, points in curves.items()}
 
     def snapshot(self, run: str) -> Snapshot | None:
         """Raises DamagedCheckpoint."""

@@ -4,6 +4,7 @@ Where the originals are out of reach or have changed, these copies stand in. So 
 and tested by the files that its id names, on any node.
 """
 
+import hashlib
 import importlib
 import sys
 from collections.abc import Sequence
@@ -61,8 +62,11 @@ def _matches(path: Path, content: str) -> bool:
 def _fetch(sweep: Folder, content: str, target: Path) -> None:
     if not target.exists():
         copy = sweep.read(f"sources/{content}")
-        if copy is None:
-            raise InputError(f"{sweep} has lost its copy of {target.name}: run the sweep again")
+        if copy is None or not hashlib.sha256(copy).hexdigest().startswith(content):
+            raise InputError(
+                f"{sweep}/sources/{content}, its copy of {target.name}, is "
+                f"{'missing' if copy is None else 'damaged'}: run the sweep again"
+            )
         Folder(target.parent).write(target.name, copy)
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trustlab.csvfile import as_text
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
 from trustlab.plugin import Engine
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
@@ -18,9 +19,10 @@ from trustlab.plugin.settings import Device, UpdatePath
 from trustlab.plugin.state import Metrics, Snapshot
 from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.resolve import restore
-from trustlab.store import formats
+from trustlab.store import databases, formats, inventory
+from trustlab.store.claim import holder
 from trustlab.store.files import Folder
-from trustlab.store.runs import Outcome, Record, Runs, outcome
+from trustlab.store.runs import CHECKPOINT, REMEDY, Outcome, Record, Runs, outcome
 from trustlab.store.scores import score
 from trustlab.store.sources import localise
 from trustlab.wording import suggestion
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 MANIFEST = "sweep.json"
 COLUMNS = ["arm", "seed", "condition", "metric", "value"]
+MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -80,12 +83,31 @@ class Sweep:
         self._records: dict[str, Record | None] = {}
 
     @classmethod
-    def open(cls, workspace: str | Path, name: str) -> "Sweep":
+    def open(cls, workspace: str | Path, name: str, checked: bool = True) -> "Sweep":
+        """If `checked`, a Notice names any damaged files."""
         folder = Folder(workspace)
         manifest = read_manifest(folder / name) if name in folder.names() else None
+        if manifest is None and name in sweep_names(folder):
+            raise InputError(f"{folder}/{name}/{MANIFEST} is missing: {REMEDY}")
         if manifest is None:
             raise InputError(f'{folder} has no sweep "{name}"{suggestion(name, sweep_names(folder))}')
-        return cls(folder, replace(manifest, name=name))
+        sweep = cls(folder, replace(manifest, name=name))
+        if checked and (found := sweep.damage()):
+            more = f", and {len(found) - MOST_NAMED:,} more files are damaged" * (len(found) > MOST_NAMED)
+            warnings.warn(f"{', '.join(found[:MOST_NAMED])}{more}: {REMEDY}.", Notice, stacklevel=1)
+        return sweep
+
+    def damage(self) -> list[str]:
+        """A sentence for each damaged file. None while a driver is at work: it has seen to them."""
+        if holder(self.folder):
+            return []
+        return inventory.damage(self.folder, (run.id for arm in self.arms for run in arm.runs))
+
+    def take_inventory(self, runs: Iterable[str]) -> None:
+        """By whoever holds the sweep. These runs are known to be whole, or to be as it last found them."""
+        records = {run: self._records.get(run) or self.runs.record(run) for run in runs}
+        mirrors = [name for name in databases.NAMES if self.workspace.local and self.workspace.stamp(name)]
+        inventory.take(self.folder, {run: each.updated for run, each in records.items() if each}, mirrors)
 
     def __repr__(self) -> str:
         return f"<Sweep {self.name!r}: {', '.join(f'{n} {state}' for state, n in self.counts.items() if n)}>"
@@ -137,7 +159,15 @@ class Sweep:
         """That run and its latest checkpoint."""
         seed = arm.pick(seed)
         which = f'seed {seed} of "{arm.name}"'
-        snapshot = self.runs.snapshot(Run(arm.settings, seed).id)
+        from trustlab.store.checkpoint import DamagedCheckpoint
+
+        run = Run(arm.settings, seed)
+        try:
+            snapshot = self.runs.snapshot(run.id)
+        except DamagedCheckpoint as damage:
+            raise DamagedCheckpoint(f"{damage}: {REMEDY}") from None
+        if snapshot is None and (record := self.record(run)) and (record.steps or record.tests):
+            raise DamagedCheckpoint(f"{self.runs.folder}/{run.id}/{CHECKPOINT} is missing: {REMEDY}")
         if snapshot is None:
             raise InputError(f"{which} has no checkpoint yet: run the sweep first")
         if snapshot.diverged:
@@ -216,16 +246,21 @@ class Sweep:
         self.write(MANIFEST, vars(self.manifest) | {"arms": [_dump(arm) for arm in self.arms]})
 
     def write_results(self) -> None:
+        self.folder.write("results.csv", self.results_text())
+
+    def results_text(self) -> str:
         table = io.StringIO()
         writer = csv.writer(table, lineterminator="\n")
         writer.writerow(COLUMNS)
         for arm, seed, condition, metric, value in self.rows():
             writer.writerow([as_text(arm), seed, as_text(condition), as_text(metric), repr(float(value))])
-        self.folder.write("results.csv", table.getvalue())
+        return table.getvalue()
 
 
 def sweep_names(workspace: Folder) -> list[str]:
-    return [name for name in workspace.names() if MANIFEST in (workspace / name).names()]
+    return [
+        name for name in workspace.names() if {MANIFEST, inventory.INVENTORY} & {*(workspace / name).names()}
+    ]
 
 
 def read_manifest(folder: Folder) -> Manifest | None:
@@ -240,7 +275,7 @@ def _document(folder: Folder, name: str) -> dict[str, Any] | None:
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(f"{folder}/{name} is damaged ({error}): delete it and run the sweep again") from None
+        raise InputError(f"{folder}/{name} is damaged ({error}): {REMEDY}") from None
 
 
 def _dump(arm: Arm) -> dict[str, Any]:

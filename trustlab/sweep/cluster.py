@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
 from trustlab.errors import InputError, SweepError
 from trustlab.store.files import Folder
-from trustlab.sweep.processes import end, families
+from trustlab.store.mirror.address import shared_storage
+from trustlab.store.stale import catches_up
+from trustlab.sweep import internals
+from trustlab.sweep.processes import end, families, outlived_by_none
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_DEDUP_LOGS": "0"}
@@ -30,7 +32,7 @@ TOKEN = secrets.token_hex(32)
 def connected(verbose: bool) -> Iterator[None]:
     with ExitStack() as stack:
         address = os.environ.get("RAY_ADDRESS")
-        stack.enter_context(_environment(QUIET))
+        stack.enter_context(environment(QUIET))
         import ray
 
         if not verbose:
@@ -74,12 +76,17 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
     """On a node: what is wrong, if it can't read this file of the sweep's."""
     import ray
 
+    folder, cause = Folder(location), ""
+
+    def seen() -> bool:
+        content = folder.read(name)
+        return content is not None and content.startswith(expected.encode())
+
     try:
-        content, cause = Folder(location).read(name), ""
+        if catches_up(folder, seen) if shared_storage(folder) and folder.local else seen():
+            return None
     except OSError as error:
-        content, cause = None, f" ({error})"
-    if content is not None and content.startswith(expected.encode()):
-        return None
+        cause = f" ({error})"
     return (
         f"node {socket.gethostname()} ({ray.util.get_node_ip_address()}) can't see {location}{cause}: "
         "the workspace must be a folder that every node has at that path, or on s3://"
@@ -88,25 +95,25 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
 
 @contextmanager
 def _embedded(verbose: bool) -> Iterator[None]:
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
     cores = os.environ.get("TRUSTLAB_CPUS", "")
     if cores and not (cores.isdigit() and int(cores)):
         raise InputError(f'TRUSTLAB_CPUS should be a whole number of cores, not "{cores}"')
     before = set(psutil.Process().children())
-    with _environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}):
-        AuthenticationTokenLoader.instance().reset_cache()
+    with environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}):
+        internals.forget_token()
         try:
             try:
                 _start(int(cores) if cores else None, verbose)
             finally:
                 daemons = set(psutil.Process().children()) - before
-            yield
+            # Ray's agents would stay for over a minute after a SIGKILL.
+            with outlived_by_none(families(daemon.pid for daemon in daemons)):
+                yield
         finally:
             started = families(daemon.pid for daemon in daemons)
             _shut_down()
             end(started, grace=0)  # Ray leaves its agents and workers to notice by themselves, seconds later.
-            AuthenticationTokenLoader.instance().reset_cache()
+            internals.forget_token()
 
 
 def _shut_down() -> None:
@@ -140,8 +147,8 @@ def _collect_garbage() -> None:
 def _start(cores: int | None, verbose: bool) -> None:
     import ray
 
-    try:
-        with _lean(verbose):
+    with internals.lean(verbose):
+        try:
             ray.init(
                 address="local",
                 num_cpus=cores,
@@ -151,31 +158,13 @@ def _start(cores: int | None, verbose: bool) -> None:
                 configure_logging=False,
                 _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
             )
-    except Exception as error:
-        raise SweepError(f"Ray did not start; on a very busy machine, try again. It said: {error}") from error
+        except Exception as error:
+            problem = f"Ray did not start; on a very busy machine, try again. It said: {error}"
+            raise SweepError(problem) from error
 
 
 @contextmanager
-def _lean(verbose: bool) -> Iterator[None]:
-    """While this holds, Ray starts on loopback and without the daemons that one machine doesn't need.
-
-    Each costs a second or more to start, and the API server asks cloud metadata addresses which cloud
-    this is, whatever the settings say.
-    """
-    from ray._private import ray_constants, utils
-    from ray._private.node import Node
-
-    with ExitStack() as stack:
-        for daemon in ("api_server", "monitor") if verbose else ("api_server", "monitor", "log_monitor"):
-            stack.enter_context(patch.object(Node, f"start_{daemon}"))
-        # The node's agent then loads none of the dashboard's modules.
-        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        yield
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def environment(values: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -194,8 +183,8 @@ def _logs_to_file() -> Iterator[None]:
     handler = logging.FileHandler(folder / f"trustlab-ray-{os.getpid()}.log", delay=True)
     handler.setLevel(logging.ERROR)  # Tune warns at every sweep of features that go unused here.
     with ExitStack() as stack:
-        for name in ("ray", "ray.tune", "ray.train"):
-            stack.enter_context(patch.object(logging.getLogger(name), "handlers", [handler]))
-            stack.enter_context(patch.object(logging.getLogger(name), "propagate", False))
+        for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.train")):
+            stack.callback(vars(logger).update, handlers=logger.handlers, propagate=logger.propagate)
+            logger.handlers, logger.propagate = [handler], False
         stack.callback(handler.close)
         yield

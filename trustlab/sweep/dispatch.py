@@ -1,9 +1,9 @@
-"""Which pack trains next, and when one should stop. Tune asks; this decides."""
+"""Which pack trains next, and when one should stop. Workers ask; this decides."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trustlab.errors import SweepError
 from trustlab.store.sweep import Sweep
@@ -19,6 +19,8 @@ FEW = 5
 """If this many runs fail alike before any gets anywhere, the rest would too."""
 WORTH_SPLITTING = 30
 """Seconds that a pack must have left to be stopped and shared among idle workers."""
+RETRIES = 2
+"""How often a pack whose worker died goes on, before it is split to find a run that kills workers."""
 
 
 @dataclass
@@ -28,6 +30,10 @@ class _Trial:
     heard: tuple[float, int] | None = None
     """The time and the effort left when it first reported."""
     silence: Silence | None = None
+    request: PackRequest | None = None
+    deaths: int = 0
+    """Of its workers, since it last stored progress: a lost node is no fault of a pack that gets on."""
+    stored_effort: float = float("inf")
 
     @property
     def effort(self) -> int:
@@ -38,6 +44,13 @@ class _Trial:
         return (
             (time.monotonic() - since) * self.effort / (effort - self.effort) if effort > self.effort else 0
         )
+
+    def worth_splitting(self) -> bool:
+        return len(self.jobs) > 1 and self.seconds_left() > WORTH_SPLITTING
+
+
+def _trial(jobs: list[Job]) -> _Trial:
+    return _Trial({job.run.id: job for job in jobs})
 
 
 @dataclass
@@ -57,6 +70,8 @@ class Dispatcher:
     fatal: str | None = None
     exhausted: bool = False
     _queue: deque[list[Job]] = field(default_factory=deque)
+    _orphans: deque[_Trial] = field(default_factory=deque)
+    """Packs whose workers died. They go first, and as they are."""
     _trials: dict[str, _Trial] = field(default_factory=dict)
     _cut_for: int = 0
     _said: set[str] = field(default_factory=set)
@@ -68,22 +83,34 @@ class Dispatcher:
     def stopping(self) -> bool:
         return self.interrupted or self.fatal is not None
 
-    def next(self, trial: str) -> PackRequest | None:
-        if not self._queue and not self._busy() and not self.exhausted and not self.stopping:
-            jobs = next(self.waves, None)
-            self.exhausted = jobs is None
-            self.progress.begin(jobs or [])
-            self._recut(jobs or [])
-        if not self._queue or self.stopping:
+    def next(self, trial_id: str) -> PackRequest | None:
+        self._refill()
+        if not (self._queue or self._orphans) or self.stopping:
             return None
         if self.workers() > self._cut_for:
             self._recut([])
-        pack = self._queue.popleft()
-        self._trials[trial] = _Trial({job.run.id: job for job in pack})
-        return PackRequest.of(self.sweep, pack, self.verbose)
+        trial = self._orphans.popleft() if self._orphans else _trial(self._queue.popleft())
+        jobs = list(trial.jobs.values())
+        trial.request = trial.request or PackRequest.of(self.sweep, jobs, self.verbose)
+        trial.heard, trial.silence = None, Silence(self.sweep, next(iter(trial.jobs), ""))
+        self._trials[trial_id] = trial
+        self.stored(set(trial.jobs))
+        return replace(trial.request, jobs=jobs)
+
+    def holds(self, trial_id: str) -> bool:
+        return trial_id in self._trials
+
+    def usable(self, most: int) -> int:
+        """How many workers, up to `most`, could be kept busy just now."""
+        self._refill()
+        count = len(self._orphans) + len(self._queue)
+        if count < most:
+            count += sum(len(pack) - 1 for pack in self._queue if pack[0].effort)
+            count += sum(len(each.jobs) if each.worth_splitting() else 1 for each in self._trials.values())
+        return min(count, most)
 
     def hear(self, trial_id: str, status: PackStatus) -> bool:
-        """Whether the trial should end."""
+        """Whether the worker should give up its pack."""
         trial = self._trials[trial_id]
         for run, job in trial.jobs.items():
             job.reached = status.reached.get(run, job.reached)
@@ -97,24 +124,28 @@ class Dispatcher:
         for warning in status.warnings:
             self._say_once(warning)
         for run, error in status.ended.items():
-            if run in trial.jobs:  # A restarted trial tries its failed runs again.
+            if run in trial.jobs:
                 self._end(trial.jobs.pop(run), error)
         if status.finished:
             for job in [] if status.fatal else list(trial.jobs.values()):  # Ended before a worker was lost.
                 self._end(trial.jobs.pop(job.run.id), None)
-            return self._release(trial_id, self._wanted_elsewhere())
-        split = status.safe and len(trial.jobs) > 1 and trial.seconds_left() > WORTH_SPLITTING
-        if split and not self._queue and (idle := self.workers() - len(self._busy())) > 0:
-            self._queue.extend(cut(list(trial.jobs.values()), idle + 1, self.largest_pack))
-            return self._release(trial_id, True)
-        return False
+        elif not (status.safe and self._shared_out(trial)):
+            if status.safe and trial.effort < trial.stored_effort:
+                trial.deaths, trial.stored_effort = 0, trial.effort
+            return False
+        del self._trials[trial_id]
+        return True
 
     def lose(self, trial_id: str) -> None:
-        """Tune has given up on a trial whose worker keeps dying. Perhaps one of its runs is the cause."""
-        jobs = list(self._trials.pop(trial_id, _Trial({})).jobs.values())
-        if len(jobs) > 1:
-            self._queue.extend([jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]])
-        for job in jobs if len(jobs) == 1 else ():
+        """Its worker has died. If that keeps happening, perhaps one of the pack's runs is the cause."""
+        trial = self._trials.pop(trial_id, _Trial({}))
+        jobs, trial.deaths = list(trial.jobs.values()), trial.deaths + 1
+        if jobs and trial.deaths <= RETRIES:
+            self._orphans.append(trial)
+        elif len(jobs) > 1:
+            self._orphans.extend(map(_trial, (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :])))
+        elif jobs:
+            [job] = jobs
             record = self.sweep.runs.record(job.run.id) or new_record(job.run, {})
             record.error = "Its worker process died each time: a crash in native code, or too little memory."
             self.sweep.runs.save(job.run.id, record)
@@ -123,9 +154,7 @@ class Dispatcher:
             self._end(job, record.error)
 
     def tick(self) -> None:
-        self.progress.show(
-            lambda: sum(len(trial.jobs) for trial in self._busy() if trial.heard), self._silent
-        )
+        self.progress.show(lambda: sum(len(trial.jobs) for trial in self._busy()), self._silent)
 
     def _silent(self) -> list[Silent]:
         return [
@@ -146,14 +175,20 @@ class Dispatcher:
     def _busy(self) -> list[_Trial]:
         return [trial for trial in self._trials.values() if trial.jobs]
 
-    def _wanted_elsewhere(self) -> bool:
-        """Between a study's stages a finished trial lingers, or Tune would discard its warm worker."""
-        return self.sweep.manifest.complete or any(not trial.heard for trial in self._trials.values())
+    def _refill(self) -> None:
+        if not (self._queue or self._orphans or self._trials or self.exhausted or self.stopping):
+            jobs = next(self.waves, None)
+            self.exhausted = jobs is None
+            self.progress.begin(jobs or [])
+            self._recut(jobs or [])
 
-    def _release(self, trial_id: str, release: bool) -> bool:
-        if release:
-            del self._trials[trial_id]
-        return release
+    def _shared_out(self, trial: _Trial) -> bool:
+        idle = self.workers() - len(self._trials) - len(self._orphans)
+        if self._queue or idle <= 0 or not trial.worth_splitting():
+            return False
+        self._queue.extend(cut(list(trial.jobs.values()), idle + 1, self.largest_pack))
+        self._cut_for = self.workers()
+        return True
 
     def _recut(self, more: list[Job]) -> None:
         self._cut_for = self.workers()

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 
 from trustlab.errors import SweepError
@@ -13,19 +13,23 @@ from trustlab.store import mirror, provenance, sources
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reuse
+from trustlab.store.runs import CURVES
 from trustlab.store.scores import contrasts
+from trustlab.store.stale import PATIENCE, catches_up
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.cautions import ignored_seeds, mixed_versions
+from trustlab.sweep.mend import Mender, restore_documents
 from trustlab.sweep.outputs import failures, write_outputs
 from trustlab.sweep.packing import Job, missing
 from trustlab.sweep.prepare import check_runnable, prepare
 from trustlab.sweep.progress import Progress, say
 from trustlab.sweep.resources import Capacity
-from trustlab.wording import counted, suggestion
+from trustlab.wording import counted, duration, suggestion
 
 
 def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool = False) -> Sweep:
     """Raises KeyboardInterrupt after Ctrl-C or SIGTERM, once everything under way is checkpointed."""
+    restore_documents(workspace / spec.name, spec.name)
     sweep = prepare(spec, workspace, command)
     mirror.check(workspace)
     if missing(sweep):
@@ -34,7 +38,12 @@ def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool
         with _signals_call(_stop_now), claim(sweep.folder, sweep.name):
             sweep.forget()
             _keep_out_of_uploads(sweep)
-            _drive(spec, sweep, verbose)
+            mender = Mender(sweep, spec.files)
+            try:
+                _drive(spec, sweep, mender, verbose)
+            finally:
+                with suppress(OSError):  # It only adds checks.
+                    mender.take_inventory()
     except OSError as error:
         raise SweepError(f"{error}; what was stored is kept, so run it again once that is mended") from error
     return sweep
@@ -47,10 +56,10 @@ def _keep_out_of_uploads(sweep: Sweep) -> None:
             folder.write(".rayignore", patterns)
 
 
-def _drive(spec: Spec, sweep: Sweep, verbose: bool) -> None:
+def _drive(spec: Spec, sweep: Sweep, mender: Mender, verbose: bool) -> None:
     failed: dict[str, str] = {}
     listeners: list[Callable[[], None]] = []
-    waves = _waves(spec, sweep, failed, listeners)
+    waves = _waves(spec, sweep, mender, failed, listeners)
     first = next(waves, None)
     with mirror.mirroring(sweep.workspace, sweep.name, say) as mirroring:
         listeners.append(mirroring.changed)
@@ -86,11 +95,12 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
 
 
 def _waves(
-    spec: Spec, sweep: Sweep, failed: dict[str, str], listeners: list[Callable[[], None]]
+    spec: Spec, sweep: Sweep, mender: Mender, failed: dict[str, str], listeners: list[Callable[[], None]]
 ) -> Iterator[list[Job]]:
     """The jobs of each stage of the plan that lacks any. A failed run is tried once an invocation."""
     for arms in plan(spec, sweep):
         sweep.adopt(arms)
+        mender.mend(run for arm in arms for run in arm.runs)
         if spec.outline.reuse and (copied := reuse(sweep)):
             sources.keep(sweep.folder, spec.files)
             say(f"{sweep.name}: {counted(copied, 'run')} copied from other sweeps")
@@ -100,7 +110,36 @@ def _waves(
             for listener in listeners:
                 listener()
             yield jobs
+            _await_records(sweep, jobs, failed)
     sweep.update(complete=True, metric=_headline(spec, sweep))
+
+
+def _await_records(sweep: Sweep, jobs: list[Job], failed: dict[str, str]) -> None:
+    """Workers have said that these jobs ended, but a shared folder may take a while to show it here."""
+    waiting = list(jobs)
+
+    def shown(job: Job) -> bool:
+        if not (record := sweep.record(job.run)):
+            return False
+        if job.run.id in failed:
+            return record.error is not None
+        if not record.diverged and not job.tests.keys() <= record.tests.keys():
+            return False
+        return sweep.runs.folder.stamp(f"{job.run.id}/{CURVES}") is not None
+
+    def all_shown() -> bool:
+        sweep.forget(job.run.id for job in waiting)
+        waiting[:] = [job for job in waiting if not shown(job)]
+        return not waiting
+
+    def explain() -> None:
+        say(f"Waiting for {sweep.runs.folder} to show {counted(len(waiting), 'run')} that workers stored.")
+
+    if not catches_up(sweep.runs.folder, all_shown, explain):
+        raise SweepError(
+            f"{sweep.runs.folder}/{waiting[0].run.id} does not show what a worker stored there over "
+            f"{duration(PATIENCE)} ago: see that every node has the same folder, and run the sweep again"
+        )
 
 
 def _headline(spec: Spec, sweep: Sweep) -> str:
@@ -157,7 +196,7 @@ def _train(
         capacity.check()
         try:
             if not dispatcher.stopping:
-                run_packs(dispatcher, capacity.request)
+                run_packs(dispatcher, capacity)
         finally:
             progress.close()
     if dispatcher.interrupted:

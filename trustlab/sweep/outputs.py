@@ -1,5 +1,6 @@
 """What a sweep leaves for its reader: the results, the report, and word of what went wrong."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -7,24 +8,36 @@ from contextlib import ExitStack, suppress
 from trustlab.digests import digest
 from trustlab.errors import InputError
 from trustlab.store import mirror
-from trustlab.store.claim import claim
+from trustlab.store.claim import claim, holder
 from trustlab.store.sweep import MANIFEST, Sweep
 from trustlab.sweep.failures import site
 from trustlab.sweep.progress import say
 
 STAMP = ".report-of"
-"""A digest of what the report was built from, so that running a finished sweep again needn't rebuild it."""
+"""A digest of what the report was built from, which spares rebuilding it. Empty while it is being built."""
 
 
 def write_outputs(sweep: Sweep, force: bool = False) -> None:
-    sweep.write_results()
-    sources = [(sweep.folder.read(name) or b"").decode() for name in (MANIFEST, "results.csv")]
-    stamp = digest([sources, sweep.counts]).encode()
-    if force or sweep.folder.read(STAMP) != stamp or "report.html" not in sweep.folder.names():
+    results = sweep.results_text()
+    stamp = digest([[(sweep.folder.read(MANIFEST) or b"").decode(), results], sweep.counts]).encode()
+    current = not force and sweep.folder.read(STAMP) == stamp and "report.html" in sweep.folder.names()
+    if not current:
+        sweep.folder.write(STAMP, b"")
+    sweep.folder.write("results.csv", results)
+    if not current:
         from trustlab.report.build import build
 
         build(sweep)
         sweep.folder.write(STAMP, stamp)
+        if (driver := holder(sweep.folder)) and driver.pid == os.getpid():
+            sweep.take_inventory(())
+
+
+def written(sweep: Sweep) -> bool:
+    """False if a driver was killed before it had written the results and the report."""
+    return (
+        sweep.folder.read(STAMP) != b"" and sweep.folder.read("results.csv") == sweep.results_text().encode()
+    )
 
 
 def rebuild(sweep: Sweep) -> None:

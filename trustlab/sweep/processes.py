@@ -1,8 +1,10 @@
 """Servers and daemons that trustlab starts itself: their ports, and their end."""
 
 import socket
-from collections.abc import Iterable
-from contextlib import suppress
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -36,3 +38,23 @@ def end(processes: list[psutil.Process], grace: float) -> None:
             with suppress(psutil.NoSuchProcess):
                 stop(process)
         _, processes = psutil.wait_procs(processes, timeout=grace)
+
+
+@contextmanager
+def outlived_by_none(processes: list[psutil.Process]) -> Iterator[None]:
+    """If this process is killed meanwhile, those are too, with their descendants."""
+    command = [sys.executable, "-P", __file__, *(str(process.pid) for process in processes)]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
+if __name__ == "__main__":
+    watched = families(map(int, sys.argv[1:]))
+    sys.stdin.buffer.read()
+    end(families(process.pid for process in watched if process.is_running()), grace=0)

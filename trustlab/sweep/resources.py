@@ -1,4 +1,4 @@
-"""What a trial asks of Ray's scheduler, and how many fit the cluster as it is just now."""
+"""What a worker asks of Ray's scheduler, and how many fit the cluster as it is just now."""
 
 import math
 import os
@@ -10,9 +10,12 @@ from trustlab.plugin import trainer_of
 from trustlab.store.sources import localise
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
+from trustlab.sweep.progress import say
 
 USABLE = 0.8
 """The share of a node's memory that packs are sized to."""
+MORE = 256
+"""A cluster that may grow is asked for at most this many more workers than it has, or as many again."""
 
 Amounts = dict[str, float]
 
@@ -21,42 +24,52 @@ class Capacity:
     def __init__(self, sweep: Sweep, jobs: Sequence[Job]) -> None:
         """`jobs` are the sweep's first, which stand for the rest."""
         self._sweep, self._sizes = sweep, dict[str, float]()
-        self._counted = -math.inf, 1
+        self._counted, self._nodes, self._workers, self._may_grow = -math.inf, list[Amounts](), 1, False
         asked = sweep.manifest.resources
         gpus = int(sweep.manifest.device == "cuda") if asked.gpus is None else asked.gpus
         largest = max(map(self._bytes, jobs), default=0)
-        # Ray reuses a worker only for an equal request, so one serves all trials.
+        # Any worker may be handed any pack, so one request serves all.
         self.request: Amounts = {"CPU": asked.cpus, "GPU": gpus, "memory": asked.memory or math.ceil(largest)}
 
     def workers(self) -> int:
         """How many packs can train at once."""
-        if time.monotonic() - self._counted[0] > 1:  # It is asked at every report, and nodes may be many.
-            self._counted = time.monotonic(), max(1, sum(map(self._fitting, _nodes())))
-        return self._counted[1]
+        self._count()
+        return self._workers
+
+    def most(self) -> int:
+        """How many workers to ask for, at most. What doesn't fit tells an autoscaler to add nodes."""
+        return self.workers() + max(MORE, self.workers()) * self._may_grow
 
     def largest_pack(self, job: Job) -> int:
         """How many runs like this one's fit a worker's share of the memory."""
         if not (size := self._bytes(job)):
             return job.run.settings.agent.largest_pack
-        shares = [USABLE * node["memory"] / fitting for node in _nodes() if (fitting := self._fitting(node))]
+        self._count()
+        shares = [USABLE * node["memory"] / fit for node in self._nodes if (fit := self._fitting(node))]
         room = self._sweep.manifest.resources.memory or min(shares, default=0)
         return max(1, min(job.run.settings.agent.largest_pack, int(room / size)))
 
     def check(self) -> None:
-        """Refuses a request that no node meets, nor any that the autoscaler could add."""
-        from ray._private.state import state
-
-        config = state.get_cluster_config()
-        groups = [dict(group.resources) for group in config.node_group_configs] if config else []
-        possible = [{"memory": math.inf} | group for group in groups] + _nodes()
-        if "RAY_ADDRESS" in os.environ and not any(node.get("CPU") for node in possible):
-            return  # A bare head, whose workers have yet to join.
-        if not any(map(self._fitting, possible)):
-            largest = max(possible, key=lambda node: [node.get(name, 0) for name in ("GPU", "CPU", "memory")])
-            raise InputError(
-                f"a run needs {_spoken(self.request)}, and no node has that: the largest has "
-                f'{_spoken(largest)}. Lower "resources", or the settings that make a run large'
+        """Refuses a request that this machine can't meet. A cluster may yet gain a node that does."""
+        self._count()
+        with_cores = [node for node in self._nodes if node.get("CPU")]
+        self._may_grow = "RAY_ADDRESS" in os.environ or len(self._nodes) > 1 or not with_cores
+        if with_cores and not any(map(self._fitting, with_cores)):
+            largest = max(with_cores, key=lambda node: [node.get(n, 0) for n in ("GPU", "CPU", "memory")])
+            problem = (
+                f"needs {_spoken(self.request)}, and no node has that: the largest has {_spoken(largest)}"
             )
+            advice = '"resources", or the settings that make a run large'
+            if not self._may_grow:
+                raise InputError(f"a run {problem}. Lower {advice}")
+            say(f"A run {problem}. The sweep waits for one; if none will come, stop it and lower {advice}.")
+
+    def _count(self) -> None:
+        import ray
+
+        if time.monotonic() - self._counted > 1:  # It is asked at every report, and nodes may be many.
+            self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            self._counted, self._workers = time.monotonic(), max(1, sum(map(self._fitting, self._nodes)))
 
     def _bytes(self, job: Job) -> float:
         settings = job.run.settings
@@ -67,12 +80,6 @@ class Capacity:
 
     def _fitting(self, node: Amounts) -> int:
         return int(min(node.get(name, 0) / amount for name, amount in self.request.items() if amount) + 1e-9)
-
-
-def _nodes() -> list[Amounts]:
-    import ray
-
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _spoken(amounts: Amounts) -> str:

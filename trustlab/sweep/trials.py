@@ -1,136 +1,235 @@
-"""Ray Tune's view of a sweep: each pack is a trial, and the dispatcher is its searcher and its stopper."""
+"""Ray Tune's view of a sweep: each worker is a trial, which is handed one pack after another.
+
+A trial of its own would cost a pack some 40 ms. Trials that wait for room hold no work, and are what an
+autoscaler sees.
+"""
 
 import os
 import tempfile
 import time
 from typing import Any
-from unittest.mock import patch
 
+import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from threadpoolctl import threadpool_limits
 
+from trustlab.errors import SweepError
 from trustlab.offspring import guard
+from trustlab.store.claim import LostClaim
 from trustlab.store.sweep import MANIFEST
-from trustlab.sweep.cluster import ONE_THREAD, unseen
+from trustlab.sweep.cluster import ONE_THREAD, environment, unseen
 from trustlab.sweep.dispatch import Dispatcher
 from trustlab.sweep.messages import PackRequest, PackStatus
 from trustlab.sweep.pack import Pack
+from trustlab.sweep.resources import Capacity
 
-RETRIES = 2
-"""How often Tune restarts a pack whose worker died, before it is split to find a run that kills workers."""
+LINGER = 60.0
+"""Seconds that an idle worker is kept for a study's next stage."""
+STILLBORN = 10
+"""If this many more workers than fit die in a row before their first word, none can start."""
 
 
 class _Parcel:
-    """Holds a value that Tune would otherwise flatten, copy and keep for as long as the sweep runs."""
+    """Holds values that Tune would otherwise flatten, copy and keep for as long as the sweep runs."""
 
-    def __init__(self, content: Any) -> None:
-        self.content = content
+    def __init__(self, *content: Any) -> None:
+        self._content = content
 
     def __deepcopy__(self, memo: Any) -> "_Parcel":
         return self
 
+    def open(self) -> tuple[Any, ...]:
+        content, self._content = self._content, ()
+        return content
+
 
 class PackTrial(tune.Trainable):
-    """The runs' own checkpoints are the trial's: a restarted trial finds them in the sweep's folder."""
+    """It keeps no checkpoint: whoever is handed a pack finds its runs' own in the sweep's folder."""
 
     pack: Pack | None = None
 
-    def setup(self, config: dict[str, Any]) -> None:
-        threads = config["request"].content.threads
-        os.environ.update(dict.fromkeys(ONE_THREAD, str(threads)))
-        threadpool_limits(threads)
-        guard()
-        self.reset_config(config)
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
+        return tune.PlacementGroupFactory([config["request"]]) if config else None
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
+    def setup(self, config: dict[str, Any]) -> None:
+        os.environ.update(dict.fromkeys(ONE_THREAD, str(config["threads"])))
+        threadpool_limits(config["threads"])
+        guard()
+        self.seconds, self.problem = 1.0, unseen(config["folder"], MANIFEST)
+
+    def take(self, request: PackRequest | None, seconds: float) -> None:
+        """Gives up its pack for this one, on which it is to report that often."""
         self.cleanup()
-        request: PackRequest = new_config["request"].content
-        self.seconds = new_config["seconds"]
-        self.problem = unseen(request.folder, MANIFEST)
-        self.pack, self.finished = Pack(request), False
-        return True
+        self.pack, self.seconds = Pack(request) if request else None, seconds
 
     def step(self) -> dict[str, Any]:
-        assert self.pack
+        if not self.iteration:
+            return {"news": _Parcel(None, ray.get_runtime_context().current_actor)}
+        status = None
         if self.problem:
-            return {"status": _Parcel(PackStatus(fatal=self.problem, finished=True))}
-        if self.finished:
+            status = PackStatus(fatal=self.problem, finished=True)
+        elif self.pack:
+            status = self.pack.work(self.seconds)
+        else:
             time.sleep(self.seconds / 4)
-        status = self.pack.work(self.seconds if self.iteration else 0)
-        self.finished = status.finished
-        return {"status": _Parcel(status)}
+        return {"news": _Parcel(status, None)}
 
     def cleanup(self) -> None:
         if self.pack:
             self.pack.close()
 
 
-class _Packs(Searcher):
-    def __init__(self, dispatcher: Dispatcher) -> None:
+class _Crew:
+    """The workers that a sweep has, and those that it has asked for."""
+
+    def __init__(self, dispatcher: Dispatcher, capacity: Capacity) -> None:
+        self.dispatcher, self.capacity = dispatcher, capacity
+        self.asked: dict[str, None] = {}
+        self.actors: dict[str, Any] = {}
+        self.error: Exception | None = None
+        self._idle_since: dict[str, float] = {}
+        self._wanted, self._counted, self._stillborn = 0, 0.0, 0
+
+    @property
+    def ended(self) -> bool:
+        return bool(self.error) or self.dispatcher.exhausted or self.dispatcher.stopping
+
+    @property
+    def shortage(self) -> int:
+        return self._wanted - len(self.actors) - len(self.asked)
+
+    @property
+    def seconds(self) -> float:
+        """Between a worker's reports: the driver handles some hundred a second, however many send them."""
+        return max(1.0, len(self.actors) / 100)
+
+    def review(self) -> None:
+        self.dispatcher.tick()
+        if time.monotonic() - self._counted > 0.1:
+            self._wanted, self._counted = self.dispatcher.usable(self.capacity.most()), time.monotonic()
+
+    def hear(self, trial: str, status: PackStatus | None, actor: Any) -> bool:
+        """Whether the worker should go."""
+        if actor:
+            del self.asked[trial]
+            self.actors[trial], self._stillborn = actor, 0
+        if status and status.fatal and not self.dispatcher.holds(trial):
+            self.dispatcher.fatal = status.fatal
+        if self.dispatcher.holds(trial) and not (status and self.dispatcher.hear(trial, status)):
+            return False
+        self.dispatcher.tick()
+        request = self.dispatcher.next(trial)
+        if request or status:
+            self.actors[trial].take.remote(request, self.seconds)  # It arrives before Tune's next call.
+        if request:
+            self._idle_since.pop(trial, None)
+            return False
+        idle = time.monotonic() - self._idle_since.setdefault(trial, time.monotonic())
+        return len(self.actors) > self._wanted and (self.dispatcher.sweep.manifest.complete or idle > LINGER)
+
+    def leave(self, trial: str, died: bool) -> None:
+        self._stillborn += died and trial in self.asked
+        for table in (self.asked, self.actors, self._idle_since):
+            table.pop(trial, None)
+        if died:
+            self.dispatcher.lose(trial)
+        if self._stillborn > STILLBORN + self.capacity.workers():
+            raise SweepError("Ray's workers die as they start: run it again with --verbose to see why")
+
+    def safely(self, work: Any, *arguments: Any) -> Any:
+        """Tune would take an error for a trial's. It ends the sweep, and is raised after that."""
+        try:
+            return None if self.error else work(*arguments)
+        except Exception as error:
+            self.error = error
+            for actor in self.actors.values() if isinstance(error, LostClaim) else ():
+                ray.kill(actor)  # Their checkpoints would replace those of the new driver's workers.
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Tune stores its searcher, stopper and scheduler for a restore that is never needed."""
+        return object, ()
+
+
+class _Hiring(Searcher):
+    def __init__(self, crew: _Crew) -> None:
         super().__init__()
-        self.dispatcher = dispatcher
-        self.requests: dict[str, _Parcel] = {}
+        self.crew = crew
 
     def suggest(self, trial_id: str) -> Any:
-        request = self.dispatcher.next(trial_id)
-        if request is None:
-            return Searcher.FINISHED if self.dispatcher.exhausted or self.dispatcher.stopping else None
-        self.requests[trial_id] = _Parcel(request)
-        return {"request": self.requests[trial_id], "seconds": _report_seconds(self.dispatcher)}
+        if self.crew.shortage <= 0:
+            self.crew.safely(self.crew.review)
+        if self.crew.ended:
+            return Searcher.FINISHED
+        if self.crew.shortage <= 0:
+            return None
+        self.crew.asked[trial_id], sweep = None, self.crew.dispatcher.sweep
+        threads = sweep.manifest.resources.threads
+        return {"folder": sweep.folder.location, "threads": threads, "request": self.crew.capacity.request}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self.requests.pop(trial_id, _Parcel(None)).content = None
-        if error:
-            self.dispatcher.lose(trial_id)
+        self.crew.safely(self.crew.leave, trial_id, error)
+
+
+class _Withdrawing(FIFOScheduler):
+    """Takes back the waiting trials that there is no more work for, the latest first."""
+
+    def __init__(self, crew: _Crew) -> None:
+        super().__init__()
+        self.crew = crew
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        if self.crew.asked and (spare := -self.crew.shortage) > 0:
+            unwanted = set(list(self.crew.asked)[-spare:])
+            for trial in [each for each in tune_controller.get_live_trials() if each.trial_id in unwanted]:
+                if trial.status == trial.PENDING:
+                    tune_controller.stop_trial(trial)
 
 
 class _Listener(tune.Stopper):
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self.dispatcher = dispatcher
+    def __init__(self, crew: _Crew) -> None:
+        self.crew = crew
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return self.dispatcher.hear(trial_id, result["status"].content)
+        return bool(self.crew.safely(self.crew.hear, trial_id, *result["news"].open()))
 
     def stop_all(self) -> bool:
-        self.dispatcher.tick()
-        return self.dispatcher.stopping
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Tune stores its stopper for a restore that is never needed."""
-        return {}
+        self.crew.safely(self.crew.review)
+        return self.crew.ended
 
 
-def _report_seconds(dispatcher: Dispatcher) -> float:
-    """Tune's driver handles some hundred reports a second, however many workers send them."""
-    return max(1.0, dispatcher.workers() / 100)
-
-
-def run_packs(dispatcher: Dispatcher, resources: dict[str, float]) -> None:
-    """Returns once the dispatcher has no more work, or has had every trial checkpoint and stop."""
+def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
+    """Returns once the dispatcher has no more work, or has had every worker checkpoint and stop."""
+    crew = _Crew(dispatcher, capacity)
     settings = {
         "RAY_AIR_NEW_OUTPUT": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-        "TUNE_FORCE_TRIAL_CLEANUP_S": str(
-            round(5 + _report_seconds(dispatcher))
-        ),  # For a function that blocks.
+        "TUNE_FORCE_TRIAL_CLEANUP_S": str(6 + capacity.workers() // 100),  # For a function that blocks.
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
-        "TUNE_MAX_PENDING_TRIALS_PG": str(max(4, dispatcher.workers())),
+        "TUNE_MAX_PENDING_TRIALS_PG": "1000000",
     }
-    with tempfile.TemporaryDirectory(prefix="trustlab-tune-") as scratch, patch.dict(os.environ, settings):
-        tune.run(
+    with tempfile.TemporaryDirectory(prefix="trustlab-tune-") as scratch, environment(settings):
+        tune.Tuner(
             PackTrial,
-            name=scratch.rpartition("/")[2],
-            search_alg=_Packs(dispatcher),
-            stop=_Listener(dispatcher),
-            num_samples=-1,
-            resources_per_trial=tune.PlacementGroupFactory([resources]),
-            reuse_actors=True,
-            max_failures=RETRIES,
-            raise_on_failed_trial=False,
-            storage_path=scratch,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-            verbose=0,
-        )
+            tune_config=tune.TuneConfig(
+                search_alg=_Hiring(crew),
+                scheduler=_Withdrawing(crew),
+                num_samples=-1,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=scratch.rpartition("/")[2],
+                storage_path=scratch,
+                stop=_Listener(crew),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        ).fit()
+    crew.actors.clear()
+    if crew.error:
+        raise crew.error

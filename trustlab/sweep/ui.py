@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from trustlab.errors import InputError, SweepError
 from trustlab.extras import lacking
-from trustlab.store import mirror
+from trustlab.store import databases, mirror
 from trustlab.store.claim import claim, holder
 from trustlab.store.files import Folder
 from trustlab.store.mirror import view
@@ -41,6 +41,8 @@ def serve(workspace: Folder, name: str | None = None, port: int | None = None) -
     if not names:
         raise InputError(f"{workspace} holds no sweep yet: run one first, or name another with --workspace")
     mirror.check(workspace)
+    if workspace.local and (problem := databases.damage(workspace.local / "optuna.db")):
+        raise SweepError(f"{workspace}/optuna.db is {problem}: run any sweep again, which sets it aside")
     uri, studies = tracking_uri(workspace), _optuna_url(workspace)
     served = without_credentials(uri).rstrip("/") if uri and uri.startswith("http") else None
     port = None if served else _port(port)
@@ -56,8 +58,6 @@ def serve(workspace: Folder, name: str | None = None, port: int | None = None) -
             command = ["-c", _OPTUNA.format(host=HOST, port=other)]
             servers.append(stack.enter_context(_server(command, {"TRUSTLAB_OPTUNA_URL": studies}, other)))
             lines.append(f"Optuna's studies\n  http://{HOST}:{other}")
-        if port and not workspace.local and (message := lacking("s3", "Showing artifacts from S3")):
-            print(message, file=sys.stderr)
         print("\n".join(lines), flush=True)
         if servers:
             print("Ctrl-C stops it.", file=sys.stderr)

@@ -19,7 +19,7 @@ from trustlab.errors import InputError
 from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.store.mirror import address, background, check, database, mirroring, names
+from trustlab.store.mirror import address, background, check, database, delete, mirroring, names
 from trustlab.store.runs import Record
 from trustlab.sweep.prepare import prepare
 from trustlab.sweep.processes import free_port
@@ -387,3 +387,43 @@ def test_store_that_mlflow_would_refuse_is_refused_at_once(uri, tmp_path, monkey
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with pytest.raises(InputError, match="URL of a server or a database"):
         check(Folder(tmp_path))
+
+
+def test_catching_up_goes_on_for_as_long_as_the_store_takes_something(own, monkeypatch):
+    write, calls = database.DatabaseExperiment.write, []
+
+    def every_other(*arguments):
+        calls.append(1)
+        if len(calls) % 2 == 0:
+            time.sleep(0.2)
+            raise ConnectionError("dropped")
+        return write(*arguments)
+
+    monkeypatch.setattr(background, "PATIENCE", 0.1)
+    monkeypatch.setattr(database.DatabaseExperiment, "write", every_other)
+    own.train()
+    with mirroring(own.workspace, own.name, (said := []).append):
+        pass
+    assert not [line for line in said if "behind" in line]
+    assert_mirrored(own.client, own.workspace.location, own.name)
+
+
+def test_a_schema_that_is_not_known_is_written_by_mlflows_client_alone(own, monkeypatch):
+    monkeypatch.setattr(database, "KNOWN_SCHEMAS", ())
+    own.train()
+    own.check()
+    with closing(sqlite3.connect(own.store / "mlflow.db")) as opened:
+        assert not opened.execute("SELECT name FROM sqlite_master WHERE name LIKE 'trustlab%'").fetchall()
+
+
+def test_the_installed_mlflow_has_a_known_schema(tmp_path):
+    assert database.is_known(tmp_path)
+
+
+def test_deleting_a_sweeps_experiment_frees_its_name_and_spares_the_folder(bench):
+    bench.train()
+    bench.check()
+    delete(bench.workspace, bench.name)
+    assert bench.name not in [each.name for each in bench.client.search_experiments()]
+    bench.sweep.folder.remove(".mirror.json")
+    bench.check()

@@ -2,5 +2,6 @@
 
 from trustlab.store.mirror.address import check
 from trustlab.store.mirror.background import Mirroring, mirroring
+from trustlab.store.mirror.link import delete
 
-__all__ = ["Mirroring", "check", "mirroring"]
+__all__ = ["Mirroring", "check", "delete", "mirroring"]

@@ -13,7 +13,7 @@ from trustlab.store.mirror.link import Link
 PAUSE = 2.0
 """Seconds between batches, and between tries while the store is out of reach."""
 PATIENCE = 20.0
-"""Seconds that a sweep which has ended waits for a store to come back."""
+"""Seconds that a sweep which has ended waits for a store that takes nothing more."""
 HASTE = 3.0
 """Seconds that the mirror has after an interrupt."""
 NOTICE = 30.0
@@ -62,8 +62,10 @@ class Mirroring:
             if changed is not None and not self._attempt(self._follow, changed):
                 self.changed()
             self._ended.wait(PAUSE)
-        give_up = time.monotonic() + PATIENCE
+        give_up, written = time.monotonic() + PATIENCE, self._link.written
         while not self._attempt(self._catch_up, None):
+            if self._link.written > written:
+                give_up, written = time.monotonic() + PATIENCE, self._link.written
             if time.monotonic() + PAUSE > min(give_up, self._deadline):
                 self._warn(f"MLflow at {self._store} is behind: run the sweep again and it catches up")
                 break
@@ -88,6 +90,8 @@ class Mirroring:
             work(changed)
         except Exception as error:  # Whatever it is, training matters more.
             self._link.close()
+            if message := self._link.recover(error):
+                self._warn(f"{message}.")
             self._failures += 1
             if self._failures == 2:  # One is no outage: a server may close an idle connection as it is used.
                 self._warn(f"can't write to MLflow at {self._store}, and will keep trying: {cause(error)}")

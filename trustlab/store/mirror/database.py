@@ -1,7 +1,8 @@
 """An experiment in the workspace's own `mlflow.db`.
 
 Rows go straight into MLflow's tables, a run to a transaction. Its client can't point a run's artifacts at
-files that exist already, nor move them with the workspace, and costs many times as much.
+files that exist already, nor move them with the workspace, and costs many times as much. That is done
+only in a schema that the tests cover; any other is left to the client.
 """
 
 import math
@@ -9,7 +10,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,21 @@ from trustlab.store.mirror import schema
 from trustlab.store.mirror.address import DATABASE
 from trustlab.store.mirror.experiment import KEY, SENT, STAMP, Entry, Status, Stored, milliseconds
 
+KNOWN_SCHEMAS = ("f4a9b2c7d1e6",)
+"""Revisions of MLflow's migrations."""
+
 _FOLDER = "trustlab.folder"
 """Tags a run or an experiment with the place of its artifacts within the workspace."""
 
-_SPARE_THE_FOLDER = f"""
-CREATE TRIGGER IF NOT EXISTS trustlab_spare_the_folder AFTER UPDATE OF lifecycle_stage ON runs
-WHEN new.lifecycle_stage = 'deleted'
-    AND EXISTS (SELECT 1 FROM tags WHERE run_uuid = new.run_uuid AND key = '{_FOLDER}')
+_SPARE_THE_FOLDER = """
+CREATE TRIGGER IF NOT EXISTS trustlab_spare_own_runs AFTER UPDATE OF lifecycle_stage ON runs
+WHEN new.lifecycle_stage = 'deleted' AND new.user_id = 'trustlab'
 BEGIN
     UPDATE runs SET artifact_uri = artifact_uri || '/.deleted' WHERE run_uuid = new.run_uuid;
 END"""
-"""`mlflow gc` removes the artifacts of deleted runs, which here are the record itself."""
+"""`mlflow gc` removes the artifacts of deleted runs, which here are the record itself.
+
+It names no other table, or a migration that makes that table anew would fail."""
 
 
 class DatabaseExperiment:
@@ -91,6 +96,14 @@ class DatabaseExperiment:
             "experiment_tags", "experiment_id, key, value", [(self.id, *tag) for tag in tags.items()]
         )
 
+    def remove(self) -> None:
+        with _transaction(self._database):
+            runs = "SELECT run_uuid FROM runs WHERE experiment_id = ?"
+            for table in ("metrics", "latest_metrics", "params", "tags"):
+                self._database.execute(f"DELETE FROM {table} WHERE run_uuid IN ({runs})", (self.id,))
+            for table in ("runs", "experiment_tags", "experiments"):
+                self._database.execute(f"DELETE FROM {table} WHERE experiment_id = ?", (self.id,))
+
     def close(self) -> None:
         self._database.close()
 
@@ -119,6 +132,16 @@ class DatabaseExperiment:
         self._database.executemany(f"INSERT OR REPLACE INTO {table} ({columns}) VALUES ({blanks})", rows)
 
 
+def is_known(workspace: Path) -> bool:
+    """Whether the database has a known schema, or if there is none yet, whether MLflow would make one."""
+    with closing(sqlite3.connect(workspace / DATABASE, timeout=10)) as database:
+        if _is_empty(database):
+            made = [line for line in schema.statements() if line.startswith('INSERT INTO "alembic_version"')]
+        else:
+            made = [row[0] for row in database.execute("SELECT version_num FROM alembic_version").fetchall()]
+    return any(known in line for line in made for known in KNOWN_SCHEMAS)
+
+
 def connect(workspace: Path) -> sqlite3.Connection:
     """Makes the database if need be, and points its artifacts at where the workspace is now."""
     database = sqlite3.connect(workspace / DATABASE, timeout=10, isolation_level=None)
@@ -130,6 +153,7 @@ def connect(workspace: Path) -> sqlite3.Connection:
                 for statement in statements:
                     database.execute(statement)
                 database.execute("INSERT INTO experiment_tags VALUES (?, '.mlflow', 0)", (_FOLDER,))
+            database.execute("DROP TRIGGER IF EXISTS trustlab_spare_the_folder")  # It named `tags`.
             database.execute(_SPARE_THE_FOLDER)
             _relocate(database, workspace)
     except BaseException:

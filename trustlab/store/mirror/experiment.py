@@ -65,6 +65,9 @@ class Experiment(Protocol):
 
     def set_tags(self, tags: dict[str, str]) -> None: ...
 
+    def remove(self) -> None:
+        """The whole experiment."""
+
     def close(self) -> None: ...
 
 

@@ -85,6 +85,9 @@ class ServerExperiment:
         for name, value in tags.items():
             self._client.set_experiment_tag(self.id, name, value)
 
+    def remove(self) -> None:
+        self._client.delete_experiment(self.id)
+
     def close(self) -> None:
         pass
 

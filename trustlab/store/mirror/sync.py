@@ -17,6 +17,8 @@ from trustlab.store.runs import Outcome
 from trustlab.store.sweep import Sweep
 
 REPORT = "report"
+LAYOUT = 2
+"""Of an arm's tags. Arms that were mirrored in another are written again."""
 _STATUS: dict[Outcome, Status] = {"done": "FINISHED", "diverged": "FAILED", "failed": "FAILED"}
 
 
@@ -31,6 +33,7 @@ class Sync:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.stored: dict[str, Stored] = {}
+        self.written = 0
         self._signatures: dict[str, str] = {}
         self._curves: list[str] = []
         self._tags: dict[str, str] = {}
@@ -128,6 +131,7 @@ class Sync:
         sent = _sent(entry, len(entry.points))
         marks = {KEY: key, SENT: sent, STAMP: stamp}
         run = self.experiment.write(old.id if old else None, entry, marks, known, status)
+        self.written += 1
         self.stored[key] = Stored(run, key, sent, stamp, status)
         return run
 
@@ -153,7 +157,8 @@ def version(sweep: Sweep) -> str:
 
 def signature(sweep: Sweep, arm: Arm) -> str:
     extras = sweep.manifest.extra_evaluations
-    return digest([arm.name, arm.settings.fingerprint, arm.result_key, arm.seeds, arm.labels, extras])
+    own = [arm.name, arm.settings.fingerprint, arm.result_key, arm.seeds, arm.labels]
+    return digest([*own, extras, LAYOUT])
 
 
 def see(sweep: Sweep, arm: Arm, run: Run) -> Seen:
