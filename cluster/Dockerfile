@@ -11,7 +11,7 @@ COPY . /src
 # For GPUs, build with --build-arg TORCH_INDEX=https://pypi.org/simple
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" -c /src/constraints.txt torch \
-    && pip install --no-cache-dir -c /src/constraints.txt "/src[postgres,s3]" "mlflow[auth]"
+    && pip install --no-cache-dir -c /src/constraints.txt "/src[postgres]" "mlflow[auth]"
 
 RUN useradd --create-home --uid 1000 ray
 USER ray

@@ -27,7 +27,7 @@ rsync_filter: [.gitignore]
 setup_commands:
   - chmod 600 ~/.ray/auth_token ~/.trustlab-env
   - python3 -m venv ~/trustlab-venv
-  - ~/trustlab-venv/bin/pip install -c ~/trustlab/constraints.txt "$HOME/trustlab[postgres,s3]"
+  - ~/trustlab-venv/bin/pip install -c ~/trustlab/constraints.txt "$HOME/trustlab[postgres]"
   - echo 'source ~/trustlab-venv/bin/activate; source ~/.trustlab-env; export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' > ~/.trustlab-activate
   - grep -q trustlab-activate ~/.bashrc || echo 'source ~/.trustlab-activate' >> ~/.bashrc
 

@@ -57,9 +57,13 @@ class Mender:
 
     def mend(self, runs: Iterable[Run]) -> None:
         for run in runs:
-            if run.id not in self._seen and (run.id in self._now.runs or run.id in self._before.runs):
-                self._mend_run(run)
+            if run.id in self._seen:
+                continue
             self._seen.add(run.id)
+            if run.id in self._now.runs or run.id in self._before.runs:
+                self._mend_run(run)
+            if run.parent:
+                self.mend([run.parent])
 
     def take_inventory(self) -> None:
         """Of the runs that it has looked at: any other might have damage that would then pass for whole."""
