@@ -18,6 +18,8 @@ PARTS = {
     "push": "speed",
     "kernel": "speed",
     "wide": "wide",
+    "replay": "replay",
+    "replay_checkpoints": "replay",
     "regulators": "regulators",
     "memory": "memory",
     "agreement": "agreement",
@@ -42,7 +44,7 @@ def arguments() -> argparse.Namespace:
         if not (found := shutil.which(given.peers)):
             parser.error(f'--peers: "{given.peers}" is not a program')
         given.peers = str(Path(found).absolute())
-    if {"advisor", "control", "cheetah"} & set(given.parts) and not find_spec("stable_baselines3"):
+    if {"advisor", "control", "cheetah", "replay"} & set(given.parts) and not find_spec("stable_baselines3"):
         parser.error("Stable-Baselines3 is missing; pip install -e '.[dev]' brings it")
     return given
 
