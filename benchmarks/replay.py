@@ -14,7 +14,7 @@ from benchmarks.timing import Slice, figure, peer, race, spread, table
 from trustlab.plugin import Engine, Run, Training, trainer_of
 from trustlab.store import checkpoint
 from trustlab.store.files import Folder
-from trustlab.sweep.pack import CHECKPOINT_SECONDS
+from trustlab.sweep.messages import CHECKPOINT_SECONDS
 
 REJAX_RUNS = 1, 4
 
