@@ -173,15 +173,19 @@ class PackAlgorithm(Lockstep, Algorithm):
         """
         self._tell("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
         env, evaluation = (self.config if self.config.runs else self.pack).evaluation_sections()
-        runs = [Run(run.settings.model_copy(update={"env": env}), run.seed) for run in self.pack.runs]
+        runs = [
+            Run(run.settings.model_copy(update={"env": env}), run.seed, evaluation=evaluation)
+            for run in self.pack.runs
+        ]
         task, given = task_of(runs[0].settings), Run(self.pack.given, runs[0].seed)
         policy = trainer_of(given.settings).policy(given, self._policy_snapshot())
         with closing(task.evaluator(runs, self.config.evaluation_duration)) as evaluator:
             returns = play(evaluator, self._greedy, self.steps // self.pack.batch)[0]
+            info = {name: float(values[0]) for name, values in getattr(evaluator, "info", {}).items()}
         tested = task.evaluate(policy, runs[0], evaluation, list(returns))
         scores = [each[env.headline] for name, each in tested.items() if "," not in name]
         results = {
-            "env_runners": summary("episode_return", returns) | {"num_episodes": len(returns)},
+            "env_runners": summary("episode_return", returns) | {"num_episodes": len(returns)} | info,
             "conditions": tested,
             env.headline: fmean(scores),
         }

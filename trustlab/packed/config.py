@@ -196,11 +196,11 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
         if self.runs:
             return self
         settings = self.run_settings()
-        task_of(settings).check(settings.env, self.evaluation_sections()[1])
+        task_of(settings).check(settings.env, evaluation := self.evaluation_sections()[1])
         trainer_of(settings).check(settings)
         seed = next(each for each in (self.seed, seed, secrets.randbelow(2**31)) if each is not None)
         engine = Engine(self.update_path, "cuda" if self.num_gpus_per_learner else "cpu")
-        return self.copy(copy_frozen=False).pack([Run(settings, int(seed))], engine)
+        return self.copy(copy_frozen=False).pack([Run(settings, int(seed), evaluation=evaluation)], engine)
 
     def pack(self, runs: Sequence[Run], engine: Engine) -> Self:
         """Sets the runs, which must have one shape. The fused path is taken only where it applies."""

@@ -30,6 +30,10 @@ class Evaluations:
         assert self._evaluator is not None
         return play(self._evaluator, self._greedy, steps // self._batch).mean(1)
 
+    def info(self) -> dict[str, np.ndarray]:
+        """What else the last evaluation measured, each `[runs]`."""
+        return getattr(self._evaluator, "info", {})
+
     def close(self) -> None:
         if self._evaluator:
             self._evaluator.close()

@@ -105,6 +105,8 @@ class Lockstep(ABC):
                 self._retire(~np.isfinite(returns), "its evaluation")
                 for run, value in enumerate(returns):
                     self._curves.mark(run, "return", after, value)
+                    for name, values in self._evaluations.info().items():
+                        self._curves.mark(run, name, after, values[run])
             self._curves.close_update(after // self.pack.batch, after)
         self.steps = after
 

@@ -12,6 +12,7 @@ from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy
 from trustlab.trainers.offpolicy.settings import SACSettings
 
 LOG_STD_RANGE = -20, 2
+_CONSTANT = 0.5 * math.log(2 * math.pi) + math.log(4)
 
 
 class SAC(OffPolicy):
@@ -33,20 +34,26 @@ class SAC(OffPolicy):
         self.critic_adam = self.adam((self.critics, self.settings.critic_lr))
         self.actor_adam = self.adam((self.actor, self.settings.lr), (self.log_alpha, self.settings.alpha_lr))
 
+    def gaussian(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and the log standard deviations, each `[n, dimensions]`."""
+        mean, log_std = self.actor(observations).chunk(2, -1)
+        return mean, log_std.clamp(*LOG_STD_RANGE)
+
     def sample(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Actions `[n, dimensions]`, and their log probabilities `[n]`."""
-        mean, log_std = self.actor(observations).chunk(2, -1)
-        log_std, noise = log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean)
+        mean, log_std = self.gaussian(observations)
+        noise = torch.randn_like(mean)
         raw = mean + log_std.exp() * noise
-        log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
-        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # log(1 - tanh²), finite where tanh is ±1.
-        return raw.tanh(), (log_gaussian - log_slope).sum(-1)
+        # The Gaussian's log density less log(1 - tanh² raw), in a form that is finite where tanh is ±1.
+        log_prob = 2 * (raw + softplus(-2 * raw)) - log_std - (0.5 * noise * noise + _CONSTANT)
+        return raw.tanh(), log_prob.sum(-1)
 
     def greedy(self, observations: Tensor) -> Tensor:
-        return self.actor(observations).chunk(2, -1)[0].tanh()
+        return self.gaussian(observations)[0].tanh()
 
     def act(self, observations: Tensor) -> Tensor:
-        return self.sample(observations)[0]
+        mean, log_std = self.gaussian(observations)
+        return (mean + log_std.exp() * torch.randn_like(mean)).tanh()
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings

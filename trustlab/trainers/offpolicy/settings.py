@@ -33,8 +33,8 @@ def _without_reals(value: Any) -> Any:
 
 
 def _largest_pack(hidden: Any) -> int:
-    """Wide networks gain nothing past a few runs, since their arithmetic is then all of the time."""
-    return max(8, min(64, 2**20 // (1 + sum(a * b for a, b in pairwise(hidden)))))
+    """Python costs a pack the same at any size, which matters the less the wider its networks are."""
+    return max(8, min(128, 2**21 // (1 + sum(a * b for a, b in pairwise(hidden)))))
 
 
 class OffPolicySettings(AgentSettings):
