@@ -88,9 +88,12 @@ def study(
                 spent += len(running) * (len(rung.seeds) * rung.fraction - paid)
                 paid = len(rung.seeds) * rung.fraction
                 race.judge(
-                    [table[values(p), "validation", rung.fraction][None, list(rung.seeds)] for p in running]
+                    [
+                        table[values(p), "validation", rung.fraction][None, None, list(rung.seeds)]
+                        for p in running
+                    ]
                 )
-    return values(race.finalists()[0]), len(race.points), spent
+    return values(race.ranked()[0]), len(race.points), spent
 
 
 def repeat(table: Table, seeds: int, studies: int, strategy: str, runs: int) -> np.ndarray:

@@ -56,6 +56,12 @@ class Killed(Exception):
     pass
 
 
+def shuffled(sweep, failed, seed):
+    while jobs := missing(sweep, failed):
+        random.Random(seed or 0).shuffle(jobs)
+        yield from jobs
+
+
 def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None):
     """The sweep, and the jobs that it took. A formula gives a score, NaN to diverge or None to fail."""
     spec = load(written)
@@ -64,9 +70,7 @@ def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None):
         sweep.update(arms=arms)
         if formula is None:
             train_here(sweep)
-        jobs = missing(sweep, failed)
-        random.Random(shuffle or 0).shuffle(jobs)
-        for job in jobs:
+        for job in shuffled(sweep, failed, shuffle):
             if len(done) == kill_after:
                 raise Killed
             record, value = sweep.record(job.run) or Record(job.run.seed, {}, 0), formula(job.run)
@@ -77,9 +81,10 @@ def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None):
                 record.diverged = True
             else:
                 metrics = {"composite": value, "step_accuracy": -job.run.settings.agent.advisor_save_bonus}
+                record.steps = job.steps
                 record.tests |= {test: {"r=0.5": metrics} for test in job.tests}
             sweep.runs.save(job.run.id, record)
-            sweep.forget()
+            sweep.forget([job.run.id])
             done.append(job)
     return sweep, done
 

@@ -40,8 +40,7 @@ class Arm:
 
     @cached_property
     def result_key(self) -> str:
-        """Names this arm's metrics among all that a run has: what was evaluated, and when."""
-        return f"{digest(self.evaluation.model_dump(mode='json', exclude_defaults=True))}@{self.steps}"
+        return result_key(self.evaluation, self.steps)
 
     @property
     def task(self) -> str | None:
@@ -61,6 +60,11 @@ class Arm:
         for part in key.split("."):
             value = getattr(value, part, None)
         return value
+
+
+def result_key(evaluation: Evaluation, steps: int) -> str:
+    """Names an arm's metrics among all that a run has: what was evaluated, and when."""
+    return f"{digest(evaluation.model_dump(mode='json', exclude_defaults=True))}@{steps}"
 
 
 def name_for(labels: dict[str, str]) -> str:

@@ -89,4 +89,4 @@ class Run:
 
     @property
     def parent(self) -> "Run | None":
-        return self.settings.parent and Run(self.settings.parent, self.seed)
+        return Run(self.settings.parent, self.seed) if self.settings.parent else None

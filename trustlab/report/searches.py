@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from trustlab.plugin.blocks import Block, Chart, Dots, Lines, Mark, Row, Series, Table
+from trustlab.report import families
+from trustlab.report import study_words as words
 from trustlab.report.compare_words import p_value, with_interval
-from trustlab.spec.sweep import label_for
-from trustlab.stats.digits import Digits
+from trustlab.stats.digits import ABSENT, Digits
 from trustlab.stats.intervals import Estimate, stack
-from trustlab.store.findings import Finding, estimate
-from trustlab.wording import counted, spoken
+from trustlab.store.findings import Finding, estimate, searches
+from trustlab.wording import spoken
 
 MOST_SETTINGS = 12
+
+Fit = tuple[str | None, Finding, Finding]
+"""An arm, its part of the study, and one fit to its points."""
 
 
 def _score(point: Finding, objective: int = 0) -> Estimate:
@@ -25,28 +30,50 @@ def _bare(values: Any) -> Estimate:
     return Estimate(values, math.nan, math.nan, None)
 
 
-def _shown(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else label_for(value)
+def answer(document: Finding) -> Iterator[Block]:
+    """Of a study that has reached its test seeds."""
+    yield document["confirmation"]["sentence"]
+    yield from words.spreads(document)
+    yield from words.settings(document)
 
 
 def study(document: Finding) -> Iterator[Block]:
+    parts = searches(document)
     yield from document["warnings"]
+    yield from words.scale(document)
     if document["confirmation"]:
         yield _confirmation(document)
-    if any(point["state"] == "complete" for point in document["points"]):
-        yield _history(document)
+        yield from words.tasks(document)
+    else:
+        yield from words.spreads(document)
+    if len(parts) > 1 and all(part.get("expected_best") for part in parts.values()):
+        yield _budgets(document)
+    yield from families.charts(document)
+    complete = {
+        arm: part for arm, part in parts.items() if any(p["state"] == "complete" for p in part["points"])
+    }
+    if complete and document["sampler"] != "pbt":
+        yield _history(complete)
         if len(document["objectives"]) > 1:
-            yield _pareto(document)
-    if sensitivity := [found for found in document["sensitivity"] or () if found and found["settings"]]:
-        yield _importances(sensitivity)
-        yield _responses(document, sensitivity)
-    if document["points"]:
-        yield _points(document)
+            yield _pareto(complete)
+    fits = [
+        (arm, part, found)
+        for arm, part in parts.items()
+        for found in part["sensitivity"] or ()
+        if found["settings"]
+    ]
+    if several := [fit for fit in fits if len(fit[2]["settings"]) > 1]:
+        yield _importances(several)
+    if fits:
+        yield _responses(fits)
+    for index, (arm, part) in enumerate(parts.items()):
+        if part["points"]:
+            yield _points(part, arm, f"study-points{f'-{index + 1}' * bool(arm)}")
 
 
 def _confirmation(document: Finding) -> Chart:
     panels = []
-    for index, objective in enumerate(document["objectives"]):
+    for index, objective in enumerate(words.objectives(document)):
         rows = [
             Row(
                 row["arm"].removesuffix("-test"),
@@ -56,7 +83,7 @@ def _confirmation(document: Finding) -> Chart:
             for row in document["confirmation"]["rows"]
             for seeds in ("tuning", "test")
         ]
-        panels.append(Dots("", spoken(objective["name"]), rows))
+        panels.append(Dots("", spoken(objective), rows))
     caption = (
         "The finalists were picked on the tuning seeds, which flatters them. Go by the test seeds, which "
         "the search never saw. With 95% intervals."
@@ -64,97 +91,134 @@ def _confirmation(document: Finding) -> Chart:
     return Chart("study-confirmation", "Tuning against test scores", caption, panels, of_arms=False)
 
 
-def _history(document: Finding) -> Chart:
+def _budgets(document: Finding) -> Chart:
     panels = []
-    for index, objective in enumerate(document["objectives"]):
+    for index, objective in enumerate(words.objectives(document)):
         lines = []
-        for state in ("complete", "pruned", "failed"):
-            points = [p for p in document["points"] if p["state"] == state and _score(p, index).n]
-            if points:
-                x, scores = [p["number"] for p in points], stack([_score(p, index) for p in points])
-                lines.append(Series(f"{state} points", x, scores, "dots"))
-                if state == "complete":
-                    best = (np.fmax if objective["higher_is_better"] else np.fmin).accumulate(scores.value)
-                    lines.append(Series("best so far", x, _bare(best), "steps"))
-        panels.append(Lines("", "point", spoken(objective["name"]), lines))
-    caption = "Scores on the tuning seeds, with 95% intervals. A pruned point has its score when it stopped."
-    return Chart("study-history", "History", caption, panels, of_arms=False)
-
-
-def _pareto(document: Finding) -> Chart:
-    complete = sorted(
-        (p for p in document["points"] if p["state"] == "complete"), key=lambda p: _score(p).value
+        for arm, part in document["arms"].items():
+            found = part["expected_best"][index]
+            mean, low, high = (np.array(found[name], dtype=float) for name in ("mean", "low", "high"))
+            look: Any = "band" if len(mean) > 1 else "level"
+            y = Estimate(mean, low, high, None) if len(mean) > 1 else _bare(mean[0])
+            lines.append(Series(arm, found["budgets"], y, look))
+        panels.append(Lines("", "points tried", f"expected best {spoken(objective)}", lines))
+    caption = (
+        "The best tuning score among that many of an arm's points, drawn at random; 95% of such draws end "
+        "within the band. Lines that cross mean that the verdict turns on the budget. Tuning scores flatter "
+        "all arms, a pruned point counts as it stopped, and TPE's points are better than random ones."
     )
-    front = [point for point in complete if point["number"] in document["pareto"]]
-    rest = [point for point in complete if point["number"] not in document["pareto"]]
-    first, *others = (spoken(objective["name"]) for objective in document["objectives"])
+    return Chart(
+        "study-budgets", "Expected best score against the tuning budget", caption, panels, of_arms=False
+    )
+
+
+def _history(parts: dict[str | None, Finding]) -> Chart:
     panels = []
-    for index, other in enumerate(others, 1):
-        lines = [
-            Series(name, [_score(p).value for p in points], stack([_score(p, index) for p in points]), "dots")
-            for name, points in (("complete points", rest), ("Pareto front", front))
-            if points
-        ]
-        panels.append(Lines("", first, other, lines))
-    caption = "Scores on the tuning seeds. No point beats one on the front in every objective."
+    for arm, part in parts.items():
+        for index, (objective, name) in enumerate(
+            zip(part["objectives"], words.objectives(part), strict=True)
+        ):
+            lines = []
+            for state in ("complete", "pruned", "failed"):
+                points = [p for p in part["points"] if p["state"] == state and _score(p, index).n]
+                if points:
+                    x, scores = [p["number"] for p in points], stack([_score(p, index) for p in points])
+                    lines.append(Series(f"{state} points", x, scores, "dots"))
+                    if state == "complete":
+                        best = (np.fmax if objective["higher_is_better"] else np.fmin).accumulate(
+                            scores.value
+                        )
+                        lines.append(Series("best so far", x, _bare(best), "steps"))
+            panels.append(Lines(arm or "", "point", spoken(name), lines))
+    caption = "Scores on the tuning seeds, with 95% intervals. A pruned point has its score when it stopped."
+    return Chart("study-history", "History", caption, panels, shared_y=len(parts) > 1, of_arms=False)
+
+
+def _pareto(parts: dict[str | None, Finding]) -> Chart:
+    panels = []
+    for arm, part in parts.items():
+        complete = sorted(
+            (p for p in part["points"] if p["state"] == "complete"), key=lambda p: _score(p).value
+        )
+        front = [point for point in complete if point["number"] in part["pareto"]]
+        rest = [point for point in complete if point["number"] not in part["pareto"]]
+        first, *others = map(spoken, words.objectives(part))
+        for index, other in enumerate(others, 1):
+            lines = [
+                Series(name, [_score(p).value for p in some], stack([_score(p, index) for p in some]), "dots")
+                for name, some in (("complete points", rest), ("Pareto front", front))
+                if some
+            ]
+            lines[-1] = replace(lines[-1], labels=[str(point["number"]) for point in front])
+            panels.append(Lines(arm or "", first, other, lines))
+    caption = (
+        "Scores on the tuning seeds. No point beats one on the front in every objective. Those carry their "
+        "numbers in the table of points."
+    )
     return Chart("study-pareto", "Pareto front", caption, panels, of_arms=False)
 
 
-def _importances(sensitivity: list[Finding]) -> Chart:
+def _importances(fits: list[Fit]) -> Chart:
+    names = [f"{f'{arm}: ' * bool(arm)}{found['objective']}" for arm, _, found in fits]
     panels = [
         Dots(
-            spoken(found["objective"]),
+            spoken(name),
             "importance",
             [Row(key, estimate({"value": s["importance"]})) for key, s in found["settings"].items()],
             [Mark("", 0)],
         )
-        for found in sensitivity
+        for name, (_, _, found) in zip(names, fits, strict=True)
     ]
-    fits = ", ".join(
-        f"{f['objective']} {f['explained']:.2f}" for f in sensitivity if f["explained"] is not None
+    explained = ", ".join(
+        f"{name} {found['explained']:.2f}"
+        for name, (_, _, found) in zip(names, fits, strict=True)
+        if found["explained"] is not None
     )
     caption = "From a model of the points' scores, and only as good as its fit"
     return Chart(
-        "study-importances", "Importances", f"{caption} (cross-validated R²: {fits or 'none'}).", panels
+        "study-importances", "Importances", f"{caption} (cross-validated R²: {explained or 'none'}).", panels
     )
 
 
-def _responses(document: Finding, sensitivity: list[Finding]) -> Chart:
+def _responses(fits: list[Fit]) -> Chart:
     panels = []
-    for found in sensitivity:
+    for arm, part, found in fits:
+        name, _, where = found["objective"].partition(", where ")
+        title = ", ".join(filter(None, (arm, where)))
         for key, response in list(found["settings"].items())[:MOST_SETTINGS]:
             mean, low, high = (np.array(response[name], dtype=float) for name in ("mean", "low", "high"))
-            y = Estimate(mean, low, high, None)
-            name, bounds = spoken(found["objective"]), document["ranges"][key]
+            y, bounds = Estimate(mean, low, high, None), part["ranges"][key]
             if bounds.get("choices"):
-                ticks = {float(place): _shown(choice) for place, choice in enumerate(response["x"])}
-                panels.append(Lines("", key, name, [Series("", list(ticks), y, "dots")], x_ticks=ticks))
+                ticks = {float(place): words.shown(choice) for place, choice in enumerate(response["x"])}
+                panels.append(
+                    Lines(title, key, spoken(name), [Series("", list(ticks), y, "dots")], x_ticks=ticks)
+                )
             else:
                 line = Series("", response["x"], y)
-                panels.append(Lines("", key, name, [line], log_x=bool(bounds.get("log"))))
+                panels.append(Lines(title, key, spoken(name), [line], log_x=bool(bounds.get("log"))))
     caption = "The modelled score along each setting, averaged over the others, with its interval."
-    columns = 3 if len(document["ranges"]) % 3 == 0 else 2
+    columns = 3 if len(fits[0][2]["settings"]) % 3 == 0 else 2
     return Chart("study-responses", "Response curves", caption, panels, columns, shared_y=True)
 
 
-def _points(document: Finding) -> Table:
-    points, keys = document["points"], list(document["ranges"])
-    objectives = [objective["name"] for objective in document["objectives"]]
+def _points(document: Finding, arm: str | None, name: str) -> Table:
+    points, keys, objectives = document["points"], list(document["ranges"]), words.objectives(document)
     digits = [Digits(_score(point, index) for point in points) for index in range(len(objectives))]
+    family = ["round", "parent"] if document.get("rounds") else []
     rows = [
         [
             str(point["number"]),
             point["state"] + ", Pareto" * (len(objectives) > 1 and point["number"] in document["pareto"]),
-            *(_shown(point["settings"].get(key)) for key in keys),
+            *(ABSENT if point[key] is None else str(point[key]) for key in family),
+            *(words.shown(point["settings"][key]) if key in point["settings"] else ABSENT for key in keys),
             str(_score(point).n),
             *(column.with_margin(_score(point, index)) for index, column in enumerate(digits)),
         ]
         for point in points
     ]
-    header = ["Point", "State", *keys, "n", *objectives]
-    title = f"{counted(len(points), 'point')} of {document['budget']:,}, by the {document['sampler']} sampler"
+    header = ["Point", "State", *map(str.capitalize, family), *keys, "n", *objectives]
     caption = f"The {document['score']} over n tuning seeds ± its 95% interval."
-    return Table("study-points", title, caption, header, rows, "rl" + "r" * (len(header) - 2))
+    return Table(name, words.extent(document, arm), caption, header, rows, "rl" + "r" * (len(header) - 2))
 
 
 def sequential(document: Finding) -> Iterator[Block]:

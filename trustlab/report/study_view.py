@@ -7,13 +7,16 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from trustlab.plugin.commands import literal
+from trustlab.report import study_words as words
 from trustlab.report.compare_view import STYLES, stacked
 from trustlab.report.compare_words import number, p_value, with_interval
 from trustlab.report.console import table
 from trustlab.spec.sweep import label_for
 from trustlab.store import findings
 from trustlab.store.findings import estimate
+from trustlab.store.meaning import meaning
 from trustlab.store.sweep import Sweep
+from trustlab.wording import counted
 
 MOST_ROWS = 10
 BARS = "▁▂▃▄▅▆▇█"
@@ -39,26 +42,10 @@ def outcome(sweep: Sweep) -> RenderableType | None:
 
 
 def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
-    points, objectives = study["points"], study["objectives"]
-    names = [objective["name"] for objective in objectives]
-    states = ", ".join(f"{n} {state}" for state, n in sorted(Counter(p["state"] for p in points).items()))
-    seeds = len(study["tuning_seeds"])
-    yield literal(
-        f"{len(points)} of {study['budget']} points by {study['sampler']} ({states}), "
-        f"scored by the {study['score']} of {seeds} tuning seed{'s' * (seeds > 1)}",
-        "bold",
-    )
-    several = len(names) > 1
-    shown = [p for p in points if (p["number"] in study["pareto"] if several else p["state"] == "complete")]
-    shown.sort(key=lambda point: point["scores"][0]["value"], reverse=objectives[0]["higher_is_better"])
-    if shown:
-        shown = shown[: MOST_ROWS if several else 5]
-        yield table(
-            ("Pareto front" if several else "best points", "settings", *names),
-            ((p["arm"], _settings(p["settings"]), *map(_cell, p["scores"])) for p in shown),
-        )
-    yield from map(_sensitivity, study["sensitivity"])
-    warnings = study["warnings"]
+    names, warnings = words.objectives(study), study["warnings"]
+    for arm, search in findings.searches(study).items():
+        yield from _search(search, arm)
+    yield from map(literal, (*words.scale(study), *words.spreads(study)))
     if confirmation := study["confirmation"]:
         yield table(
             ("finalists", f"tuning {names[0]}", *(f"test {name}" for name in names)),
@@ -67,16 +54,38 @@ def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
                 for row in confirmation["rows"]
             ),
         )
-        yield from (literal(pair["sentence"]) for pair in confirmation["comparison"]["pairs"])
+        yield literal(meaning(sweep, findings.tested(sweep)))
+        for block in (*words.tasks(study), *words.settings(study)):
+            yield table([name.lower() for name in block.header], block.rows)
+        comparison = confirmation["comparison"]
+        yield from (literal(pair["sentence"]) for pair in (comparison.get("overall") or comparison)["pairs"])
         yield literal(f"\n{confirmation['sentence']}", "bold")
         if confirmation["winner"]:
-            yield literal(f"Its spec is {sweep.folder}/winner.yaml")
-        warnings = [*warnings, *confirmation["comparison"]["warnings"]]
+            yield literal(f"{'The winning' if 'arms' in study else 'Its'} spec is {sweep.folder}/winner.yaml")
+        warnings = [*warnings, *comparison["warnings"]]
     elif study["finished"]:
         yield literal("There is no winner: no point finished all its tuning seeds.", "bold")
     else:
         yield literal("The study is not finished. Tuning scores flatter the best points.")
     yield from (literal(f"Warning: {warning}", "yellow") for warning in warnings)
+
+
+def _search(search: dict[str, Any], arm: str | None) -> Iterator[RenderableType]:
+    points, names = search["points"], words.objectives(search)
+    states = ", ".join(f"{n} {state}" for state, n in sorted(Counter(p["state"] for p in points).items()))
+    seeds = counted(len(search["tuning_seeds"]), "tuning seed")
+    yield literal(
+        f"{words.extent(search, arm)} ({states}), scored by the {search['score']} of {seeds}", "bold"
+    )
+    several = len(names) > 1
+    shown = [p for p in points if (p["number"] in search["pareto"] if several else p["state"] == "complete")]
+    shown.sort(key=lambda p: p["scores"][0]["value"], reverse=search["objectives"][0]["higher_is_better"])
+    if shown := shown[: MOST_ROWS if several else 5]:
+        yield table(
+            ("Pareto front" if several else "best points", "settings", *names),
+            ((p["arm"], _settings(p["settings"]), *map(_cell, p["scores"])) for p in shown),
+        )
+    yield from map(_sensitivity, search["sensitivity"])
 
 
 def _sensitivity(fit: dict[str, Any]) -> RenderableType:

@@ -11,7 +11,12 @@ from trustlab.plugin import Number, Positive, Settings
 RANGE_FORMS = "a list of choices, or bounds such as {low: 1e-5, high: 1e-3, log: true}"
 DEVIATIONS = 4
 """Where a normal distribution is cut off, unless bounds are given."""
-_OPTIONAL = ("normal", "beta", "weights", "round")
+_OPTIONAL = ("normal", "beta", "weights", "round", "when")
+
+
+def meets(value: Any, wanted: Any) -> bool:
+    """Whether a setting's `value` is what a condition asks for."""
+    return bool(value == wanted or (isinstance(wanted, list) and value in wanted))
 
 
 class Range(Settings):
@@ -37,6 +42,8 @@ class Range(Settings):
     """Sample from a beta distribution with these parameters. Bounds default to 0 and 1."""
     round: Positive | None = None
     """Round each value to the nearest multiple of this within the bounds."""
+    when: dict[str, JsonValue] | None = None
+    """It applies only where these keys have these values, or one of a list. `arm` is the arm's name."""
 
     @model_validator(mode="before")
     @classmethod

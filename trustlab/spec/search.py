@@ -1,13 +1,17 @@
 """The two sections that let results decide what trains next: `search` (a study) and `until` (more seeds)."""
 
 import difflib
+import itertools
 import math
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from trustlab.digests import digest
 from trustlab.plugin.settings import Count, Number, Probability, Seed, Settings, Whole
-from trustlab.spec.ranges import Range
+from trustlab.spec.ranges import Range, meets
+from trustlab.wording import shown
 
 MOST_POINTS = 10_000
 MOST_LOOKS = 20
@@ -62,10 +66,10 @@ class Search(Settings):
     __pydantic_extra__: dict[str, Range] = Field(init=False)
 
     budget: Annotated[Count, Field(le=MOST_POINTS)] = 24
-    """How many points to try; a grid tries all by default. Raising it extends the study."""
+    """How many points each arm tries; a grid tries all by default. For `pbt`, the population's size."""
     batch: Count = 8
     """How many points are proposed and trained together."""
-    sampler: Literal["tpe", "random", "qmc", "grid"] = "tpe"
+    sampler: Literal["tpe", "random", "qmc", "grid", "pbt"] = "tpe"
     """What proposes the points. `grid` needs choices, whole numbers or a step in every range."""
     sampler_seed: Seed = 0
     """Decides the sampler's draws."""
@@ -76,9 +80,15 @@ class Search(Settings):
     pruning: Pruning | None = None
     """`seeds`, `steps` or `none`. Left out, `seeds` for TPE with one objective and at least four seeds."""
     finalists: Count = 3
-    """How many of the best points are trained again on the test seeds."""
+    """How many of the best points are trained again on the test seeds. With `arms`, by default 1 of each."""
     test_seeds: Annotated[Whole, Field(ge=2, le=10_000)] | tuple[Seed, ...] = 10
     """Seeds that the search never sees: a count (from 1000 up, skipping tuning seeds), or a list."""
+    test_tasks: tuple[str, ...] = ()
+    """Those of the environments under `env` that the search never sees. The test is on all."""
+    rounds: Annotated[Whole, Field(ge=2, le=50)] = 8
+    """For `pbt`: the equal parts of training, after each of which the population is ranked."""
+    replace: Annotated[Number, Field(gt=0, le=0.5)] = 0.25
+    """For `pbt`: this worst share of the members then copies as many of the best."""
     storage: str | None = Field(default=None, exclude=True, repr=False)
     """A database URL, never stored or shown. By default TRUSTLAB_OPTUNA_URL, or WORKSPACE/optuna.db."""
 
@@ -94,14 +104,16 @@ class Search(Settings):
                 raise ValueError(f'unknown key "{key}"; {hint}')
         if given.get("pruning") == "none":
             given = {**given, "pruning": None}
+        if isinstance(given.get("test_tasks"), str):
+            given = {**given, "test_tasks": [given["test_tasks"]]}
         if isinstance(given.get("objectives"), str | dict):
             return {**given, "objectives": [given["objectives"]]}
         return given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.ranges:
-            raise ValueError("give at least one range, such as agent.lr: {low: 1e-5, high: 1e-3, log: true}")
+        self._check_population()
+        self._check_conditions()
         if self.pruning and len(self.objectives) > 1:
             raise ValueError("pruning ranks points by one objective; remove it, or keep one objective")
         if len({objective.name for objective in self.objectives}) < len(self.objectives):
@@ -113,9 +125,66 @@ class Search(Settings):
                 raise ValueError(f"the grid sampler needs a list of choices or a step for {key}")
             if self.sampler == "grid" and values.weights:
                 raise ValueError(f"the grid sampler tries every choice of {key}, so remove its weights")
-        if self.sampler == "grid" and self.size > MOST_POINTS:
-            raise ValueError(f"a grid may have {MOST_POINTS:,} points, not {self.size:,}; use qmc or tpe")
+        if self.sampler == "grid" and (size := self.combinations) > MOST_POINTS:
+            raise ValueError(f"a grid may have {MOST_POINTS:,} points, not {size:,}; use qmc or tpe")
         return self
+
+    def _check_population(self) -> None:
+        if self.sampler != "pbt":
+            for key in self.model_fields_set & {"rounds", "replace"}:
+                raise ValueError(f'"{key}" is for the sampler pbt; remove it')
+        elif self.pruning or "batch" in self.model_fields_set or len(self.objectives) > 1:
+            raise ValueError('pbt ranks its whole population by one objective: no "batch" or "pruning"')
+        elif self.budget < 2 or self.budget * self.rounds > MOST_POINTS:
+            raise ValueError(f"pbt needs a budget of 2 members or more, and {MOST_POINTS:,} over all rounds")
+
+    def _check_conditions(self) -> None:
+        for key, values in self.ranges.items():
+            for other, wanted in (values.when or {}).items():
+                if other not in self.ranges:
+                    continue
+                choices = self.ranges[other].choices
+                if self.sampler == "pbt" or not choices or other == key:
+                    raise ValueError(
+                        f'the "when" of {key} needs {other} to be fixed, or another range with choices '
+                        "and a sampler other than pbt"
+                    )
+                listed = wanted if isinstance(wanted, list) and wanted not in choices else [wanted]
+                for value in (value for value in listed or [wanted] if value not in choices):
+                    raise ValueError(f'the "when" of {key} asks for {shown(value)}, no choice of {other}')
+        if math.prod(self.ranges[key].size for key in self._deciding) > MOST_POINTS:
+            raise ValueError(f'the ranges that "when" names may have {MOST_POINTS:,} combinations')
+
+    @property
+    def _deciding(self) -> list[str]:
+        """The ranges that others depend on."""
+        named = {other for values in self.ranges.values() for other in values.when or ()}
+        return [key for key in self.ranges if key in named]
+
+    def applying(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Of a value for each range, those whose conditions hold."""
+        ranges = self.ranges
+        kept = {
+            key: value
+            for key, value in settings.items()
+            if all(at in settings and meets(settings[at], to) for at, to in (ranges[key].when or {}).items())
+        }
+        return kept if len(kept) == len(settings) else self.applying(kept)
+
+    def branches(self) -> list[dict[str, Any]]:
+        """Each way in which the conditions can fall: the keys that then apply, with the deciding values."""
+        deciding, found = self._deciding, {}
+        for values in itertools.product(*(self.ranges[key].choices or () for key in deciding)):
+            branch = self.applying(dict.fromkeys(self.ranges) | dict(zip(deciding, values, strict=True)))
+            found[digest(branch)] = branch
+        return list(found.values())
+
+    def context(self, key: str) -> dict[str, Any]:
+        """Values of other ranges under which that of `key` applies."""
+        if not self.ranges[key].when:
+            return {}
+        branch = next((branch for branch in self.branches() if key in branch), {})
+        return {other: branch[other] for other in self._deciding if other in branch}
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -123,9 +192,15 @@ class Search(Settings):
         return dict(sorted(self.__pydantic_extra__.items()))
 
     @property
+    def combinations(self) -> float:
+        """Of all ranges, whether they apply or not."""
+        return math.prod(values.size for values in self.ranges.values())
+
+    @cached_property
     def size(self) -> float:
         """How many points there are, which may be infinite."""
-        return math.prod(values.size for values in self.ranges.values())
+        sizes = {key: values.size for key, values in self.ranges.items() if key not in self._deciding}
+        return sum(math.prod(sizes.get(key, 1) for key in branch) for branch in self.branches())
 
     @property
     def points(self) -> int:
@@ -136,6 +211,10 @@ class Search(Settings):
     def extremes(self) -> dict[str, list[Any]]:
         """A few values for each dotted key. If a setting accepts them, it should accept its whole range."""
         return {key: values.extremes() for key, values in self.ranges.items()}
+
+    def finalists_for(self, arms: bool) -> int:
+        """How many points of each search go on to the test seeds."""
+        return 1 if arms and "finalists" not in self.model_fields_set else self.finalists
 
     def pruning_for(self, seeds: tuple[int, ...]) -> Pruning | None:
         """Unless told otherwise, prunes by seeds in the kind of study where that was measured to pay."""

@@ -1,5 +1,6 @@
 """A sweep's spec, and its expansion into arms."""
 
+import functools
 import itertools
 import json
 import math
@@ -16,15 +17,20 @@ from trustlab.plugin import installed
 from trustlab.plugin.arm import Arm, name_for
 from trustlab.plugin.settings import Device, Seed, Settings
 from trustlab.spec.allowances import Limits, Resources
+from trustlab.spec.contenders import MISSING, Contender, contenders, fixed_keys
 from trustlab.spec.document import Document, given
 from trustlab.spec.overrides import chosen_by, flatten, overlay
 from trustlab.spec.resolve import SECTIONS, Resolved, resolve
 from trustlab.spec.search import Search, Until
+from trustlab.spec.stages import staged
+from trustlab.spec.study import check_study
+from trustlab.spec.switches import Case, Switch, switches
 from trustlab.spec.validation import validate
 from trustlab.wording import shown, suggestion
 
 MAX_ARMS = 10_000
 MAX_RUNS = 1_000_000
+PRESET = "agent.preset"
 
 
 def check_name(name: str) -> str:
@@ -89,7 +95,7 @@ class Outline(Settings):
     seeds: Seeds = (0, 1, 2, 3, 4)
     """A count (seeds 0 to n − 1), or a list."""
     arms: dict[str, dict[str, Any] | None] | None = None
-    """Named sets of overrides, by dotted key."""
+    """Named sets of overrides, by dotted key. A study tunes each, and it may have its own `search`."""
     grid: dict[str, Any] | None = None
     """A list of values for each dotted key. All combinations are crossed with the arms."""
     search: Search | None = None
@@ -126,10 +132,8 @@ class Spec:
         self._resolved: dict[str, Resolved] = {}
         """A study asks for a point again at each rung, and a file may have changed by then."""
         outline = self.outline
-        if outline.search and (
-            outline.arms or outline.grid or outline.until or isinstance(outline.env, list)
-        ):
-            raise document.refuse(("search",), 'a study has one "env", and no "arms", "grid" or "until"')
+        if outline.search and (outline.grid or outline.until):
+            raise document.refuse(("search",), 'a study has no "grid" or "until"; use "arms" or a range')
         if self.outline.device == "cuda" and self.outline.update == "fused":
             raise document.refuse(("update",), 'the fused update runs on CPUs only; remove "update"')
         if outline.device == "cuda" and outline.resources.gpus == 0:
@@ -144,7 +148,7 @@ class Spec:
     @cached_property
     def arms(self) -> list[Arm]:
         """Tasks × named arms × grid. For a study, these are the defaults that its points vary."""
-        axes = self._axes()
+        axes = self._axes
         count = math.prod(len(choices) for choices in axes.values())
         if count > MAX_ARMS or count * len(self.outline.seeds) > MAX_RUNS:
             raise self.document.refuse(
@@ -170,24 +174,71 @@ class Spec:
         search = {key: v for key, v in (self.document.value.get("search") or {}).items() if key != "storage"}
         return dict(self.document.value | ({"search": search} if search else {}))
 
+    @property
+    def tasks(self) -> list[str | None]:
+        """The labels of the environments that `env` lists, or None for the only one."""
+        return [*self._axes.get("task", [None])]
+
+    @cached_property
+    def contenders(self) -> list[Contender]:
+        """What a study searches for each of its arms."""
+        arms: dict[str | None, Document] = {None: given({}, self.document.place(()))}
+        if self.outline.arms:
+            named = self.document["arms"]
+            arms = {name: Document(keys or {}, named[name].places) for name, keys in named.value.items()}
+        return contenders(self.document["search"], arms, self.setting)
+
+    def setting(self, arm: str | None, key: str) -> Any:
+        """A named arm's value for a dotted key, as written or else by default; or MISSING."""
+        layers = self._layers(arm, self.tasks[0])
+        resolved = self._arm("", layers, {}).settings.model_dump(mode="json")
+        for value in (
+            self._sections(layers).value,
+            resolved,
+            {"agent": {"preset": installed().default_preset}},
+        ):
+            for part in key.split("."):
+                value = value.get(part, MISSING) if isinstance(value, dict) else MISSING
+            if value is not MISSING:
+                break
+        return value
+
     def check(self) -> None:
         """Raises InputError unless every arm, and each end of every searched range, is valid."""
-        names, seeds = [arm.name for arm in self.arms], self.outline.seeds
-        search, until = self.outline.search, self.outline.until
-        for key, values in search.extremes().items() if search else ():
-            for value in values:
-                self._arm("", [given(value, self.document.place(("search", key))).under(key)], {})
-        try:
-            if search:
-                search.held_out(seeds)
-                if search.pruning and search.pruning.by == "steps" and self.arms[0].steps == 1:
-                    raise ValueError('pruning by steps needs "train.steps": the step of a run\'s last report')
-            if until:
-                until.looks(len(seeds))
+        names = [arm.name for arm in self.arms]
+        if self.outline.search:
+            check_study(self)
+        if until := self.outline.until:
+            try:
+                until.looks(len(self.outline.seeds))
                 for name in set(until.compare) - set(names):
                     raise ValueError(f'"until.compare" names no arm "{name}"{suggestion(name, names)}')
-        except ValueError as error:
-            raise self.document.refuse(("search" if search else "until",), str(error)) from None
+            except ValueError as error:
+                raise self.document.refuse(("until",), str(error)) from None
+
+    @cached_property
+    def switches(self) -> list[Switch]:
+        """The keys that switch a part of an agent on, though they seem only to adjust it."""
+        grid = flatten(self.document["grid"]) if self.outline.grid else {}
+        varied: list[tuple[str | None, Sequence[Any] | None, dict[str, str]]] = []
+        for each in self.contenders if self.outline.search else ():
+            presets = each.search.ranges.get(PRESET)
+            for branch in each.search.branches():
+                chosen = (branch[PRESET],) if branch.get(PRESET) else presets.choices if presets else None
+                varied.append((each.arm, chosen, {key: each.place(key) for key in branch}))
+        for name in () if self.outline.search else self._axes.get("arm", [None]):
+            places = {key: values.place(()) for key, values in grid.items()}
+            varied.append((name, grid[PRESET].value if PRESET in grid else None, places))
+        cases = []
+        for name, choices, places in varied:
+            layers = self._layers(name, None)
+            agent, own = self._sections(layers).value["agent"], [key for at in layers for key in flatten(at)]
+            cases += [Case(agent | {"preset": preset}, own, places) for preset in choices or ()]
+            cases += [] if choices else [Case(agent, own, places)]
+        remedy = 'Set it in "arms", for the presets that have that part'
+        if self.outline.search:
+            remedy = 'Give its range a condition, such as "when: {agent.preset: NAME}"'
+        return list(dict.fromkeys(switches(cases, remedy)))
 
     def arm(
         self,
@@ -195,25 +246,37 @@ class Spec:
         overrides: Mapping[str, Any],
         seeds: Sequence[int] | None = None,
         fraction: float = 1.0,
+        arm: str | None = None,
+        task: str | None = None,
+        at: str | None = None,
     ) -> Arm:
-        """The spec's own settings under `overrides`, by dotted key: a study's point."""
-        layer = given(dict(overrides), self.document.place(("search",)))
-        labels = {key: label_for(value) for key, value in overrides.items()}
-        arm = self._arm(name, [layer], labels)
-        return Arm(name, arm.settings, arm.evaluation, tuple(seeds or arm.seeds), labels, fraction)
+        """A study's point: a named `arm` on a `task`, under `overrides` that were written `at` some place."""
+        layer = given(dict(overrides), at or self.document.place(("search",)))
+        labels = {axis: label for axis, label in (("task", task), ("arm", arm)) if label}
+        name = " ".join([*labels.values(), name])
+        labels |= {key: label_for(value) for key, value in overrides.items()}
+        found = self._arm(name, [*self._layers(arm, task), layer], labels)
+        return Arm(name, found.settings, found.evaluation, tuple(seeds or found.seeds), labels, fraction)
+
+    def _layers(self, arm: str | None, task: str | None) -> list[Document]:
+        return [self._axes[axis][label] for axis, label in (("task", task), ("arm", arm)) if label]
+
+    def _sections(self, layers: list[Document]) -> Document:
+        return functools.reduce(overlay, layers, self._base)
 
     def _arm(self, name: str, layers: list[Document], labels: dict[str, str]) -> Arm:
-        sections = self._base
-        for layer in layers:
-            sections = overlay(sections, layer)
+        sections = self._sections(layers)
         if isinstance(tests := sections.value["eval"], dict) and tests.get("score") == "best":
             rule = {"min" if self.outline.direction == "minimize" else "max": self.outline.metric or "return"}
             sections = Document(sections.value | {"eval": tests | {"score": rule}}, sections.places)
-        if (key := digest(sections.value)) not in self._resolved:
-            self._resolved[key] = resolve(sections, self.folder)
-        resolved = self._resolved[key]
+        resolved = staged(sections, self._resolve)
         self.files |= {resolved.settings.sources[source]: path for source, path in resolved.files.items()}
         return Arm(name, resolved.settings, resolved.evaluation, self.outline.seeds, labels)
+
+    def _resolve(self, sections: Document) -> Resolved:
+        if (key := digest(sections.value)) not in self._resolved:
+            self._resolved[key] = resolve(sections, self.folder)
+        return self._resolved[key]
 
     @cached_property
     def _base(self) -> Document:
@@ -235,6 +298,7 @@ class Spec:
         rest = itertools.takewhile(lambda word: not word.startswith(("--", "{", "${")), words[1:])
         return label_for(" ".join([words[0], *rest])) if words[1:] else "".join(words)
 
+    @cached_property
     def _axes(self) -> dict[str, dict[str, Document]]:
         """For each axis, the overrides that each of its labels stands for."""
         axes = {}
@@ -248,6 +312,8 @@ class Spec:
             axes["arm"] = {
                 name: Document(keys or {}, named[name].places) for name, keys in named.value.items()
             }
+            if self.outline.search:
+                axes["arm"] = {name: fixed_keys(keys) for name, keys in axes["arm"].items()}
         for key, values in flatten(self.document["grid"]).items() if self.outline.grid else ():
             axes[key] = _grid_axis(key, values)
         return axes

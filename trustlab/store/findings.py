@@ -11,6 +11,8 @@ STUDY = "study.json"
 SEQUENTIAL = "until.json"
 TEST_LABEL = {"seeds": "test"}
 """Marks the arms with which a study confirms its finalists."""
+TASK_BEST_LABEL = {"seeds": "task-best"}
+"""Marks a task's own best point, on the test seeds of that task alone."""
 
 Finding = dict[str, Any]
 
@@ -21,6 +23,11 @@ def is_study(sweep: Sweep) -> bool:
 
 def study(sweep: Sweep) -> Finding | None:
     return sweep.read(STUDY) if is_study(sweep) else None
+
+
+def searches(study: Finding) -> dict[str | None, Finding]:
+    """The study as each of its arms sees it, with its own points; or under None, as it is."""
+    return {name: study | part for name, part in study["arms"].items()} if "arms" in study else {None: study}
 
 
 def sequential(sweep: Sweep) -> Finding | None:

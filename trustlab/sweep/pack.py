@@ -26,6 +26,7 @@ from trustlab.store.run_folder import RunFolder
 from trustlab.store.runs import Record, Runs
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.failures import describe
+from trustlab.sweep.inheritance import inherit
 from trustlab.sweep.messages import PackRequest, PackStatus
 from trustlab.sweep.packing import Job, cut, missing
 from trustlab.sweep.watch import OverLimit, Watch
@@ -38,7 +39,13 @@ class _Member:
     snapshot: Snapshot | None
     replay: bool
     """Its checkpoint is already past the job's steps: train it afresh, and keep only the metrics."""
+    source: Run | None = None
+    """The run whose snapshot it has, for as long as it has stored none of its own."""
     folder: RunFolder = field(init=False)
+
+
+class _Inexact(Exception):
+    """Going on from a shorter run would not give the result of a fresh one."""
 
 
 class Pack:
@@ -97,6 +104,12 @@ class Pack:
                 return
             except SweepError:
                 raise
+            except _Inexact:
+                self.status.warnings.append(
+                    "The environment can't be restored as a shorter run left it, so longer ones start again."
+                )
+                yield from self._train_or_isolate([replace(j, start=None) for j in self._unfinished(jobs)])
+                return
             except (Exception, SystemExit, OverLimit) as raised:
                 error = describe(raised, watch.printed)
                 shared |= isinstance(raised, OverLimit) and raised.key == "time"
@@ -118,6 +131,8 @@ class Pack:
                 with watch.working():
                     training = trainer.start(runs, snapshots or None, self.request.engine)
                 with closing(training):
+                    if not training.exact and any(m.job.start and m.source == m.job.start for m in members):
+                        raise _Inexact
                     yield from self._advance(training, members, watch)
             for member, run in zip(members, runs, strict=True):
                 assert member.snapshot
@@ -135,7 +150,9 @@ class Pack:
                 watch.store()
                 with _storing():
                     member.folder.close()
-                self._store(member.job, member.record)
+                if member.source:  # It had no step to take.
+                    member.record.steps, member.record.target = member.snapshot.steps, steps
+                self._store(member.job, member.record, member.snapshot if member.source else None)
                 self.status.ended[member.job.run.id], self.status.alive = None, True
                 if member is not members[-1]:
                     yield
@@ -156,6 +173,7 @@ class Pack:
             share = cpu() / len(members)
             for index, member in enumerate(members):
                 member.snapshot = snapshot = training.snapshot(index)
+                member.source = None
                 member.record.cpu_seconds += share
                 if not member.replay:
                     record = member.record
@@ -207,10 +225,13 @@ class Pack:
         if record.target > job.steps <= record.steps:
             return _Member(job, record, None, replay=True)
         try:
-            return _Member(job, record, self.runs.snapshot(job.run.id), replay=False)
+            if snapshot := self.runs.snapshot(job.run.id):
+                return _Member(job, record, snapshot, replay=False)
         except DamagedCheckpoint as damage:
             self.status.warnings.append(f"{damage}; that run trains again from its start.")
-            return _Member(job, record, None, replay=False)
+        with _storing():
+            source, snapshot = inherit(self.runs, job, self.status.warnings.append)
+        return _Member(job, record, snapshot, replay=False, source=source)
 
     def _store(self, job: Job, record: Record, snapshot: Snapshot | None = None) -> None:
         record.updated = time.time()

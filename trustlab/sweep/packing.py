@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from trustlab.plugin import trainer_of
+from trustlab.plugin.arm import result_key
 from trustlab.plugin.run import Run
 from trustlab.plugin.settings import Evaluation
 from trustlab.store.sweep import Sweep
+from trustlab.sweep.lineage import Lengths, has_ended
 
 
 @dataclass
@@ -21,6 +23,8 @@ class Job:
     tests: dict[str, Evaluation]
     reached: int
     """How far it is known to have come."""
+    start: Run | None = None
+    """The same run at fewer steps, whose last checkpoint it begins with."""
 
     @property
     def effort(self) -> int:
@@ -29,16 +33,35 @@ class Job:
 
 
 def missing(sweep: Sweep, skip: Iterable[str] = ()) -> list[Job]:
-    """One job for each run that lacks a result, but for the ids in `skip`: its earliest result first."""
-    skipped, jobs = set(skip), dict[str, Job]()
+    """One job for each run that lacks a result, but for the ids in `skip`: its earliest result first.
+
+    A run that is yet to begin waits for its parent, whose job stands in for its own.
+    """
+    skipped, jobs, lengths = set(skip), dict[str, Job](), Lengths(sweep)
+
+    def job_for(run: Run, steps: int) -> Job:
+        if (record := sweep.record(run)) and record.steps:
+            return Job(run, steps, {}, record.steps)
+        if (shorter := lengths.shorter(run, steps)) and not shorter.obstacle:
+            return Job(run, steps, {}, shorter.reached, shorter.run)
+        if not (parent := run.parent):
+            return Job(run, steps, {}, 0)
+        record = sweep.record(parent)
+        if parent.id in skipped or has_ended(parent, record):
+            return Job(run, steps, {}, record.steps if record else 0)
+        return job_for(parent, parent.settings.train.steps)
+
     for arm in sorted(sweep.arms, key=lambda arm: arm.steps):
         tests = {variant.result_key: variant.evaluation for variant in (arm, *sweep.variants(arm))}
         for run in arm.runs:
             record = sweep.record(run)
             lacking = {name: test for name, test in tests.items() if not record or name not in record.tests}
             if lacking and run.id not in skipped and not (record and record.diverged):
-                job = jobs.setdefault(run.id, Job(run, arm.steps, {}, record.steps if record else 0))
-                if job.steps == arm.steps:
+                job = jobs.get(run.id) or job_for(run, arm.steps)
+                job = jobs.setdefault(job.run.id, job)
+                if job.run.id != run.id:
+                    job.tests[result_key(arm.evaluation, job.steps)] = arm.evaluation
+                elif job.steps == arm.steps:
                     job.tests |= lacking
     return list(jobs.values())
 

@@ -2,9 +2,11 @@
 
 import shlex
 import sys
+import warnings
 from pathlib import Path
+from typing import Any
 
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
 from trustlab.plugin import task_of, trainer_of
 from trustlab.plugin.settings import UpdatePath
 from trustlab.spec.sweep import Spec
@@ -25,6 +27,10 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         if path and path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file, so it can't hold results: choose another name or workspace")
     before = read_manifest(folder)
+    for switch in spec.switches:
+        if switch.misnames and not (before and _varies_alike(before.spec, spec.written)):
+            raise InputError(switch.message)
+        warnings.warn(switch.message, Notice, stacklevel=1)
     env = spec.arms[0].settings.env
     metric = outline.metric or env.headline
     natural = env.higher_is_better if metric == env.headline else True
@@ -55,6 +61,14 @@ def check_runnable(sweep: Sweep) -> None:
             envs.add(key)
             task_of(settings).check(settings.env, arm.evaluation)
         trainer.check(settings)
+
+
+def _varies_alike(stored: dict[str, Any], written: dict[str, Any]) -> bool:
+    """A sweep that was begun before such specs were refused may go on."""
+    ranges = [
+        {key: v for key, v in (each.get("search") or {}).items() if "." in key} for each in (stored, written)
+    ]
+    return ranges[0] == ranges[1] and all(stored.get(key) == written.get(key) for key in ("grid", "arms"))
 
 
 def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:

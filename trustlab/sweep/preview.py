@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -12,10 +13,12 @@ from trustlab.plugin.commands import literal
 from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reusable
+from trustlab.store.sweep import Sweep
 from trustlab.sweep.forecast import Forecast
-from trustlab.sweep.packing import missing
+from trustlab.sweep.lineage import Lengths, ancestors
+from trustlab.sweep.packing import Job, missing
 from trustlab.sweep.prepare import check_runnable, prepare
-from trustlab.wording import duration
+from trustlab.wording import counted, duration
 
 MOST_ROWS = 100
 START_SECONDS = 20
@@ -25,7 +28,7 @@ START_SECONDS = 20
 def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     sweep = prepare(spec, workspace)
     check_runnable(sweep)
-    jobs = missing(sweep, reusable(sweep) if spec.outline.reuse else ())
+    jobs = _whole(sweep, missing(sweep, reusable(sweep) if spec.outline.reuse else ()))
     to_do = {job.run.id for job in jobs}
     table = Grid("arm", "env", "steps", "seeds", "to do", box=None, pad_edge=False)
     table.columns[0].overflow = "fold"
@@ -38,20 +41,58 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     for arm in sweep.arms[:MOST_ROWS]:
         if line := trainer_of(arm.settings).preview(sweep.local_run(arm, None)):
             console.print(literal(line), soft_wrap=True)
+    for line in _continuations(sweep, jobs):
+        console.print(literal(line), soft_wrap=True)
     runs = len({run.id for arm in sweep.arms for run in arm.runs})
     for line in _summary(spec, runs, len(jobs), Forecast(sweep).cpu_seconds(jobs)):
         console.print(literal(line), soft_wrap=True)
+
+
+def _whole(sweep: Sweep, jobs: list[Job]) -> list[Job]:
+    """With the runs that wait for an ancestor in place of that."""
+    asked, whole = {job.run.id: job for job in jobs}, dict[str, Job]()
+    for arm in sweep.arms:
+        for run in arm.runs:
+            if job := next((asked[each.id] for each in (run, *ancestors(run)) if each.id in asked), None):
+                whole[run.id] = job if job.run.id == run.id else Job(run, arm.steps, {}, job.reached)
+    return list(whole.values())
+
+
+def _continuations(sweep: Sweep, jobs: list[Job]) -> Iterator[str]:
+    lengths = Lengths(sweep)
+    fresh = (job for job in jobs if not ((record := sweep.record(job.run)) and record.steps))
+    found = filter(None, (lengths.shorter(job.run, job.steps) for job in fresh))
+    for (steps, obstacle), n in Counter(
+        (each.run.settings.train.steps, each.obstacle) for each in found
+    ).items():
+        stored = f"the stored {'runs' if n > 1 else 'run'} of {steps:,} steps"
+        cannot = f"can't go on from {stored}: {obstacle}"
+        yield f"{counted(n, 'run')} {cannot if obstacle else f'will go on from {stored}'}."
 
 
 def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]:
     search, until, seeds = spec.outline.search, spec.outline.until, spec.outline.seeds
     if search:
         tests = len(search.held_out(seeds))
-        most = search.points * len(seeds) + (search.finalists + 1) * tests
+        tasks, arms = len(spec.tasks), bool(spec.outline.arms)
+        tuned, finalists = tasks - len(set(search.test_tasks)), search.finalists_for(arms)
+        most = (not arms) * tasks * tests
+        yield ""
+        for each in spec.contenders:
+            points = each.search.points
+            most += points * tuned * len(seeds) + (finalists * tasks + tuned * (tuned > 1)) * tests
+            tried = (
+                f"{points:,} members in {search.rounds} rounds"
+                if search.sampler == "pbt"
+                else counted(points, "point")
+            )
+            yield (
+                f"{each.arm or spec.name}: {tried} on {counted(len(seeds), 'seed')}"
+                f"{f' of {tuned} tasks' * (tuned > 1)} vary {', '.join(each.search.ranges) or 'nothing'}."
+            )
         yield (
-            f"\n{spec.name}: {search.points:,} points on {len(seeds):,} seeds "
-            f"vary {', '.join(search.ranges)}; "
-            f"then the best {search.finalists} and these defaults train on {tests:,} test seeds. "
+            f"Then the best {finalists} {'of each arm' if arms else 'and these defaults'} train on {tests:,} "
+            f"test seeds{f' of all {tasks} tasks' * (tasks > 1)}. "
             f"At most {most:,} runs, less any already stored."
         )
         seconds, to_do = seconds / to_do * most if to_do else math.nan, most
@@ -59,7 +100,9 @@ def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]
         yield f"\n{spec.name}: {runs:,} runs, {runs - to_do:,} stored, {to_do:,} to do."
     if until:
         yield f"Seeds are added, up to {until.max_seeds}, until {' and '.join(until.compare)} differ."
-    cores = min(to_do, os.cpu_count() or 1)
+    allowed = os.environ.get("TRUSTLAB_CPUS", "")
+    cores = int(allowed) if allowed.isdigit() else os.cpu_count() or 1
+    cores = max(1, min(to_do, cores, int(cores / spec.outline.resources.cpus)))
     if math.isnan(seconds):
         yield "No estimate of the time until one of these runs has been trained."
     elif to_do:

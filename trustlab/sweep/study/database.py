@@ -49,9 +49,11 @@ class DatabaseError(Exception):
 
 
 class Database:
-    def __init__(self, sweep: Sweep, board: Leaderboard) -> None:
+    def __init__(self, sweep: Sweep, board: Leaderboard, arm: str | None = None) -> None:
         self.sweep = sweep
         self.board = board
+        self._arm = arm
+        self._stamp_file = f"{STAMP}-{digest(arm)}" if arm else STAMP
         self._url = board.search.storage or os.environ.get("TRUSTLAB_OPTUNA_URL")
         local = None if self._url or shared_storage(sweep.workspace) else sweep.workspace.local
         self._file = local / "optuna.db" if local else None
@@ -67,7 +69,7 @@ class Database:
         if not self._url and not self._file:
             raise DatabaseError("SQLite is unsafe on shared storage, so set TRUSTLAB_OPTUNA_URL")
         notes = [self._notes(point) for point in self.board.points]
-        if self._file and self.sweep.folder.read(STAMP) == self._stamp(notes):
+        if self._file and self.sweep.folder.read(self._stamp_file) == self._stamp(notes):
             return  # Opening the database takes over a second.
         from trustlab.sweep.study.space import Space
 
@@ -79,7 +81,7 @@ class Database:
                     space.trial(point.settings, user_attrs=notes[point.number], **self._result(point))
                 )
         if self._file:
-            self.sweep.folder.write(STAMP, self._stamp(notes))
+            self.sweep.folder.write(self._stamp_file, self._stamp(notes))
 
     def _stamp(self, notes: list[dict[str, Any]]) -> bytes:
         changed = self._file.stat().st_mtime_ns if self._file and self._file.exists() else None
@@ -92,7 +94,11 @@ class Database:
     def _notes(self, point: Point) -> dict[str, Any]:
         rung = self.board.rungs[len(point.values) - 1]
         scores = {goal.name: values for goal, values in zip(self.board.goals, point.values[-1], strict=True)}
-        notes = {"arm": point.name, "settings": point.settings, "state": point.state}
+        notes: dict[str, Any] = {"arm": point.name, "settings": point.settings, "state": point.state}
+        if self.board.search.sampler == "pbt":
+            notes |= {"round": len(point.line), "parent": point.parent and point.parent.number}
+        if point.found[-1].shape[1] > 1:
+            notes["task_scores"] = point.found[-1].mean(-1)
         return strict(notes | {"seeds": rung.seeds, "fraction": rung.fraction, "seed_scores": scores})
 
     def _result(self, point: Point) -> dict[str, Any]:
@@ -103,7 +109,9 @@ class Database:
         rungs = {
             rung: float(score[0]) for rung, score in enumerate(point.scores) if len(self.board.rungs) > 1
         }
-        if point.state == "pruned":
+        if point.state in ("continued", "replaced"):  # Optuna's best trial must have trained to the end.
+            rungs = {step: float(each.scores[0][0]) for step, each in enumerate(point.line)}
+        if point.state != "complete":
             return {"state": TrialState.PRUNED, "intermediate_values": rungs}
         return {"values": point.scores[-1].tolist(), "intermediate_values": rungs}
 
@@ -114,7 +122,8 @@ class Database:
         from trustlab.sweep.study.space import directions
 
         owner = self.sweep.name if self._file else self.sweep.folder.location
-        name, names = self.sweep.name, optuna.get_all_study_names(storage)
+        name = f"{self.sweep.name}/{self._arm}" if self._arm else self.sweep.name
+        names = optuna.get_all_study_names(storage)
         if name in names:
             found = optuna.load_study(study_name=name, storage=storage)
             if found.user_attrs.get(OWNER, None if found.trials else owner) != owner:

@@ -15,6 +15,10 @@ from trustlab.sweep.study.space import Space, directions, quiet
 TPE_TRIES = 5
 OTHER_TRIES = 1000
 """How many repeated or invalid points a sampler may offer in a row before it is given up on."""
+PERTURBATIONS = 20
+NUDGE = 0.15
+"""As a share of the range, since a factor suits a learning rate but not a discount."""
+DRAWN_ANEW = 0.25
 
 
 class Proposer:
@@ -28,6 +32,8 @@ class Proposer:
 
     def propose(self, size: int) -> list[Overrides]:
         """The next points: fewer than `size` if the ranges have no more to offer."""
+        if not self.search.ranges:
+            return [{}]
         batch: list[Overrides] = []
         taken = {digest(point.settings) for point in self.board.points}
         with quiet():
@@ -43,13 +49,32 @@ class Proposer:
                     study.add_trial(self.space.trial(new, state=TrialState.RUNNING))
         return batch
 
+    def perturbed(self, settings: Overrides, number: int) -> Overrides:
+        """For a population's member with that `number`: each value nudged, or now and then drawn anew."""
+        random = stream(self.search.sampler_seed, "perturbation", number)
+        with quiet():
+            for drawn in islice(self._random(self._seed(number)), PERTURBATIONS):
+                nudged = {
+                    key: self.space.nudged(key, value, float(random.choice([-NUDGE, NUDGE])))
+                    for key, value in settings.items()
+                }
+                new = {key: (drawn if random.random() < DRAWN_ANEW else nudged)[key] for key in settings}
+                if new != settings and self.is_valid(new):
+                    return new
+        return settings
+
     def _offers(self, study: optuna.Study | None, number: int, taken: int) -> Iterator[Overrides]:
         for attempt in range(TPE_TRIES) if study else ():
             assert study
             # Each draw has a sampler of its own, so none depends on what this process drew before.
             seed = self._seed(number, attempt)
             startup = min(max(self.search.batch, 5), 10)
-            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True)
+            study.sampler = optuna.samplers.TPESampler(
+                seed=seed,
+                n_startup_trials=startup,
+                multivariate=True,
+                group=any(values.when for values in self.search.ranges.values()),
+            )
             yield self._ask(study)
         if study:
             yield from islice(self._random(self._seed(number, TPE_TRIES)), OTHER_TRIES + 10 * taken)
@@ -86,7 +111,7 @@ class Proposer:
             study = optuna.create_study(sampler=optuna.samplers.GridSampler(self.space.grid(), seed=seed))
             yield from (
                 self.space.settings(study.ask(self.space.distributions).params)
-                for _ in range(int(self.search.size))
+                for _ in range(int(self.search.combinations))
             )
         else:
             sampler, study = optuna.samplers.QMCSampler(scramble=True, seed=seed), optuna.create_study()

@@ -1,14 +1,17 @@
 """How much each searched setting matters, and how the score moves with it."""
 
+import json
+import math
 from typing import Any
 
 import numpy as np
 
 from trustlab.spec.ranges import Range
 from trustlab.spec.sweep import label_for
-from trustlab.stats.intervals import FloatArray
+from trustlab.stats.intervals import LEVEL, FloatArray
 from trustlab.stats.response import Surface
 from trustlab.sweep.study.points import Leaderboard, Point
+from trustlab.sweep.study.spread import spread
 
 FEWEST_POINTS = 6
 MOST_POINTS = 400
@@ -22,34 +25,67 @@ def measured(board: Leaderboard) -> list[Point]:
     return points[:: -(-len(points) // MOST_POINTS) or 1]
 
 
-def sensitivity(board: Leaderboard) -> list[dict[str, Any]]:
-    """For each objective, each setting's importance and its response curve."""
-    points, ranges = measured(board), board.search.ranges
-    if len(points) < FEWEST_POINTS:
-        return []
-    inputs = [_encode(values, [point.settings[key] for point in points]) for key, values in ranges.items()]
-    axes = [_axis(values) for values in ranges.values()]
-    grids = [_encode(values, axis) for values, axis in zip(ranges.values(), axes, strict=True)]
-    found = []
-    for index, goal in enumerate(board.goals):
-        surface = Surface(inputs, np.array([point.values[0][index] for point in points]), grids)
-        settings = {}
-        for place, (key, importance) in enumerate(zip(ranges, surface.importances(), strict=True)):
-            curve = surface.response(place)
-            x = list(map(label_for, axes[place])) if ranges[key].choices else axes[place]
-            settings[key] = {
-                "importance": importance,
-                "x": x,
-                "mean": curve.value,
-                "low": curve.low,
-                "high": curve.high,
-            }
-        found.append({"objective": goal.name, "explained": surface.explained(), "settings": settings})
+def spreads(board: Leaderboard) -> list[dict[str, Any]]:
+    """For each objective, whether the points differ beyond seed noise: `differ` is None if nothing tells."""
+    points, found = measured(board), []
+    again = [point for point in points if len(point.values) > 1 and np.isfinite(point.values[1]).all()]
+    for index, goal in enumerate(board.goals if len(points) > 1 else ()):
+        repeated = np.array([point.values[1][index] for point in again]) if again else None
+        each = spread(np.array([point.values[0][index] for point in points]), repeated)
+        differ = None if math.isnan(each.p) else each.p < 1 - LEVEL
+        found.append({"objective": goal.name, "points": len(points), "differ": differ, **each._asdict()})
     return found
 
 
+def sensitivity(board: Leaderboard, spreads: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each objective in which the points differ, each setting's importance and its response curve.
+
+    Ranges with a condition get a fit of their own, to the points that they apply to.
+    """
+    everywhere, found = board.search.ranges, []
+    for when in {
+        json.dumps(r.when): r.when for r in sorted(everywhere.values(), key=_is_conditional)
+    }.values():
+        own = next(key for key, values in everywhere.items() if values.when == when)
+        points = [point for point in measured(board) if own in point.settings]
+        ranges = {
+            key: values
+            for key, values in everywhere.items()
+            if all(key in point.settings for point in points) and key not in (when or ())
+        }
+        where = " and ".join(f"{key} is {label_for(value)}" for key, value in (when or {}).items())
+        for index, goal in enumerate(board.goals if len(points) >= FEWEST_POINTS else ()):
+            scores = np.array([point.values[0][index] for point in points])
+            if spreads[index]["differ"] is not False and not (when and spread(scores).p >= 1 - LEVEL):
+                name = f"{goal.name}, where {where}" if when else goal.name
+                found.append({"objective": name, **_fit(ranges, points, scores)})
+    return found
+
+
+def _is_conditional(values: Range) -> bool:
+    return bool(values.when)
+
+
+def _fit(ranges: dict[str, Range], points: list[Point], scores: FloatArray) -> dict[str, Any]:
+    inputs = [_encode(values, [point.settings[key] for point in points]) for key, values in ranges.items()]
+    axes = [_axis(values) for values in ranges.values()]
+    grids = [_encode(values, axis) for values, axis in zip(ranges.values(), axes, strict=True)]
+    surface, settings = Surface(inputs, scores, grids), {}
+    for place, (key, importance) in enumerate(zip(ranges, surface.importances(), strict=True)):
+        curve = surface.response(place)
+        x = list(map(label_for, axes[place])) if ranges[key].choices else axes[place]
+        settings[key] = {
+            "importance": importance,
+            "x": x,
+            "mean": curve.value,
+            "low": curve.low,
+            "high": curve.high,
+        }
+    return {"explained": surface.explained(), "settings": settings}
+
+
 def cautions(board: Leaderboard, found: list[dict[str, Any]]) -> list[str]:
-    if not found:
+    if len(measured(board)) < FEWEST_POINTS:
         return [
             f"Importances and response curves take at least {FEWEST_POINTS} points without a failed seed."
         ]
@@ -61,7 +97,7 @@ def cautions(board: Leaderboard, found: list[dict[str, Any]]) -> list[str]:
     if len(board.rungs) > 1:
         seeds, fraction = board.rungs[0]
         rung = f"{fraction:.0%} of training" if fraction < 1 else f"{len(seeds)} of the tuning seeds"
-        warnings.append(f"Importances and response curves are of the rung that every point reached: {rung}.")
+        warnings.append(f"The settings' effects are judged at the rung that every point reached: {rung}.")
     return warnings
 
 

@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 from warnings import catch_warnings, simplefilter
 
 import optuna
@@ -21,7 +21,7 @@ class Space:
     """Optuna's samplers know only even distributions. So for `sampling`, a shaped range is its quantiles."""
 
     def __init__(self, search: Search, sampling: bool = False) -> None:
-        self.ranges = search.ranges
+        self.ranges, self._applying = search.ranges, search.applying
         self._shaped = {
             key
             for key, values in self.ranges.items()
@@ -33,20 +33,38 @@ class Space:
         }
 
     def settings(self, params: dict[str, Any]) -> Overrides:
-        return {
+        """Every range is drawn from, and then those that don't apply are left out."""
+        drawn = {
             key: (_at_quantile if key in self._shaped else _setting)(values, params[key])
             for key, values in self.ranges.items()
         }
+        return self._applying(drawn)
+
+    def nudged(self, key: str, setting: Any, share: float) -> Any:
+        """A number moved by that signed `share` of its range, and at least to its neighbour if it has one."""
+        values = self.ranges[key]
+        if values.choices is not None:
+            ordered = sorted(cast(tuple[float, ...], values.choices))
+            place = ordered.index(setting) + round(math.copysign(max(1, abs(share) * len(ordered)), share))
+            return ordered[min(max(place, 0), len(ordered) - 1)]
+        assert values.low is not None and values.high is not None
+        low, high, step = values.low, values.high, values.step or values.round or int(values.int)
+        move = setting * ((high / low) ** share - 1) if values.log else share * (high - low)
+        if step:
+            move = math.copysign(max(1, round(abs(move) / step)) * step, share)
+        return _setting(values, min(max(setting + move, low), high))
 
     def params(self, settings: Overrides) -> dict[str, Any]:
         return {
             key: (_quantile if key in self._shaped else _param)(values, settings[key])
             for key, values in self.ranges.items()
+            if key in settings
         }
 
     def trial(self, settings: Overrides, **fields: Any) -> optuna.trial.FrozenTrial:
         params = self.params(settings)
-        return optuna.trial.create_trial(params=params, distributions=self.distributions, **fields)
+        distributions = {key: self.distributions[key] for key in params}
+        return optuna.trial.create_trial(params=params, distributions=distributions, **fields)
 
     def grid(self) -> dict[str, list[Any]]:
         return {key: _every_param(values) for key, values in self.ranges.items()}

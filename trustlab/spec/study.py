@@ -1,0 +1,55 @@
+"""Checks of a study that take the whole spec: its tasks, the ends of its ranges, and what PBT can vary."""
+
+from typing import TYPE_CHECKING, Any
+
+from trustlab.plugin import Train, trainer_of
+from trustlab.spec.contenders import Contender
+from trustlab.spec.stages import WHAT_MAY_CHANGE, may_change
+from trustlab.wording import suggestion
+
+if TYPE_CHECKING:
+    from trustlab.spec.sweep import Spec
+
+
+def check_study(spec: "Spec") -> None:
+    search, refuse = spec.outline.search, spec.document.refuse
+    assert search
+    known = [task for task in spec.tasks if task]
+    for name in set(search.test_tasks) - set(known):
+        hint = suggestion(name, known) or '; list it under "env"'
+        raise refuse(("search", "test_tasks"), f'"{name}" is not among the study\'s tasks{hint}')
+    if known and set(search.test_tasks) == set(known):
+        raise refuse(("search", "test_tasks"), "every task is held out, which leaves none to tune on")
+    try:
+        search.held_out(spec.outline.seeds)
+    except ValueError as error:
+        raise refuse(("search",), str(error)) from None
+    for contender in spec.contenders:
+        for task in spec.tasks:
+            _check_ranges(spec, contender, task)
+
+
+def _check_ranges(spec: "Spec", contender: Contender, task: str | None) -> None:
+    search, refuse = contender.search, contender.written.refuse
+    own = spec.arm("", {}, arm=contender.arm, task=task).settings
+    if search.pruning and search.pruning.by == "steps" and (own.train.steps == 1 or own.parent):
+        needs = 'no "train.changes"' if own.parent else '"train.steps": the step of a run\'s last report'
+        raise refuse(("pruning",), f"pruning by steps needs {needs}")
+    if population := search.sampler == "pbt" and bool(search.ranges):
+        fixed = own.replacing(train=Train(steps=own.train.steps, horizon=own.train.span))
+        if reason := trainer_of(own).cannot_continue(fixed):
+            raise refuse(("sampler",), f"pbt needs runs that go on from each other, but {reason}")
+        if own.parent or own.train.steps < search.rounds:
+            raise refuse(
+                ("sampler",), 'pbt needs "train.steps" of at least its "rounds", and no "train.changes"'
+            )
+    for key, values in search.extremes().items():
+        if task and key in ("env.id", "env"):
+            raise refuse((key,), f'"env" lists the tasks, so "{key}" can\'t be searched too')
+        context: dict[str, Any] = search.context(key)
+        for value in values:
+            point = spec.arm(
+                "", context | {key: value}, arm=contender.arm, task=task, at=contender.place(key)
+            )
+            if population and not may_change(key, value, own, point.settings):
+                raise refuse((key,), f'pbt can\'t change "{key}" on the way: {WHAT_MAY_CHANGE}')

@@ -1,0 +1,186 @@
+"""What the test seeds say of a study's finalists."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trustlab.report.compare import compare
+from trustlab.report.compare_result import Comparison
+from trustlab.report.compare_scores import Score, Scores
+from trustlab.report.compare_words import with_interval
+from trustlab.spec.contenders import MISSING
+from trustlab.stats.digits import Digits
+from trustlab.stats.intervals import Estimate, mean_interval
+from trustlab.store.sweep import Sweep
+from trustlab.sweep.study.finals import Final, Finals
+from trustlab.sweep.study.tuning import Tuning, seed_scores
+
+_ALONE = {"better": "beats", "worse": "is worse than", None: "is not shown to beat"}
+_AMONG_OTHERS = {"better": "better", "worse": "worse", None: "not shown to differ"}
+
+
+class Confirmation:
+    """The tuning seeds pick each winner. Picking it by its test score would flatter that score in turn."""
+
+    def __init__(self, sweep: Sweep, tunings: Sequence[Tuning], finals: Finals) -> None:
+        self._sweep, self._tunings, self._finals = sweep, tunings, finals
+        first = tunings[0]
+        self._goals, self._tasks, self._held_out = (
+            first.board.goals,
+            first.spec.tasks,
+            first.search.test_tasks,
+        )
+        self._found = {final.name: seed_scores(sweep, final.arms, self._goals) for final in finals.tested}
+        sound = [final for final in finals.finalists if np.isfinite(self._found[final.name]).all()]
+        self._entries = {final.name: final for final in finals.tested}
+        if first.name:  # An arm whose finalists all fail meets the others even so, and ranks last.
+            picks = (next((f for f in [*sound, *finals.finalists] if f.tuning is t), None) for t in tunings)
+            self._entries = {str(final.tuning.name): final for final in picks if final}
+        self._comparisons = self._compare(self._tasks)
+        leading = self._comparisons[0]
+        order = leading.overall.order if leading.overall else leading.arms
+        self._leader = next((name for name in order if self._entries[name] in sound), None)
+        if not first.name:
+            self._leader = sound[0].name if sound else None
+
+    @property
+    def winners(self) -> list[Final]:
+        """The one that there is, or each arm's."""
+        if not self._leader:
+            return []
+        return list(self._entries.values()) if self._tunings[0].name else [self._entries[self._leader]]
+
+    def to_json(self) -> dict[str, Any]:
+        defaults = self._finals.defaults
+        verdicts = [self._verdict(c, defaults.name) for c in self._comparisons] if defaults else []
+        return {
+            "winner": self._entries[self._leader].name if self._leader else None,
+            "winners": [final.name for final in self.winners],
+            "rows": [self._row(final) for final in self._finals.tested],
+            "beats_defaults": verdicts[:1] == ["better"] and "worse" not in verdicts,
+            "sentence": " ".join(self._sentences()),
+            "comparison": self._comparisons[0].to_json(),
+            "losses": self._losses(),
+        }
+
+    def _compare(self, tasks: Sequence[str | None]) -> list[Comparison]:
+        """For each objective."""
+        defaults, found = self._finals.defaults, []
+        for index, goal in enumerate(self._goals):
+            rows = [
+                Score(name, seed, value, task)
+                for name, final in self._entries.items()
+                for task, values in zip(self._tasks, self._found[final.name][index], strict=True)
+                for seed, value in zip(final.arms[0].seeds, values, strict=True)
+                if task in tasks
+            ]
+            found.append(
+                compare(Scores(rows, goal.name, goal.higher_is_better), defaults.name if defaults else None)
+            )
+        return found
+
+    def _tested(self, final: Final) -> list[Estimate]:
+        """On the tasks that were tuned on, and in the units of tuning."""
+        tuned = [task not in self._held_out for task in self._tasks]
+        return [mean_interval(each) for each in self._finals.scale.pooled(self._found[final.name][:, tuned])]
+
+    def _row(self, final: Final) -> dict[str, Any]:
+        tuning, point = final.tuning, final.point
+        own = {key: tuning.spec.setting(tuning.name, key) for key in tuning.search.ranges}
+        overrides = tuning.overrides(point) if point else {}
+        by_task = zip(self._tasks, self._found[final.name].swapaxes(0, 1), strict=True)
+        return {
+            "arm": final.name,
+            "of": tuning.name,
+            "point": point.number if point else None,
+            "settings": point.line[0].settings if point else {},
+            "changes": overrides.get("train.changes", []),
+            "defaults": {key: value for key, value in own.items() if value is not MISSING},
+            "tuning": [estimate._asdict() for estimate in tuning.board.estimates(point)] if point else None,
+            "test": [estimate._asdict() for estimate in self._tested(final)],
+            "tasks": {task: [mean_interval(s)._asdict() for s in found] for task, found in by_task if task},
+        }
+
+    def _losses(self) -> list[dict[str, Any]]:
+        """What a task's own best point gains on the winner there, in the first objective, seed by seed."""
+        sign, losses = 1 if self._goals[0].higher_is_better else -1, []
+        for winner in self.winners:
+            for best in (best for best in self._finals.task_bests if best.tuning is winner.tuning):
+                own = seed_scores(self._sweep, [best.arm], self._goals)[0, 0]
+                shared = self._found[winner.name][0, self._tasks.index(best.arm.task)]
+                place = {"arm": winner.name, "task": best.arm.task, "point": best.point.number}
+                scores = {"own": mean_interval(own), "loss": mean_interval(sign * (own - shared))}
+                losses.append(place | {name: each._asdict() for name, each in scores.items()})
+        return losses
+
+    def _verdict(self, comparison: Comparison, other: str) -> str | None:
+        """Whether the leader is better or worse than the `other`, if either is shown."""
+        for pair in comparison.verdicts:
+            if {pair.a, pair.b} == {self._leader, other} and pair.verdict in ("better", "worse"):
+                return "better" if (pair.verdict == "better") == (pair.a == self._leader) else "worse"
+        return None
+
+    def _sentences(self) -> list[str]:
+        if not self._leader:
+            return ["There is no winner: every finalist failed or diverged on a test seed."]
+        winner, defaults = self._entries[self._leader], self._finals.defaults
+        rivals = {name: name for name in self._entries if name != self._leader}
+        if defaults:
+            rivals = {defaults.name: "the defaults"}
+        found = [self._arms_met(winner) if winner.tuning.name else self._scores(winner)]
+        if defaults and [a.settings.fingerprint for a in winner.arms] == [
+            a.settings.fingerprint for a in defaults.arms
+        ]:
+            return [*found, "Those are the defaults' own settings."]
+        over = f"Over the {len(self._tasks)} tasks it" if len(self._tasks) > 1 else "It"
+        found += self._against(over, rivals, self._comparisons)
+        if self._held_out:
+            subject = f"On {' and '.join(self._held_out)} alone, which tuning never saw, it"
+            found += self._against(subject, rivals, self._compare(self._held_out))
+        return found
+
+    def _scores(self, winner: Final) -> str:
+        assert winner.point
+        tuning, test = winner.tuning, self._tested(winner)[0]
+        name = f"{'scaled ' * (len(tuning.tasks) > 1)}{self._goals[0].name}"
+        what, again = winner.point.name, ""
+        if tuning.search.sampler == "pbt":
+            what, again = f"the schedule of {what}", "trained from scratch, "
+        return (
+            f"The winner is {what}. Its {tuning.search.score} {name} in tuning was "
+            f"{with_interval(tuning.board.estimates(winner.point)[0])}, and {again}its mean on {test.n} "
+            f"test seeds is {with_interval(test)}."
+        )
+
+    def _arms_met(self, winner: Final) -> str:
+        counts = {each.name: len(each.board.points) for each in self._tunings}
+        tried = f"{', '.join(f'{name} on {n}' for name, n in counts.items())} points"
+        if len(set(counts.values())) == 1:
+            tried = f"each on {counts[winner.tuning.name]} points"
+        lost = [str(name) for name in counts if name not in self._entries]
+        return (
+            f"The arms were tuned, {tried}, and their winners met on {len(winner.arms[0].seeds)} test seeds. "
+            + f"No point of {' or '.join(lost)} finished. " * bool(lost)
+            + f"{self._leader} leads."
+        )
+
+    def _against(self, subject: str, rivals: dict[str, str], comparisons: list[Comparison]) -> list[str]:
+        if len(comparisons) == 1:
+            verdicts = {called: self._verdict(comparisons[0], name) for name, called in rivals.items()}
+            clauses = [
+                f"{words} {' and '.join(names)}"
+                for verdict, words in _ALONE.items()
+                if (names := [called for called in verdicts if verdicts[called] == verdict])
+            ]
+            return [f"{subject} {', but '.join(clauses)}."] if clauses else []
+        sentences = []
+        for name, called in rivals.items():
+            clauses = []
+            for each in comparisons:
+                means = [each.arms[arm].mean for arm in (str(self._leader), name)]
+                figures = " against ".join(Digits(means).number(mean.value) for mean in means)
+                clause = f"{_AMONG_OTHERS[self._verdict(each, name)]} in {each.metric}"
+                clauses.append(clause if each.tasks else f"{clause} ({figures})")
+            sentences.append(f"{subject} is, beside {called}, {', and '.join(clauses)}.")
+        return sentences
