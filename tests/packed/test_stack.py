@@ -177,6 +177,15 @@ def test_a_function_and_its_gradient_are_stacked_with_the_same_bits_at_any_place
         np.testing.assert_equal(apply([run]), [each[run : run + 1] for each in packed])
 
 
+def test_noise_is_the_same_with_and_without_the_kernels():
+    def draw():
+        return torch.rand(3), torch.randn(2, 5), torch.rand(()), torch.randint(9, (4,)), torch.randn(0)
+
+    torch.testing.assert_close(
+        *(Stack([0, 1], kernels=on).map(draw)() for on in (True, False)), rtol=0, atol=0
+    )
+
+
 def test_noise_has_its_distribution_and_differs_between_runs_and_calls():
     draw = Stack([0, 1]).map(lambda x: (torch.randn_like(x), torch.rand(len(x)), F.dropout(x, 0.25)))
     before = torch.get_rng_state()

@@ -39,8 +39,10 @@ _REFUSED = _names(
 _ELEMENTWISE = _names("""
     tanh sigmoid logsigmoid log_sigmoid softplus elu selu celu gelu silu mish hardswish hardsigmoid softsign
     pow __pow__ __rpow__ rsqrt log1p expm1 log2 log10 exp2 logit erf erfc erfinv sin cos tan asin acos atan
-    sinh cosh asinh acosh atanh lgamma digamma
+    sinh cosh asinh acosh atanh lgamma digamma atan2 logaddexp lerp xlogy hypot
 """)
+_LOSSES = _names("smooth_l1_loss huber_loss binary_cross_entropy_with_logits")
+"""Elementwise, and then reduced."""
 _KEEPS_STATISTICS = _names("batch_norm instance_norm")
 _WHOLE = 64
 """A multiple of the numbers that any of torch's vector loops takes at once."""
@@ -63,8 +65,15 @@ class EachRunAlike(TorchFunctionMode):
                 return self._in_turn(function, args, kwargs, seeded=True)
         if not self._exact or name in _REFUSED:
             return function(*args, **kwargs)
-        if name in _ELEMENTWISE and args and _alone_is_hidden(args, kwargs):
+        if name in _ELEMENTWISE and _can_be_padded(args, kwargs):
             return self._in_whole_vectors(function, args, kwargs)
+        if (
+            name in _LOSSES
+            and _can_be_padded(args, kwargs)
+            and kwargs.get("reduction") in ("mean", "sum", "none")
+        ):
+            losses = self._in_whole_vectors(function, args, kwargs | {"reduction": "none"})
+            return losses if kwargs["reduction"] == "none" else getattr(losses, kwargs["reduction"])()
         if (
             name.endswith("_")
             and hasattr(Tensor, name[:-1])
@@ -87,14 +96,17 @@ class EachRunAlike(TorchFunctionMode):
         )
 
     def _in_whole_vectors(self, function: Callable[..., Tensor], args: Any, kwargs: Any) -> Tensor:
-        x, *settings = args
-        stacked = self._axis.show(x)
-        if stacked.is_contiguous() and x.numel() % _WHOLE == 0:
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        stacked = [
+            self._axis.show(x) for x in (torch.broadcast_tensors(*tensors) if tensors[1:] else tensors)
+        ]
+        shape, count = stacked[0].shape, stacked[0].numel()
+        if all(x.is_contiguous() for x in stacked) and count // shape[0] % _WHOLE == 0:
             return function(*args, **kwargs)
-        count = stacked.numel()
-        padded = pad(stacked.reshape(-1), (0, -count % _WHOLE), value=0.5)
-        result = self._axis.hide(function(padded, *settings, **kwargs)[:count].view(stacked.shape))
-        return x.copy_(result) if kwargs.get("inplace") else result
+        padded = (pad(x.reshape(-1), (0, -count % _WHOLE), value=0.5) for x in stacked)
+        result = function(*(next(padded) if isinstance(arg, Tensor) else arg for arg in args), **kwargs)
+        result = self._axis.hide(result[:count].view(shape))
+        return args[0].copy_(result) if kwargs.get("inplace") else result
 
     def _in_turn(self, function: Any, args: Any, kwargs: Any, seeded: bool) -> Any:
         """Calls the function for each run, on copies that are aligned as they would be for a run alone."""
@@ -126,7 +138,8 @@ class _Apart:
         return self._rows[run].clone() if self._copies else self._rows[run]
 
 
-def _alone_is_hidden(args: Any, kwargs: Any) -> bool:
-    """Whether the first argument is a run's tensor, and no other is a tensor at all."""
-    others = any(isinstance(other, Tensor) for other in (*args[1:], *kwargs.values()))
-    return isinstance(args[0], Tensor) and is_hidden(args[0]) and not others
+def _can_be_padded(args: Any, kwargs: Any) -> bool:
+    """Whether a run's tensor is among the arguments, and every tensor is a positional one of floats."""
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    named = any(isinstance(value, Tensor) for value in kwargs.values())
+    return any(map(is_hidden, tensors)) and all(x.dtype == torch.float32 for x in tensors) and not named

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from trustlab.packed.axis import Axis, is_hidden
+from trustlab.packed.native import kernels
 from trustlab.streams import stream
 
 SEEDED = frozenset(
@@ -34,8 +35,9 @@ def own_generator(device: torch.device) -> Iterator[Callable[[np.random.Generato
 
 
 class Noise:
-    def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
+    def __init__(self, seeds: Sequence[int], device: torch.device, fused: bool) -> None:
         self._streams = [stream(seed, "noise") for seed in seeds]
+        self._together = kernels.Generators(self._streams) if fused else None
         self._marks: list[list[Any]] = []
         self.device = device
 
@@ -85,7 +87,10 @@ class Noise:
         return None
 
     def _array(self, axis: Axis, shape: Sequence[int], normal: bool) -> Tensor:
+        streams = self.streams  # Reading them sets any marks.
+        if self._together:
+            return axis.hide(torch.from_numpy(self._together(shape, normal)))
         drawn = np.empty((axis.runs, 1, *shape), np.float32)
-        for rng, own in zip(self.streams, drawn, strict=True):
+        for rng, own in zip(streams, drawn, strict=True):
             (rng.standard_normal if normal else rng.random)(dtype=np.float32, out=own)
         return axis.hide(torch.from_numpy(drawn[:, 0]).to(self.device))

@@ -49,7 +49,7 @@ class Stack:
         self.seeds, self.runs = list(seeds), len(seeds)
         self.device = torch.empty(0, device=device).device
         self.kernels = kernels and self.device.type == "cpu" and library.available()
-        self.noise = Noise(seeds, self.device)
+        self.noise = Noise(seeds, self.device, self.kernels)
         self.parts: dict[str, dict[str, Part]] = {"networks": {}, "optimizers": {}}
         self.axis: Axis | None = None
         """Set inside a function that is being called for all runs at once."""

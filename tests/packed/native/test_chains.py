@@ -48,6 +48,14 @@ def test_a_chain_and_its_gradients_match_autograd_and_are_the_same_for_a_run_alo
             assert torch.equal(compute(chain, *tensors[:2]), found[0])
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_samples_without_a_slope_are_skipped_without_changing_the_inputs_gradient(seed):
+    chain, weights, x, slopes = random_case(seed)
+    slopes *= torch.tensor(np.random.default_rng(seed).random((3, x.shape[1], 1)) < [[[0]], [[0.5]], [[0.9]]])
+    (found,) = torch.autograd.grad(layers.in_kernels(chain, weights, x.requires_grad_()), x, slopes)
+    assert torch.equal(found, passes(layers.in_kernels, chain, weights, x.detach(), slopes)[2])
+
+
 def test_tensors_that_do_not_fit_a_chain_are_refused():
     chain, weights, x, _ = random_case(0)
     for wrong in ((weights[:, 1:], x), (weights, x[1:]), (weights, x.double()), (weights, x[..., None])):

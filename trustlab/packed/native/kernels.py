@@ -1,6 +1,8 @@
 """The fused path's arithmetic. Arrays have a leading runs axis, and each run is computed alone."""
 
+import ctypes
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -108,6 +110,22 @@ class Standardiser:
         self._observations[...], self._settings[0] = observations, share
         self._take(self._arguments)
         return self._results
+
+
+class Generators:
+    """Draws from many NumPy generators in one call, exactly as each would by itself."""
+
+    def __init__(self, generators: Sequence[np.random.Generator]) -> None:
+        numpys, self._generators = ctypes.CDLL(np.random._generator.__file__), generators
+        fills = numpys.random_standard_uniform_fill_f, numpys.random_standard_normal_fill_f
+        self._fills = [ctypes.cast(fill, ctypes.c_void_p).value for fill in fills]
+        self._states = struct(*(rng.bit_generator.ctypes.bit_generator.value for rng in generators))
+
+    def __call__(self, shape: Sequence[int], normal: bool) -> np.ndarray:
+        """Uniform or standard normal float32 numbers, `[generators, *shape]`."""
+        drawn = np.empty((len(self._generators), *shape), np.float32)
+        call("draw_each", self._fills[normal], self._states, len(drawn), math.prod(shape), drawn)
+        return drawn
 
 
 def log_probs(

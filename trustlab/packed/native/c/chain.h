@@ -44,6 +44,20 @@ INLINE float *saved_at(const Chain *chain, const Pass *pass, Size run, Size samp
     return pass->saved + saved_size(chain, run * pass->samples + sample);
 }
 
+INLINE Size weights_size(const Chain *chain) {
+    const Layer *last = chain->layers + chain->depth - 1;
+    return last->start + (last->is_norm ? last->biased : last->inputs) * last->outputs + last->biased * last->outputs;
+}
+
+/* What the run after `run` will touch, if that fits in the near caches beside the present one's. */
+static Ahead ahead_of(const Chain *chain, const Pass *pass, Size run, const float *gradients) {
+    const Size size = weights_size(chain), saved = pass->saved ? saved_size(chain, pass->samples) : 0;
+    if (++run == pass->runs || 2 * size + saved > 1 << 16) return (Ahead){.span = 3};
+    const float *weights = pass->weights + run * pass->stride, *results = saved ? saved_at(chain, pass, run, 0) : weights;
+    const float *gradient = gradients ? gradients + run * size : weights;
+    return (Ahead){{weights, results, gradient}, {weights + size, results + saved, gradient + (gradients ? size : 0)}};
+}
+
 typedef struct {
     float *panel, *spare, *slopes, *below, *results;
 } Scratch;
@@ -61,14 +75,14 @@ static int open_scratch(Scratch *scratch, const Chain *chain, Size samples) {
 }
 
 static void forward_chunk(const Chain *chain, const float *weights, const float *inputs, Size count, float *x,
-                          float *outputs, const Scratch *scratch) {
+                          float *outputs, const Scratch *scratch, Ahead *ahead) {
     const Size features = chain_inputs(chain), columns = chain_outputs(chain);
     copy_rows(inputs, features, x, pitch_of(features), count, features, 1);
     for (const Layer *layer = chain->layers; layer < chain->layers + chain->depth; layer++) {
         float *scales = x + count * pitch_of(layer->inputs), *y = scales + count * between(chain, layer);
         float *standard = x + standard_at(chain, layer, count);
         if (layer->is_norm) norm_forward(layer, weights + layer->start, x, count, standard, scales, y, scratch->panel);
-        else linear_forward(layer, weights + layer->start, x, count, y, scratch->panel);
+        else linear_forward(layer, weights + layer->start, x, count, y, scratch->panel, ahead);
         x = y;
     }
     copy_rows(x, pitch_of(columns), outputs, columns, count, columns, 0);
@@ -76,7 +90,7 @@ static void forward_chunk(const Chain *chain, const float *weights, const float 
 
 /* Adds to `gradient` and sets `by_inputs`, if they are there. It leaves `results` as they are. */
 static void backward_chunk(const Chain *chain, const float *weights, const float *results, const float *by_outputs,
-                           Size count, float *gradient, float *by_inputs, const Scratch *scratch) {
+                           Size count, float *gradient, float *by_inputs, const Scratch *scratch, Ahead *ahead) {
     const Layer *last = chain->layers + chain->depth - 1;
     const Size pitch = pitch_of(last->outputs), features = chain_inputs(chain);
     const float *x = results + saved_size(chain, count) - count * pitch;
@@ -95,10 +109,53 @@ static void backward_chunk(const Chain *chain, const float *weights, const float
             norm_backward(layer, own, x, x + standard_at(chain, layer, count), x + count * pitch_of(layer->inputs),
                           before, slopes, count, by_own, below, scratch->panel);
         } else {
-            if (gradient) linear_by_weights(layer, x, slopes, count, by_own, scratch->panel, scratch->spare);
-            if (depth || by_inputs) linear_by_inputs(layer, own, x, before, slopes, count, below, scratch->panel);
+            if (gradient) linear_by_weights(layer, x, slopes, count, by_own, scratch->panel, scratch->spare, ahead);
+            if (depth || by_inputs)
+                linear_by_inputs(layer, own, x, before, slopes, count, below, scratch->panel, ahead);
         }
         slopes = below, below = used;
     }
     if (by_inputs) copy_rows(slopes, pitch_of(features), by_inputs, features, count, features, 0);
+}
+
+/* For the inputs' derivatives alone. Samples whose slopes are all zero, as under a minimum over several
+ * networks, are left out if they are many. */
+static void backward_to_inputs(const Chain *chain, const float *weights, const float *results,
+                               const float *by_outputs, Size count, float *by_inputs, const Scratch *scratch,
+                               Ahead *ahead) {
+    const Size features = chain_inputs(chain), columns = chain_outputs(chain);
+    Size live[CHUNK + 1], kept = 0;
+    for (Size row = 0; row < count; row++) {
+        int moves = 0;
+        for (Size column = 0; column < columns; column++) moves |= by_outputs[row * columns + column] != 0;
+        live[kept] = row, kept += moves;
+    }
+    if (4 * kept > 3 * count)
+        return backward_chunk(chain, weights, results, by_outputs, count, NULL, by_inputs, scratch, ahead);
+    const float *from = results;
+    float *to = scratch->results;
+#define KEEP(pitch, used)                                                                       \
+    for (Size row = 0; row < kept; row++)                                                       \
+        copy_rows(from + live[row] * (pitch), 0, to + row * (pitch), 0, 1, used, 1);            \
+    from += count * (pitch), to += kept * (pitch);
+    KEEP(pitch_of(features), features)
+    for (const Layer *layer = chain->layers; layer < chain->layers + chain->depth; layer++) {
+        if (layer->is_norm) {
+            for (Size row = 0; row < kept; row++) to[row] = from[live[row]];
+            from += count * LANES, to += kept * LANES;
+            if (keeps_inputs(chain, layer)) { KEEP(pitch_of(layer->inputs), layer->inputs) }
+        }
+        KEEP(pitch_of(layer->outputs), layer->outputs)
+    }
+#undef KEEP
+    /* The kept samples' results come first in `by_inputs`, and are then spread out from the end. */
+    float *slopes = scratch->below;
+    for (Size row = 0; row < kept; row++)
+        for (Size column = 0; column < columns; column++) slopes[row * columns + column] = by_outputs[live[row] * columns + column];
+    if (kept) backward_chunk(chain, weights, scratch->results, slopes, kept, NULL, by_inputs, scratch, ahead);
+    for (Size row = count - 1; row >= 0; row--) {
+        const int moves = kept && live[kept - 1] == row;
+        kept -= moves;
+        for (Size k = 0; k < features; k++) by_inputs[row * features + k] = moves ? by_inputs[kept * features + k] : 0;
+    }
 }

@@ -142,6 +142,12 @@ Status price_backward(const Prices *p, const float *by_log_probs, const float *b
     return DONE;
 }
 
+/* Has one of NumPy's own functions fill each run's `count` numbers from its generator. */
+Status draw_each(void (*fill)(void *, Size, float *), void *const *generators, Size runs, Size count, float *out) {
+    for (Size run = 0; run < runs; run++) fill(generators[run], count, out + run * count);
+    return DONE;
+}
+
 Status take_observations(const Moments *moments) {
     for (Size run = 0; run < moments->runs; run++) merge_and_standardise(moments, run);
     return DONE;
@@ -155,12 +161,14 @@ Status chain_forward(const Chain *chain, const Pass *pass, const float *inputs, 
     Scratch scratch;
     if (!open_scratch(&scratch, chain, pass->samples)) return NO_MEMORY;
     const unsigned before = flush_subnormals();
-    for (Size run = 0; run < pass->runs; run++)
+    for (Size run = 0; run < pass->runs; run++) {
+        Ahead ahead = ahead_of(chain, pass, run, NULL);
         for (Size at = 0; at < pass->samples; at += CHUNK)
             forward_chunk(chain, pass->weights + run * pass->stride,
                           inputs + run * input_stride + at * chain_inputs(chain), MIN(CHUNK, pass->samples - at),
                           pass->saved ? saved_at(chain, pass, run, at) : scratch.results,
-                          outputs + (run * pass->samples + at) * chain_outputs(chain), &scratch);
+                          outputs + (run * pass->samples + at) * chain_outputs(chain), &scratch, &ahead);
+    }
     restore_subnormals(before);
     free(scratch.panel);
     return DONE;
@@ -173,13 +181,16 @@ Status chain_backward(const Chain *chain, const Pass *pass, const float *by_outp
     if (!open_scratch(&scratch, chain, pass->samples)) return NO_MEMORY;
     const unsigned before = flush_subnormals();
     for (Size run = 0; run < pass->runs; run++) {
+        Ahead ahead = ahead_of(chain, pass, run, by_weights);
         if (by_weights) memset(by_weights + run * size, 0, size * sizeof(float));
         for (Size at = 0; at < pass->samples; at += CHUNK) {
-            const Size first = run * pass->samples + at;
-            backward_chunk(chain, pass->weights + run * pass->stride, saved_at(chain, pass, run, at),
-                           by_outputs + first * chain_outputs(chain), MIN(CHUNK, pass->samples - at),
-                           by_weights ? by_weights + run * size : NULL,
-                           by_inputs ? by_inputs + first * chain_inputs(chain) : NULL, &scratch);
+            const Size first = run * pass->samples + at, count = MIN(CHUNK, pass->samples - at);
+            const float *weights = pass->weights + run * pass->stride, *results = saved_at(chain, pass, run, at);
+            const float *slopes = by_outputs + first * chain_outputs(chain);
+            float *below = by_inputs ? by_inputs + first * chain_inputs(chain) : NULL;
+            if (by_weights)
+                backward_chunk(chain, weights, results, slopes, count, by_weights + run * size, below, &scratch, &ahead);
+            else if (below) backward_to_inputs(chain, weights, results, slopes, count, below, &scratch, &ahead);
         }
     }
     restore_subnormals(before);

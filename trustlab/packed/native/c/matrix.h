@@ -27,6 +27,21 @@ INLINE Vec through(Size activation, Vec slope, Vec y) {
     return activation ? only(~(y <= 0), slope) : slope;
 }
 
+/* Memory that will be needed next. A pack's results and weights overflow the near caches, so the products
+ * fetch a few lines of it with each block, while the multipliers are busy. */
+typedef struct {
+    const float *at[3], *end[3];
+    int span;
+} Ahead;
+
+INLINE void fetch_ahead(Ahead *ahead, Size lines) {
+    while (ahead->span < 3 && ahead->at[ahead->span] >= ahead->end[ahead->span]) ahead->span++;
+    if (ahead->span == 3) return;
+    const float *at = ahead->at[ahead->span];
+    for (Size line = 0; line < lines; line++) __builtin_prefetch(at + 16 * line, 0, 2);
+    ahead->at[ahead->span] = at + 16 * lines;
+}
+
 /* out[r][lane] = finish(start[lane] + sum over k of scalars[r][k] * vectors[k][lane]), in the order of k. */
 typedef struct {
     const float *scalars;
@@ -38,6 +53,7 @@ typedef struct {
     Finish finish;
     const float *results; /* The activation's, laid out as `out`, which they may be. */
     const float *start;   /* Zeros if NULL. */
+    Ahead *ahead;         /* May be NULL. */
 } Product;
 
 #define EACH_SUM UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < width; v++)
@@ -85,6 +101,7 @@ INLINE void multiply_strip(const Product *p, Size rows, Size lane, const int wid
     const int blocks = (rows + most - 1) / most, shorter = (int)rows / blocks, taller = (int)rows % blocks;
     for (int block = 0, row = 0; block < blocks; block++) {
         const int height = shorter + (block < taller);
+        if (p->ahead) fetch_ahead(p->ahead, MIN(2 + p->depth / 5, 20));
 #define HEIGHT(h) case h: if (h <= most) multiply_block(p, row, lane, h, width); break;
         switch (height) { HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6) HEIGHT(7) HEIGHT(8) }
 #undef HEIGHT

@@ -65,7 +65,7 @@ typedef struct {
 } Layer;
 
 static void linear_forward(const Layer *layer, const float *weights, const float *x, Size count, float *y,
-                           float *panel) {
+                           float *panel, Ahead *ahead) {
     const Size inputs = layer->inputs, outputs = layer->outputs, pitch = pitch_of(inputs);
     const float *bias = weights + inputs * outputs;
     if (is_few(outputs)) {
@@ -83,7 +83,7 @@ static void linear_forward(const Layer *layer, const float *weights, const float
         const Size columns = MIN(STRIP, outputs - at);
         float start[STRIP];
         Product product = {x, pitch, 1, weights + at, outputs, inputs, y + at, pitch_of(outputs),
-                           ACTIVATED[layer->activation], NULL, layer->biased ? start : NULL};
+                           ACTIVATED[layer->activation], NULL, layer->biased ? start : NULL, ahead};
         if (layer->biased) copy_rows(bias + at, 0, start, 0, 1, columns, 1);
         if (count > 2 * BLOCK_ROWS || columns % LANES) {
             pack_panel(weights + at, outputs, inputs, columns, panel);
@@ -109,7 +109,7 @@ static void add_rows(const float *rows, Size pitch, Size count, Size width, floa
 
 /* Adds to the loss's derivatives by the weights, given those by the layer's sums. `spare` is as large as a panel. */
 static void linear_by_weights(const Layer *layer, const float *x, const float *slopes, Size count, float *gradient,
-                              float *panel, float *spare) {
+                              float *panel, float *spare, Ahead *ahead) {
     const Size inputs = layer->inputs, outputs = layer->outputs, pitch = pitch_of(inputs);
     if (is_few(outputs)) {
         Product transposed = {slopes, 1, LANES, x, pitch, count, spare, pitch, SET};
@@ -122,7 +122,7 @@ static void linear_by_weights(const Layer *layer, const float *x, const float *s
     for (Size at = 0; at < outputs; at += STRIP) {
         const Size columns = MIN(STRIP, outputs - at);
         pack_panel(slopes + at, pitch_of(outputs), count, ROUND_UP(columns, LANES), panel);
-        Product product = {x, 1, pitch, panel, STRIP, count, gradient + at, outputs, ADD};
+        Product product = {x, 1, pitch, panel, STRIP, count, gradient + at, outputs, ADD, .ahead = ahead};
         if (columns % LANES) product.out = spare, product.out_row = STRIP, product.finish = SET;
         multiply(&product, inputs, vectors_for(columns));
         for (Size k = 0; columns % LANES && k < inputs; k++)
@@ -134,7 +134,7 @@ static void linear_by_weights(const Layer *layer, const float *x, const float *s
 
 /* The derivatives by the sums of the layer below, whose activation `before` gave `x`. */
 static void linear_by_inputs(const Layer *layer, const float *weights, const float *x, Size before,
-                             const float *slopes, Size count, float *below, float *panel) {
+                             const float *slopes, Size count, float *below, float *panel, Ahead *ahead) {
     const Size inputs = layer->inputs, outputs = layer->outputs;
     if (is_few(inputs)) {
         copy_rows(weights, outputs, panel, pitch_of(outputs), inputs, outputs, 1);
@@ -147,7 +147,7 @@ static void linear_by_inputs(const Layer *layer, const float *weights, const flo
         const Size columns = MIN(STRIP, inputs - at);
         pack_transposed(weights + at * outputs, outputs, columns, panel);
         Product product = {slopes, pitch_of(outputs), 1, panel, STRIP, outputs, below + at, pitch_of(inputs),
-                           THROUGH[before], x + at};
+                           THROUGH[before], x + at, NULL, ahead};
         multiply(&product, count, vectors_for(columns));
     }
 }
