@@ -29,7 +29,7 @@ def sections(sweep: Sweep) -> list[Section]:
     if sequential:
         answer = [sequential["sentence"]]
     elif study and study["confirmation"]:
-        answer = [study["confirmation"]["sentence"]]
+        answer = list(searches.answer(study))
     if findings.is_study(sweep) and not (study and study["finished"]):
         answer.append("The study is not finished: running it again goes on from here.")
     answer += [block for comparison in compared for block in verdict.across_tasks(comparison)]

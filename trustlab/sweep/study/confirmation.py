@@ -182,5 +182,7 @@ class Confirmation:
                 figures = " against ".join(Digits(means).number(mean.value) for mean in means)
                 clause = f"{_AMONG_OTHERS[self._verdict(each, name)]} in {each.metric}"
                 clauses.append(clause if each.tasks else f"{clause} ({figures})")
-            sentences.append(f"{subject} is, beside {called}, {', and '.join(clauses)}.")
+            sentences.append(
+                f"Against {called}, {subject[0].lower()}{subject[1:]} is {', and '.join(clauses)}."
+            )
         return sentences

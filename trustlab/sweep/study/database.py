@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from trustlab.digests import digest
 from trustlab.extras import lacking
+from trustlab.store.files import Folder
 from trustlab.store.formats import strict
 from trustlab.store.mirror.address import shared_storage, sqlite_url
 from trustlab.store.sweep import Sweep
@@ -48,15 +49,66 @@ class DatabaseError(Exception):
     """Its message is safe to show and store."""
 
 
-class Database:
+class _Storage:
+    """A workspace's own database, or the one at a URL."""
+
+    def __init__(self, workspace: Folder, name: str, url: str | None = None) -> None:
+        self._url = url or os.environ.get("TRUSTLAB_OPTUNA_URL")
+        local = None if self._url or shared_storage(workspace) else workspace.local
+        self._file = local / "optuna.db" if local else None
+        self._owner = name if self._file else (workspace / name).location
+
+    def delete_owned(self) -> None:
+        if not self._url and not (self._file and self._file.exists()):
+            return
+        import optuna
+
+        with self._opened() as storage:
+            for study in storage.get_all_studies():
+                if study.user_attrs.get(OWNER) == self._owner:
+                    optuna.delete_study(study_name=study.study_name, storage=storage)
+
+    @contextmanager
+    def _opened(self) -> Iterator["optuna.storages.RDBStorage"]:
+        from trustlab.sweep.study.space import quiet
+
+        storage = None
+        try:
+            with quiet():
+                storage = self._connect()
+                yield storage
+        except Exception as error:
+            where = str(self._file) if self._file else "the study's database"
+            raise DatabaseError(f"{where} can't be used ({_cause(error)})") from None
+        finally:
+            if storage:
+                storage.remove_session()
+                storage.engine.dispose()
+
+    def _connect(self) -> "optuna.storages.RDBStorage":
+        from optuna.storages import RDBStorage
+
+        if self._file:
+            with FileLock(f"{self._file}.lock"):  # Two studies that make the tables together crash.
+                return RDBStorage(sqlite_url(self._file), engine_kwargs={"connect_args": {"timeout": 30}})
+        driver = "psycopg2" if find_spec("psycopg2") and not find_spec("psycopg") else "psycopg"
+        url = re.sub(r"^postgres(ql)?://", f"postgresql+{driver}://", self._url or "")
+        waiting = {"connect_timeout": 10} if url.startswith("postgresql+psycopg") else {}
+        return RDBStorage(url, engine_kwargs={"connect_args": waiting})
+
+
+def delete(workspace: Folder, name: str) -> None:
+    """Deletes the studies of the sweep with that `name`, superseded ones too. Raises DatabaseError."""
+    _Storage(workspace, name).delete_owned()
+
+
+class Database(_Storage):
     def __init__(self, sweep: Sweep, board: Leaderboard, arm: str | None = None) -> None:
+        super().__init__(sweep.workspace, sweep.name, board.search.storage)
         self.sweep = sweep
         self.board = board
         self._arm = arm
         self._stamp_file = f"{STAMP}-{digest(arm)}" if arm else STAMP
-        self._url = board.search.storage or os.environ.get("TRUSTLAB_OPTUNA_URL")
-        local = None if self._url or shared_storage(sweep.workspace) else sweep.workspace.local
-        self._file = local / "optuna.db" if local else None
 
     def check(self) -> None:
         """Raises DatabaseError if a database that the user named can't be opened."""
@@ -121,7 +173,7 @@ class Database:
 
         from trustlab.sweep.study.space import directions
 
-        owner = self.sweep.name if self._file else self.sweep.folder.location
+        owner = self._owner
         name = f"{self.sweep.name}/{self._arm}" if self._arm else self.sweep.name
         names = optuna.get_all_study_names(storage)
         if name in names:
@@ -145,34 +197,6 @@ class Database:
         study.set_metric_names([goal.name for goal in self.board.goals])
         study.set_user_attr("trustlab_search", self._definition())
         return study
-
-    @contextmanager
-    def _opened(self) -> Iterator["optuna.storages.RDBStorage"]:
-        from trustlab.sweep.study.space import quiet
-
-        storage = None
-        try:
-            with quiet():
-                storage = self._connect()
-                yield storage
-        except Exception as error:
-            where = str(self._file) if self._file else "the study's database"
-            raise DatabaseError(f"{where} can't be used ({_cause(error)})") from None
-        finally:
-            if storage:
-                storage.remove_session()
-                storage.engine.dispose()
-
-    def _connect(self) -> "optuna.storages.RDBStorage":
-        from optuna.storages import RDBStorage
-
-        if self._file:
-            with FileLock(f"{self._file}.lock"):  # Two studies that make the tables together crash.
-                return RDBStorage(sqlite_url(self._file), engine_kwargs={"connect_args": {"timeout": 30}})
-        driver = "psycopg2" if find_spec("psycopg2") and not find_spec("psycopg") else "psycopg"
-        url = re.sub(r"^postgres(ql)?://", f"postgresql+{driver}://", self._url or "")
-        waiting = {"connect_timeout": 10} if url.startswith("postgresql+psycopg") else {}
-        return RDBStorage(url, engine_kwargs={"connect_args": waiting})
 
 
 def _cause(error: BaseException) -> str:

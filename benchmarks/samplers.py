@@ -1,0 +1,84 @@
+"""Population-based training against TPE and random search, at equal compute.
+
+    python benchmarks/samplers.py WORKSPACE [--repeats 12]
+
+Each sampler gets the steps of 16 whole runs. Its winner, a schedule for PBT, is then trained from scratch on
+test seeds. In a repeat all samplers have the same tuning seed and test seeds, so their differences are
+paired; every repeat has new ones. It resumes if it is stopped.
+"""
+
+import argparse
+
+import numpy as np
+
+from trustlab.spec.load import load
+from trustlab.stats.intervals import mean_interval
+from trustlab.store.files import Folder
+from trustlab.store.findings import STUDY
+from trustlab.sweep.driver import plan
+from trustlab.sweep.pack import train_here
+from trustlab.sweep.prepare import prepare
+
+TASKS = {"CartPole-v1": 16_384, "Pendulum-v1": 65_536}
+RUNS, TEST_SEEDS = 16, 4
+RANGES = {
+    "agent.lr": {"low": 1e-4, "high": 1e-2, "log": True},
+    "agent.gamma": {"low": 0.8, "high": 0.999},
+    "agent.gae_lambda": {"low": 0.5, "high": 1},
+    "agent.clip": {"low": 0.05, "high": 0.4},
+}
+SAMPLERS = {"random": {"batch": RUNS}, "tpe": {"batch": 4}, "pbt": {}}
+
+
+def study(workspace: str, task: str, repeat: int, sampler: str) -> list[float]:
+    """The winner's tuning score and test score, and the defaults' test score."""
+    steps, first = TASKS[task], 1000 + TEST_SEEDS * repeat
+    search = {"sampler": sampler, "sampler_seed": repeat, "budget": RUNS, "finalists": 1}
+    spec = load(
+        {
+            "name": f"{task}-{repeat}",  # One folder for all samplers, which share the defaults' runs.
+            "env": task,
+            "agent": {"num_envs": 4, "rollout": 128, "eval_every": steps // 16, "eval_episodes": 5},
+            "train": {"steps": steps},
+            "eval": {"score": {"last": 2}},
+            "seeds": [repeat],
+            "search": RANGES | search | SAMPLERS[sampler] | {"test_seeds": range(first, first + TEST_SEEDS)},
+        }
+    )
+    sweep = prepare(spec, Folder(workspace))
+    for arms in plan(spec, sweep):
+        sweep.update(arms=arms)
+        if failed := train_here(sweep):
+            raise RuntimeError(next(iter(failed.values())))
+    winner, defaults = sweep.read(STUDY)["confirmation"]["rows"]
+    assert winner["test"][0]["n"] == defaults["test"][0]["n"] == TEST_SEEDS, "a test run diverged"
+    return [score[0]["value"] for score in (winner["tuning"], winner["test"], defaults["test"])]
+
+
+def cell(values: np.ndarray, sign: str = "") -> str:
+    mean = mean_interval(values)
+    return f"{mean.value:{sign}.0f} ({mean.low:{sign}.0f} to {mean.high:{sign}.0f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace")
+    parser.add_argument("--repeats", type=int, default=12)
+    options = parser.parse_args()
+    found = {(task, sampler): [] for task in TASKS for sampler in SAMPLERS}
+    for repeat in range(options.repeats):
+        for task, sampler in found:
+            found[task, sampler].append(study(options.workspace, task, repeat, sampler))
+    print("| Task | Sampler | Tuning | Test | Test, less that of random search | Less that of TPE |")
+    print("|---" * 6 + "|")
+    for task in TASKS:
+        scores = {sampler: np.array(found[task, sampler]) for sampler in SAMPLERS}
+        print(f"| {task} | defaults | | {cell(scores['random'][:, 2])} | | |")
+        for place, (sampler, own) in enumerate(scores.items()):
+            gaps = [cell(own[:, 1] - scores[other][:, 1], "+") for other in list(SAMPLERS)[:place]]
+            cells = [f"{own[:, 0].mean():.0f}", cell(own[:, 1]), *gaps, *[""] * (2 - place)]
+            print(f"| {task} | `{sampler}` |", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    main()
