@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import packs
 from benchmarks.peers.replay_work import BUFFER, TARGET_EVERY, WARMUP, WORKS, Work
-from benchmarks.timing import Slice, figure, peer, race, spread, table
+from benchmarks.timing import Slice, peer, race, spread, table
 from trustlab.plugin import Engine, Run, Training, trainer_of
 from trustlab.store import checkpoint
 from trustlab.store.files import Folder
@@ -28,11 +28,11 @@ def ours(work: Work, runs: int | None = None, **changes: object) -> Slice:
     agent = {"preset": work.algorithm, "hidden": work.hidden, "minibatch": work.minibatch, "buffer": BUFFER}
     agent |= {"warmup": WARMUP, "update_every": work.update_every, "eval_every": packs.ENDLESS}
     agent |= {"target_every": TARGET_EVERY, "initial_epsilon": 0.05} if work.algorithm == "dqn" else {}
-    arm = packs.arm({"id": work.env}, agent | changes, 64, packs.ENDLESS)
+    arm = packs.arm({"id": work.env}, agent | changes, 128, packs.ENDLESS)
     pack = arm.runs[: runs or arm.settings.agent.largest_pack]
     training = started(pack)
     packs.train(training, WARMUP + 17 * work.update_every)  # A function's first calls are rehearsed.
-    return packs.stepping(training, work.steps // max(len(pack), 8), len(pack))
+    return packs.stepping(training, work.steps // max(len(pack), 32), len(pack))
 
 
 def replay(repeats: int, jax_python: str | None) -> None:
@@ -71,34 +71,27 @@ def replay(repeats: int, jax_python: str | None) -> None:
 
 
 def replay_checkpoints(repeats: int, jax_python: str | None) -> None:
-    """A checkpoint of SAC on HalfCheetah-v4 with a million transitions stored for each run."""
-    agent = {"preset": "sac", "warmup": 0, "eval_every": packs.ENDLESS}
-    runs = packs.arm({"id": "HalfCheetah-v4"}, agent, 8, packs.ENDLESS).runs
-    with tempfile.TemporaryDirectory() as root:
-        training = started([replace(run, folder=Path(root, run.id)) for run in runs])
-        packs.train(training, 20)
-        ring = training.algorithm.runner.replay
-        for first in range(20, ring.kept - 20, 20):  # Copies of those steps stand in for hours of training.
-            ring._rows[first : first + 20] = ring._rows[:20]
-        ring.steps = ring.kept
-
-        def save() -> float:
-            began = time.perf_counter()
-            for index, run in enumerate(runs):
-                Folder(root).write(f"{run.id}.npz", checkpoint.encode(training.snapshot(index)))
-            return time.perf_counter() - began
-
-        whole, seconds = save(), []
-        for _ in range(repeats):
-            began = time.perf_counter()
-            while time.perf_counter() - began < CHECKPOINT_SECONDS:
-                training.advance(packs.ENDLESS)
-            seconds.append(save())
-    shares = 100 * np.array(seconds) / CHECKPOINT_SECONDS
-    table(
-        ["8 runs, by wall time", "Seconds", f"Of the {CHECKPOINT_SECONDS} s between checkpoints"],
-        [
-            ["A checkpoint", spread(np.array(seconds)), spread(shares, "%")],
-            ["Writing all the replay", figure(whole), f"{figure(100 * whole / CHECKPOINT_SECONDS)}%"],
-        ],
-    )
+    """A checkpoint of SAC on HalfCheetah-v4, with a million transitions stored."""
+    rows = []
+    # The steps are about those that a run of the largest pack takes between two checkpoints.
+    for hidden, steps in (((64, 64), 300), ((256, 256), 75)):
+        agent = {"preset": "sac", "hidden": hidden, "warmup": 0, "eval_every": packs.ENDLESS}
+        (run,) = packs.arm({"id": "HalfCheetah-v4"}, agent, 1, packs.ENDLESS).runs
+        with tempfile.TemporaryDirectory() as root:
+            training = started([replace(run, folder=Path(root))])
+            packs.train(training, steps)
+            ring, (files,) = training.algorithm.runner.replay, training.algorithm._files
+            while ring.steps + steps < ring.kept:  # Copies of those steps stand in for hours of training.
+                ring._rows[ring.steps : ring.steps + steps] = ring._rows[:steps]
+                ring.steps += steps
+                files.save()
+            seconds = np.zeros(repeats)
+            for at in range(repeats):
+                packs.train(training, steps)
+                began = time.process_time()
+                Folder(root).write("checkpoint.npz", checkpoint.encode(training.snapshot(0)))
+                seconds[at] = time.process_time() - began
+        runs = run.settings.agent.largest_pack
+        share = spread(100 * runs * seconds / CHECKPOINT_SECONDS, "%")
+        rows.append(["×".join(map(str, hidden)), spread(1000 * seconds), str(runs), share])
+    table(["Networks", "CPU-ms a run", "Largest pack", f"Its share of {CHECKPOINT_SECONDS} s"], rows)

@@ -1,4 +1,7 @@
-"""SAC or DQN from `stable_baselines3` or from `sbx`, its port to JAX, on a work."""
+"""SAC or DQN from `stable_baselines3` or from `sbx`, its port to JAX, on a work.
+
+The layers of SBX's DQN are both as wide as the first.
+"""
 
 import sys
 from importlib import import_module
@@ -23,8 +26,6 @@ def main(name: str, package: str) -> None:
         seed=0,
         **own,
     )
-    if package == "sbx" and work.algorithm == "dqn":
-        assert model.policy.qf.n_units == work.hidden[0]
 
     def step() -> int:
         before = model.num_timesteps

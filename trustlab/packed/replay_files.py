@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -23,41 +24,47 @@ class ReplayFiles:
 
     def __init__(self, replay: Replay, run: int, folder: Path | None) -> None:
         self._replay, self._run, self._folder = replay, run, folder and folder / FOLDER
-        self._pieces: list[list[int]] = []
+        self._edges = np.zeros(0, np.int64)
+        """The steps at which the pieces start, and at which the last one stops."""
+        self._stale: list[Path] | None = None
+        """What the latest state doesn't list, or None until the folder has been looked through."""
 
     def save(self) -> State:
-        """Writes what is new. Pieces stay until the checkpoint before this one doesn't need them either."""
+        """Writes what is new. A piece stays until the checkpoint before this one doesn't need it either."""
         replay = self._replay
         if self._folder is None:
             return {"whole": [replay.piece(self._run, replay.oldest)] if replay.steps else []}
-        start = max(self._pieces[-1][1] if self._pieces else 0, replay.oldest)
-        if start < replay.steps:
+        if replay.steps > self._edges[-1:].sum():
             try:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                for stale in set(self._folder.iterdir()) - {self._path(*each) for each in self._pieces}:
-                    stale.unlink()
-                np.savez(self._path(start, replay.steps), **replay.piece(self._run, start))
+                self._write(self._folder)
             except OSError as error:
                 raise SweepError(f"could not store a run's replay in {self._folder}: {error}") from None
-            self._pieces = [
-                *(each for each in self._pieces if each[1] > replay.oldest),
-                [start, replay.steps],
-            ]
-        return {"pieces": [list(each) for each in self._pieces]}
+        return {"edges": self._edges.copy()}
+
+    def _write(self, folder: Path) -> None:
+        replay, edges = self._replay, self._edges
+        if self._stale is None:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._stale = list(set(folder.iterdir()) - set(self._paths(edges)))
+        for path in self._stale:
+            path.unlink(missing_ok=True)
+        expired = np.searchsorted(edges[1:], replay.oldest, side="right")
+        self._stale = self._paths(edges[: expired + 1])
+        self._edges = np.append(edges[expired:] if edges[expired + 1 :].size else replay.oldest, replay.steps)
+        np.savez(*self._paths(self._edges[-2:]), **replay.piece(self._run, int(self._edges[-2])))
 
     def load(self, state: State | None, steps: int, observations: np.ndarray) -> None:
         """See `Replay.restore`. Raises LostReplay."""
-        if state is None or ("pieces" in state and self._folder is None):
+        if state is None or ("edges" in state and self._folder is None):
             raise LostReplay("its replay was not kept")
-        self._pieces = [list(each) for each in state.get("pieces", [])]
-        pieces = state.get("whole") or [self._read(self._path(*each)) for each in self._pieces]
+        self._edges = state.get("edges", self._edges)
+        pieces = state.get("whole") or [self._read(path) for path in self._paths(self._edges)]
         if sum(len(piece["rows"]) for piece in pieces) < min(steps, self._replay.kept):
             raise LostReplay("its replay was kept in a smaller buffer")
         self._replay.restore(self._run, steps, pieces, observations)
 
-    def _path(self, start: int, stop: int) -> Path:
-        assert self._folder is not None
-        return self._folder / f"{start:012}-{stop:012}.npz"
+    def _paths(self, edges: np.ndarray) -> list[Path]:
+        return [Path(self._folder or "", f"{start:012}-{stop:012}.npz") for start, stop in pairwise(edges)]
 
     def _read(self, path: Path) -> State:
         try:

@@ -34,7 +34,7 @@ def _without_reals(value: Any) -> Any:
 
 def _largest_pack(hidden: Any) -> int:
     """Python costs a pack the same at any size, which matters the less the wider its networks are."""
-    return max(8, min(128, 2**21 // (1 + sum(a * b for a, b in pairwise(hidden)))))
+    return max(8, min(128, 2**21 // max(1, sum(a * b for a, b in pairwise(hidden)))))
 
 
 class OffPolicySettings(AgentSettings):
