@@ -9,7 +9,7 @@ import sys
 import numpy as np
 from scipy.stats import ttest_ind_from_stats
 
-import trustlab
+from trustlab.api import open_stored
 from trustlab.stats.intervals import mean_interval
 
 CLEANRL = {"HalfCheetah-v4": (1443, 46), "Walker2d-v4": (2288, 572)}
@@ -26,7 +26,7 @@ def with_interval(values: list[float]) -> str:
 
 
 def main(workspace: str | None = None) -> None:
-    sweep = trustlab.load("ppo-soundness", workspace)
+    sweep = open_stored("ppo-soundness", workspace)
     print("| Task | Training episodes | CleanRL | p (ours is lower) | Deterministic |\n|---|---|---|---|---|")
     for arm in sweep.arms:
         task = arm.settings.env.id

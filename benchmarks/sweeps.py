@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-import trustlab
 from benchmarks.timing import figure, spread, table
+from trustlab.api import open_stored
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def run(spec: str, name: str, workspace: Path, workers: int = 2) -> Timing:
     wall = time.monotonic() - began
     if driver.returncode:
         raise SystemExit(log.read_text())
-    stored = trustlab.load(name, workspace)
+    stored = open_stored(name, workspace)
     work = sum(stored.record(run).cpu_seconds for arm in stored.arms for run in arm.runs)
     return Timing(wall, first, peak / 1e6, work)
 

@@ -56,7 +56,7 @@ def test_specs_load_and_commands_parse(page, tmp_path):
 
 
 def test_the_python_example_runs(tmp_path):
-    [example] = blocks(ROOT / "docs/running.md", "python")
+    [example] = blocks(ROOT / "docs/afterwards.md", "python")
     done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith("0\n") and "worst_return" in done.stdout
 

@@ -19,7 +19,7 @@ STUDY = ADVISOR | {"search": {"agent.lr": [1e-4, 1e-3], "storage": "postgresql:/
 def test_the_messages_name_the_requirements_that_the_package_declares():
     project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
     declared = {name: needs for name, needs in project["optional-dependencies"].items() if name != "dev"}
-    assert declared == {name: [requirement] for name, (_, requirement) in EXTRAS.items()}
+    assert declared == {name: requirements for name, (_, *requirements) in EXTRAS.items()}
 
 
 def without(extra, monkeypatch):

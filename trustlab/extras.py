@@ -10,15 +10,17 @@ EXTRAS = {
     "metaworld": ("metaworld", "metaworld>=3.1.2,<4"),
     "models": ("transformers", "transformers>=5,<6"),
     "postgres": ("psycopg", "psycopg[binary]>=3.2"),
+    "video": ("imageio_ffmpeg", "imageio-ffmpeg>=0.5", "pygame-ce>=2.5"),
     "tensorboard": ("tensorboard", "tensorboard>=2.18"),
 }
-"""Each extra's module and requirement. Naming the requirement works wherever trustlab was installed from."""
+"""Each extra's module and requirements. Naming those works wherever trustlab was installed from."""
 
 
 def lacking(extra: str, purpose: str) -> str | None:
     """A sentence with the command to install it, unless it is there."""
-    module, requirement = EXTRAS[extra]
-    return None if find_spec(module) else f'{purpose} needs the extra "{extra}": pip install "{requirement}"'
+    module, *requirements = EXTRAS[extra]
+    quoted = " ".join(f'"{each}"' for each in requirements)
+    return None if find_spec(module) else f'{purpose} needs the extra "{extra}": pip install {quoted}'
 
 
 def require(extra: str, purpose: str) -> None:

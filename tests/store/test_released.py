@@ -14,6 +14,7 @@ from tests.sweeps import stored
 from trustlab.plugin import installed
 from trustlab.spec.resolve import section_models
 from trustlab.spec.validation import models_in
+from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import rebuild
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.packing import missing
@@ -54,7 +55,7 @@ def test_it_opens_with_the_results_that_it_had(workspace, name):
     had = pd.read_csv(workspace / name / "results.csv", dtype={"value": str}).astype({"value": float})
     sweep = trustlab.load(name, workspace)
     pd.testing.assert_frame_equal(sweep.results, had, check_exact=True)
-    rebuild(sweep)
+    rebuild(Sweep.open(workspace, name))
     assert (workspace / name / "report.html").exists()
 
 

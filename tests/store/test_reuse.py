@@ -7,6 +7,7 @@ import pytest
 import trustlab
 from tests.sweeps import ADVISOR, stored, trained
 from trustlab.store.reuse import reusable
+from trustlab.store.sweep import Sweep
 
 SECOND = ADVISOR | {"name": "second", "reuse": True}
 
@@ -20,7 +21,7 @@ def test_a_sweep_whose_runs_are_all_elsewhere_trains_nothing_and_outlives_their_
     results, records = first.results, [first.record(run) for run in first.arms[0].runs]
     trustlab.run(SECOND, tmp_path)
     shutil.rmtree(first.path)
-    second = trustlab.load("second", tmp_path)
+    second = Sweep.open(tmp_path, "second")
     assert second.results.equals(results) and (second.path / "report.html").exists()
     assert [second.record(run) for run in second.arms[0].runs] == records
     assert second.trained(second.arms[0], 2)[1].curves == second.runs.curves(second.arms[0].runs[2].id) != {}

@@ -16,6 +16,7 @@ import pytest
 import trustlab
 from tests.servers import require, wait_for
 from tests.sweeps import ADVISOR, command, finish, start, trained
+from trustlab.api import open_stored
 
 SMALL_TABLE = ["table2", "--set", "seeds=2", "--set", "train.steps=3200"]
 
@@ -130,7 +131,7 @@ def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(t
 
     def reached():
         with suppress(trustlab.InputError):
-            sweep = trustlab.load("small", workspace)
+            sweep = open_stored("small", workspace)
             return sum(record.steps for run in sweep.arms[0].runs if (record := sweep.record(run)))
         return 0
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from trustlab.cli import commands, compare
+from trustlab.cli import afterwards, commands, compare
 from trustlab.errors import InputError, Notice, SweepError
 from trustlab.places import cache_path
 from trustlab.plugin import installed
@@ -27,6 +27,9 @@ OWN: dict[str, Callable[..., Any]] = {
     "submit": commands.submit,
     "evaluate": commands.evaluate,
     "export": commands.export,
+    "video": afterwards.video,
+    "clean": afterwards.clean,
+    "delete": afterwards.delete,
 }
 
 

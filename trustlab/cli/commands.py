@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from trustlab.api import load, workspace_or_default
+from trustlab.api import open_stored, workspace_or_default
 from trustlab.errors import InputError
 from trustlab.plugin import trainer_of
 from trustlab.plugin.commands import ArmName, ArmSeed, Name, Workspace, console
@@ -95,14 +95,14 @@ def logs(
     """Show what a run printed."""
     from trustlab.sweep.logs import show_log
 
-    show_log(load(name, workspace), arm, seed, follow)
+    show_log(open_stored(name, workspace), arm, seed, follow)
 
 
 def report(name: Name, /, *, workspace: Workspace = None) -> None:
     """Rebuild a sweep's report, figures and tables from its stored results."""
     from trustlab.sweep.outputs import rebuild
 
-    sweep = load(name, workspace)
+    sweep = open_stored(name, workspace)
     rebuild(sweep)
     _show(sweep)
 
@@ -111,7 +111,7 @@ def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Works
     """Test stored checkpoints under new conditions (--set eval.KEY=VALUE), and add the results."""
     from trustlab.sweep.evaluate import evaluate as evaluate_sweep
 
-    sweep = load(name, workspace)
+    sweep = open_stored(name, workspace)
     added = evaluate_sweep(sweep, assignments or ())
     if added:
         print(f"Added to {sweep.folder}/results.csv: {'; '.join(added)}")
@@ -164,7 +164,7 @@ def export(
     workspace: Workspace = None,
 ) -> None:
     """Write one trained policy as an ordinary RLlib RLModule checkpoint."""
-    sweep = load(name, workspace)
+    sweep = open_stored(name, workspace)
     chosen = sweep.arm(arm)
     trainer = trainer_of(chosen.settings)
     if not trainer.has_policy:

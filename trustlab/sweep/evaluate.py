@@ -10,6 +10,7 @@ from trustlab.spec.overrides import overlay
 from trustlab.spec.validation import validate
 from trustlab.store import mirror
 from trustlab.store.claim import claim
+from trustlab.store.runs import REMEDY
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import failures, write_outputs
 from trustlab.sweep.pack import train_here
@@ -28,6 +29,8 @@ def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
         if not type(arm.evaluation).model_fields:
             raise InputError(f"{arm.settings.env.id} has no evaluation settings, so no other conditions")
         validate(type(arm.evaluation), overlay(given(arm.evaluation.model_dump(), sweep.name), keys), "eval")
+    if found := sweep.damage():
+        raise SweepError(f"{found[0]}: {REMEDY}")
     mirror.check(sweep.workspace)
     with claim(sweep.folder, sweep.name):
         sweep = Sweep.open(sweep.workspace.location, sweep.name)

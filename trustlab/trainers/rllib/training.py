@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +14,18 @@ import numpy as np
 from ray import cloudpickle
 from ray.rllib.utils.debug import update_global_seed_if_necessary
 
-from trustlab.plugin import Engine, Run, Snapshot, Spaces, State, Train, Training, evaluation_due, task_of
+from trustlab.plugin import (
+    Curves,
+    Engine,
+    Run,
+    Snapshot,
+    Spaces,
+    State,
+    Train,
+    Training,
+    evaluation_due,
+    task_of,
+)
 from trustlab.streams import stream
 from trustlab.trainers.rllib.config import configure
 from trustlab.trainers.rllib.module import greedy, observation_space
@@ -81,12 +93,9 @@ class StockTraining(Training):
         self._agent, self._end = cast(RLlibSettings, run.settings.agent), run.settings.train.steps
         self._folder, task = run.folder and run.folder / CHECKPOINTS, task_of(run.settings)
         self._stored, self.steps = stored, stored.steps if stored else 0
-        self._trained, self._returns, self._notes, self._diverged = (
-            0,
-            list[tuple[int, float]](),
-            list[str](),
-            False,
-        )
+        self._curves: Curves = {}
+        self._notes: list[str] = []
+        self._trained, self._diverged = 0, False
         with ExitStack() as stack:
             self._algorithm = build(run, engine)
             stack.callback(self._algorithm.stop)
@@ -120,7 +129,10 @@ class StockTraining(Training):
                 policy = greedy(self._algorithm.get_module(), self._algorithm.config)
                 value = float(self._evaluator.returns(lambda x: policy(x[0])[None], self._trained).mean())  # noqa: B023
                 self._diverged = not math.isfinite(value)
-                self._returns += [] if self._diverged else [(self._trained, value)]
+                info = {name: float(each[0]) for name, each in getattr(self._evaluator, "info", {}).items()}
+                for name, found in ({"return": value} | info).items():
+                    if math.isfinite(found):
+                        self._curves.setdefault(name, []).append((self._trained, found))
             if self._diverged:
                 self._notes.append(
                     f"Diverged after step {before}: its weights or its simulation stopped being finite."
@@ -128,7 +140,7 @@ class StockTraining(Training):
             self.steps = self._end if self._diverged else max(self.steps, self._trained)
 
     def snapshot(self, index: int) -> Snapshot:
-        curves = {"return": list(self._returns)} if self._returns else {}
+        curves = deepcopy(self._curves)
         if self._diverged:
             return Snapshot(self._end, {}, curves, diverged=True, notes=list(self._notes))
         if self._stored and self.steps == self._stored.steps:
@@ -161,5 +173,5 @@ class StockTraining(Training):
         self._algorithm.local_replay_buffer = cloudpickle.loads((checkpoint / REPLAY).read_bytes())
         for batch, state in zip(self._batches, stored.state["batches"], strict=True):
             batch.set_state(0, state)
-        self._trained, self._returns = stored.steps, list(stored.curves.get("return", []))
+        self._trained, self._curves = stored.steps, deepcopy(stored.curves)
         self._notes = [INEXACT]
