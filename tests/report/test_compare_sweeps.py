@@ -42,6 +42,7 @@ def uneven(arm, run):
         (lambda at: stored(at, TWO | {"metric": "worst_return", "direction": "minimize"}, uneven, None), {}),
         (lambda at: stored(at, "table2", advisor, None, ["seeds=3"]), {"condition": "r=0.8"}),
         (lambda at: driven(at, STUDY), {}),
+        (lambda at: driven(at, STUDY | TASKS | {"arms": {"a": {}, "b": {"agent.epochs": 1}}}), {}),
     ],
 )
 def test_a_results_file_gives_what_its_sweep_gives(tmp_path, compare, make, options):
@@ -96,6 +97,11 @@ def test_results_files_with_other_seeds_add_up_and_a_sweep_meets_anyones_file(tm
     assert compare(*paths)["arms"]["slow"]["n"] == 4
     (tmp_path / "paper.csv").write_text("sac\n1\n2\n")
     assert compare("s0", tmp_path / "paper.csv")["arms"]["paper/sac"]["mean"] == approx(1.5)
+
+
+def test_arms_that_each_set_their_own_environment_are_pointed_out(tmp_path, compare):
+    stored(tmp_path, {"arms": {"pole": {}, "swing": {"env.id": "Pendulum-v1"}}}, curves=None)
+    assert "different environments" in compare("made-up")["warnings"][0]
 
 
 @pytest.mark.parametrize(

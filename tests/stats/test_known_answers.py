@@ -63,7 +63,7 @@ def test_improvement_counts_ties_as_half_and_keeps_a_width():
 
 
 def test_improvements_p_is_mann_and_whitneys_and_two_opposite_tasks_cancel():
-    expected = stats.mannwhitneyu(A, B[:8], use_continuity=False, method="asymptotic").pvalue
+    expected = stats.mannwhitneyu(A, B[:8], method="asymptotic").pvalue
     assert differences.improvement_p([A], [B[:8]]) == approx(expected)
     assert differences.improvement_p([A, B * 1e6], [B, A * 1e6]) == approx(1)
 

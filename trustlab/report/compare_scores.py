@@ -63,7 +63,11 @@ def sweep_scores(
     rows, unfinished = [], 0
     # Arms that set their own environment are rivals on one task, which then has no name.
     ids = {arm.settings.env.id for arm in arms}
-    only = ids.pop() if len(ids) == 1 and ids != {"none"} else None
+    only = next(iter(ids)) if len(ids) == 1 and ids != {"none"} else None
+    if len(ids - {"none"}) > 1 and not any(arm.task for arm in arms):
+        warnings.append(
+            'These arms are on different environments. A list under "env" would judge each apart.'
+        )
     for arm in arms:
         scores = sweep.scores(arm, metric, condition)
         name, task = naming.name(arm), arm.task or only

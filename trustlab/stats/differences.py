@@ -74,7 +74,9 @@ def improvement_p(a: Tasks, b: Tasks) -> Any:
     """The two-sided p-value against an even chance: Mann and Whitney's test, with tasks as equal strata."""
     sizes = [(ours.shape[-1], theirs.shape[-1]) for ours, theirs in zip(a, b, strict=True)]
     lead = sum(_share_above(ours, theirs) - 0.5 for ours, theirs in zip(a, b, strict=True))
-    return 2 * ndtr(-np.abs(lead) / np.sqrt(sum((m + n + 1) / (12 * m * n) for m, n in sizes)))
+    # Without this correction for continuity, three seeds give over 6% false positives.
+    beyond = np.maximum(np.abs(lead) - 0.5 / max(m * n for m, n in sizes), 0)
+    return 2 * ndtr(-beyond / np.sqrt(sum((m + n + 1) / (12 * m * n) for m, n in sizes)))
 
 
 def _share_above(a: FloatArray, b: FloatArray) -> Any:
