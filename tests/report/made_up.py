@@ -74,7 +74,7 @@ def fill(sweep, metrics=noisy, curves=rising):
                 before = sweep.runs.record(run.id)
                 record.tests = (before.tests if before else {}) | {arm.result_key: found}
             drawn = curves(arm, run, found) if curves and found not in (FAILED, DIVERGED) else None
-            sweep.runs.save(run.id, record, Snapshot(arm.steps, {}, drawn) if drawn else None)
+            sweep.runs.save(run.id, record, Snapshot(arm.steps, {}, drawn or {}))
     sweep.forget()
 
 

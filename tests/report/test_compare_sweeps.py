@@ -73,6 +73,17 @@ def test_an_edited_results_file_is_read_as_edited(tmp_path, compare):
     assert found["order"] == ["theirs", "slow", "=fast"] and "sweep.json" in found["warnings"][0]
 
 
+def test_a_results_file_keeps_its_tasks_through_a_spreadsheet_or_says_that_it_has_lost_them(
+    tmp_path, compare
+):
+    path = results(stored(tmp_path, TASKS, curves=None))
+    text = path.read_text()
+    path.write_text(text.replace(" ", "\xa0", 1).replace("\n", ",notes\n").replace(",", ";"))
+    assert compare(path) == compare("made-up")
+    path.write_text(text + "theirs,0,clean,return,7\n")
+    assert 'since "theirs" names no task' in compare(path)["warnings"][0]
+
+
 def test_a_results_file_on_its_own_has_its_tasks_and_test_arms_from_their_names(tmp_path, compare):
     for sweep in (stored(tmp_path, TASKS, curves=None), driven(tmp_path, STUDY | {"name": "study"})):
         found, expected = compare(shutil.copy(results(sweep), tmp_path / "mailed.csv")), compare(sweep.name)

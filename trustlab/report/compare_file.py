@@ -14,12 +14,12 @@ from trustlab.plugin.state import Metrics
 from trustlab.report import compare_stored
 from trustlab.report.compare_join import Source, joined
 from trustlab.report.compare_scores import Score, Scores, sweep_scores
+from trustlab.report.compare_stored import TASK
 from trustlab.store.scores import contrasts, score
 
 ARM = ("arm", "algorithm", "algo", "agent", "method")
 SEED = ("seed", "run")
 VALUE = ("value", "score", "return", "reward")
-TASK = ("task", "env", "environment", "game")
 TIME = ("step", "steps", "timestep", "timesteps", "iteration", "epoch")
 ROW_NUMBER = ("", "index", "unnamed0", "row", "run")
 SUMMARY = ("total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median", "std", "sd")

@@ -16,6 +16,8 @@ from trustlab.report.compare_scores import Scores
 from trustlab.store.runs import Outcome
 from trustlab.store.sweep import COLUMNS, MANIFEST, Sweep
 
+TASK = ("task", "env", "environment", "game")
+
 Measured = dict[tuple[str, int], Metrics]
 """By arm and seed."""
 
@@ -45,7 +47,8 @@ class Tabled(Sweep):
 
 
 def is_results(table: CsvFile) -> bool:
-    return sorted(map(plain, table.header)) == sorted(COLUMNS)
+    """It may have gained a column, but a `task` column is its user's own word on the tasks."""
+    return None not in map(table.find, COLUMNS) and table.find(*TASK) is None
 
 
 def sweep_of(table: CsvFile) -> Sweep | None:
@@ -61,7 +64,7 @@ def sweep_of(table: CsvFile) -> Sweep | None:
     *labels, values = (list(map(plain, table.header)).index(name) for name in COLUMNS)
     measured: Measured = defaultdict(lambda: defaultdict(dict))
     for arm, seed, at, name, value in zip(*map(table.texts, labels), table.numbers(values), strict=True):
-        run = runs.get((arm, re.sub(r"[.,]0+$", "", seed)))
+        run = runs.get((_as_read(arm), re.sub(r"[.,]0+$", "", seed)))
         if run is None or not (at and name) or name in measured[run][at]:
             return None
         measured[run][at][name] = value
@@ -69,7 +72,7 @@ def sweep_of(table: CsvFile) -> Sweep | None:
 
 
 def _as_read(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def by_names(scores: Scores, table: CsvFile) -> Scores:
@@ -79,15 +82,21 @@ def by_names(scores: Scores, table: CsvFile) -> Scores:
     if tested and any(re.search(r"\bpoint-\d+$", row.arm) for row in rows):
         rows = tested
         warnings.append('This looks like a study, so only its arms that end in "-test" are compared.')
-    firsts = {row.arm.partition(" ")[0] for row in rows}
-    if len(firsts) > 1 and all(map(_is_task, firsts)):
+    firsts = {_as_read(row.arm).partition(" ")[0] for row in rows}
+    tasks = set(filter(_is_task, firsts))
+    if len(tasks) > 1 and tasks != firsts:
+        warnings.append(
+            f'Arms on different tasks are set against each other, since "{min(firsts - tasks)[:40]}" names '
+            "no task. Start each arm's name with its task."
+        )
+    elif len(tasks) > 1:
         rows = [
             row._replace(task=task, arm=method or "default")
             for row in rows
-            for task, _, method in [row.arm.partition(" ")]
+            for task, _, method in [_as_read(row.arm).partition(" ")]
         ]
         warnings.append("The tasks are read from the first word of each arm's name.")
-    if warnings or table.path.name == "results.csv":
+    if warnings or table.path.name == "results.csv" or table.path.with_name(MANIFEST).exists():
         warnings.append(
             f"{table.path.name} is not beside a {MANIFEST} that lists its runs, so the sweep's own metric "
             "and direction are unknown: see --metric and --lower-is-better."
