@@ -12,6 +12,10 @@ Curves = dict[str, list[tuple[int, float]]]
 Metrics = dict[str, dict[str, float]]
 """For each condition, the value of each metric."""
 
+BORROWED = ".borrowed.json"
+"""In a run's folder, this may give `[size, time of change in ns]` by name for files that are only copies of
+the user's. While they are unchanged, they are sent nowhere."""
+
 
 @dataclass(frozen=True)
 class Snapshot:

@@ -1,12 +1,26 @@
 """The folder that a run writes in. It must be on a disk, so for a workspace on S3 a copy is kept in step."""
 
+import json
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from trustlab.digests import digest
 from trustlab.places import cache
+from trustlab.plugin import BORROWED
 from trustlab.store.files import Folder
+
+
+def own_files(folder: Folder) -> dict[str, tuple[int, int]]:
+    """The files that a run wrote in its folder, with their stamps."""
+    borrowed = {}
+    with suppress(ValueError):
+        borrowed = json.loads(folder.read(BORROWED) or b"")
+    return {
+        name: stamp
+        for name, stamp in folder.files().items()
+        if name != BORROWED and borrowed.get(name) != list(stamp)
+    }
 
 
 class RunFolder:
@@ -22,7 +36,7 @@ class RunFolder:
 
     def send(self) -> None:
         """Stores what is new or changed. Called before a checkpoint is, which may rely on it."""
-        for name, stamp in () if self._stored.local else self._copy.files().items():
+        for name, stamp in () if self._stored.local else own_files(self._copy).items():
             if self._sent.get(name) != stamp and (content := self._copy.read(name)) is not None:
                 self._stored.write(name, content)
                 self._sent[name] = stamp

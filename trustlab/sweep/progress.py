@@ -20,6 +20,8 @@ from trustlab.wording import duration
 STATUS = "status.json"
 SECONDS_A_LINE = 10
 """Without a terminal, as in a job's log."""
+MOST_POINTED_OUT = 3
+"""Silent runs get a line each, but in some sweeps every run is quiet."""
 
 _console = Console(
     stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
@@ -73,7 +75,8 @@ class Progress:
         since, then = self._start or (now, left)
         seconds = (now - since) * left / (then - left) if then > left else None
         quiet, under_way = silent(), running()
-        for each in (each for each in quiet if each.runs[0] not in self._pointed_out):
+        new = [each for each in quiet if each.runs[0] not in self._pointed_out]
+        for each in new[: max(MOST_POINTED_OUT - len(self._pointed_out), 0)]:
             self._pointed_out.add(each.runs[0])
             say(f'{each.describe(self.sweep)}. "limits: {{silence: 10m}}" in the spec would stop such a run.')
         status = {"running": under_way, "seconds_left": seconds, "silent": quiet, "updated": time.time()}

@@ -6,12 +6,17 @@ import venv
 
 import pytest
 
+from tests.network import packets_sent
 from tests.sweeps import stored, trained
 from tests.trainers.command.scripts import curves, first, folder_of, received, swept, write
+from trustlab.places import PACKAGE
 from trustlab.plugin import Engine
 from trustlab.store import logs
+from trustlab.store.files import Folder
+from trustlab.store.run_folder import own_files
 from trustlab.sweep.pack import train_here
 from trustlab.trainers.command import Command, printed
+from trustlab.trainers.command.workplace import Workplace
 
 
 @pytest.mark.parametrize(
@@ -212,3 +217,21 @@ def test_rl_zoos_own_trainer_is_swept_unchanged(tmp_path):
     assert 8 <= first(sweep)["eval/mean_reward"] <= 500
     assert [step for step, _ in curves(sweep)["eval/mean_reward"]] == [200, 400, 600]
     assert list(folder_of(sweep).glob("logs/a2c/CartPole-v1_1/CartPole-v1.zip"))
+
+
+def test_the_projects_files_are_no_part_of_what_a_run_under_way_stores(tmp_path):
+    (tmp_path / "project").mkdir()
+    for name in (".env", "edited", "../sibling"):
+        (tmp_path / "project" / name).write_text("secret")
+    place = Workplace(tmp_path / "run", [tmp_path / "project"])
+    (place.path / "edited").write_text("the run's")
+    assert (place.path / ".env").exists() and (place.path / "../sibling").exists()
+    assert [name.rpartition("/")[2] for name in own_files(Folder(tmp_path / "run"))] == ["edited"]
+
+
+@pytest.mark.slow
+def test_a_script_that_asks_wandb_to_go_online_sends_no_packet(tmp_path):
+    begin, _ = LOGGERS["wandb"]
+    write(tmp_path, f"{begin}; wandb.log({{'return': 1}}); wandb.finish()")
+    train = "from tests.sweeps import trained; assert trained('script.yaml', 'runs').counts['done']"
+    assert packets_sent([sys.executable, "-c", train], tmp_path, {"PYTHONPATH": str(PACKAGE.parent)}) == 0

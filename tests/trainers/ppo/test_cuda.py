@@ -7,7 +7,7 @@ import torch
 from tests.sweeps import command, stored, trained
 from tests.trainers.ppo.packs import assert_identical, train
 from tests.trainers.ppo.test_reproducibility import PACKS
-from trustlab import load
+from trustlab.api import open_stored
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = ["--set", "seeds=2", "--set", "train.steps=3200", "--set", "device=cuda"]
@@ -57,5 +57,5 @@ def test_a_stock_algorithm_learns_on_the_gpu(tmp_path):
 def test_a_whole_sweep_runs_through_ray(tmp_path):
     done = command("run", "table2", *SMALL, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    sweep = load("table2", tmp_path / "runs")
+    sweep = open_stored("table2", tmp_path / "runs")
     assert sweep.counts["done"] == 10 and sweep.record(sweep.arms[0].runs[0]).update == "torch"

@@ -9,7 +9,9 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-WORK, LAID, UNPACKED = "work", ".laid.json", ".unpacked.json"
+from trustlab.plugin import BORROWED
+
+WORK, UNPACKED = "work", ".unpacked.json"
 ANCESTORS = 2
 """How far `..` reaches."""
 MOST_ENTRIES, MOST_SIBLINGS = 2000, 200
@@ -27,7 +29,7 @@ class Workplace:
         self._laid: dict[str, list[int] | None] = {}
         """A copy's or a linked file's size and time of change, or None for a folder or a link to one."""
         with suppress(FileNotFoundError, ValueError):  # Left by an attempt that was killed.
-            self._laid = json.loads((folder / LAID).read_bytes())
+            self._laid = json.loads((folder / BORROWED).read_bytes())
         self.clear()
         outer = [*reversed(homes[-1].parents[:ANCESTORS]), homes[-1]]
         self.path = folder / WORK
@@ -43,7 +45,7 @@ class Workplace:
         (folder / UNPACKED).unlink(missing_ok=True)
         for home in homes:
             self._lay(home)
-        (folder / LAID).write_text(json.dumps(self._laid))
+        (folder / BORROWED).write_text(json.dumps(self._laid))
 
     def shared_writes(self) -> list[str]:
         """The files, too large to copy, that have changed behind their links."""
@@ -60,7 +62,7 @@ class Workplace:
                 elif not stamp:
                     path.rmdir()
         self._laid = {}
-        (self._folder / LAID).unlink(missing_ok=True)
+        (self._folder / BORROWED).unlink(missing_ok=True)
 
     def unpack(self) -> None:
         """Once the run has finished, moves what it wrote to the top of its folder, where names are free."""
