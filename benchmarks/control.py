@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import packs
 from benchmarks.peers import task
 from benchmarks.timing import peer, race, spread, table
-from trustlab.plugin import Run
+from trustlab.plugin.arm import Arm
 
 PACK = 32
 FUSED, BASELINES3 = f"Built-in PPO, {PACK} runs", "Stable-Baselines3"
@@ -31,9 +31,9 @@ SETTINGS = {
 }
 
 
-def runs_of(name: str, count: int, **agent: Any) -> list[Run]:
+def arm_of(name: str, count: int, **agent: Any) -> Arm:
     entropy = {} if "loss" in agent else {"entropy_weight": task.ENTROPY_WEIGHT}
-    return list(packs.arm({"id": name}, SETTINGS | entropy | agent, count, packs.ENDLESS).runs)
+    return packs.arm({"id": name}, SETTINGS | entropy | agent, count, packs.ENDLESS)
 
 
 def control(repeats: int, jax_python: str | None) -> None:
@@ -42,7 +42,7 @@ def control(repeats: int, jax_python: str | None) -> None:
         with ExitStack() as stack:
             contenders = {
                 f"{label}, {count} run{'s' * (count > 1)}": packs.training(
-                    runs_of(name, count, **agent), "fused", 4 * task.CONTROL_BATCH
+                    arm_of(name, count, **agent).runs, "fused", 4 * task.CONTROL_BATCH
                 )
                 for count in (PACK, 1)
                 for label, agent in AGENTS.items()

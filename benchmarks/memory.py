@@ -4,15 +4,27 @@ import resource
 import subprocess
 import sys
 
-from benchmarks import packs
+from benchmarks import control, packs
 from benchmarks.timing import ROOT, figure, table
 from trustlab.store import checkpoint
 
 RUNS = 64
+
+
+def cartpole(agent: str):
+    return lambda seeds: control.arm_of("CartPole-v1", seeds, **control.AGENTS[agent])
+
+
 WORKS = {
     "Advisor, fused": (packs.advisor, "fused", 130 * packs.ADVISOR_BATCH),
     "Advisor, torch": (packs.advisor, "torch", 10 * packs.ADVISOR_BATCH),
     "HalfCheetah, fused": (packs.cheetah, "fused", packs.CHEETAH_BATCH),
+    "HalfCheetah, 2×256, minibatch 256": (
+        lambda seeds: packs.cheetah(seeds, hidden=[256, 256], minibatch=256, epochs=1),
+        "fused",
+        packs.CHEETAH_BATCH,
+    ),
+    "CartPole, own loss and network": (cartpole("Own loss and network"), "fused", 2048),
 }
 
 

@@ -24,7 +24,9 @@ INLINE Size chain_outputs(const Chain *chain) { return chain->layers[chain->dept
 
 /* What a normalisation saves for a sample between its inputs and its outputs: its scale, in room that keeps
  * rows aligned, and its standardised row, unless that can overwrite inputs which nothing reads again. */
-INLINE int keeps_inputs(const Chain *chain, const Layer *layer) { return layer > chain->layers && layer[-1].activation; }
+INLINE int keeps_inputs(const Chain *chain, const Layer *layer) {
+    return layer > chain->layers && layer[-1].activation;
+}
 INLINE Size between(const Chain *chain, const Layer *layer) {
     return layer->is_norm ? LANES + keeps_inputs(chain, layer) * pitch_of(layer->inputs) : 0;
 }
@@ -53,7 +55,8 @@ INLINE Size weights_size(const Chain *chain) {
 static Ahead ahead_of(const Chain *chain, const Pass *pass, Size run, const float *gradients) {
     const Size size = weights_size(chain), saved = pass->saved ? saved_size(chain, pass->samples) : 0;
     if (++run == pass->runs || 2 * size + saved > 1 << 16) return (Ahead){.span = 3};
-    const float *weights = pass->weights + run * pass->stride, *results = saved ? saved_at(chain, pass, run, 0) : weights;
+    const float *weights = pass->weights + run * pass->stride;
+    const float *results = saved ? saved_at(chain, pass, run, 0) : weights;
     const float *gradient = gradients ? gradients + run * size : weights;
     return (Ahead){{weights, results, gradient}, {weights + size, results + saved, gradient + (gradients ? size : 0)}};
 }
@@ -151,7 +154,8 @@ static void backward_to_inputs(const Chain *chain, const float *weights, const f
     /* The kept samples' results come first in `by_inputs`, and are then spread out from the end. */
     float *slopes = scratch->below;
     for (Size row = 0; row < kept; row++)
-        for (Size column = 0; column < columns; column++) slopes[row * columns + column] = by_outputs[live[row] * columns + column];
+        for (Size column = 0; column < columns; column++)
+            slopes[row * columns + column] = by_outputs[live[row] * columns + column];
     if (kept) backward_chunk(chain, weights, scratch->results, slopes, kept, NULL, by_inputs, scratch, ahead);
     for (Size row = count - 1; row >= 0; row--) {
         const int moves = kept && live[kept - 1] == row;

@@ -103,7 +103,8 @@ INLINE Vec entropy_of_choice(const float *outputs, Size first, Size end) {
 INLINE Vec entropy_of(const Layout *layout, const float *outputs, const float *log_std) {
     Vec sum = splat(0);
     EACH_CHOICE sum += entropy_of_choice(outputs, first, end);
-    for (Size k = 0; k < layout->dimensions; k++) sum += log_std_of(layout, outputs, log_std, k) + (0.5f + HALF_LOG_TWO_PI);
+    for (Size k = 0; k < layout->dimensions; k++)
+        sum += log_std_of(layout, outputs, log_std, k) + (0.5f + HALF_LOG_TWO_PI);
     return sum;
 }
 

@@ -189,7 +189,8 @@ Status chain_backward(const Chain *chain, const Pass *pass, const float *by_outp
             const float *slopes = by_outputs + first * chain_outputs(chain);
             float *below = by_inputs ? by_inputs + first * chain_inputs(chain) : NULL;
             if (by_weights)
-                backward_chunk(chain, weights, results, slopes, count, by_weights + run * size, below, &scratch, &ahead);
+                backward_chunk(chain, weights, results, slopes, count, by_weights + run * size, below, &scratch,
+                               &ahead);
             else if (below) backward_to_inputs(chain, weights, results, slopes, count, below, &scratch, &ahead);
         }
     }

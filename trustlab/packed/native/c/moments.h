@@ -23,7 +23,8 @@ static void merge_and_standardise(const Moments *m, Size run) {
         *mean += move;
         *variance = (*variance + gap * move) * (1 - share);
         if (copies > 1) {
-            for (Size at = k; at < copies * features; at += features) squares += (rows[at] - centre) * (rows[at] - centre);
+            for (Size at = k; at < copies * features; at += features)
+                squares += (rows[at] - centre) * (rows[at] - centre);
             *variance += squares / copies * share;
         }
         const double deviation = sqrt(*variance + epsilon);

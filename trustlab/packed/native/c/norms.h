@@ -69,14 +69,16 @@ static void norm_backward(const Layer *layer, const float *weights, const float 
         EACH_ROW {
             Vec sum = splat(0), moment = splat(0);
             ALONG_ROW(const Vec slope = load(slopes + AT), product = slope * load(standard + AT);
-                      store(by_gain + at, load(by_gain + at) + product); store(by_bias + at, load(by_bias + at) + slope);
+                      store(by_gain + at, load(by_gain + at) + product);
+                      store(by_bias + at, load(by_bias + at) + slope);
                       sum = mad(slope, load(affine + at), sum); moment = mad(product, load(affine + at), moment);)
             plain[r] = sum, weighted[r] = moment;
         }
         store(shifts, totals(plain) / (float)-width), store(tilts, totals(weighted) / (float)-width);
         EACH_ROW {
             const Vec shift = splat(shifts[r]), tilt = splat(tilts[r]), scale = splat(scales[row + r]);
-            ALONG_ROW(store(below + AT, KEPT(scale * mad(load(slopes + AT), load(affine + at), mad(load(standard + AT), tilt, shift))));)
+            ALONG_ROW(const Vec pull = mad(load(standard + AT), tilt, shift);
+                      store(below + AT, KEPT(scale * mad(load(slopes + AT), load(affine + at), pull)));)
             if (before) ALONG_ROW(store(below + AT, through(before, load(below + AT), load(x + AT)));)
         }
     }

@@ -21,7 +21,8 @@ static float *load_prices(const Prices *p, Size first, Size count, float *action
     const float *allowed = gather_masks(layout, p->masks, first, NULL, count, actions + columns * TILE);
     gather(p->actions + first * columns, columns, NULL, count, actions);
     gather(p->outputs + first * width, width, NULL, count, outputs);
-    for (Size lane = 0; lane < count; lane += LANES) prepare_head(layout, outputs + lane, allowed ? allowed + lane : NULL);
+    for (Size lane = 0; lane < count; lane += LANES)
+        prepare_head(layout, outputs + lane, allowed ? allowed + lane : NULL);
     return outputs;
 }
 
@@ -29,7 +30,8 @@ static void price_tile(const Prices *p, Size run, Size first, Size count, float 
                        float *actions) {
     const float *outputs = load_prices(p, first, count, actions), *log_std = p->log_std + run * own_log_stds(p->layout);
     for (Size lane = 0; lane < count; lane += LANES) {
-        store_some(log_probs + first + lane, count - lane, log_prob_of(p->layout, outputs + lane, log_std, actions + lane));
+        store_some(log_probs + first + lane, count - lane,
+                   log_prob_of(p->layout, outputs + lane, log_std, actions + lane));
         store_some(entropies + first + lane, count - lane, entropy_of(p->layout, outputs + lane, log_std));
     }
 }
