@@ -43,6 +43,38 @@ class Branching(ByHand):
         return y if y.mean() > 0 else -y
 
 
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers, self.level = mlp(nn.Tanh), torch.zeros(12)
+
+    def forward(self, x):
+        self.level = 0.9 * self.level + 0.1 * x.mean(0)
+        return self.layers[1:](self.layers[0](x - self.level)).sort(-1).values
+
+
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.memory = nn.Embedding(2, 4), nn.GRU(4, 4, batch_first=True)
+        self.attention = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)
+        self.last = nn.utils.parametrizations.weight_norm(nn.Linear(4, 3))
+
+    def forward(self, x):
+        tokens = x.view(-1, 3, 4) + self.embedding((x[:, :3] > 0).long())
+        return self.last(self.memory(self.attention(tokens))[0][:, -1])
+
+
+class Hoarding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(12, 3)
+        self.kept = [self.layer.weight]
+
+    def forward(self, x):
+        return x @ self.kept[0].t()
+
+
 def mlp(activation, *more):
     return nn.Sequential(
         nn.Linear(12, 20), *more, activation(), nn.Linear(20, 9), activation(), nn.Linear(9, 3)
@@ -76,6 +108,8 @@ EXACT = {
     "tied": tied,
     "partly frozen": partly_frozen,
     "branching": Branching,
+    "averaging": Averaging,
+    "sequences": Sequences,
 }
 NOISY = {
     "dropout": lambda: mlp(nn.ReLU, nn.Dropout(0.3)),
@@ -280,6 +314,11 @@ def test_a_functions_own_fault_is_raised_as_it_is():
     with pytest.raises(RuntimeError, match=r"shapes cannot be multiplied \(4x5 and 12x20\)"):
         Network(stack, "network", EXACT["tanh"]).stacked(torch.ones(2, 4, 5))
     assert not stack.notes
+
+
+def test_a_module_that_kept_its_first_parameters_fails_rather_than_share_them():
+    with pytest.raises(RuntimeError):
+        Network(Stack([0, 1]), "network", Hoarding).stacked(torch.ones(2, 4, 12))
 
 
 def test_a_graph_from_before_a_step_is_refused():

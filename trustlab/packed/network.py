@@ -93,7 +93,10 @@ class _OnDemand(dict[str, Any]):
         return entry() if isinstance(entry, partial) else entry
 
     def __setitem__(self, key: str, value: Any) -> None:
-        raise InputError(f"a network can't replace its {key} while it trains; change it in place")
+        """Assigning to a buffer changes the run's own."""
+        if self.get(key) is None or self[key].requires_grad or not isinstance(value, Tensor):
+            raise InputError(f"a network can't add, drop or replace its {key} once it is built")
+        self[key].copy_(value.detach())
 
     def items(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
         return ((key, self[key]) for key in self)
@@ -263,9 +266,12 @@ class Network:
                 return partial(self._parameter, id(tensor), places[id(tensor)])
             return None if tensor is None else partial(self._constant, constants[id(tensor)])
 
+        originals = list(module.parameters())
         for inner in module.modules():
             for kind in ("_parameters", "_buffers"):
                 vars(inner)[kind] = _OnDemand({key: stand_in(x) for key, x in vars(inner)[kind].items()})
+        for parameter in originals:  # Code that kept one of these must fail, and not use it for every run.
+            parameter.data = parameter.new_empty(0)
 
     def _lay_out(self, parameters: list[Tensor], in_chain: bool) -> dict[int, _Place]:
         ends = list(accumulate((parameter.numel() for parameter in parameters), initial=0))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.sweeps import trained
+from trustlab.store import mirror
 from trustlab.trainers.ppo import PPO
 
 ROOT = Path(__file__).parents[3]
@@ -53,6 +54,8 @@ def test_the_network_example_gives_a_policy_that_loads_without_its_code(tmp_path
     np.save(tmp_path / "observations.npy", observations)
     expected = PPO().policy(run, snapshot)(observations)
     exported = PPO().export(run, snapshot, tmp_path / "exported")
+    with mirror.mirroring(sweep.workspace, sweep.name, print) as mirroring:
+        mirroring.changed([run.id])
     model = sweep.path / "runs" / run.id
     shutil.rmtree(example)
     for program, folder in ((ACT, exported), (SERVE, model)):
