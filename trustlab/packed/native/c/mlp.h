@@ -82,6 +82,15 @@ static Vec last_columns(const float *row, Size rows, const float *matrix, Size c
     return sum;
 }
 
+/* A row times 8 vectors of columns: enough sums to keep the multipliers busy, and weights read in order. */
+INLINE void eight_vectors(const float *row, Size rows, const float *matrix, Size columns, float *out) {
+    Vec sums[8] = {{0}};
+    for (Size k = 0; k < rows; k++)
+        UNROLLED for (int v = 0; v < 8; v++)
+            sums[v] = mad(splat(row[k]), load(matrix + k * columns + v * LANES), sums[v]);
+    UNROLLED for (int v = 0; v < 8; v++) store(out + v * LANES, sums[v]);
+}
+
 /* The same bits as forward_tile() for one sample, with a lane for each output. Its result is in `scratch`. */
 static const float *forward_row(const Mlp *mlp, const float *weights, const float *input, float *scratch) {
     memcpy(scratch, input, inputs_of(mlp) * sizeof(float));
@@ -89,8 +98,11 @@ static const float *forward_row(const Mlp *mlp, const float *weights, const floa
         const Size inputs = mlp->widths[layer], outputs = mlp->widths[layer + 1], whole = outputs / LANES;
         float *next = scratch + row_size(inputs);
         scratch[inputs] = 1;
-        Product product = {scratch, 0, 1, weights, outputs, inputs + 1, next, 0, SET};
-        multiply(&product, 1, whole);
+        Size done = 0;
+        for (; done + 8 <= whole; done += 8)
+            eight_vectors(scratch, inputs + 1, weights + done * LANES, outputs, next + done * LANES);
+        Product product = {scratch, 0, 1, weights + done * LANES, outputs, inputs + 1, next + done * LANES, 0, SET};
+        multiply(&product, 1, whole - done);
         if (outputs % LANES) store(next + whole * LANES, last_columns(scratch, inputs + 1, weights, outputs));
         if (layer + 1 < mlp->depth)
             for (Size lane = 0; lane < outputs; lane += LANES)
