@@ -1,6 +1,6 @@
 """Population-based training against TPE and random search, at equal compute.
 
-    python benchmarks/samplers.py WORKSPACE [--repeats 12]
+    python benchmarks/samplers.py WORKSPACE [--repeats 10] [--task TASK]
 
 Each sampler gets the steps of 16 whole runs. Its winner, a schedule for PBT, is then trained from scratch on
 test seeds. In a repeat all samplers have the same tuning seed and test seeds, so their differences are
@@ -8,13 +8,16 @@ paired; every repeat has new ones. It resumes if it is stopped.
 """
 
 import argparse
+from itertools import zip_longest
 
 import numpy as np
 
 from trustlab.spec.load import load
+from trustlab.spec.sweep import Spec
 from trustlab.stats.intervals import mean_interval
 from trustlab.store.files import Folder
 from trustlab.store.findings import STUDY
+from trustlab.store.sweep import Sweep
 from trustlab.sweep.driver import plan
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.prepare import prepare
@@ -30,13 +33,12 @@ RANGES = {
 SAMPLERS = {"random": {"batch": RUNS}, "tpe": {"batch": 4}, "pbt": {}}
 
 
-def study(workspace: str, task: str, repeat: int, sampler: str) -> list[float]:
-    """The winner's tuning score and test score, and the defaults' test score."""
+def spec_for(task: str, repeat: int, sampler: str) -> Spec:
     steps, first = TASKS[task], 1000 + TEST_SEEDS * repeat
     search = {"sampler": sampler, "sampler_seed": repeat, "budget": RUNS, "finalists": 1}
-    spec = load(
+    return load(
         {
-            "name": f"{task}-{repeat}",  # One folder for all samplers, which share the defaults' runs.
+            "name": f"{task}-{sampler}-{repeat}",
             "env": task,
             "agent": {"num_envs": 4, "rollout": 128, "eval_every": steps // 16, "eval_episodes": 5},
             "train": {"steps": steps},
@@ -45,11 +47,29 @@ def study(workspace: str, task: str, repeat: int, sampler: str) -> list[float]:
             "search": RANGES | search | SAMPLERS[sampler] | {"test_seeds": range(first, first + TEST_SEEDS)},
         }
     )
-    sweep = prepare(spec, Folder(workspace))
-    for arms in plan(spec, sweep):
-        sweep.update(arms=arms)
-        if failed := train_here(sweep):
+
+
+def studies(workspace: str, task: str, repeats: int) -> dict[str, np.ndarray]:
+    """By sampler, `[repeats, 3]`: the winner's tuning score and test score, and the defaults' test score.
+
+    The studies advance together and keep their runs in one sweep, so that those fill packs.
+    """
+    specs = [spec_for(task, repeat, sampler) for sampler in SAMPLERS for repeat in range(repeats)]
+    pool = prepare(load({"name": task, "env": task, "train": {"steps": 1}}), Folder(workspace))
+    sweeps = [prepare(spec, Folder(workspace)) for spec in specs]
+    for sweep in sweeps:
+        sweep.runs = pool.runs
+    for waves in zip_longest(*map(plan, specs, sweeps), fillvalue=[]):
+        pool.adopt([arm for arms in waves for arm in arms])
+        if failed := train_here(pool):
             raise RuntimeError(next(iter(failed.values())))
+        for sweep in sweeps:
+            sweep.forget()
+    scores = np.array([outcome(sweep) for sweep in sweeps])
+    return dict(zip(SAMPLERS, scores.reshape(len(SAMPLERS), repeats, 3), strict=True))
+
+
+def outcome(sweep: Sweep) -> list[float]:
     winner, defaults = sweep.read(STUDY)["confirmation"]["rows"]
     assert winner["test"][0]["n"] == defaults["test"][0]["n"] == TEST_SEEDS, "a test run diverged"
     return [score[0]["value"] for score in (winner["tuning"], winner["test"], defaults["test"])]
@@ -63,16 +83,13 @@ def cell(values: np.ndarray, sign: str = "") -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace")
-    parser.add_argument("--repeats", type=int, default=12)
+    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--task", choices=TASKS, action="append")
     options = parser.parse_args()
-    found = {(task, sampler): [] for task in TASKS for sampler in SAMPLERS}
-    for repeat in range(options.repeats):
-        for task, sampler in found:
-            found[task, sampler].append(study(options.workspace, task, repeat, sampler))
     print("| Task | Sampler | Tuning | Test | Test, less that of random search | Less that of TPE |")
     print("|---" * 6 + "|")
-    for task in TASKS:
-        scores = {sampler: np.array(found[task, sampler]) for sampler in SAMPLERS}
+    for task in options.task or TASKS:
+        scores = studies(options.workspace, task, options.repeats)
         print(f"| {task} | defaults | | {cell(scores['random'][:, 2])} | | |")
         for place, (sampler, own) in enumerate(scores.items()):
             gaps = [cell(own[:, 1] - scores[other][:, 1], "+") for other in list(SAMPLERS)[:place]]

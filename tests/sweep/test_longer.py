@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from tests.sweeps import ADVISOR, stored, trained
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.sweep.lineage import needed
@@ -87,6 +87,18 @@ def test_a_dry_run_says_what_goes_on_and_why_the_rest_cannot(tmp_path):
     text = dry_run(at(POLE | {"arms": arms}, 900), tmp_path)
     assert "2 runs will go on from the stored runs of 300 steps" in text
     assert '2 runs can\'t go on from the stored runs of 300 steps: "agent.lr_decay" followed' in text
+
+
+@pytest.mark.slow
+def test_a_dry_run_of_a_longer_study_speaks_of_its_stored_points(tmp_path):
+    trained(at(POLE, 300), tmp_path)
+    study = POLE | {"search": {"agent.lr": [3e-4, 1e-3]}}
+    assert "2 runs can't go on from the stored runs of 300 steps" in dry_run(at(study, 900), tmp_path)
+
+
+def test_training_past_the_horizon_of_a_decaying_rate_is_pointed_out(tmp_path):
+    with pytest.warns(Notice, match=r"agent\.lr_decay"):
+        stored(at(POLE, 900, horizon=300), tmp_path)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from trustlab.plugin.commands import literal
 from trustlab.report import study_words as words
 from trustlab.report.compare_view import STYLES, stacked
-from trustlab.report.compare_words import number, p_value, with_interval
+from trustlab.report.compare_words import SCALES_DIFFER, number, p_value, with_interval
 from trustlab.report.console import table
 from trustlab.spec.sweep import label_for
 from trustlab.store import findings
@@ -62,7 +62,7 @@ def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
         yield literal(f"\n{confirmation['sentence']}", "bold")
         if confirmation["winner"]:
             yield literal(f"{'The winning' if 'arms' in study else 'Its'} spec is {sweep.folder}/winner.yaml")
-        warnings = [*warnings, *comparison["warnings"]]
+        warnings = [*warnings, *(each for each in comparison["warnings"] if each != SCALES_DIFFER)]
     elif study["finished"]:
         yield literal("There is no winner: no point finished all its tuning seeds.", "bold")
     else:

@@ -31,6 +31,10 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         if switch.misnames and not (before and _varies_alike(before.spec, spec.written)):
             raise InputError(switch.message)
         warnings.warn(switch.message, Notice, stacklevel=1)
+    for settings in (arm.settings for arm in spec.arms if arm.settings.train.steps > arm.settings.train.span):
+        for key in trainer_of(settings).schedules(settings):
+            message = f'"train.steps" goes past "train.horizon", where what "{key}" changes stays as it ended'
+            warnings.warn(message, Notice, stacklevel=1)
     env = spec.arms[0].settings.env
     metric = outline.metric or env.headline
     natural = env.higher_is_better if metric == env.headline else True

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.table import Table as Grid
 
-from trustlab.plugin import trainer_of
+from trustlab.plugin import Run, trainer_of
 from trustlab.plugin.commands import literal
 from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reusable
-from trustlab.store.sweep import Sweep
+from trustlab.store.sweep import Sweep, read_manifest
 from trustlab.sweep.forecast import Forecast
 from trustlab.sweep.lineage import Lengths, ancestors
 from trustlab.sweep.packing import Job, missing
@@ -41,7 +41,7 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     for arm in sweep.arms[:MOST_ROWS]:
         if line := trainer_of(arm.settings).preview(sweep.local_run(arm, None)):
             console.print(literal(line), soft_wrap=True)
-    for line in _continuations(sweep, jobs):
+    for line in _continuations(sweep, _lengthened(spec, sweep) if spec.outline.search else jobs):
         console.print(literal(line), soft_wrap=True)
     runs = len({run.id for arm in sweep.arms for run in arm.runs})
     for line in _summary(spec, runs, len(jobs), Forecast(sweep).cpu_seconds(jobs)):
@@ -56,6 +56,23 @@ def _whole(sweep: Sweep, jobs: list[Job]) -> list[Job]:
             if job := next((asked[each.id] for each in (run, *ancestors(run)) if each.id in asked), None):
                 whole[run.id] = job if job.run.id == run.id else Job(run, arm.steps, {}, job.reached)
     return list(whole.values())
+
+
+def _lengthened(spec: Spec, sweep: Sweep) -> list[Job]:
+    """A study's points aren't known before it runs. Its stored ones, at the new length, stand in for them."""
+    before, jobs = read_manifest(sweep.folder), []
+    trains = {(arm.labels.get("arm"), arm.task): arm.settings.train for arm in spec.arms}
+    for arm in before.arms if before else ():
+        train = trains.get((arm.labels.get("arm"), arm.task))
+        if (
+            train
+            and train.steps > arm.settings.train.steps
+            and not ("round" in arm.labels or arm.settings.parent)
+        ):
+            jobs += [
+                Job(Run(arm.settings.replacing(train=train), seed), train.steps, {}, 0) for seed in arm.seeds
+            ]
+    return jobs
 
 
 def _continuations(sweep: Sweep, jobs: list[Job]) -> Iterator[str]:

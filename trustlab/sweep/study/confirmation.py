@@ -154,10 +154,11 @@ class Confirmation:
         )
 
     def _arms_met(self, winner: Final) -> str:
-        counts = {each.name: len(each.board.points) for each in self._tunings}
-        tried = f"{', '.join(f'{name} on {n}' for name, n in counts.items())} points"
+        counts = {each.name: sum(not point.parent for point in each.board.points) for each in self._tunings}
+        unit = "members" if winner.tuning.search.sampler == "pbt" else "points"
+        tried = f"{', '.join(f'{name} on {n}' for name, n in counts.items())} {unit}"
         if len(set(counts.values())) == 1:
-            tried = f"each on {counts[winner.tuning.name]} points"
+            tried = f"each on {counts[winner.tuning.name]} {unit}"
         lost = [str(name) for name in counts if name not in self._entries]
         return (
             f"The arms were tuned, {tried}, and their winners met on {len(winner.arms[0].seeds)} test seeds. "
