@@ -1,5 +1,6 @@
 """The command line: the service's commands, then the plugins'."""
 
+import io
 import os
 import sys
 import warnings
@@ -60,6 +61,8 @@ def main() -> None:
     """Exit status: 0 when every run finished, 1 when one failed, 2 for bad input, 130 when interrupted."""
     # Importing matplotlib would otherwise make a folder among the user's settings.
     os.environ.setdefault("MPLCONFIGDIR", str(cache_path() / "matplotlib"))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a locale without − or an arm's own letters.
     warnings.showwarning = partial(_show_warning, set(), warnings.showwarning)
     try:
         command, arguments, _ = application().parse_args(sys.argv[1:], print_error=True, exit_on_error=False)

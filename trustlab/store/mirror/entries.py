@@ -13,6 +13,7 @@ from trustlab.store.meaning import meaning
 from trustlab.store.mirror import names
 from trustlab.store.mirror.address import without_credentials
 from trustlab.store.mirror.experiment import Entry, Measurement
+from trustlab.store.run_folder import own_files
 from trustlab.store.runs import CHECKPOINT, FILES, LOG, Outcome, Record
 from trustlab.store.scores import contrasts, score
 from trustlab.store.sweep import Sweep
@@ -61,7 +62,7 @@ def seed_entry(
 
 def _written(sweep: Sweep, run: Run) -> list[str]:
     """The run's own files, but for what a trainer keeps under a hidden name, such as a replay buffer."""
-    return [f"{FILES}/{name}" for name in sweep.runs.own_folder(run.id).names() if name[0] not in "._"]
+    return [f"{FILES}/{name}" for name in own_files(sweep.runs.own_folder(run.id)) if name[0] not in "._"]
 
 
 def _make_model(sweep: Sweep, run: Run) -> None:
