@@ -55,12 +55,14 @@ def test_specs_load_and_commands_parse(page, tmp_path):
         cli.application().parse_args(arguments, print_error=False, exit_on_error=False)
 
 
+@pytest.mark.slow
 def test_the_python_example_runs(tmp_path):
     [example] = blocks(ROOT / "docs/afterwards.md", "python")
     done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith("0\n") and "worst_return" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_first_sweep_works_from_an_empty_folder(tmp_path):
     """As written, but with a tenth of the steps."""
     page = ROOT / "docs/first-sweep.md"

@@ -48,6 +48,7 @@ def odd(tmp_path_factory):
     return sweep
 
 
+@pytest.mark.slow
 def test_report_opens_with_no_error_and_no_request_and_names_stay_text(odd, browser):
     address = (odd.path / "report.html").as_uri()
     browser.get(address)

@@ -110,6 +110,7 @@ def test_a_preset_beside_a_function_is_refused(spec_of):
         load(spec_of("pass", "preset: ppo"))
 
 
+@pytest.mark.slow
 def test_the_stable_baselines_example_runs(tmp_path):
     pytest.importorskip("stable_baselines3")
     example = Path(__file__).parents[2] / "examples/stable_baselines/sweep.yaml"

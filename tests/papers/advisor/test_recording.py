@@ -65,6 +65,7 @@ def test_a_hugging_face_model_answers_the_users_questions_and_ours(exam, out):
     assert "\n\"'=Which" in out.read_text()
 
 
+@pytest.mark.slow
 def test_one_model_gives_the_same_answers_through_a_real_server_as_on_this_machine(
     llama, exam, out, monkeypatch
 ):
