@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from threadpoolctl import threadpool_limits
@@ -201,6 +202,15 @@ class _Listener(tune.Stopper):
         return self.crew.ended
 
 
+class _Mute(TrialProgressCallback):
+    """Tune's own prints a line for each trial that is taken back, whatever its verbosity."""
+
+    def on_trial_complete(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    on_trial_result = on_trial_error = on_trial_complete
+
+
 def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
     """Returns once the dispatcher has no more work, or has had every worker checkpoint and stop."""
     crew = _Crew(dispatcher, capacity)
@@ -226,6 +236,7 @@ def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
                 name=scratch.rpartition("/")[2],
                 storage_path=scratch,
                 stop=_Listener(crew),
+                callbacks=[_Mute()],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
