@@ -2,7 +2,7 @@
 #   docker compose -f cluster/compose.yaml --env-file lab.env up -d
 # lab.env sets the four secrets below, each to something like `openssl rand -hex 24`, and BIND to the address
 # that the cluster reaches this machine at. Every port asks for a password, but none speaks TLS: beyond a
-# private network, put a proxy that does in front.
+# private network, put a proxy that does in front, and add its name to MLflow's allowed hosts and origins.
 name: trustlab
 
 services:
@@ -65,7 +65,8 @@ services:
       - {source: auth, target: /etc/mlflow-auth.ini}
     command: >-
       mlflow server --app-name basic-auth --host 0.0.0.0 --port 5000 --workers 4
-      --allowed-hosts ${BIND:-127.0.0.1}:5000 --artifacts-destination s3://trustlab/mlflow
+      --allowed-hosts ${BIND:-127.0.0.1}:5000 --cors-allowed-origins http://${BIND:-127.0.0.1}:5000
+      --artifacts-destination s3://trustlab/mlflow
     ports: ["${BIND:-127.0.0.1}:5000:5000"]
 
 configs:
