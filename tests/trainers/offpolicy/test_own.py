@@ -91,6 +91,11 @@ def test_an_algorithms_own_numbers_differ_within_a_pack():
     assert policy_of(runs[0], packed[0])(np.zeros((5, 4))).shape == (5,)
 
 
+def test_a_preset_lends_its_values_to_an_algorithm_that_is_not_built_on_it():
+    agent = start([make_run(Soft, CARTPOLE, 60, preset="dqn", lr=0.1)]).algorithm.pack.shared
+    assert (agent.update_every, agent.lr, agent.temperature) == (10, 0.1, 1)
+
+
 def test_code_that_cant_be_stacked_trains_a_run_at_a_time_and_says_so():
     runs = [make_run(Branching, CARTPOLE, 100, seed) for seed in range(2)]
     packed = train(runs)
@@ -150,7 +155,7 @@ class Verbose(SAC):
         (Unfinished, {}, "needs the method act and the method greedy and the method update"),
         (Unchanged, {"policy_dely": 3}, 'did you mean "policy_delay"'),
         (Unchanged, {"policy_delay": 3.0}, '"agent.policy_delay" is a whole number: write 3'),
-        (Unchanged, {"preset": "sac"}, 'is not built on the preset "sac"'),
+        (Unchanged, {"preset": "ppo"}, 'take the preset "ppo"'),
         (Counting, {}, 'sets "count" while it trains'),
         (Unregistered, {}, r'make its "encoder" with self.network'),
         (Flat, {}, r"Flat.act must give a tensor of real numbers \[1, 1\], not torch.float32 \[1\]"),

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -37,9 +37,7 @@ def agent_of(settings: RunSettings) -> OffPolicySettings:
         return cast(OffPolicySettings, agent)
     model, keys = algorithm_of(settings).Settings, agent.keywords
     if (preset := keys.pop("preset", None)) is not None:
-        keys = dict(installed().presets.get(str(preset), {"kind": None})) | keys
-        if keys.pop("kind") != model.model_fields["kind"].default:
-            raise InputError(f'"{agent.algorithm}" is not built on the preset "{preset}": leave that out')
+        keys = _preset_keys(str(preset), model, agent.algorithm) | keys
     typed = checked(model, keys, f'the agent "{agent.algorithm}"').model_copy(update={"kind": agent.kind})
     for key, value in keys.items():  # Packs are made before this code is imported, by the keys as written.
         if isinstance(value, float) and not isinstance(getattr(typed, key), float):
@@ -49,6 +47,17 @@ def agent_of(settings: RunSettings) -> OffPolicySettings:
 
 def typed(run: Run) -> Run:
     return replace(run, settings=run.settings.model_copy(update={"agent": agent_of(run.settings)}))
+
+
+def _preset_keys(name: str, model: type[OffPolicySettings], algorithm: str) -> dict[str, Any]:
+    """What the preset sets of the keys that `model` has. If `model` is built on it, its defaults stand."""
+    keys = dict(installed().presets.get(name, {}))
+    source = installed().agents.get(kind := keys.pop("kind", ""))
+    if source is None or not issubclass(source, OffPolicySettings):
+        raise InputError(f'"{algorithm}" can\'t take the preset "{name}": give sac, td3 or dqn, or none')
+    if kind == model.model_fields["kind"].default:
+        return keys
+    return source.model_validate(keys).model_dump(mode="json", include={*model.model_fields} - {"kind"})
 
 
 def keeps_buffer(settings: RunSettings) -> bool:
