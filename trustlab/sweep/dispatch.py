@@ -136,10 +136,10 @@ class Dispatcher:
         del self._trials[trial_id]
         return True
 
-    def lose(self, trial_id: str) -> None:
+    def lose(self, trial_id: str, preempted: bool = False) -> None:
         """Its worker has died. If that keeps happening, perhaps one of the pack's runs is the cause."""
         trial = self._trials.pop(trial_id, _Trial({}))
-        jobs, trial.deaths = list(trial.jobs.values()), trial.deaths + 1
+        jobs, trial.deaths = list(trial.jobs.values()), trial.deaths + (not preempted)
         if jobs and trial.deaths <= RETRIES:
             self._orphans.append(trial)
         elif len(jobs) > 1:

@@ -63,8 +63,9 @@ class PackTrial(tune.Trainable):
 
     def take(self, request: PackRequest | None, seconds: float) -> None:
         """Gives up its pack for this one, on which it is to report that often."""
-        self.cleanup()
-        self.pack, self.seconds = Pack(request) if request else None, seconds
+        given_up, self.pack, self.seconds = self.pack, Pack(request) if request else None, seconds
+        if given_up:
+            given_up.close()
 
     def step(self) -> dict[str, Any]:
         if not self.iteration:
@@ -140,6 +141,12 @@ class _Crew:
         if self._stillborn > STILLBORN + self.capacity.workers():
             raise SweepError("Ray's workers die as they start: run it again with --verbose to see why")
 
+    def preempt(self, trial: str) -> None:
+        """Its node was drained. Tune looks for another, which the pack needn't wait for."""
+        self.leave(trial, died=False)
+        self.dispatcher.lose(trial, preempted=True)
+        self.asked[trial] = None
+
     def safely(self, work: Any, *arguments: Any) -> Any:
         """Tune would take an error for a trial's. It ends the sweep, and is raised after that."""
         try:
@@ -202,6 +209,14 @@ class _Listener(tune.Stopper):
         return self.crew.ended
 
 
+class _Preemption(tune.Callback):
+    def __init__(self, crew: _Crew) -> None:
+        self.crew = crew
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self.crew.safely(self.crew.preempt, trial.trial_id)
+
+
 class _Mute(TrialProgressCallback):
     """Tune's own prints a line for each trial that is taken back, whatever its verbosity."""
 
@@ -236,7 +251,7 @@ def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
                 name=scratch.rpartition("/")[2],
                 storage_path=scratch,
                 stop=_Listener(crew),
-                callbacks=[_Mute()],
+                callbacks=[_Preemption(crew), _Mute()],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),

@@ -390,18 +390,19 @@ def test_store_that_mlflow_would_refuse_is_refused_at_once(uri, tmp_path, monkey
 
 
 def test_catching_up_goes_on_for_as_long_as_the_store_takes_something(own, monkeypatch):
-    write, calls = database.DatabaseExperiment.write, []
+    write, used = database.DatabaseExperiment.write, []
 
-    def every_other(*arguments):
-        calls.append(1)
-        if len(calls) % 2 == 0:
+    def one_a_connection(experiment, *arguments):
+        if experiment in used:
             time.sleep(0.2)
             raise ConnectionError("dropped")
-        return write(*arguments)
+        used.append(experiment)
+        return write(experiment, *arguments)
 
     monkeypatch.setattr(background, "PATIENCE", 0.1)
-    monkeypatch.setattr(database.DatabaseExperiment, "write", every_other)
+    monkeypatch.setattr(database.DatabaseExperiment, "write", one_a_connection)
     own.train()
+    monkeypatch.setattr(background.Mirroring, "_follow", lambda *_: None)
     with mirroring(own.workspace, own.name, (said := []).append):
         pass
     assert not [line for line in said if "behind" in line]

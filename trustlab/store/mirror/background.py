@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from trustlab.store.claim import LostClaim
 from trustlab.store.files import Folder
 from trustlab.store.mirror.address import DATABASE, cause, tracking_uri, without_credentials
 from trustlab.store.mirror.link import Link
@@ -31,6 +32,8 @@ class Mirroring:
         self._ended = threading.Event()
         self._deadline = math.inf
         self._failures = 0
+        self.abandoned = False
+        """Another driver has the sweep, and its experiment."""
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
         self._thread.start()
 
@@ -63,7 +66,7 @@ class Mirroring:
                 self.changed()
             self._ended.wait(PAUSE)
         give_up, written = time.monotonic() + PATIENCE, self._link.written
-        while not self._attempt(self._catch_up, None):
+        while not self.abandoned and not self._attempt(self._catch_up, None):
             if self._link.written > written:
                 give_up, written = time.monotonic() + PATIENCE, self._link.written
             if time.monotonic() + PAUSE > min(give_up, self._deadline):
@@ -107,7 +110,7 @@ def mirroring(workspace: Folder, name: str, warn: Callable[[str], None]) -> Iter
     try:
         yield mirror
     except BaseException as error:
-        hurry = not isinstance(error, Exception)
+        hurry, mirror.abandoned = not isinstance(error, Exception), isinstance(error, LostClaim)
         raise
     finally:
         mirror.finish(hurry)
