@@ -16,23 +16,19 @@ from trustlab.store import checkpoint
 from trustlab.store.files import Folder
 from trustlab.sweep.messages import CHECKPOINT_SECONDS
 
-REJAX_RUNS = 1, 4
-
 
 def started(runs: list[Run]) -> Training:
     return trainer_of(runs[0].settings).start(runs, None, Engine())
 
 
-def ours(work: Work, runs: int | None = None, **changes: object) -> Slice:
-    """By default in the largest pack that a sweep makes."""
+def ours(work: Work, runs: int, **changes: object) -> Slice:
     agent = {"preset": work.algorithm, "hidden": work.hidden, "minibatch": work.minibatch, "buffer": BUFFER}
     agent |= {"warmup": WARMUP, "update_every": work.update_every, "eval_every": packs.ENDLESS}
     agent |= {"target_every": TARGET_EVERY, "initial_epsilon": 0.05} if work.algorithm == "dqn" else {}
-    arm = packs.arm({"id": work.env}, agent | changes, 128, packs.ENDLESS)
-    pack = arm.runs[: runs or arm.settings.agent.largest_pack]
+    pack = packs.arm({"id": work.env}, agent | changes, runs, packs.ENDLESS).runs
     training = started(pack)
     packs.train(training, WARMUP + 17 * work.update_every)  # A function's first calls are rehearsed.
-    return packs.stepping(training, work.steps // max(len(pack), 32), len(pack))
+    return packs.stepping(training, work.steps // max(runs, 32), runs)
 
 
 def replay(repeats: int, jax_python: str | None) -> None:
@@ -40,26 +36,24 @@ def replay(repeats: int, jax_python: str | None) -> None:
     for name, work in WORKS.items():
         with ExitStack() as stack:
             contenders = {"stock RLlib": stack.enter_context(peer("replay_rllib", name))}
-            contenders |= {"trustlab, a pack": ours(work), "trustlab, 1 run": ours(work, 1)}
+            for runs in (32, 1) if name == "wide" else (128, 32, 1):
+                contenders[f"trustlab, a pack of {runs}"] = ours(work, runs)
             if work.algorithm == "dqn":
-                contenders["trustlab, a pack, 10 copies"] = ours(work, num_envs=10, update_every=1)
+                contenders["trustlab, a pack of 128, 10 copies"] = ours(
+                    work, 128, num_envs=10, update_every=1
+                )
             elif name == "sac":
-                contenders["trustlab's TD3, a pack"] = ours(work._replace(algorithm="td3"))
+                contenders["trustlab's TD3, a pack of 128"] = ours(work._replace(algorithm="td3"), 128)
             contenders["Stable-Baselines3"] = stack.enter_context(
                 peer("replay_baselines", name, "stable_baselines3")
             )
-            rejax = [f"rejax, {runs} of its runs" for runs in REJAX_RUNS] if jax_python else []
-            for label, runs in zip(rejax, REJAX_RUNS, strict=False):
-                contenders[label] = stack.enter_context(
-                    peer("replay_rejax", name, str(runs), python=jax_python)
-                )
             if jax_python:
+                contenders["rejax"] = stack.enter_context(peer("replay_rejax", name, python=jax_python))
                 contenders["SBX"] = stack.enter_context(
                     peer("replay_baselines", name, "sbx", python=jax_python)
                 )
             times = race(contenders, repeats)
-        rivals = [min(rejax, key=lambda label: np.median(times[label]))] if rejax else []
-        rivals.append("Stable-Baselines3")
+        rivals = [rival for rival in ("rejax", "Stable-Baselines3") if rival in times]
         title = f"{work.algorithm.upper()}, {work.env}, {'×'.join(map(str, work.hidden))}"
         table(
             [title, "Steps a CPU-second", *(f"Over {rival}" for rival in rivals)],

@@ -1,4 +1,4 @@
-"""rejax's SAC or DQN, given a work and a number of runs.
+"""rejax's SAC or DQN, on a work. It has one run: under `jax.vmap`, SAC was over ten times slower a step.
 
 It is made to draw with replacement, as the others do, which is far faster than its own way. Its DQN updates
 after each step of its copies, so it has ten.
@@ -19,7 +19,7 @@ def with_replacement(buffer, size, key):
     return jax.tree.map(lambda column: column[rows], buffer.data)
 
 
-def main(name: str, runs: int) -> None:
+def main(name: str) -> None:
     ReplayBuffer.sample, work = with_replacement, WORKS[name]
     shared = {"env": work.env, "num_envs": work.update_every, "batch_size": work.minibatch}
     shared |= {"buffer_size": BUFFER, "fill_buffer": WARMUP, "agent_kwargs": {"activation": "relu"}}
@@ -30,23 +30,21 @@ def main(name: str, runs: int) -> None:
         algorithm = algorithm.replace(agent=algorithm.agent.clone(hidden_layer_sizes=work.hidden))
 
     def advance(state):
-        rounds = work.steps // work.update_every // runs
+        rounds = work.steps // work.update_every
         return jax.lax.fori_loop(0, rounds, lambda _, state: algorithm.train_iteration(state), state)
 
-    keys = jax.random.split(jax.random.PRNGKey(0), runs)
-    state = jax.vmap(algorithm.init_state)(keys) if runs > 1 else algorithm.init_state(keys[0])
-    compiled = jax.jit(jax.vmap(advance) if runs > 1 else advance)
+    state, compiled = algorithm.init_state(jax.random.PRNGKey(0)), jax.jit(advance)
 
     def step() -> int:
         nonlocal state
-        before = int(jax.numpy.sum(state.global_step))
+        before = int(state.global_step)
         state = jax.block_until_ready(compiled(state))
-        return int(state.global_step.sum()) - before
+        return int(state.global_step) - before
 
-    while jax.numpy.min(state.global_step) <= WARMUP:
+    while state.global_step <= WARMUP:
         step()
     serve(step)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1])

@@ -51,7 +51,7 @@ class ReplayFiles:
         expired = np.searchsorted(edges[1:], replay.oldest, side="right")
         self._stale = self._paths(edges[: expired + 1])
         self._edges = np.append(edges[expired:] if edges[expired + 1 :].size else replay.oldest, replay.steps)
-        np.savez(*self._paths(self._edges[-2:]), **replay.piece(self._run, int(self._edges[-2])))
+        np.savez(self._paths(self._edges[-2:])[0], **replay.piece(self._run, int(self._edges[-2])))
 
     def load(self, state: State | None, steps: int, observations: np.ndarray) -> None:
         """See `Replay.restore`. Raises LostReplay."""
