@@ -112,18 +112,15 @@ def survives(scenario, **variables):
     assert result.returncode == 0 and "acted" in result.stdout, result.stdout + result.stderr
 
 
-@pytest.mark.slow
 def test_a_sweep_survives_a_collection_of_tunes_garbage_as_ray_shuts_down(tmp_path):
     survives(tunes_garbage_is_collected, WORKSPACE=str(tmp_path))
     assert (tmp_path / "small/results.csv").exists()
 
 
-@pytest.mark.slow
 def test_ray_shuts_down_only_after_another_threads_collection_has_ended():
     survives(a_collection_is_under_way)
 
 
-@pytest.mark.slow
 def test_leaving_a_cluster_is_as_safe_whoever_joined_it():
     import ray
 
