@@ -27,6 +27,7 @@ def first_of(actions):
     return tuple(map(first_of, actions)) if isinstance(actions, tuple) else actions[0].numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "agent"), [("fused", {}), ("torch", {}), ("fused", NETWORK)])
 @pytest.mark.parametrize("actions", KINDS)
 def test_the_best_return_is_learned_and_the_exported_policy_earns_it(actions, path, agent):

@@ -35,6 +35,7 @@ def runs_of(case):
     return [make_run(env, 120, seed, **SMALL | agent) for seed in range(3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_is_the_same_alone_in_a_pack_and_resumed(case, path):
