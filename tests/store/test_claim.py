@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.servers import wait_for
+from tests.sweeps import finish, start
 from trustlab.errors import InputError
 from trustlab.store import claim as claims
 from trustlab.store.claim import CLAIM, claim, holder
@@ -125,3 +127,20 @@ def test_a_lease_is_never_seen_free_while_it_is_renewed(s3_workspace, monkeypatc
     folder = Folder(s3_workspace)
     with claim(folder, "demo"):
         assert all(holder(folder) for _ in range(100))
+
+
+@pytest.mark.slow
+def test_a_sweep_that_is_taken_over_stops_and_leaves_the_results_to_the_winner(s3_workspace, tmp_path):
+    endless = (
+        "import time\ndef train(settings, seed):\n    while not time.sleep(0.1):\n        yield {'return': 1}"
+    )
+    (tmp_path / "endless.py").write_text(endless)
+    (tmp_path / "demo.yaml").write_text("agent: {function: 'endless:train'}\nseeds: 1")
+    store = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db", "TRUSTLAB_CHECKPOINT_SECONDS": "3600"}
+    loser = start("run", "demo.yaml", "--workspace", s3_workspace, cwd=tmp_path, env=store)
+    folder = Folder(s3_workspace) / "demo"
+    wait_for(lambda: (folder / "runs").names() or loser.poll() is not None, "a run to begin")
+    folder.write(CLAIM, json.dumps({"host": "far", "pid": 7, "since": 0, "machine": "far", "renewed": 0}))
+    ended = finish(loser)
+    assert ended.returncode == 1 and "taken over by process 7 on far" in ended.stderr.splitlines()[-1]
+    assert folder.read("results.csv") is None and not any("checkpoint" in name for name in folder.files())
