@@ -78,7 +78,6 @@ def function_spec(runs: int) -> str:
 def functions(folder: Path, given: argparse.Namespace) -> None:
     """Trivial functions on two workers. Start-up is the time of a sweep of four."""
     (folder / "own.py").write_text(TRIVIAL)
-    sweep(folder, function_spec(4), 2)  # Fills the caches.
     start_up, rows = sweep(folder, function_spec(4), 2).seconds, []
     for runs in given.runs:
         cost = sweep(folder, function_spec(runs), 2)
@@ -142,6 +141,9 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.parts) - parts.keys():
         parser.error(f'unknown part "{unknown.pop()}"; choose from {", ".join(parts)}')
+    with tempfile.TemporaryDirectory() as scratch:  # Fills the caches.
+        Path(scratch, "own.py").write_text(TRIVIAL)
+        sweep(Path(scratch), function_spec(4), 2)
     for name in given.parts or parts:
         print(f"## {parts[name].__doc__}\n", flush=True)
         with tempfile.TemporaryDirectory() as scratch:

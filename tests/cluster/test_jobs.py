@@ -1,5 +1,6 @@
 """Jobs on a head and two workers in network namespaces, with MLflow on PostgreSQL and a real S3 server."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -153,3 +154,46 @@ def test_job_equals_a_local_run_though_one_node_is_killed_and_another_joins(lab,
         lab, project, "trustlab", "ui", "--workspace", workspace, MLFLOW_TRACKING_URI=lab.mlflow.url, **lab.s3
     )
     assert f"{lab.mlflow.url}/#/experiments/{seed.experiment_id}/runs" in finish(ui)[1]
+
+
+SCRIPT = """
+import os, pathlib, socket, time
+meeting = pathlib.Path(os.environ["MEETING"])
+(meeting / socket.gethostname()).touch()
+while len(list(meeting.iterdir())) < 2:  # So that the runs are on two nodes.
+    time.sleep(0.1)
+pathlib.Path("model.txt").write_text(socket.gethostname())
+print(f"return={open('data.txt').read()}{os.environ['TRUSTLAB_SEED']}")
+"""
+
+
+def test_a_script_is_swept_by_a_plain_ray_job_on_two_nodes(lab, project, tmp_path_factory, monkeypatch):
+    for name, value in lab.s3.items():
+        monkeypatch.setenv(name, value)
+    for name in ("trustlab", "dashboards"):  # The nodes lack it.
+        shutil.copytree(PACKAGE.parent / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
+    (project / "train.py").write_text(SCRIPT)
+    (project / "data.txt").write_text("7")
+    (project / "script.yaml").write_text("agent: {command: python train.py}\nseeds: 2\nlimits: {time: 5m}")
+    variables = json.dumps({"env_vars": {"MEETING": str(tmp_path_factory.mktemp("meeting"))}})
+    job = [
+        "ray",
+        "job",
+        "submit",
+        "--address",
+        lab.address,
+        "--working-dir",
+        ".",
+        "--runtime-env-json",
+        variables,
+    ]
+    sweep = ["python", "-m", "trustlab", "run", "script.yaml", "--workspace", "s3://tests/scripts"]
+    status, output = finish(start(lab, project, *job, "--", *sweep))
+    assert status == 0, output
+    folder = Folder("s3://tests/scripts/script")
+    assert [line.split(",")[-1] for line in folder.read("results.csv").decode().splitlines()[1:]] == [
+        "70.0",
+        "71.0",
+    ]
+    hosts = {folder.read(f"runs/{run}/files/model.txt") for run in (folder / "runs").names()}
+    assert len(hosts) == 2 and all(host.startswith(b"worker") for host in hosts)
