@@ -9,6 +9,7 @@ import pytest
 os.environ.setdefault("TRUSTLAB_CACHE", str(Path(tempfile.gettempdir()) / f"trustlab-tests-{os.getuid()}"))
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # S3 clients would ask a cloud which region this is.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or Ray's workers would starve beside other tests.
 for name in (
     "MLFLOW_TRACKING_URI",
     "RAY_ADDRESS",

@@ -51,6 +51,7 @@ def alive(processes):
     ]
 
 
+@pytest.mark.slow
 def test_local_cluster_runs_a_plain_ray_job_on_loopback(cluster, tmp_path):
     project = tmp_path / "project"
     project.mkdir()
@@ -66,6 +67,7 @@ def test_local_cluster_runs_a_plain_ray_job_on_loopback(cluster, tmp_path):
     assert [socket for socket in sockets if not socket[1].endswith("127.0.0.1")] == []
 
 
+@pytest.mark.slow
 def test_following_a_job_ends_when_the_head_goes_silent(cluster, tmp_path):
     (tmp_path / "follow.py").write_text(QUIET_JOB)
     follower = start(cluster, tmp_path, "python", "follow.py", stdout=subprocess.PIPE, stderr=subprocess.PIPE)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -14,6 +13,7 @@ import psutil
 import pytest
 
 import trustlab
+from tests.network import packets_sent
 from tests.servers import require, wait_for
 from tests.sweeps import ADVISOR, command, finish, start, trained
 from trustlab.api import open_stored
@@ -101,30 +101,13 @@ def test_running_a_finished_sweep_again_trains_nothing_and_logs_nothing(watched)
     assert not {"ray", "torch", "mlflow"} & {line.split()[-1] for line in again.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_no_packet_leaves_a_machine_that_has_a_route_out(tmp_path):
-    require(os.geteuid() == 0 and shutil.which("ip"), "root and iproute2, to make a network namespace")
-    # Both ends of the link are in the namespace, so whatever is sent on it is counted and goes nowhere.
-    script = """set -e; sysctl -qw net.ipv6.conf.default.disable_ipv6=1; ip link set lo up
-        ip link add out type veth peer name sink; ip addr add 192.0.2.2/24 dev out
-        ip link set sink up; ip link set out up; ip route add default via 192.0.2.1
-        "$@" >&2; ip -json -stats link show out"""
-    inside = [sys.executable, "-m", "trustlab", "run", write_spec(tmp_path, ADVISOR | {"seeds": 1})]
-    stock = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("RAY_", "MLFLOW_", "DO_NOT"))
-    }
-    shown = subprocess.run(
-        ["unshare", "--net", "bash", "-c", script, "-", *inside],
-        cwd=tmp_path,
-        env=stock | {"HOME": str(tmp_path)},
-        capture_output=True,
-        text=True,
-    )
-    assert shown.returncode == 0, shown.stderr
-    assert json.loads(shown.stdout)[0]["stats64"]["tx"]["packets"] == 0
+    spec = write_spec(tmp_path, ADVISOR | {"seeds": 1})
+    assert packets_sent([sys.executable, "-m", "trustlab", "run", spec], tmp_path) == 0
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(tmp_path):
     spec = ADVISOR | {"train": {"steps": 1_600_000}, "seeds": 2}
     arguments, workspace = ("run", write_spec(tmp_path, spec), "--workspace", tmp_path / "w"), tmp_path / "w"
@@ -176,6 +159,7 @@ def train(settings, seed):
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_raises_or_kills_its_worker_fails_alone_and_is_retried_next_time(tmp_path):
     (tmp_path / "fragile.py").write_text(FRAGILE)
     spec = {"name": "f", "env": "CartPole-v1", "agent": {"function": "fragile:train"}, "train": {"steps": 1}}
@@ -206,11 +190,13 @@ assert "RAY_AUTH_TOKEN" not in os.environ
 """
 
 
+@pytest.mark.slow
 def test_python_runs_sweeps_one_after_another_and_on_a_ray_that_is_already_started(tmp_path):
     done = subprocess.run([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_sweep_goes_on_once_there_is_room(tmp_path):
     require(os.geteuid() == 0 and Path("/proc/mounts").exists(), "root on Linux, to mount a small disk")
     script = """mkdir w; mount -t tmpfs -o size=4m tmpfs w; head -c 3950k /dev/zero > w/filler

@@ -392,6 +392,7 @@ def test_a_point_trained_in_rungs_scores_as_one_trained_straight_through(tmp_pat
     assert sorted(steps) == [480, 480, 800, 1600]
 
 
+@pytest.mark.slow
 def test_a_study_killed_outright_ends_with_each_point_once_and_none_running(tmp_path):
     written = study(RANGES, {"seeds": 2, "eval": {"episodes": 20}}, batch=5, test_seeds=2, finalists=1)
     (tmp_path / "s.yaml").write_text(json.dumps(written))

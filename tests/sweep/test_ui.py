@@ -88,11 +88,13 @@ def test_two_arms_are_selected_and_compared(ui, browser):
     page_shows(browser, "Comparing 2 Runs", ui.runs["adaptive"].info.run_id, ui.runs["heuristic"].info.run_id)
 
 
+@pytest.mark.slow
 def test_artifacts_of_the_moved_workspace_are_served(ui):
     with urlopen(f"{ui.server}/get-artifact?run_id={ui.runs['report'].info.run_id}&path=report.html") as page:
         assert page.read() == (ui.workspace / "demo/report.html").read_bytes()
 
 
+@pytest.mark.slow
 def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui):
     sweep = Sweep.open(ui.workspace, "demo")
     run = sweep.arm("adaptive").runs[1]
@@ -106,6 +108,7 @@ def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui):
     assert loaded == [policy(observations).tolist(), policy.probabilities(observations).tolist(), False]
 
 
+@pytest.mark.slow
 def test_port_in_use_is_refused(ui):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
         serve(Folder(ui.workspace), port=taken.getsockname()[1])
@@ -116,6 +119,7 @@ def test_empty_workspace_is_refused(tmp_path):
         serve(Folder(tmp_path))
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_only_and_stops_cleanly(ui):
     family = psutil.Process(ui.process.pid).children(recursive=True)
     assert {link.laddr.ip for process in family for link in process.net_connections()} == {"127.0.0.1"}

@@ -115,9 +115,9 @@ def _binding(name: str, value: Any) -> str:
     """A statement that gives `name` this value."""
     if isinstance(value, ModuleType):
         return f"import {value.__name__} as {name}"
-    home = sys.modules.get(getattr(value, "__module__", None) or "")
-    if home and home.__name__ != "__main__" and getattr(home, getattr(value, "__name__", ""), None) is value:
-        return f"from {home.__name__} import {value.__name__} as {name}"
+    home, own = getattr(value, "__module__", "__main__"), getattr(value, "__name__", "")
+    if home != "__main__" and own and getattr(sys.modules.get(home), own, None) is value:
+        return f"from {home} import {own} as {name}"
     if _is_literal(value):
         return f"{name} = {value!r}"
     from ray import cloudpickle

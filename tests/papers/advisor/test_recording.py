@@ -55,6 +55,7 @@ def llama(tmp_path_factory):
     model.unlink()
 
 
+@pytest.mark.slow
 def test_a_hugging_face_model_answers_the_users_questions_and_ours(exam, out):
     flan = str(downloaded(FLAN))
     assert record([flan], out, exam) == [Tally(flan, right=2, answered=2, unanswered=0, asked_now=2)]

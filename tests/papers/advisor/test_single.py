@@ -55,6 +55,7 @@ def test_the_curriculum_is_spread_over_the_steps_given_and_is_otherwise_over():
     assert returns() == [0, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_stock_rllib_ppo_learns_to_take_advice_that_is_always_right(tmp_path, monkeypatch):
     from ray.rllib.algorithms.ppo import PPOConfig
 

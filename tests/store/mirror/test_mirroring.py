@@ -302,6 +302,7 @@ def test_garbage_collection_of_deleted_runs_spares_the_folder(own):
     own.check()
 
 
+@pytest.mark.slow
 def test_sweeps_that_open_a_new_database_together_all_get_in(tmp_path):
     benches = [Bench(tmp_path, tmp_path) for _ in range(3)]
     for bench in benches:

@@ -17,6 +17,7 @@ def allocations():
     return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
 
 
+@pytest.mark.slow
 def test_without_a_gpu_it_is_refused_and_the_sweep_may_still_use_the_cpu(tmp_path):
     done = command("run", "table2", *SMALL, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 2 and "no GPU" in done.stderr

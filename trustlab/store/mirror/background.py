@@ -67,9 +67,9 @@ class Mirroring:
             self._ended.wait(PAUSE)
         give_up, written = time.monotonic() + PATIENCE, self._link.written
         while not self.abandoned and not self._attempt(self._catch_up, None):
-            if self._link.written > written:
+            if got_on := self._link.written > written:
                 give_up, written = time.monotonic() + PATIENCE, self._link.written
-            if time.monotonic() + PAUSE > min(give_up, self._deadline):
+            if time.monotonic() + PAUSE > min(math.inf if got_on else give_up, self._deadline):
                 self._warn(f"MLflow at {self._store} is behind: run the sweep again and it catches up")
                 break
             time.sleep(PAUSE)
