@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/results*.md from the summaries. With a workspace, renews those first."""
+"""Rewrites docs/tables from the summaries. With a workspace, renews those first."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""The results pages. Each table stands between `<!-- table NAME -->` and `<!-- end -->`."""
+"""The pages of docs/tables. Each has the tables that one results page links to, in that page's order."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from results.summary import Summary
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAPERS = {"advisor": advisor_claims, "mtr": experience_claims}
-_SLOT = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_LINK = re.compile(r"^#+ (.*)|\(tables/([\w-]+)\.md#([\w-]+)\)", re.MULTILINE)
 
 
 def _section(paper: ModuleType, name: str) -> str:
@@ -30,19 +30,24 @@ def every_claim(paper: ModuleType) -> Iterator[Claim]:
 def makers() -> dict[str, Callable[[], str]]:
     found = dict(tables.TABLES)
     for prefix, paper in PAPERS.items():
-        found |= {f"{prefix}/{name}": partial(_section, paper, name) for name in paper.SECTIONS}
-        found[f"{prefix}/tally"] = lambda paper=paper: tally(list(every_claim(paper)), paper.SEEDS)
+        found |= {f"{prefix}-claims-{name}": partial(_section, paper, name) for name in paper.SECTIONS}
+        found[f"{prefix}-claims-tally"] = lambda paper=paper: tally(list(every_claim(paper)), paper.SEEDS)
     return found
 
 
 def filled() -> dict[Path, str]:
-    """Each page, with its tables made anew. Raises KeyError unless each table has exactly one place."""
-    unplaced = makers()
-
-    def fill(slot: re.Match[str]) -> str:
-        return f"{slot[1]}{unplaced.pop(slot[2])()}\n{slot[3]}"
-
-    pages = {page: _SLOT.sub(fill, page.read_text(encoding="utf-8")) for page in DOCS.glob("results*.md")}
+    """Raises KeyError unless each table is linked to exactly once."""
+    unplaced, pages = makers(), {}
+    for page in sorted(DOCS.glob("results-*.md")):
+        titles = []
+        for heading, file, table in _LINK.findall(page.read_text(encoding="utf-8")):
+            if heading:
+                titles.append(heading)
+                continue
+            top = f"# {titles[0]}: tables\n\n`python -m results` writes this page. [Results](../results.md) explains it.\n"
+            anchor = re.sub(r"[^\w -]", "", titles[-1].lower()).replace(" ", "-")
+            entry = f"\n## {table}\n\nFor [{titles[-1]}](../{page.name}#{anchor})\n\n{unplaced.pop(table)()}\n"
+            pages[DOCS / f"tables/{file}.md"] = pages.get(DOCS / f"tables/{file}.md", top) + entry
     if unplaced:
-        raise KeyError(f"no page has a place for {', '.join(unplaced)}")
+        raise KeyError(f"no page links to {', '.join(unplaced)}")
     return pages
