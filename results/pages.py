@@ -13,6 +13,7 @@ from results.summary import Summary
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAPERS = {"advisor": advisor_claims, "mtr": experience_claims}
+_NOTE = "`python -m results` writes this page. [Results](../results.md) explains it."
 _LINK = re.compile(r"^#+ (.*)|\(tables/([\w-]+)\.md#([\w-]+)\)", re.MULTILINE)
 
 
@@ -44,9 +45,11 @@ def filled() -> dict[Path, str]:
             if heading:
                 titles.append(heading)
                 continue
-            top = f"# {titles[0]}: tables\n\n`python -m results` writes this page. [Results](../results.md) explains it.\n"
+            top = f"# {titles[0]}: tables\n\n{_NOTE}\n"
             anchor = re.sub(r"[^\w -]", "", titles[-1].lower()).replace(" ", "-")
-            entry = f"\n## {table}\n\nFor [{titles[-1]}](../{page.name}#{anchor})\n\n{unplaced.pop(table)()}\n"
+            entry = (
+                f"\n## {table}\n\nFor [{titles[-1]}](../{page.name}#{anchor})\n\n{unplaced.pop(table)()}\n"
+            )
             pages[DOCS / f"tables/{file}.md"] = pages.get(DOCS / f"tables/{file}.md", top) + entry
     if unplaced:
         raise KeyError(f"no page links to {', '.join(unplaced)}")
