@@ -51,6 +51,8 @@ KEPT = {
     "advisor-ceilings": METRICS,
     "advisor-tradeoff": HEADLINE[:2],
     "advisor-frontier": HEADLINE[:2],
+    "save-bonus": HEADLINE[:2],
+    "k-effect": RETURNS,
     "advisor-reliability": [*HEADLINE, *at("step_accuracy", *MOVING)],
     "mmlu-llms": [*HEADLINE[:2], *(f"{metric}@advisor=gpt-4-turbo" for metric in HEADLINE[:2])],
     "mmlu-prompts": [*HEADLINE[:2], *(f"{metric}@advisor=prompt-9" for metric in HEADLINE[:2])],
@@ -61,6 +63,8 @@ KEPT = {
     "mtr-lock-in": ("accuracy", "test_entropy", "entropy_auroc", "risk_brier", "entropy_rebound"),
 }
 """Columns are `METRIC`, `METRIC@CONDITION`, or one of `DERIVED`."""
+GRIDS = ("save-bonus", "k-effect")
+"""Studies whose tuning runs are kept too: a whole grid on every seed is not picked by its scores."""
 
 
 def _phase(sweep: Sweep, run: Run, curve: str, start: float, stop: float) -> FloatArray:
@@ -100,7 +104,9 @@ def _value(sweep: Sweep, arm: Arm, run: Run, column: str) -> float:
 def _name(sweep: Sweep, arm: Arm) -> str:
     """A study's point goes by its settings."""
     settings = name_for({axis: label for axis, label in arm.labels.items() if "." in axis})
-    return settings if settings and findings.is_study(sweep) else arm.name
+    if not settings or not findings.is_study(sweep):
+        return arm.name
+    return settings + "-test" * (sweep.name in GRIDS and arm in findings.tested(sweep))
 
 
 def renew(workspace: str) -> Iterator[str]:
@@ -110,7 +116,7 @@ def renew(workspace: str) -> Iterator[str]:
         if sweep.manifest.complete and not (sweep.counts["pending"] or sweep.counts["training"]):
             rows = [
                 [_name(sweep, arm), run.seed, *(_value(sweep, arm, run, column) for column in KEPT[name])]
-                for arm in findings.comparable(sweep)
+                for arm in (sweep.arms if name in GRIDS else findings.comparable(sweep))
                 for run in arm.runs
             ]
             write(name, pd.DataFrame(rows, columns=["arm", "seed", *KEPT[name]]))

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+import numpy as np
+
 from results import advisor_claims, experience_claims
 from results.claims import Claim, mean
 from results.markdown import levels, shown, table, verdict
 from results.summary import DIAL, MOVING, Summary, at
+from trustlab.sweep.study.spread import spread
 
 HEADLINE = {"Step accuracy": "step_accuracy", "Composite": "composite"}
 SLOPED = HEADLINE | {"Slope": "slope"}
@@ -89,6 +92,29 @@ def recorded(sweep: str, unseen: str) -> str:
     return "\n\n".join([levels(sweep, HEADLINE), leads, table(header, strangers)])
 
 
+def response(sweep: str, columns: Mapping[str, str]) -> str:
+    """A grid's points, each against its first; then the winner against the defaults, on the test seeds."""
+    s, rows = Summary(sweep), []
+    tested = [arm for arm in s.arms if arm.endswith("-test")]
+    points = sorted(set(s.arms) - set(tested), key=lambda arm: float(arm.partition("=")[2] or 0))
+    for arm in (*points, *tested):
+        other, row = "defaults-test" if arm in tested else points[0], []
+        for column in columns.values():
+            row += [shown(mean(s(arm, column))), shown(mean(s.lead(arm, other, column))) * (arm != other)]
+        rows.append([f"`{arm}`", str(mean(s(arm, column)).estimate.n), *row])
+    return table(["Arm", "n", *(name for title in columns for name in (title, "Difference"))], rows)
+
+
+def k_bounds() -> str:
+    rows = []
+    for task, sweep in (("HalfCheetah", "mtr-interval"), ("Pendulum", "k-effect")):
+        s = Summary(sweep)
+        scores = np.array([s(arm, "return") for arm in s.arms if not arm.endswith("-test")])
+        p, gap, bound = spread(scores)
+        rows.append([task, *map(str, scores.shape), f"{p:.2f}", f"{gap:.0f}", f"{bound:.0f}"])
+    return table(["Task", "Values of K", "n", "p, if K has no effect", "Largest gap", "At most"], rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "cue-gap": cue_gap,
     "figure3-readings": figure3_readings,
@@ -99,6 +125,9 @@ TABLES: dict[str, Callable[[], str]] = {
         levels, "advisor-ceilings", HEADLINE | {"Disagreement accuracy": "disagreement_accuracy"}
     ),
     "frontier": partial(levels, "advisor-frontier", HEADLINE),
+    "save-bonus": partial(response, "save-bonus", HEADLINE),
+    "k-effect": partial(response, "k-effect", {"Return": "return"}),
+    "k-bounds": k_bounds,
     "shaping": partial(levels, "advisor-shaping", SLOPED),
     "curricula": partial(levels, "advisor-curricula", SLOPED),
     "probes": partial(levels, "advisor-probe", {"Brier score": "probe_brier", "Skill": "probe_skill"}),
