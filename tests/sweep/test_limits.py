@@ -94,9 +94,8 @@ def train(settings, seed):
     )
     sweep = trained(function(tmp_path, source, seeds=4, limits={"silence": 3}), tmp_path / "runs")
     assert [bool(error) for error in errors(sweep)] == [False, True, False, False] and not spawned()
-    assert errors(sweep)[1].endswith(
-        "time.sleep(900)\nStopped by limits.silence: it was silent for over 3.0 s.\n"
-    )
+    *_, place, reason = (line.strip() for line in errors(sweep)[1].splitlines() if line.strip(" ~^"))
+    assert place == "time.sleep(900)" and reason == "Stopped by limits.silence: it was silent for over 3.0 s."
 
 
 @pytest.mark.slow
