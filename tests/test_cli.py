@@ -1,6 +1,7 @@
 """The commands that need no Ray."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -71,6 +72,14 @@ def test_reading_and_checking_import_neither_ray_nor_torch(workspace, arguments)
 def test_bad_input_exits_2_with_its_cause_and_writes_nothing(main, tmp_path, arguments, message):
     status, output, errors = main(*arguments)
     assert (status, output) == (2, "") and message in errors and not list(tmp_path.iterdir())
+
+
+def test_a_name_that_the_locale_cannot_spell_is_refused_with_the_remedy(tmp_path):
+    (tmp_path / "s.yaml").write_text("name: café\nenv: {id: CartPole-v1}\ntrain: {steps: 2048}", "utf-8")
+    locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    words = [sys.executable, "-m", "trustlab", "run", "s.yaml", "--dry-run"]
+    done = subprocess.run(words, cwd=tmp_path, env=locale, capture_output=True, text=True, check=False)
+    assert done.returncode == 2 and "set PYTHONUTF8=1" in done.stderr
 
 
 def test_a_sweep_keeps_the_update_path_that_it_began_with(main):

@@ -72,6 +72,9 @@ def main() -> None:
     except (InputError, SweepError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except UnicodeEncodeError as error:
+        print(f"error: {error.object[:200]!r} doesn't fit this locale: set PYTHONUTF8=1", file=sys.stderr)
+        sys.exit(2)
     except KeyboardInterrupt:
         print("Stopped. What was done is stored: run the same command again to go on.", file=sys.stderr)
         sys.exit(130)

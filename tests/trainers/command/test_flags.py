@@ -78,6 +78,7 @@ main()
 """
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Hydra 1.3 itself doesn't start there")
 def test_hydra_gets_overrides_and_editing_its_config_makes_new_runs(tmp_path):
     (tmp_path / "conf").mkdir()
     (tmp_path / "conf/main.yaml").write_text(
