@@ -2,7 +2,7 @@
 
 from trustlab.packed.network import Learned
 from trustlab.trainers.offpolicy.dqn import DQN
-from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy
+from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy, weighted_mean
 from trustlab.trainers.offpolicy.sac import SAC
 from trustlab.trainers.offpolicy.settings import DQNSettings, OffPolicySettings, SACSettings, TD3Settings
 from trustlab.trainers.offpolicy.td3 import TD3
@@ -19,4 +19,5 @@ __all__ = [
     "OffPolicySettings",
     "SACSettings",
     "TD3Settings",
+    "weighted_mean",
 ]

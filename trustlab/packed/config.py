@@ -51,7 +51,15 @@ _HONOURED = {
     *("min_sample_timesteps_per_iteration", "metrics_num_episodes_for_smoothing", "log_sys_usage"),
     *("num_cpus_for_main_process", "custom_resources_for_main_process", "num_gpus_per_learner", "log_level"),
 }
-_BOOKKEEPING = {"algo_class", "class", "_is_frozen", "_prior_exploration_config", "runs", "device", "given"}
+_BOOKKEEPING = {
+    "algo_class",
+    "class",
+    "_is_frozen",
+    "_prior_exploration_config",
+    "runs",
+    "device",
+    "given_runs",
+}
 _ONE_PROCESS = "a run samples, learns and is evaluated in one process"
 _ADVICE = {
     "num_env_runners": f"{_ONE_PROCESS}; for more copies of the environment set num_envs_per_env_runner",
@@ -207,11 +215,16 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
         if len({run.settings.shape() for run in runs}) != 1:
             raise ValueError("a pack needs at least one run, and runs of one shape")
         self.runs, self.device = _Runs(map(self._as_trained, runs)), engine.device
-        self.given = runs[0].settings
-        """The first run's settings as they came."""
+        self.given_runs = _Runs(runs)
+        """As they came."""
         fused = engine == Engine("fused", "cpu") and self.can_fuse() and available()
         self.update_path = "fused" if fused else "torch"
         return self
+
+    @property
+    def given(self) -> RunSettings:
+        """The first run's settings as they came."""
+        return self.given_runs[0].settings
 
     def _as_trained(self, run: Run) -> Run:
         return run

@@ -13,6 +13,7 @@ from trustlab.errors import InputError
 from trustlab.packed.config import PackConfig
 from trustlab.packed.curves import CurveRecorder
 from trustlab.packed.evaluations import Evaluations
+from trustlab.packed.review import Verdict
 from trustlab.packed.runner import PackEnvRunner
 from trustlab.plugin import Snapshot, State
 
@@ -114,6 +115,13 @@ class Lockstep(ABC):
         """Tells the readers of every run's results, once."""
         for notes in self._notes:
             notes += [] if text in notes else [text]
+
+    def _hear(self, run: int, verdict: Verdict) -> None:
+        """Keeps what a run's reviewer logs and notes."""
+        for name, value in verdict.logged.items():
+            self._curves.add_to_run(run, name, value)
+        if verdict.note and verdict.note not in self._notes[run]:
+            self._notes[run].append(verdict.note)
 
     def _retire(self, broken: np.ndarray, what: str) -> None:
         """Freezes the runs that are `broken`, `[runs]`, because of `what`."""

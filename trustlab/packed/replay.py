@@ -9,6 +9,8 @@ from trustlab.plugin import State, Step
 from trustlab.streams import stream
 
 GOES_ON, TRUNCATED, TERMINATED = 0, 1, -1
+JUDGED = 4
+"""The numbers in a judged row: the reward to learn from, the two weights, and whether it was corrupted."""
 
 
 class Transitions(NamedTuple):
@@ -21,6 +23,9 @@ class Transitions(NamedTuple):
     successors: np.ndarray
     discounts: np.ndarray
     """What the successor's value counts for: gamma to the power of those steps, or 0 after a true end."""
+    policy_weights: np.ndarray | None = None
+    """With `value_weights`, only once rows are judged: the least weight among those steps."""
+    value_weights: np.ndarray | None = None
 
 
 def bytes_a_transition(width: int, action_size: int) -> int:
@@ -40,9 +45,17 @@ class Replay:
         observations: Where the copies stand, `[runs, copies, width]`.
         action_size: The numbers in an action.
         steps: How many of each copy are kept.
+        judged: Whether reviewers may give rows other rewards and weights. The observed rewards stay.
     """
 
-    def __init__(self, seeds: Sequence[int], observations: np.ndarray, action_size: int, steps: int) -> None:
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        observations: np.ndarray,
+        action_size: int,
+        steps: int,
+        judged: bool = False,
+    ) -> None:
         runs, self._copies, self._width = observations.shape
         self.streams = [stream(seed, "replay") for seed in seeds]
         self.steps = 0
@@ -53,6 +66,7 @@ class Replay:
         """0, or one more than the place of the episode's last observation, with the sign of how it ended."""
         self._lasts = np.zeros((runs, steps * self._copies, self._width), np.float32)
         self._episodes = [0] * runs
+        self._judged = np.zeros((*self._rows.shape[:3], JUDGED * judged), np.float32)
         self._rows[0, ..., : self._width] = observations
 
     @property
@@ -64,6 +78,9 @@ class Replay:
         row = self._rows[at]
         row[..., self._width : -2] = actions.reshape(*row.shape[:2], -1)
         row[..., -2], row[..., -1] = step.rewards, 0
+        if self._judged.size:
+            self._judged[at] = 1
+            self._judged[at, ..., 0], self._judged[at, ..., 3] = step.rewards, step.corrupted
         self._rows[self.steps % self._length, ..., : self._width] = step.observations
         for run, copy in zip(*(step.terminated | step.truncated).nonzero(), strict=True):
             how = TERMINATED if step.terminated[run, copy] else TRUNCATED
@@ -84,27 +101,73 @@ class Replay:
         steps, lanes = (drawn, 0) if self._copies == 1 else np.divmod(drawn, self._copies)
         steps += self.oldest
         lanes = lanes + self._copies * np.arange(len(draws))[:, None]
-        table, stride = self._rows.reshape(-1, self._rows.shape[-1]), len(draws) * self._copies
+        stride, judged = len(draws) * self._copies, self._judged.size > 0
 
-        def rows_at(steps: np.ndarray) -> np.ndarray:
-            return table.take(
-                (steps if self.steps < self._length else steps % self._length) * stride + lanes, 0
+        def rows_at(steps: np.ndarray, ring: np.ndarray = self._rows) -> np.ndarray:
+            places = steps if self.steps < self._length else steps % self._length
+            return ring.reshape(-1, ring.shape[-1]).take(places * stride + lanes, 0)
+
+        def verdicts(rows: np.ndarray) -> np.ndarray:
+            """`[1 or 3, runs, n]`: the rewards of those rows, which are at `steps`, and any weights."""
+            return (
+                np.moveaxis(rows_at(steps, self._judged)[..., :3], -1, 0) if judged else rows[None, ..., -2]
             )
 
         first = rows_at(steps)
-        rewards, ends = first[..., -2].copy(), first.view(np.int32)[..., -1]
+        (rewards, *weights), ends = verdicts(first).copy(), first.view(np.int32)[..., -1]
         discounts = each = gamma.astype(np.float32)[:, None]
         for _ in range(n_step - 1):
             further = (ends == GOES_ON) & (steps + 1 < self.steps)
             steps += further
             rows = rows_at(steps)
-            rewards = np.where(further, rewards + discounts * rows[..., -2], rewards)
+            paid, *later = verdicts(rows)
+            rewards = np.where(further, rewards + discounts * paid, rewards)
+            weights = list(map(np.minimum, weights, later))
             discounts, ends = np.where(further, discounts * each, discounts), rows.view(np.int32)[..., -1]
         successors = rows_at(steps + 1)[..., : self._width].copy()
         ended = np.nonzero(ends)
         successors[ended] = self._lasts[ended[0], abs(ends[ended]) - 1]
         observations, actions = first[..., : self._width].copy(), first[..., self._width : -2].copy()
-        return Transitions(observations, actions, rewards, successors, discounts * (ends >= 0))
+        return Transitions(observations, actions, rewards, successors, discounts * (ends >= 0), *weights)
+
+    def at(self, run: int, steps: np.ndarray) -> tuple[np.ndarray, ...]:
+        """A run's observations, successors, actions, observed rewards and flags of corruption, `[n, ...]`."""
+        places, width = steps % self._length, self._width
+        rows, ends = (
+            self._rows[places, run].reshape(-1, self._rows.shape[-1]),
+            self._ends[places, run].ravel(),
+        )
+        successors = self._rows[(steps + 1) % self._length, run, :, :width].reshape(-1, width)
+        successors[ends != 0] = self._lasts[run, abs(ends[ends != 0]) - 1]
+        corrupted = self._judged[places, run, :, 3].ravel() > 0
+        return rows[:, :width], successors, rows[:, width:-2], rows[:, -2], corrupted
+
+    def judge(self, run: int, steps: np.ndarray, *verdict: np.ndarray) -> None:
+        """Takes the rewards, the policy's weights and the values' weights for the samples of `at`."""
+        self._judged[steps % self._length, run, :, :3] = np.stack(verdict, -1).reshape(len(steps), -1, 3)
+
+    def judgements(self, run: int) -> State:
+        """The run's judged rows, where they differ from what was observed."""
+        held, plain = self._judged[self._held(), run], self._unjudged(run)
+        differ = (held != plain).any(-1)
+        return {"where": np.packbits(differ), "rows": held[differ]}
+
+    def restore_judgements(self, run: int, state: State | None) -> None:
+        """After `restore`. A run that has no reviewer has no `state`."""
+        if self._judged.size:
+            rows = self._unjudged(run)
+            if state:
+                differ = np.unpackbits(state["where"], count=rows[..., 0].size).reshape(rows.shape[:2])
+                rows[differ > 0] = state["rows"]
+            self._judged[self._held(), run] = rows
+
+    def _held(self) -> np.ndarray:
+        return np.arange(self.oldest, self.steps) % self._length
+
+    def _unjudged(self, run: int) -> np.ndarray:
+        rows = np.tile(np.array([0, 1, 1, 0], np.float32), (self.steps - self.oldest, self._copies, 1))
+        rows[..., 0] = self._rows[self._held(), run, :, -2]
+        return rows
 
     def piece(self, run: int, start: int) -> State:
         """A copy of a run's steps from `start` on, which must still be held."""

@@ -2,14 +2,15 @@
 
 from trustlab.papers.mtr import experiments
 from trustlab.papers.mtr.experiments import settings
-from trustlab.papers.mtr.trust.settings import PRESETS, TrustingPPOSettings
+from trustlab.papers.mtr.trust.agents import EXTENSIONS
+from trustlab.papers.mtr.trust.settings import PRESETS
 from trustlab.plugin import Figure, Plugin
 
 plugin = Plugin(
     trainers=[experiments.BeliefTrainer(), experiments.ClassifierTrainer()],
     tasks=[experiments.BeliefTask(), experiments.LabelsTask()],
     presets=PRESETS | settings.PRESETS,
-    extensions=[TrustingPPOSettings],
+    extensions=EXTENSIONS,
     figures={
         "belief": Figure(f"{__name__}.figures:belief", replaces_curves=True),
         "trust": Figure(f"{__name__}.figures:trust"),

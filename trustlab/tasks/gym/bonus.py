@@ -16,7 +16,10 @@ class Bonuses:
         self.any = any(bonuses)
         self._regions = Regions(bonuses)
         self._rewards = np.array([[bonus.reward if bonus else 0.0] for bonus in bonuses])
+        self._others = np.array([[not (bonus and bonus.alone)] for bonus in bonuses])
 
     def add(self, rewards: np.ndarray, successors: np.ndarray) -> np.ndarray:
         """Rewards are `[runs, copies]`, and successors `[runs, copies, features]`."""
-        return rewards + self._rewards * self._regions.contain(successors) if self.any else rewards
+        if not self.any:
+            return rewards
+        return rewards * self._others + self._rewards * self._regions.contain(successors)

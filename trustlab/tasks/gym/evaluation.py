@@ -74,7 +74,9 @@ class Evaluator:
                 for run in live.tolist():
                     self._heard[-1][run] |= numbers_in(informant.info(run), self._keys[run])
             if self._bonuses.any:
-                paid = paid + self._bonuses.add(np.zeros(observations.shape[:2]), observations).ravel()[at]
+                everyones = np.zeros(len(flat))
+                everyones[at] = paid
+                paid = self._bonuses.add(everyones.reshape(observations.shape[:2]), observations).ravel()[at]
             returns[at] += paid
             if not (live := live[np.isfinite(paid) & ~(terminated | truncated)]).size:
                 break

@@ -65,6 +65,8 @@ class RareBonus(Region):
 
     reward: Number
     """What is added to the step's reward."""
+    alone: bool = False
+    """Whether the task pays nothing else, which makes the region a sparse goal."""
 
 
 class CorruptionSettings(Settings):

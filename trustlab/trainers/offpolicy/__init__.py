@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import cast
 
 from trustlab.packed import replay_files
 from trustlab.packed.native.library import available
-from trustlab.packed.replay import bytes_a_transition
+from trustlab.packed.replay import JUDGED, bytes_a_transition
+from trustlab.packed.review import ReviewedSettings
 from trustlab.packed.trial import try_stepping
 from trustlab.plugin import (
     Engine,
@@ -63,7 +65,11 @@ class OffPolicyTrainer(Trainer):
         """By now the last checkpoint is stored, so none needs a finished run's replay."""
         if snapshot.state["replay"] is None:
             replay_files.drop(run.folder)
-        return super().evaluate(run, snapshot, evaluation)
+        agent, metrics = (
+            cast(ReviewedSettings, run.settings.agent),
+            super().evaluate(run, snapshot, evaluation),
+        )
+        return agent.with_reviewer_metrics(metrics, snapshot.state.get("trust"))
 
     def policy(self, run: Run, snapshot: Snapshot) -> Policy:
         from trustlab.trainers.offpolicy import policy
@@ -76,10 +82,14 @@ class OffPolicyTrainer(Trainer):
         return export(run.settings, snapshot, folder)
 
     def curves(self, settings: RunSettings) -> dict[str, str]:
-        if not task_of(settings).evaluated_in_training:
-            return {"train_reward": "training reward a step", "critic_loss": "critic's loss"}
-        returns = {"return": "return in evaluation", "train_return": "return in training"}
-        return returns | {"critic_loss": "critic's loss"}
+        rewards = {"train_reward": "training reward a step"}
+        if task_of(settings).evaluated_in_training:
+            rewards = {"return": "return in evaluation", "train_return": "return in training"}
+        return (
+            rewards
+            | cast(ReviewedSettings, settings.agent).reviewer_curves()
+            | {"critic_loss": "critic's loss"}
+        )
 
     def cannot_continue(self, settings: RunSettings) -> str | None:
         dropped = 'its replay buffer was dropped at its end; "train.horizon" keeps it'
@@ -94,6 +104,7 @@ class OffPolicyTrainer(Trainer):
     def bytes_a_run(self, run: Run) -> float:
         agent, spaces = choice.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
         each = bytes_a_transition(spaces.width, choice.action_size(spaces)) + 4 * spaces.width / SHORT_EPISODE
+        each += 4 * JUDGED if cast(ReviewedSettings, run.settings.agent).reviewer_needs() else 0
         # Three networks, each with a target, a gradient, two moments, and a minibatch's activations.
         networks = 3 * 4 * (5 * _weights(agent, spaces) + 4 * agent.minibatch * sum(agent.hidden))
         return min(agent.buffer, run.settings.train.steps) * each + networks

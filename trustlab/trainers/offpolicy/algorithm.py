@@ -15,6 +15,7 @@ from trustlab.trainers.offpolicy.config import PackOffPolicyConfig
 from trustlab.trainers.offpolicy.export import module_of
 from trustlab.trainers.offpolicy.learner import PackLearner
 from trustlab.trainers.offpolicy.policy import Policy
+from trustlab.trainers.offpolicy.reviews import ReplayReviews
 from trustlab.trainers.offpolicy.runner import ReplayRunner
 
 _ROUNDS_A_CHECK = 256
@@ -37,6 +38,7 @@ class PackOffPolicy(PackAlgorithm):
             replay_files.ReplayFiles(self.runner.replay, index, run.folder)
             for index, run in enumerate(pack.runs)
         ]
+        self._reviews = ReplayReviews(pack, self.runner, self.learner)
         self._gamma = pack.each("gamma")
         self._episode_returns = np.zeros((len(pack.runs), pack.shared.num_envs))
 
@@ -49,12 +51,15 @@ class PackOffPolicy(PackAlgorithm):
         self._curves.add("train_return", total, episodes)
         self._curves.add("train_reward", sampled.rewards.reshape(len(total), -1).sum(1), agent.batch)
 
+        for run, verdict in self._reviews.review():
+            self._hear(run, verdict)
         for _ in range(agent.updates if learner.steps > agent.warmup else 0):
             logged = learner.update(self.runner.replay.sample(agent.minibatch, self._gamma, agent.n_step))
             for name, values in logged.items():
                 self._curves.add(name, values)
                 if name.endswith("loss"):
                     self._retire(~np.isfinite(values), "its loss")
+            self._reviews.watch_minibatch()
         if learner.steps // agent.batch % _ROUNDS_A_CHECK == 0 or learner.steps >= self._end:
             self._retire(~learner.finite(), "its parameters")
         yield
@@ -68,10 +73,12 @@ class PackOffPolicy(PackAlgorithm):
 
     def _freeze(self, run: int) -> State:
         networks = {name: network.get_state(run) for name, network in self.learner.networks.items()}
-        return {"spaces": self.runner.spaces.get_state(), "learner": {"networks": networks}, "replay": None}
+        frozen = {"spaces": self.runner.spaces.get_state(), "learner": {"networks": networks}, "replay": None}
+        return frozen | self._reviews.get_state(run, with_rows=False)
 
     def _idle(self, run: int) -> None:
         replay_files.drop(self.pack.runs[run].folder)
+        self._reviews.forget(run)
 
     def _get_run(self, run: int) -> State:
         for note in self.learner.stack.notes:
@@ -85,7 +92,7 @@ class PackOffPolicy(PackAlgorithm):
             "runner": self.runner.get_run_state(run),
             "replay": None if dropped else self._files[run].save(),
             "episode_returns": self._episode_returns[run].copy(),
-        }
+        } | self._reviews.get_state(run, with_rows=not dropped)
 
     def _set_run(self, run: int, state: State) -> bool:
         self.learner.set_state(run, state["learner"])
@@ -101,6 +108,7 @@ class PackOffPolicy(PackAlgorithm):
             if not snapshot.diverged:
                 steps = self.steps // self.pack.shared.num_envs
                 self._files[run].load(snapshot.state["replay"], steps, observations[run])
+                self._reviews.set_state(run, snapshot.state)
         return exact
 
     def _policy_snapshot(self) -> Snapshot:

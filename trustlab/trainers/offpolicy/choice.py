@@ -8,6 +8,7 @@ import numpy as np
 
 from trustlab.errors import InputError, Notice
 from trustlab.packed.checking import checked
+from trustlab.packed.review import ReviewedSettings
 from trustlab.plugin import Run, RunSettings, Spaces, installed, task_of
 from trustlab.trainers.offpolicy.settings import OffPolicySettings, OwnSettings
 from trustlab.usercode import find_code
@@ -55,6 +56,7 @@ def _preset_keys(name: str, model: type[OffPolicySettings], algorithm: str) -> d
     source = installed().agents.get(kind := keys.pop("kind", ""))
     if source is None or not issubclass(source, OffPolicySettings):
         raise InputError(f'"{algorithm}" can\'t take the preset "{name}": give sac, td3 or dqn, or none')
+    keys = {key: keys[key] for key in keys.keys() - installed().agents["algorithm"].model_fields.keys()}
     if kind == model.model_fields["kind"].default:
         return keys
     return source.model_validate(keys).model_dump(mode="json", include={*model.model_fields} - {"kind"})
@@ -87,6 +89,14 @@ def check(settings: RunSettings) -> None:
             f"{name} acts within bounds, and {env} has {spaces.action_space}: give it bounds, or set "
             "agent.scale_actions to false for actions from -1 to 1"
         )
+    reviewed = cast(ReviewedSettings, settings.agent)
+    if needs := reviewed.reviewer_needs():
+        if needs.weights and not algorithm_of(settings).reads_weights:
+            raise InputError(
+                f'{name} can\'t honour the weights of "agent.trust": have its update apply them with '
+                "trustlab.algorithms.weighted_mean, and set reads_weights = True"
+            )
+        reviewed.reviewer(Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None))
     if agent.warmup >= settings.train.steps:
         message = (
             f"agent.warmup is {agent.warmup:,}, so {name} learns nothing in {settings.train.steps:,} steps"

@@ -6,12 +6,13 @@ import math
 import torch
 from torch import Tensor, nn
 
-from trustlab.trainers.offpolicy.interface import Batch, OffPolicy
+from trustlab.trainers.offpolicy.interface import Batch, OffPolicy, weighted_mean
 from trustlab.trainers.offpolicy.settings import DQNSettings
 
 
 class DQN(OffPolicy):
     Settings = DQNSettings
+    reads_weights = True
 
     def make_q(self) -> nn.Module:
         """From observations to the value of each action."""
@@ -25,6 +26,9 @@ class DQN(OffPolicy):
     def greedy(self, observations: Tensor) -> Tensor:
         features, legal = self.spaces.split(observations)
         return only_legal(self.q(features), legal).argmax(-1)
+
+    def distribution(self, observations: Tensor) -> tuple[Tensor, None]:
+        return self.q(self.spaces.split(observations)[0]), None
 
     def act(self, observations: Tensor) -> Tensor:
         settings, (features, legal) = self.settings, self.spaces.split(observations)
@@ -46,7 +50,7 @@ class DQN(OffPolicy):
         values = taken(self.q(self.spaces.split(batch.observations)[0]), batch.actions)
         error = (values - wanted).abs()
         near = error.clamp(max=1)
-        huber = (near * (error - near / 2)).mean()
+        huber = weighted_mean(near * (error - near / 2), batch.value_weights)
         self.q_adam.minimize(huber)
         return {"critic_loss": huber, "q": values.mean()}
 

@@ -28,6 +28,15 @@ class Batch(NamedTuple):
     """What those steps led to, before any reset."""
     discounts: Tensor
     """`[n]`: gamma to the power of those steps. It is 0 after a true end, but not after a time limit."""
+    policy_weights: Tensor | None = None
+    """`[n]` from `agent.trust`, for the actor's loss, or None for all 1. See `weighted_mean`."""
+    value_weights: Tensor | None = None
+    """The same for the critics' loss."""
+
+
+def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """Of losses `[..., n]`. The weights are not renormalised."""
+    return (losses if weights is None else losses * weights).mean()
 
 
 class Host(Protocol):
@@ -59,6 +68,13 @@ class OffPolicy(ABC):
     Settings: ClassVar[type[OffPolicySettings]] = OffPolicySettings
     """Its keys under `agent`, and which actions it can take."""
 
+    reads_weights: ClassVar[bool] = False
+    """Whether `update` applies a batch's weights. A class that writes its own `update` must say so anew."""
+
+    def __init_subclass__(cls) -> None:
+        if "update" in vars(cls) and "reads_weights" not in vars(cls):
+            cls.reads_weights = False
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self.spaces: Any = host.spaces
@@ -83,6 +99,16 @@ class OffPolicy(ABC):
     @abstractmethod
     def update(self, batch: Batch) -> Mapping[str, Tensor] | None:
         """Learns from one minibatch. The numbers that it returns become curves."""
+
+    def distribution(self, observations: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The policy as a monitor compares it: means and log deviations, or logits and None.
+
+        Earlier versions are kept of the first network that `build` makes, so it may use no other.
+        """
+        actions = self.greedy(observations)
+        if self.spaces.discrete:
+            return nn.functional.one_hot(actions, self.spaces.choices[0]).float(), None
+        return actions, torch.zeros_like(actions)
 
     def network(self, name: str, make: Callable[[], nn.Module]) -> Any:
         """The module that `make` gives, with the run's own weights. Call it as you would the module."""

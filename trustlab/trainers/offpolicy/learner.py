@@ -105,7 +105,7 @@ class PackLearner:
         if self.spaces.discrete:
             drawn = drawn._replace(actions=drawn.actions[..., 0].astype(np.int64))
         self.updates += 1
-        logged = self._update(Batch(*map(self._tensor, drawn))) or {}
+        logged = self._update(Batch(*(self._tensor(each) for each in drawn if each is not None))) or {}
         self.steps_before = self.steps
         for name, value in logged.items():
             if getattr(value, "shape", None) != (self.stack.runs,):

@@ -60,12 +60,12 @@ class Greedy(nn.Module):
     ) -> None:
         super().__init__()
         host = _Host(agent, spaces, networks)
-        self._algorithm, host.acting = algorithm(host), True
+        self.algorithm, host.acting = algorithm(host), True
         for name, module in host.modules.items():
             self.add_module(name, module)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self._algorithm.greedy(observations)
+        return self.algorithm.greedy(observations)
 
 
 class Policy:

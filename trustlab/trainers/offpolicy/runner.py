@@ -1,10 +1,11 @@
 """Steps a pack's environments, and puts what happens in its replay."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from trustlab.packed.replay import Replay
+from trustlab.packed.review import ReviewedSettings
 from trustlab.packed.runner import PackEnvRunner
 from trustlab.plugin import Spaces, State
 from trustlab.streams import stream
@@ -32,7 +33,8 @@ class ReplayRunner(PackEnvRunner):
         self.spaces: Any = Spaces.of(self.env)
         self._scales = self._agent.scale_actions and not self.spaces.discrete
         kept = min(self._agent.buffer, config.updates * config.batch) // self._agent.num_envs
-        self.replay = Replay(seeds, self.env.observe(), action_size(self.spaces), kept)
+        judged = any(cast(ReviewedSettings, run.settings.agent).reviewer_needs() for run in config.given_runs)
+        self.replay = Replay(seeds, self.env.observe(), action_size(self.spaces), kept, judged)
         self.broken = np.zeros(len(seeds), bool)
         """The runs whose actions or simulation have not been finite."""
         self._streams = [stream(seed, "warm-up") for seed in seeds]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from trustlab.packed.network import Learned
-from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy
+from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy, weighted_mean
 from trustlab.trainers.offpolicy.settings import SACSettings
 
 LOG_STD_RANGE = -20, 2
@@ -17,6 +17,7 @@ _CONSTANT = 0.5 * math.log(2 * math.pi) + math.log(4)
 
 class SAC(OffPolicy):
     Settings = SACSettings
+    reads_weights = True
 
     def make_actor(self) -> nn.Module:
         """From observations to the means, then the log standard deviations, of actions before the tanh."""
@@ -38,6 +39,9 @@ class SAC(OffPolicy):
         """The means and the log standard deviations, each `[n, dimensions]`."""
         mean, log_std = self.actor(observations).chunk(2, -1)
         return mean, log_std.clamp(*LOG_STD_RANGE)
+
+    def distribution(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        return self.gaussian(observations)
 
     def sample(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Actions `[n, dimensions]`, and their log probabilities `[n]`."""
@@ -62,11 +66,13 @@ class SAC(OffPolicy):
             actions, log_prob = self.sample(batch.successors)
             soft_value = self.targets(batch.successors, actions).amin(0) - alpha * log_prob
             wanted = batch.rewards + batch.discounts * soft_value
-        critic_loss = (self.critics(batch.observations, batch.actions) - wanted).square().mean()
+        errors = self.critics(batch.observations, batch.actions) - wanted
+        critic_loss = weighted_mean(errors.square(), batch.value_weights)
         self.critic_adam.minimize(critic_loss)
 
         actions, log_prob = self.sample(batch.observations)
-        actor_loss = (alpha * log_prob - self.critics(batch.observations, actions).min(0).values).mean()
+        costs = alpha * log_prob - self.critics(batch.observations, actions).min(0).values
+        actor_loss = weighted_mean(costs, batch.policy_weights)
         entropy = -log_prob.detach().mean()
         aim = -len(self.spaces.low) if settings.target_entropy is None else settings.target_entropy
         self.actor_adam.minimize(actor_loss + self.log_alpha() * (entropy - aim))

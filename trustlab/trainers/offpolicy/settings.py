@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator
 
+from trustlab.packed.review import ReviewedSettings
 from trustlab.plugin import (
-    AgentSettings,
     CodePath,
     Count,
     EnvSettings,
@@ -37,7 +37,7 @@ def _largest_pack(hidden: Any) -> int:
     return max(8, min(128, 2**21 // max(1, sum(a * b for a, b in pairwise(hidden)))))
 
 
-class OffPolicySettings(AgentSettings):
+class OffPolicySettings(ReviewedSettings):
     """What every algorithm that learns from replay has."""
 
     kind: str = "algorithm"
@@ -178,7 +178,7 @@ class DQNSettings(OffPolicySettings):
     reads_masks = True
 
 
-class OwnSettings(AgentSettings):
+class OwnSettings(ReviewedSettings):
     """An algorithm of your own that learns from replay. Further keys are those of its `Settings`."""
 
     model_config = ConfigDict(extra="allow")

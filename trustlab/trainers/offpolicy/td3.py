@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy
+from trustlab.trainers.offpolicy.interface import Batch, Critics, OffPolicy, weighted_mean
 from trustlab.trainers.offpolicy.settings import TD3Settings
 
 
 class TD3(OffPolicy):
     Settings = TD3Settings
+    reads_weights = True
 
     def make_actor(self) -> nn.Module:
         """From observations to actions from -1 to 1."""
@@ -39,13 +40,14 @@ class TD3(OffPolicy):
                 -1, 1
             )
             wanted = batch.rewards + batch.discounts * self.targets(batch.successors, actions).amin(0)
-        critic_loss = (self.critics(batch.observations, batch.actions) - wanted).square().mean()
+        errors = self.critics(batch.observations, batch.actions) - wanted
+        critic_loss = weighted_mean(errors.square(), batch.value_weights)
         self.critic_adam.minimize(critic_loss)
         if self.updates % settings.policy_delay:
             return {"critic_loss": critic_loss}
 
         inputs = torch.cat([batch.observations, self.actor(batch.observations)], -1)
-        actor_loss = -self.critics.module.members[0](inputs).mean()
+        actor_loss = -weighted_mean(self.critics.module.members[0](inputs)[:, 0], batch.policy_weights)
         self.actor_adam.minimize(actor_loss)
         self.target_actor.track(self.actor, settings.tau)
         self.targets.track(self.critics, settings.tau)

@@ -55,11 +55,13 @@ class PPO(Trainer):
             "env.action_mask": spaces.masked,
             "an action of several parts": spaces.choices and not spaces.discrete,
         }
-        for what in filter(unfit.get, unfit):
-            if agent.reviewer(
-                Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None)
-            ):
-                raise InputError(f"agent.trust can't be used with {what}; leave one of them out")
+        if needs := agent.reviewer_needs():
+            for what in filter(unfit.get, unfit if needs.actors else ()):
+                raise InputError(
+                    f"agent.trust can't be used with {what} while its monitor reads earlier actors; "
+                    "leave one of them out"
+                )
+            agent.reviewer(Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None))
         if agent.loss or agent.network:
             from trustlab.trainers.ppo.rehearsal import rehearse
 
@@ -75,10 +77,8 @@ class PPO(Trainer):
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         """A run that diverged is tested as it was before the update that broke it."""
-        metrics, reviewed = super().evaluate(run, snapshot, evaluation), snapshot.state["trust"]
-        if reviewed and (measured := cast(PPOSettings, run.settings.agent).reviewer_metrics(reviewed)):
-            metrics["clean"] = metrics.get("clean", {}) | measured
-        return metrics
+        agent, metrics = cast(PPOSettings, run.settings.agent), super().evaluate(run, snapshot, evaluation)
+        return agent.with_reviewer_metrics(metrics, snapshot.state["trust"])
 
     def policy(self, run: Run, snapshot: Snapshot) -> Policy:
         from trustlab.trainers.ppo import policy

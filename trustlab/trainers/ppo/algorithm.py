@@ -72,8 +72,7 @@ class PackPPO(PackAlgorithm):
         for run, verdict in self._reviews.review(rollout, self.steps):
             samples(rewards)[run] = verdict.rewards
             weights[:, run] = verdict.policy_weights, verdict.value_weights
-            for name, value in verdict.logged.items():
-                self._curves.add_to_run(run, name, value)
+            self._hear(run, verdict)
             yield
         return rewards, list(weights)
 

@@ -3,13 +3,12 @@
 import json
 import math
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue
 
-from trustlab.packed.review import Actors, Reviewer
+from trustlab.packed.review import ReviewedSettings
 from trustlab.plugin import (
-    AgentSettings,
     CodePath,
     Count,
     EnvSettings,
@@ -17,14 +16,9 @@ from trustlab.plugin import (
     Number,
     Positive,
     Probability,
-    Run,
-    State,
 )
 from trustlab.trainers.ppo.params import for_network, is_number
 from trustlab.trainers.ppo.schedules import Schedules, factors
-
-if TYPE_CHECKING:
-    from gymnasium import Space
 
 Width = Annotated[Count, Field(le=4096)]
 Decay = Annotated[Number, Field(ge=0, lt=1)]
@@ -49,7 +43,7 @@ _SHAPE = (
 )
 
 
-class PPOSettings(AgentSettings):
+class PPOSettings(ReviewedSettings):
     """Proximal policy optimisation. The defaults are the standard ones for MuJoCo."""
 
     kind: Literal["ppo"] = "ppo"
@@ -143,19 +137,8 @@ class PPOSettings(AgentSettings):
     @property
     def watches_minibatches(self) -> bool:
         """Whether the reviewer is shown the actor after each minibatch step, not after each update."""
-        return False
-
-    def reviewer(self, run: Run, observations: "Space", actions: "Space", actors: Actors) -> Reviewer | None:
-        """What judges each rollout of `run`, in these spaces, before PPO learns from it."""
-        return None
-
-    def reviewer_metrics(self, state: State) -> dict[str, float]:
-        """What the reviewer with this `state` has measured."""
-        return {}
-
-    def reviewer_curves(self) -> dict[str, str]:
-        """Those of its curves that a report draws, with their axis labels."""
-        return {}
+        needs = self.reviewer_needs()
+        return needs is not None and needs.minibatches
 
     def numbers(self) -> dict[str, float]:
         """Those that can be scheduled, by key, at the start. A limit that is left out is infinite."""

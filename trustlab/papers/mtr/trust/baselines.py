@@ -7,6 +7,7 @@ from trustlab.packed.native.layout import Mlp
 from trustlab.papers.mtr.trust.parts import Descriptors, Experience
 from trustlab.papers.mtr.trust.repair import features, least_squares
 from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised
+from trustlab.plugin import State
 from trustlab.streams import stream
 
 BINS = 20
@@ -38,9 +39,8 @@ class Bins(Remembering):
         inputs, memory = standardised(inputs, scaling(inputs)), self.memory
         network = Mlp((inputs.shape[1], *HIDDEN, BINS))
         if "parameters" not in memory:
-            parameters = initial(network, stream(self.context.seed, "reward critic"))
-            moments = np.zeros((2, network.size), np.float32)
-            memory.update(parameters=parameters, moments=moments, steps=0, low=rewards[0], high=rewards[0])
+            memory.update(untrained(network, stream(self.context.seed, "reward critic")))
+            memory.update(low=rewards[0], high=rewards[0])
         memory["low"] = float(min(memory["low"], rewards.min()))
         memory["high"] = float(max(memory["high"], rewards.max()))
         width = (memory["high"] - memory["low"]) / BINS or 1.0
@@ -49,19 +49,28 @@ class Bins(Remembering):
         random = stream(self.context.seed, "reward critic order", experience.start)
         for _ in range(EPOCHS):
             for batch in np.array_split(random.permutation(len(labels)), -(-len(labels) // MINIBATCH)):
-                self._adam_step(gradient(network, memory["parameters"], inputs[batch], labels[batch]))
+                slope = gradient(network, memory["parameters"], inputs[batch], labels[batch])
+                adam_step(memory, slope, LR)
         n = len(experience.rewards)
         likeliest = activations(network, memory["parameters"], inputs[-n:])[-1].argmax(axis=1)
         return {"residual": (labels[-n:] - likeliest) * width}
 
-    def _adam_step(self, slope: np.ndarray) -> None:
-        self.memory["steps"] += 1
-        steps, (first, second) = self.memory["steps"], self.memory["moments"]
-        first += 0.1 * (slope - first)
-        second += 0.001 * (slope * slope - second)
-        self.memory["parameters"] -= (
-            LR / (1 - 0.9**steps) * first / (np.sqrt(second / (1 - 0.999**steps)) + 1e-8)
-        )
+
+def untrained(network: Mlp, random: np.random.Generator) -> State:
+    """Its first parameters, and the state of Adam."""
+    return {
+        "parameters": initial(network, random),
+        "moments": np.zeros((2, network.size), np.float32),
+        "steps": 0,
+    }
+
+
+def adam_step(trained: State, slope: np.ndarray, lr: float) -> None:
+    trained["steps"] += 1
+    steps, (first, second) = trained["steps"], trained["moments"]
+    first += 0.1 * (slope - first)
+    second += 0.001 * (slope * slope - second)
+    trained["parameters"] -= lr / (1 - 0.9**steps) * first / (np.sqrt(second / (1 - 0.999**steps)) + 1e-8)
 
 
 def initial(network: Mlp, random: np.random.Generator) -> np.ndarray:
@@ -80,13 +89,18 @@ def activations(network: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> lis
     return [*values, values[-1] @ last[0] + last[1]]
 
 
-def gradient(network: Mlp, parameters: np.ndarray, inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Of the mean cross-entropy."""
+def gradient(
+    network: Mlp, parameters: np.ndarray, inputs: np.ndarray, labels: np.ndarray, ordinal: bool = False
+) -> np.ndarray:
+    """Of the mean cross-entropy. If `ordinal`, a sample counts up to twice as its guess is further off."""
     *values, logits = activations(network, parameters, inputs)
     error = (softmax(logits, axis=1) - (labels[:, None] == np.arange(logits.shape[1]))) / len(labels)
+    if ordinal:
+        error *= 1 + np.abs(logits.argmax(axis=1) - labels)[:, None] / (logits.shape[1] - 1)
     slope = np.empty_like(parameters)
     layers = list(zip(values, network.layers(parameters), network.layers(slope), strict=True))
     for below, (weights, _), (weights_slope, bias_slope) in reversed(layers):
         weights_slope[:], bias_slope[:] = below.T @ error, error.sum(axis=0)
-        error = error @ weights.T * (1 - below * below)
+        if below is not inputs:
+            error = error @ weights.T * (1 - below * below)
     return slope

@@ -6,44 +6,36 @@ from typing import Any, cast
 import numpy as np
 
 from trustlab.errors import InputError
-from trustlab.packed.review import Verdict
-from trustlab.papers.mtr.trust import detection
+from trustlab.packed.review import Replayed, Verdict
+from trustlab.papers.mtr.trust import detection, ledger
 from trustlab.papers.mtr.trust.controls import Oracle
 from trustlab.papers.mtr.trust.parts import Context, Descriptors, Estimator, Experience, Monitor, Regulator
+from trustlab.papers.mtr.trust.settings import BUILT_IN
 from trustlab.plugin import State
 from trustlab.usercode import find_code
-
-CLASSES = {
-    "dynamics": "dynamics:Dynamics",
-    "residual": "repair:Residual",
-    "regression": "baselines:Regression",
-    "bins": "baselines:Bins",
-    "none": "controls:Blind",
-    "mixture": "mixture:StableComponent",
-    "inlier": "repair:Inlier",
-    "oracle": "controls:Oracle",
-    "always": "controls:Always",
-    "never": "controls:Never",
-    "weight": "regulators:Weight",
-    "shuffle": "regulators:Shuffle",
-    "constant": "regulators:Constant",
-    "repair": "regulators:Repair",
-}
 
 
 class TrustLoop:
     """Call `review` on each rollout before its rewards are normalised, and `watch` after learning from it."""
 
-    def __init__(self, context: Context, corruption_window: tuple[float, float] = (0, np.inf)) -> None:
-        """`corruption_window` is the environment steps, from and before, that `corruption_auroc` covers."""
+    def __init__(
+        self, context: Context, corruption_window: tuple[float, float] = (0, np.inf), bonus: Any = None
+    ) -> None:
+        """`corruption_window` is the environment steps, from and before, that `corruption_auroc` covers.
+
+        `bonus` is the task's `rare_bonus`, for `bonuses_kept`.
+        """
         self.settings = context.settings
         self.monitor: Monitor = _build(self.settings.monitor, Monitor, context)
         self.estimator: Estimator = _build(self.settings.estimator, Estimator, context)
         self.regulator: Regulator = _build(self.settings.regulator, Regulator, context)
-        self._window = corruption_window
+        self._window, self._bonus = corruption_window, bonus
+        self._ledger: State | None = {}
         self._counts = np.zeros((2, detection.BINS), np.int64)
 
-    def review(self, experience: Experience, corrupted: np.ndarray) -> Verdict:
+    def review(
+        self, experience: Experience, corrupted: np.ndarray, replayed: Replayed | None = None
+    ) -> Verdict:
         """The flags `corrupted`, `[n]`, reach only the oracle and the diagnostics."""
         n, settings = len(experience.rewards), self.settings
         corrupted = np.asarray(corrupted, bool)
@@ -61,15 +53,18 @@ class TrustLoop:
             for values in self.regulator.regulate(experience, descriptors, trust)
         )
 
-        steps = experience.start + np.arange(n)
+        steps, fresh = replayed or (experience.start + np.arange(n), n)
         inside = (steps >= self._window[0]) & (steps < self._window[1])
         self._counts += detection.tally(trust[inside], corrupted[inside])
-        return Verdict(
-            rewards.astype(experience.rewards.dtype),
-            policy.astype(np.float32),
-            value.astype(np.float32),
-            _means(descriptors, trust),
-        )
+        rewards = rewards.astype(experience.rewards.dtype)
+        if self._ledger is not None:
+            if not settings.weighs and settings.regulator != "none":
+                ledger.enter_changes(self._ledger, experience, rewards, corrupted, self._bonus)
+            if "suspicion" in descriptors:
+                ledger.enter_suspects(self._ledger, descriptors["suspicion"][-fresh:], steps[-fresh:])
+        logged = _means({name: values[-fresh:] for name, values in descriptors.items()}, trust[-fresh:])
+        note = ledger.note(self._ledger or {})
+        return Verdict(rewards, policy.astype(np.float32), value.astype(np.float32), logged, note)
 
     def watch(self, actor: np.ndarray) -> None:
         """Takes the actor's flat parameters, as often as `settings.snapshots` says."""
@@ -77,23 +72,25 @@ class TrustLoop:
 
     def get_state(self) -> State:
         parts = {role: getattr(self, role).get_state() for role in ("monitor", "estimator", "regulator")}
-        return copy.deepcopy({**parts, "detection": self._counts})
+        return copy.deepcopy({**parts, "detection": self._counts, "ledger": self._ledger})
 
     def set_state(self, state: State) -> None:
         state = copy.deepcopy(state)
         for role in ("monitor", "estimator", "regulator"):
             getattr(self, role).set_state(state[role])
-        self._counts = state["detection"]
+        # Counts that began part of the way would mislead, so a run stored without them stays without.
+        self._counts, self._ledger = state["detection"], state.get("ledger")
 
 
 def metrics(state: State) -> dict[str, float]:
-    """`corruption_auroc` from a loop's state, or nothing unless both clean and corrupted rewards occurred."""
+    """From a loop's state. `corruption_auroc` needs both clean and corrupted rewards to have occurred."""
     value = detection.auroc(state["detection"])
-    return {} if value is None else {"corruption_auroc": value}
+    return ({} if value is None else {"corruption_auroc": value}) | ledger.metrics(state.get("ledger") or {})
 
 
 def _build(name: str, role: type, context: Context) -> Any:
-    part = find_code(f"trustlab.papers.mtr.trust.{CLASSES[name]}" if name in CLASSES else name)
+    known = BUILT_IN[role.__name__.lower()]
+    part = find_code(f"trustlab.papers.mtr.trust.{known[name]}" if name in known else name)
     if not (isinstance(part, type) and issubclass(part, role)):
         raise InputError(f"{name} must be a subclass of trustlab.mtr.parts.{role.__name__}")
     return cast(Any, part)(context)

@@ -24,7 +24,7 @@ class Split(NamedTuple):
     """The mean of its logarithm."""
 
 
-def student(squares: np.ndarray, variance: float) -> tuple[np.ndarray, np.ndarray]:
+def student(squares: np.ndarray, variance: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The density of Student's t with 4 degrees of freedom, and the weights that EM fits it by."""
     closeness = 1 / (1 + squares / (4 * variance))
     return 3 / 8 / np.sqrt(variance) * closeness * closeness * np.sqrt(closeness), closeness

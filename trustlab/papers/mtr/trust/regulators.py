@@ -43,6 +43,23 @@ class Repair(Regulator):
         return Regulation(experience.rewards - (1 - trust) * required(descriptors, "residual", "repair"))
 
 
+class Replace(Regulator):
+    """The prediction where trust is under a half. Every other reward stays to the bit."""
+
+    def regulate(self, experience: Experience, descriptors: Descriptors, trust: np.ndarray) -> Regulation:
+        if not descriptors:
+            return Regulation(experience.rewards)
+        predictions = experience.rewards - required(descriptors, "residual", "replace")
+        return Regulation(np.where(trust < 0.5, predictions, experience.rewards))
+
+
+class Leave(Regulator):
+    """Changes nothing, so trust is only reported."""
+
+    def regulate(self, experience: Experience, descriptors: Descriptors, trust: np.ndarray) -> Regulation:
+        return Regulation(experience.rewards)
+
+
 def required(descriptors: Descriptors, name: str, reader: str) -> np.ndarray:
     """The descriptor that a built-in part can't do without."""
     if name not in descriptors:

@@ -8,6 +8,7 @@ from trustlab.papers.mtr.trust.noise import split
 from trustlab.papers.mtr.trust.parts import Descriptors, Estimator, Experience
 from trustlab.papers.mtr.trust.regulators import required
 from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised
+from trustlab.plugin import State
 from trustlab.streams import stream
 
 RANDOM_FEATURES = 48
@@ -79,29 +80,38 @@ def _likelihood(scored: tuple[float, Fit]) -> float:
     return scored[0]
 
 
-class Residual(Remembering):
-    """Reward minus the prediction of a model that follows the sharpest pattern, not the commonest one.
+def predict(memory: State, inputs: np.ndarray, seed: int) -> np.ndarray:
+    """By the model that `follow` left in `memory`."""
+    return features(standardised(inputs, memory["scales"]), seed) @ memory["coefficients"]
+
+
+def follow(memory: State, inputs: np.ndarray, rewards: np.ndarray, new: range, seed: int) -> np.ndarray:
+    """Renews the model in `memory`, and gives the residuals. The last samples are those numbered `new`.
 
     The last model decides which new samples the next is fitted to. That alone could lock a wrong model in, so
     a fit from scratch challenges it now and then, and whenever the rewards surprise it.
     """
+    n, scales, fits = len(new), scaling(inputs), []
+    terms = features(standardised(inputs, scales), seed)
+    if "coefficients" in memory:
+        latest = rewards[-n:] - predict(memory, inputs[-n:], seed)
+        residuals = np.concatenate([memory["residuals"], latest])[-len(rewards) :]
+        fits.append(refine(terms, rewards, split(residuals, rewards).weights, 1))
+    due = new.start // AFRESH_EVERY != new.stop // AFRESH_EVERY
+    if not fits or due or fits[0][0] < memory["likelihood"] - SURPRISE:
+        fits.append(afresh(terms, rewards))
+    likelihood, fit = max(fits, key=_likelihood)
+    memory.update(fit._asdict(), scales=scales, likelihood=likelihood)
+    return fit.residuals
+
+
+class Residual(Remembering):
+    """Reward minus the prediction of a model that follows the sharpest pattern, not the commonest one."""
 
     def describe(self, experience: Experience) -> Descriptors:
-        n, seed, memory = len(experience.rewards), self.context.seed, self.memory
-        inputs, rewards = self.remember(experience)
-        scales = scaling(inputs)
-        terms = features(standardised(inputs, scales), seed)
-        fits = []
-        if "coefficients" in memory:
-            predicted = features(standardised(inputs[-n:], memory["scales"]), seed) @ memory["coefficients"]
-            residuals = np.concatenate([memory["residuals"], rewards[-n:] - predicted])[-len(rewards) :]
-            fits.append(refine(terms, rewards, split(residuals, rewards).weights, 1))
-        due = experience.start // AFRESH_EVERY != (experience.start + n) // AFRESH_EVERY
-        if not fits or due or fits[0][0] < memory["likelihood"] - SURPRISE:
-            fits.append(afresh(terms, rewards))
-        likelihood, fit = max(fits, key=_likelihood)
-        memory.update(fit._asdict(), scales=scales, likelihood=likelihood)
-        return {"residual": fit.residuals[-n:]}
+        new = range(experience.start, experience.start + len(experience.rewards))
+        residuals = follow(self.memory, *self.remember(experience), new, self.context.seed)
+        return {"residual": residuals[-len(new) :]}
 
 
 class Inlier(Estimator):

@@ -1,7 +1,7 @@
 """The inputs of a reward model, and the latest of them."""
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, flatdim
 
 from trustlab.papers.mtr.trust.parts import Context, Experience, Monitor
 from trustlab.plugin import State
@@ -12,11 +12,17 @@ def inputs_of(experience: Experience, context: Context) -> np.ndarray:
     space = context.action_space
     if isinstance(space, Discrete):
         actions = experience.actions.reshape(-1, 1) == np.arange(int(space.n))
-    else:
-        assert isinstance(space, Box)
+    elif isinstance(space, Box):
         actions = np.clip(experience.actions, space.low, space.high)
+    else:
+        actions = experience.actions
     parts = [experience.raw_observations, experience.raw_successors, actions]
     return np.nan_to_num(np.concatenate(parts, axis=1).clip(-1e15, 1e15)).astype(np.float32)
+
+
+def input_width(context: Context) -> int:
+    """The columns of `inputs_of`, at most."""
+    return int(2 * flatdim(context.observation_space) + flatdim(context.action_space))
 
 
 def scaling(values: np.ndarray) -> np.ndarray:
@@ -32,7 +38,10 @@ def standardised(inputs: np.ndarray, centre_and_scale: np.ndarray) -> np.ndarray
 
 
 class Remembering(Monitor):
-    """A monitor that keeps the latest `history` transitions, or a whole rollout if that is longer."""
+    """A monitor that keeps the latest `history` transitions, or a whole rollout if that is longer.
+
+    A review of replay brings its own history, which may repeat the last one's, so then none is kept.
+    """
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -41,7 +50,8 @@ class Remembering(Monitor):
 
     def remember(self, experience: Experience) -> tuple[np.ndarray, np.ndarray]:
         """Adds a rollout, and gives all the inputs and rewards that are kept."""
-        kept = max(self.context.settings.history, len(experience.rewards))
+        settings = self.context.settings
+        kept = max(0 if settings.replayed else settings.history, len(experience.rewards))
         fresh = {
             "inputs": inputs_of(experience, self.context),
             "rewards": experience.rewards.astype(np.float64),

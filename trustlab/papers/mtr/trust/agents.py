@@ -1,0 +1,110 @@
+"""Gives each trainer that takes a reviewer the key `agent.trust`."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import model_validator
+
+from trustlab.packed.review import Actors, Needs, ReviewedSettings, Reviewer
+from trustlab.papers.mtr.trust.settings import PRESETS, TRUST_LABEL, ReplayTrustSettings, TrustSettings
+from trustlab.plugin import Run, State
+from trustlab.trainers.offpolicy.settings import DQNSettings, OwnSettings, SACSettings, TD3Settings
+from trustlab.trainers.ppo.settings import PPOSettings
+
+if TYPE_CHECKING:
+    from gymnasium import Space
+
+    class Base(ReviewedSettings):
+        trust: Any
+
+else:
+    Base = object  # As a model, it would bring its own `kind` and configuration in place of the trainer's.
+
+
+class Trusting(Base):
+    """The loop as an agent's reviewer."""
+
+    def imports(self) -> list[str]:
+        return super().imports() + (self.trust.imports() if self.trust else [])
+
+    def reviewer_needs(self) -> Needs | None:
+        if (trust := self.trust) is None:
+            return None
+        actors = trust.monitor == "dynamics" or ":" in trust.monitor
+        pace = (trust.every, trust.history) if trust.replayed else ()
+        return Needs(actors, trust.weighs, trust.snapshots == "minibatch", *pace)
+
+    def reviewer(self, run: Run, observations: "Space", actions: "Space", actors: Actors) -> Reviewer | None:
+        if self.trust is None:
+            return None
+        from trustlab.papers.mtr.trust.loop import TrustLoop
+        from trustlab.papers.mtr.trust.parts import Context
+
+        corruption, bonus = (getattr(run.settings.env, key, None) for key in ("corruption", "rare_bonus"))
+        window = corruption.span(run.settings.train.span) if corruption else (0, 0)
+        return TrustLoop(Context(self.trust, run.seed, observations, actions, actors), window, bonus)
+
+    def reviewer_metrics(self, state: State) -> dict[str, float]:
+        from trustlab.papers.mtr.trust.loop import metrics
+
+        return metrics(state)
+
+    def reviewer_curves(self) -> dict[str, str]:
+        return {"trust": TRUST_LABEL} if self.trust else {}
+
+
+class TrustingPPOSettings(Trusting, PPOSettings):
+    trust: TrustSettings | None = None
+    """The Monitor–Trust–Regulator loop. Left out, all experience is trusted."""
+
+
+class TrustingReplay(Trusting):
+    def shape(self) -> Hashable:
+        """Runs share a pack whatever their loops."""
+        return super(TrustingReplay, self.model_copy(update={"trust": None})).shape()
+
+
+class TrustingSACSettings(TrustingReplay, SACSettings):
+    trust: ReplayTrustSettings | None = None
+    """The Monitor–Trust–Regulator loop, on the replay. Left out, all experience is trusted."""
+
+
+class TrustingTD3Settings(TrustingReplay, TD3Settings):
+    trust: ReplayTrustSettings | None = None
+    """The Monitor–Trust–Regulator loop, on the replay. Left out, all experience is trusted."""
+
+
+class TrustingDQNSettings(TrustingReplay, DQNSettings):
+    trust: ReplayTrustSettings | None = None
+    """The Monitor–Trust–Regulator loop, on the replay. Left out, all experience is trusted."""
+
+    @model_validator(mode="after")
+    def _has_the_loss(self) -> Self:
+        if self.trust and self.trust.losses == "policy":
+            raise ValueError('DQN has no policy loss, so "agent.trust.losses" must be both')
+        return self
+
+
+class TrustingOwnSettings(TrustingReplay, OwnSettings):
+    trust: ReplayTrustSettings | None = None
+    """The Monitor–Trust–Regulator loop, on the replay. Left out, all experience is trusted."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, given: Any) -> Any:
+        """An algorithm's preset is read only with its code, which knows nothing of trust."""
+        if not isinstance(given, dict) or not (
+            parts := PRESETS.get(str(given.get("preset")), {}).get("trust")
+        ):
+            return given
+        own = given.get("trust", {})
+        return given | {"trust": parts | own if isinstance(own, dict) and "name" not in own else own}
+
+
+EXTENSIONS = [
+    TrustingPPOSettings,
+    TrustingSACSettings,
+    TrustingTD3Settings,
+    TrustingDQNSettings,
+    TrustingOwnSettings,
+]

@@ -1,0 +1,21 @@
+name: repair2-clean
+description: "Whether reward repair leaves true rewards alone: four dense tasks, a rare bonus and a sparse goal"
+env: {id: HalfCheetah-v4}
+train: {steps: 300_000}
+seeds: 20
+reuse: true
+arms:
+  cheetah: {}
+  walker: {env.id: Walker2d-v4, train.steps: 150_000}
+  hopper: {env.id: Hopper-v4, train.steps: 150_000}
+  pendulum: &pendulum
+    env.id: Pendulum-v1
+    train.steps: 81_920
+    agent: {gamma: 0.9, lr: 1e-3, eval_every: 4096, eval_episodes: 5}
+  bonus: {env.rare_bonus: {feature: 0, above: 0.25, reward: 50}}
+  goal:
+    <<: *pendulum
+    env.rare_bonus: {feature: 0, above: 0.95, reward: 1, alone: true}  # Within 18° of upright.
+grid:
+  agent.preset: [ppo, repair2-ppo]
+figures: [returns]
