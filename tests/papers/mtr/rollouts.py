@@ -16,6 +16,7 @@ def linear_actors(actors, observations):
 
 
 def context(preset="sd-ppo", actions=ACTIONS, actors=linear_actors, **trust):
+    trust = {"critic": {"steps": 2}} | trust if preset == "critic-ppo" else trust
     settings = TrustSettings(**PRESETS[preset]["trust"] | trust)
     return Context(settings, 7, Box(-np.inf, np.inf, (FEATURES,)), actions, actors)
 

@@ -5,11 +5,11 @@ import pytest
 from pydantic import ValidationError
 from sklearn.metrics import roc_auc_score
 
-from tests.papers.mtr.rollouts import biased, make_loop, play, rollout
+from tests.papers.mtr.rollouts import biased, context, make_loop, play, rollout
 from trustlab.errors import InputError
 from trustlab.papers.mtr.trust import detection
-from trustlab.papers.mtr.trust.loop import CLASSES, metrics
-from trustlab.papers.mtr.trust.parts import Estimator, Monitor
+from trustlab.papers.mtr.trust.loop import _build, metrics
+from trustlab.papers.mtr.trust.parts import Estimator, Monitor, Regulator
 from trustlab.papers.mtr.trust.settings import BUILT_IN, PRESETS, TrustSettings
 from trustlab.spec.load import load
 
@@ -131,7 +131,7 @@ def test_a_faulty_part_is_named_with_its_fault(trust, message):
 @pytest.mark.parametrize(
     ("trust", "message"),
     [
-        ({"monitor": "dynamic"}, "use dynamics, residual"),
+        ({"monitor": "dynamic"}, "use dynamics, recurrence"),
         ({"descriptors": ["consensus"]}, "add drift"),
         ({"regulator": "repair"}, "set monitor to residual"),
         ({"monitor": "none"}, "set monitor to dynamics"),
@@ -144,5 +144,7 @@ def test_settings_that_cannot_work_are_refused(trust, message):
         TrustSettings(**trust)
 
 
-def test_every_name_has_a_class():
-    assert sorted(CLASSES) == sorted(name for names in BUILT_IN.values() for name in names)
+@pytest.mark.parametrize("role", [Monitor, Estimator, Regulator])
+def test_every_name_has_a_class_of_its_own(role):
+    names = BUILT_IN[role.__name__.lower()]
+    assert len({type(_build(name, role, context())) for name in names}) == len(names)

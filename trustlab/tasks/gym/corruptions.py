@@ -133,8 +133,8 @@ class CorruptRewards(gymnasium.Wrapper):
         )
         self._corrupter = Corrupter([settings], [seed], steps, copies=1)
 
-    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**keywords)
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
         self._latest = self._flat(observation)
         return observation, info
 

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from trustlab.packed.review import Actors, Needs, ReviewedSettings, Reviewer
 from trustlab.papers.mtr.trust.settings import PRESETS, TRUST_LABEL, ReplayTrustSettings, TrustSettings
-from trustlab.plugin import Run, State
+from trustlab.plugin import AgentSettings, Run, State
 from trustlab.trainers.offpolicy.settings import DQNSettings, OwnSettings, SACSettings, TD3Settings
 from trustlab.trainers.ppo.settings import PPOSettings
 
@@ -101,7 +101,7 @@ class TrustingOwnSettings(TrustingReplay, OwnSettings):
         return given | {"trust": parts | own if isinstance(own, dict) and "name" not in own else own}
 
 
-EXTENSIONS = [
+EXTENSIONS: list[type[AgentSettings]] = [
     TrustingPPOSettings,
     TrustingSACSettings,
     TrustingTD3Settings,

@@ -69,8 +69,9 @@ class Survey:
         self.evidence = glaring * _unforeseen(rewards[glaring], (rewards - residuals)[glaring])
         """From 0 to 1: for the samples that are glaring, alone, and not just one surprise repeated."""
         low, high = np.quantile(rewards[glaring], [0.25, 0.75]) if glaring.any() else (0, 0)
-        self._reach = BANDWIDTH * (high - low)
-        self._fences = low - FENCE * (high - low), high + FENCE * (high - low)
+        # The group that was left out as one surprise is this wide, and may be junk too.
+        width = max(high - low, 4 * ALIKE * np.median(np.abs(residuals[glaring]))) if glaring.any() else 0
+        self._reach, self._fences = BANDWIDTH * width, (low - FENCE * width, high + FENCE * width)
 
     def judge_own(self) -> Judgement:
         """Rounds of EM, which find how much junk there is and over what range."""

@@ -47,8 +47,8 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self._fitted = self._changed = 0
         self._ledger: State = {}
 
-    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**keywords)
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
         self._latest = _flat(self.observation_space, observation)
         return observation, info
 
