@@ -21,6 +21,7 @@ PARTS = {
     "replay": "replay",
     "replay_checkpoints": "replay",
     "regulators": "regulators",
+    "repair": "regulators",
     "memory": "memory",
     "agreement": "agreement",
     "gpu": "gpu",

@@ -12,9 +12,10 @@ import numpy as np
 
 from benchmarks import packs
 from benchmarks.packs import CHEETAH_BATCH
-from benchmarks.timing import figure, spread, table
+from benchmarks.timing import figure, race, spread, table, timed
 from trustlab.papers.mtr.trust.loop import TrustLoop
 from trustlab.papers.mtr.trust.settings import TrustSettings
+from trustlab.plugin import Engine, trainer_of
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
 from trustlab.store import checkpoint
@@ -26,11 +27,22 @@ AGENTS = {
     "`sd-ppo`, `thin: 8`": {"preset": "sd-ppo", "trust": {"thin": 8}},
     "`sd-shuffled`": {"preset": "sd-shuffled"},
     "`repair-ppo`": {"preset": "repair-ppo"},
+    "`repair2-ppo`": {"preset": "repair2-ppo"},
     "`regressed-ppo`": {"preset": "regressed-ppo"},
     "`distributional-ppo`": {"preset": "distributional-ppo"},
 }
 COPIES = 4
-"""Of each agent, to make a pack of 32."""
+"""Of each agent, to make a pack."""
+
+SEEDS = 16
+UPRIGHT = {"feature": 0, "above": 0.5}
+UNEVALUATED = {"eval_every": packs.ENDLESS}
+WHOLE = [
+    ("HalfCheetah-v4", UNEVALUATED, ("ppo", "repair2-ppo"), 4 * CHEETAH_BATCH),
+    ("Pendulum-v1", UNEVALUATED, ("ppo", "repair2-ppo"), 4 * CHEETAH_BATCH),
+    ("Pendulum-v1", UNEVALUATED | {"hidden": [64, 64], "minibatch": 128}, ("sac", "repair-sac"), 1000),
+]
+"""A task, the agent's keys, its two presets, and the steps in a round."""
 
 
 def warmed_up(runs: list[Run]) -> list[Snapshot]:
@@ -102,3 +114,32 @@ def regulators(repeats: int, jax_python: str | None) -> None:
     ]
     rows[0][1:4] = ["", "", ""]
     table(["Agent", "Added time", "Added MB held, a run", "Added MB at the peak", "Checkpoint, MB"], rows)
+
+
+def training(runs: list[Run], steps: int) -> Callable[[], float]:
+    """Each call trains one pack that many steps further."""
+    trainer = trainer_of(runs[0].settings).start(runs, None, Engine("fused"))
+    return timed(lambda: packs.train(trainer, steps) or steps * len(runs))
+
+
+def repair(repeats: int, jax_python: str | None) -> None:
+    """CPU time with reward repair, over that without."""
+    rows = []
+    for task, agent, presets, steps in WHOLE:
+        junk = {"name": "biased", "rate": 0.7} | ({} if "Cheetah" in task else {"region": UPRIGHT})
+        arms = {
+            (preset, bad): {"id": task, "corruption": junk if bad else None}
+            for preset in presets
+            for bad in (0, 1)
+        }
+        times = race(
+            {
+                key: training(packs.arm(env, agent | {"preset": key[0]}, SEEDS, packs.ENDLESS).runs, steps)
+                for key, env in arms.items()
+            },
+            repeats,
+        )
+        plain, repairing = presets
+        ratios = [spread(times[repairing, bad] / times[plain, bad], "×") for bad in (0, 1)]
+        rows.append([f"`{repairing}` on {task}", figure(1e6 * np.median(times[plain, 0])), *ratios])
+    table(["", "Plain µs a step", "Clean rewards", "`biased` at 0.7"], rows)

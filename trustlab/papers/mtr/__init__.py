@@ -16,6 +16,7 @@ plugin = Plugin(
         "trust": Figure(f"{__name__}.figures:trust"),
         "labels": Figure(f"{__name__}.figures:labels", replaces_curves=True),
         "returns": Figure(f"{__name__}.returns:returns"),
+        "audit": Figure(f"{__name__}.audit:audit"),
         "interval": Figure(f"{__name__}.figures:interval"),
         "descriptors": Figure(f"{__name__}.figures:descriptors"),
     },

@@ -17,7 +17,7 @@ SURPRISING, GLARING = 4, 8
 MATERIAL = 0.5
 """A glaring residual is also this share of the rewards' standard deviation."""
 TRACKING = 0.7
-"""Glaring rewards with this rank correlation to their predictions are true ones that the model draws badly."""
+"""Glaring rewards with this rank correlation to their predictions are true, and only badly drawn."""
 ALIKE = 0.05
 """The share by which one surprise may differ from place to place."""
 SHARED = 0.5
