@@ -49,7 +49,7 @@ class World:
                 yield lane[first][0], -lane[first][0], total, successor, discount * (not terminated)
 
     def assert_samples_what_happened(self, n_step):
-        drawn = self.replay.sample(2000, GAMMA, n_step)
+        drawn = self.replay.sample(2000, GAMMA, n_step)[:5]
         assert {array.dtype for array in drawn} == {np.dtype("f")}
         for run in range(2):
             rows = set(zip(*(array[run].ravel().tolist() for array in drawn), strict=True))

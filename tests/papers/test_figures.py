@@ -120,6 +120,17 @@ def test_a_published_return_stands_only_beside_the_arm_that_it_is_of(tmp_path, n
     assert found.rows[0][1:4] == ["3", "100.0 ±248.4", "100.0"]
 
 
+def test_the_audit_says_which_runs_look_corrupted_when_and_how_much(tmp_path):
+    def metrics(arm, run):
+        dated = {"suspect_share": 0.15, "suspect_from": 1000 * run.seed, "suspect_until": 9000}
+        return {
+            "clean": {"return": 0} | (dated if run.seed and "phased" in arm.name else {"suspect_share": 0})
+        }
+
+    clean, phased, *_ = table(stored(tmp_path, "audit", metrics, None), "audit").rows
+    assert (clean[1:], phased[1:]) == (["0 of 3", "0.0%", "", ""], ["2 of 3", "10.0%", "1,500", "9,000"])
+
+
 def test_return_lies_against_k_beside_an_arm_without_trust(tmp_path):
     ks = {f"k{k}": {"agent.preset": "sd-ppo", "agent.trust.interval": k} for k in (5000, 100)}
 

@@ -62,3 +62,10 @@ def test_non_finite_policy_spoils_its_own_return_alone(gym_run):
 def test_rare_bonus_counts_in_evaluation(gym_run):
     run = gym_run("own_tasks:Corridor", rare_bonus={"feature": 0, "above": 3.5, "reward": 10})
     assert Evaluator([run], 1).returns(lambda observations: np.array([[1]])).item() == 5 + 2 * 10
+
+
+def test_a_bonus_that_is_alone_is_all_that_the_task_pays(gym_run, play):
+    run = gym_run("own_tasks:Corridor", rare_bonus={"feature": 0, "above": 3.5, "reward": 10, "alone": True})
+    assert Evaluator([run], 1).returns(lambda observations: np.array([[1]])).item() == 2 * 10
+    steps = play(make_batch([run], 1), 200)
+    assert steps.rewards.any() and (steps.rewards == 10 * (steps.successors[..., 0] > 3.5)).all()

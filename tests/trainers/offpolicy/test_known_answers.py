@@ -126,7 +126,7 @@ def test_updates_equal_those_of_a_plain_single_run_version(case, path):
         learner.update(drawn)
         for index, plain in enumerate(plains):
             plain.count = count
-            getattr(plain, kind)(Transitions(*(torch.tensor(array[index]) for array in drawn)))
+            getattr(plain, kind)(Transitions(*(torch.tensor(array[index]) for array in drawn[:5])))
     for index, (run, plain) in enumerate(zip(runs, plains, strict=True)):
         ours = policy_of(run, training.snapshot(index)).module.state_dict()
         torch.testing.assert_close(ours, plain.nets.state_dict(), atol=1e-5, rtol=0)
@@ -140,11 +140,11 @@ def test_sacs_log_probability_is_a_density_over_squashed_actions_even_where_tanh
     with torch.no_grad(), torch.random.fork_rng():
         torch.manual_seed(0)
         module.actor[-1].bias.copy_(torch.tensor([0.3, 0.0]))
-        actions, log_prob = module._algorithm.sample(torch.zeros(100_000, 3))
+        actions, log_prob = module.algorithm.sample(torch.zeros(100_000, 3))
         # The mean of 1 / density over a stretch is the stretch's length.
         assert (log_prob.neg().exp() * (actions.abs()[:, 0] < 0.9)).mean() == pytest.approx(1.8, abs=0.02)
         module.actor[-1].bias.copy_(torch.tensor([30.0, 0.0]))
-        actions, log_prob = module._algorithm.sample(torch.zeros(10_000, 3))
+        actions, log_prob = module.algorithm.sample(torch.zeros(10_000, 3))
     assert (actions == 1).all()
     assert log_prob.mean() == pytest.approx(60 - np.log(4) - 0.5 * np.log(2 * np.pi * np.e), abs=0.1)
 

@@ -83,3 +83,10 @@ def test_far_off_actions_that_are_not_scaled_are_pointed_out():
 def test_the_cost_of_a_run_is_foreseen_with_legal_actions_alone(actions):
     for run in (run_on(actions, 1), run_on(actions, 1, **NETWORK)):
         assert 0 < PPO().seconds_a_step(run, Engine()) < np.inf and 1e4 < PPO().bytes_a_run(run) < 1e7
+
+
+@pytest.mark.parametrize(("actions", "agent"), [*((kind, {}) for kind in KINDS), ("plain", NETWORK)])
+def test_any_run_can_be_audited_and_trains_as_it_would_have(actions, agent):
+    plain, audited = train([run_on(actions, 480, trust=trust, **agent) for trust in (None, "audit")])
+    np.testing.assert_equal(audited.state["policy"], plain.state["policy"])
+    assert audited.state["trust"]["ledger"]["shares"] == {"suspect_share": [0, 480]}
