@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from results.gait import gait
 from trustlab.papers.advisor.settings import FEATURES
 from trustlab.plugin.arm import Arm, name_for
 from trustlab.plugin.run import Run
@@ -22,6 +23,7 @@ MOVING = ("r=0.8,drift=0.1", "r=0.8,drift=0.2", "r=0.8,switch=0.1", "r=0.8,switc
 HEADLINE = ("step_accuracy", "composite", "slope")
 METRICS = (*HEADLINE, "disagreement_accuracy")
 RETURNS = ("return", "worst_return", "corruption_auroc")
+REPAIRED = ("return", "corruption_auroc", "rewards_changed")
 TRUST = ("trust_early", "trust_middle", "trust_late", "trust_roughness")
 
 
@@ -59,6 +61,10 @@ KEPT = {
     **dict.fromkeys(("mtr-table2", "mtr-table3", "mtr-table4", "mtr-walker", "mtr-push"), RETURNS),
     "mtr-table3-readings": RETURNS,
     **dict.fromkeys(("mtr-trust-curves", "mtr-history", "mtr-snapshots", "mtr-interval"), (*RETURNS, *TRUST)),
+    "repair2-clean": ("return", "rewards_changed", "bonuses_kept"),
+    **dict.fromkeys(("repair2-biased", "trust-sac"), REPAIRED),
+    "repair2-legs": (*REPAIRED, "episode_length", "speed"),
+    **dict.fromkeys(("repair2-fair-goal", "repair2-fair-bonus"), ("return", "bonuses_kept")),
     "mtr-belief": ("belief_error", "belief_spread", "mean_trust", "corruption_auroc"),
     "mtr-lock-in": ("accuracy", "test_entropy", "entropy_auroc", "risk_brier", "entropy_rebound"),
 }
@@ -89,6 +95,8 @@ DERIVED: dict[str, Callable[[Sweep, Run], float]] = {
     "trust_late": lambda *of: _phase(*of, "trust", 0.7, 1).mean(),
     "trust_roughness": lambda *of: np.abs(np.diff(_phase(*of, "trust", 0.05, 1))).mean(),
     "entropy_rebound": _rebound,
+    "episode_length": lambda *of: gait(*of).length,
+    "speed": lambda *of: gait(*of).speed,
 }
 
 
