@@ -259,3 +259,11 @@ def test_a_charts_csv_holds_its_numbers_in_full_and_no_formula(tmp_path):
 def test_numbers_have_the_digits_that_their_size_and_interval_call_for(value, half, written):
     estimate = Estimate(value, value - half, value + half, 3)
     assert Digits([estimate]).with_margin(estimate) == written
+
+
+def test_an_arm_of_one_point_is_a_level_beside_the_others_budgets(tmp_path):
+    search = {"agent.lr": {"low": 1e-5, "high": 1e-2}, "budget": 3, "sampler": "random", "test_seeds": 3}
+    arms = {"tuned": {}, "fixed": {"agent.lr": 1e-3}}
+    sweep = driven(tmp_path, {"search": search, "arms": arms, "seeds": 2}, noisy)
+    lines = blocks(sweep)[0]["Chart", "study-budgets"].panels[0].series
+    assert [line.look for line in lines] == ["band", "level"] and check_labels(sweep)

@@ -114,9 +114,9 @@ def _series(axes: Axes, series: Series, style: Style, nudge: float) -> None:
     look = line_style(style, series.look)
     if series.look == "level":
         if np.isfinite(y):
-            axes.axhline(float(y), **look)
+            axes.axhline(y.item(), **look)
         if np.isfinite(low):
-            axes.axhspan(float(low), float(high), color=style.colour, alpha=0.12, linewidth=0)
+            axes.axhspan(low.item(), high.item(), color=style.colour, alpha=0.12, linewidth=0)
         return
     if np.isfinite(y).sum() == 1:
         look["marker"] = style.marker
