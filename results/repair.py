@@ -1,4 +1,4 @@
-"""The tables of docs/repair.md, from the sweeps that a workspace holds.
+"""The figures of `repair-ppo` in docs/results-repair.md, from the sweeps that a workspace holds.
 
 python -m results.repair WORKSPACE
 """

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from results.claims import mean, ratio
-from results.markdown import levels, shown, table
+from results.markdown import shown, table
 from results.summary import Summary
 from trustlab.stats.intervals import FloatArray
 
@@ -28,16 +28,24 @@ def clean() -> str:
     return table([*header, "In the worst run", "Bonuses kept, in the worst run"], rows)
 
 
-def against(sweep: str, reference: Callable[[str], str], title: str, **columns: str) -> str:
-    """Each arm's return beside that of the arm which `reference` names for it, then further columns."""
+def against(sweep: str, columns: dict[str, str]) -> str:
+    """Each arm's return beside PPO's on the same task's clean rewards, then further columns."""
     s, rows = Summary(sweep), []
     for arm in s.arms:
-        returns, other = s(arm, "return"), s(reference(arm), "return")
+        returns, other = s(arm, "return"), s(_clean_ppo(arm), "return")
         compared = [shown(mean(returns - other)), shown(ratio(returns, other))]
         further = [shown(mean(s(arm, column))) for column in columns.values()]
         n = str(mean(returns).estimate.n)
-        rows.append([f"`{arm}`", n, shown(mean(returns)), *(each * (arm != reference(arm)) for each in compared), *further])
-    return table(["Arm", "n", "Return", f"Less {title}", f"Over {title}", *columns], rows)
+        rows.append(
+            [
+                f"`{arm}`",
+                n,
+                shown(mean(returns)),
+                *(each * (arm != _clean_ppo(arm)) for each in compared),
+                *further,
+            ]
+        )
+    return table(["Arm", "n", "Return", "Less clean PPO's", "Over clean PPO's", *columns], rows)
 
 
 def sac() -> str:
@@ -45,7 +53,41 @@ def sac() -> str:
     for arm in sorted(s.arms, key=lambda arm: [each.split()[1] for each in s.arms].index(arm.split()[1])):
         agent, rewards = arm.split()
         others = {"sac": agent != "sac", "shuffled": agent == "sd-sac"}
-        leads = [shown(mean(s.lead(arm, f"{other} {rewards}", "return"))) * wanted for other, wanted in others.items()]
+        leads = [
+            shown(mean(s.lead(arm, f"{other} {rewards}", "return"))) * wanted
+            for other, wanted in others.items()
+        ]
         cells = shown(mean(s(arm, "return"))), *leads, shown(mean(s(arm, "corruption_auroc")))
-        rows.append([f"`{rewards.partition('=')[2]}`", f"`{agent}`", *cells, _percent(s(arm, "rewards_changed"))])
-    return table(["Corruption", "Agent", "Return", "Less `sac`", "Less `shuffled`", "AUROC", "Rewards changed"], rows)
+        rows.append(
+            [f"`{rewards.partition('=')[2]}`", f"`{agent}`", *cells, _percent(s(arm, "rewards_changed"))]
+        )
+    return table(
+        ["Corruption", "Agent", "Return", "Less `sac`", "Less `shuffled`", "AUROC", "Rewards changed"], rows
+    )
+
+
+def fair() -> str:
+    rows = []
+    for task in ("goal", "bonus"):
+        s = Summary(f"repair2-fair-{task}")
+        ours = next(arm for arm in s.arms if arm.startswith("repair2"))
+        for arm in s.arms:
+            returns, lead = s(arm, "return"), shown(mean(s.lead(ours, arm, "return"))) * (arm != ours)
+            cells = shown(mean(returns)), f"{np.median(returns):.4g}", lead, _percent(s(arm, "bonuses_kept"))
+            rows.append([task, f"`{arm}`", str(len(returns)), *cells])
+    return table(["Task", "Winner", "n", "Return", "Median", "`repair2` less it", "Bonuses kept"], rows)
+
+
+def _clean_ppo(arm: str) -> str:
+    return " ".join([*arm.split()[:-1], "ppo-clean"])
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "repair-clean": clean,
+    "repair-biased": partial(against, "repair2-biased", {"AUROC": "corruption_auroc"}),
+    "repair-legs": partial(
+        against, "repair2-legs", {"Episode, steps": "episode_length", "Speed, m/s": "speed"}
+    ),
+    "repair-fair": fair,
+    "trust-sac": sac,
+}

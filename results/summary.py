@@ -114,6 +114,7 @@ def _name(sweep: Sweep, arm: Arm) -> str:
     settings = name_for({axis: label for axis, label in arm.labels.items() if "." in axis})
     if not settings or not findings.is_study(sweep):
         return arm.name
+    settings = f"{arm.labels['arm']} {settings}" if "arm" in arm.labels else settings
     return settings + "-test" * (sweep.name in GRIDS and arm in findings.tested(sweep))
 
 

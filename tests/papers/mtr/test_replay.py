@@ -9,6 +9,7 @@ from trustlab import InputError
 from trustlab.algorithms import SAC
 from trustlab.mtr.parts import Monitor
 from trustlab.plugin import trainer_of
+from trustlab.rllib import SACConfig
 from trustlab.spec.load import load
 
 SD = {"every": 12, "history": 24, "interval": 20}
@@ -123,6 +124,12 @@ def test_an_algorithm_of_ones_own_takes_a_presets_loop():
     assert (agent.trust.regulator, agent.trust.every) == ("replace", 100)
     ours, theirs = (train([make_run(kind, PENDULUM, 90, trust=SD)])[0] for kind in ("sac", Narrow))
     assert (weights(ours) == weights(theirs)).all() and theirs.curves["trust"][-1][1] < 1
+
+
+def test_rllibs_config_gives_the_loop_to_an_algorithm_of_ones_own():
+    config = SACConfig().environment("Pendulum-v1").reporting(min_sample_timesteps_per_iteration=30)
+    algorithm = config.training(algorithm=Narrow, hidden=[8], trust=ORACLE).build_algo()
+    assert algorithm.train()["learners"]["default_policy"]["trust"] == 1
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from trustlab.packed.checking import checked
 from trustlab.packed.config import PackConfig, Synonym
-from trustlab.plugin import AgentSettings, Run
+from trustlab.plugin import AgentSettings, Run, installed
 from trustlab.trainers.offpolicy.choice import algorithm_of, typed
 from trustlab.trainers.offpolicy.interface import OffPolicy
-from trustlab.trainers.offpolicy.settings import OffPolicySettings, OwnSettings
+from trustlab.trainers.offpolicy.settings import OffPolicySettings
 
 
 def _capacity(given: Mapping[str, Any], settings: Mapping[str, Any]) -> int:
@@ -49,4 +49,5 @@ class PackOffPolicyConfig(PackConfig[OffPolicySettings]):
         if self.algorithm is None:
             return self._agent()
         keys = self._agent().model_dump(mode="json", exclude_defaults=True)
-        return checked(OwnSettings, keys | {"algorithm": self.algorithm, "preset": self.preset}, "training()")
+        keys |= {"algorithm": self.algorithm, "preset": self.preset}
+        return checked(installed().agents["algorithm"], keys, "training()")
