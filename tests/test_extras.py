@@ -16,10 +16,18 @@ from trustlab.papers.mtr.experiments import labels
 STUDY = ADVISOR | {"search": {"agent.lr": [1e-4, 1e-3], "storage": "postgresql://localhost/none"}}
 
 
-def test_the_messages_name_the_requirements_that_the_package_declares():
+def declared_extras():
     project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
-    declared = {name: needs for name, needs in project["optional-dependencies"].items() if name != "dev"}
+    return project["optional-dependencies"]
+
+
+def test_the_messages_name_the_requirements_that_the_package_declares():
+    declared = {name: needs for name, needs in declared_extras().items() if needs and name != "dev"}
     assert declared == {name: requirements for name, (_, *requirements) in EXTRAS.items()}
+
+
+def test_every_released_extra_can_still_be_asked_for():
+    assert {"dashboard", "digits", "metaworld", "models", "postgres", "s3"} <= declared_extras().keys()
 
 
 def without(extra, monkeypatch):
