@@ -10,6 +10,7 @@ import nbclient
 import nbformat
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import trustlab
 from tests.sweeps import command, trained
@@ -68,6 +69,13 @@ def test_plot_is_a_figure_of_the_mean_curves(both):
     assert len(sweep.plot().axes) >= 3
     with pytest.raises(trustlab.InputError, match='did you mean "entropy"'):
         sweep.plot("entrop")
+
+
+def test_a_notebook_that_never_used_pyplot_shows_the_plot_as_it_was_restyled(both):
+    figure = both[0].plot("return")
+    before = DisplayFormatter().format(figure)[0]["image/png"]
+    figure.axes[0].set_title("Slide")
+    assert DisplayFormatter().format(figure)[0]["image/png"] != before
 
 
 def test_a_policy_takes_the_environments_own_observations(both):

@@ -31,6 +31,15 @@ LINE = 0.16
 FURTHER_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Droid Sans Fallback", "Arial Unicode MS")
 
 
+class _ShownFigure(Figure):
+    """A notebook shows a plain figure only once pyplot has been used. This one shows itself."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png", dpi=120)
+        return file.getvalue()
+
+
 def pictures(chart: Chart, styles: Mapping[str, Style]) -> dict[str, bytes]:
     """The chart as `png` and `pdf`."""
     saved = {}
@@ -81,7 +90,7 @@ def draw(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     legend_height = (0.1 + 0.175 * math.ceil(len(entries) / across)) * bool(entries)
     total = sum(above) + sum(heights) + below * len(rows) + legend_height
 
-    figure = Figure(figsize=(WIDTH, total))
+    figure = _ShownFigure(figsize=(WIDTH, total))
     FigureCanvasAgg(figure)
     top = total
     for row, row_titles, margin, height in zip(rows, titles, above, heights, strict=True):
