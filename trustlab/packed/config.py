@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.connectors.learner import LearnerConnectorPipeline
 from ray.rllib.utils.from_config import NotProvided
 from ray.tune.utils import merge_dicts
 
@@ -138,6 +139,12 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
             if key in ours and value is not NotProvided:
                 setattr(self, key, value)
         return self
+
+    def build_learner_connector(
+        self, input_observation_space: Any, input_action_space: Any, device: Any = None
+    ) -> LearnerConnectorPipeline:
+        """Empty, since a pack's samples are batches already. RLlib's default pieces are slow to make."""
+        return LearnerConnectorPipeline(input_observation_space, input_action_space, connectors=[])
 
     def validate(self) -> None:
         self.check_names()
