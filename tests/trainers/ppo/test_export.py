@@ -32,6 +32,7 @@ for folder in pathlib.Path(sys.argv[1]).iterdir():
 """
 
 
+@pytest.mark.slow
 def test_stock_rllib_loads_an_export_without_trustlab_and_acts_as_the_policy_does(tmp_path):
     expected = {}
     for name, run in RUNS.items():

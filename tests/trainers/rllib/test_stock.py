@@ -103,6 +103,7 @@ def test_what_rllib_would_ignore_or_fail_on_is_refused_before_training(agent, me
 
 
 @pytest.mark.parametrize(("name", "env"), [("DQN", "CartPole-v1"), ("SAC", SWING)])
+@pytest.mark.slow
 def test_it_goes_on_from_rllibs_checkpoint_with_its_replay_and_says_that_this_is_inexact(
     ray_started, tmp_path, name, env
 ):
@@ -149,6 +150,7 @@ class MyLearner(PPOTorchLearner):
 SHORT = {"train_batch_size_per_learner": 100, "minibatch_size": 50, "num_epochs": 1, "eval_every": 100}
 
 
+@pytest.mark.slow
 def test_the_users_own_classes_train_and_their_policies_are_served(ray_started, tmp_path):
     (tmp_path / "own_rllib.py").write_text(OWN)
     arms = {
