@@ -35,25 +35,23 @@ class _ShownFigure(Figure):
     """A notebook shows a plain figure only once pyplot has been used. This one shows itself."""
 
     def _repr_png_(self) -> bytes:
-        file = io.BytesIO()
-        self.savefig(file, format="png", dpi=120)
-        return file.getvalue()
+        return _saved(self, "png", dpi=120)
+
+
+def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, **options)
+    return file.getvalue()
 
 
 def pictures(chart: Chart, styles: Mapping[str, Style]) -> dict[str, bytes]:
     """The chart as `png` and `pdf`."""
-    saved = {}
     with own_settings():
         figure = draw(chart, styles)
-        options: dict[str, dict[str, Any]] = {
-            "png": {"pil_kwargs": {"compress_level": 3}},
-            "pdf": {"metadata": {"CreationDate": None}},
+        return {
+            "png": _saved(figure, "png", pil_kwargs={"compress_level": 3}),
+            "pdf": _saved(figure, "pdf", metadata={"CreationDate": None}),
         }
-        for kind, keywords in options.items():
-            file = io.BytesIO()
-            figure.savefig(file, format=kind, **keywords)
-            saved[kind] = file.getvalue()
-    return saved
 
 
 @contextmanager
