@@ -50,20 +50,19 @@ def against(sweep: str, columns: dict[str, str]) -> str:
 
 def sac() -> str:
     s, rows = Summary("trust-sac"), []
-    for arm in sorted(s.arms, key=lambda arm: [each.split()[1] for each in s.arms].index(arm.split()[1])):
+    corruptions = [arm.split()[1] for arm in s.arms]
+    rivals = ("sac", "shuffled", "oracle")
+    for arm in sorted(s.arms, key=lambda arm: corruptions.index(arm.split()[1])):
         agent, rewards = arm.split()
-        others = {"sac": agent != "sac", "shuffled": agent == "sd-sac", "oracle": agent == "repair-sac"}
-        leads = [
-            shown(mean(s.lead(arm, f"{other} {rewards}", "return"))) * wanted
-            for other, wanted in others.items()
-        ]
+        wanted = {"sac": agent != "sac", "shuffled": agent == "sd-sac", "oracle": agent == "repair-sac"}
+        leads = [shown(mean(s.lead(arm, f"{rival} {rewards}", "return"))) * wanted[rival] for rival in rivals]
         # The AUROC is of trust before any shuffle, so it says nothing of that control's weights.
         auroc = shown(mean(s(arm, "corruption_auroc"))) * (agent != "shuffled")
         cells = shown(mean(s(arm, "return"))), *leads, auroc
         rows.append(
             [f"`{rewards.partition('=')[2]}`", f"`{agent}`", *cells, _percent(s(arm, "rewards_changed"))]
         )
-    compared = [f"Less `{other}`" for other in others]
+    compared = [f"Less `{rival}`" for rival in rivals]
     return table(["Corruption", "Agent", "Return", *compared, "AUROC", "Rewards changed"], rows)
 
 
