@@ -12,6 +12,7 @@ from tests.trainers.offpolicy.packs import CARTPOLE, PENDULUM, SMALL, make_run, 
 from tests.trainers.ppo.packs import assert_identical
 from trustlab import InputError
 from trustlab.algorithms import DQN, SAC, TD3, OffPolicy, OffPolicySettings
+from trustlab.errors import Notice
 from trustlab.plugin import trainer_of
 from trustlab.rllib import TD3Config
 from trustlab.sweep.packing import cut, missing
@@ -148,6 +149,16 @@ class Verbose(SAC):
         return {"rewards": batch.rewards}
 
 
+class Delayed(TD3):
+    def update(self, batch):
+        return super().update(batch) if self.updates == 1 else batch.reward
+
+
+class Narrow(DQN):
+    def make_q(self):
+        return nn.Linear(self.spaces.features, self.spaces.choices[0])
+
+
 @pytest.mark.parametrize(
     ("algorithm", "agent", "message"),
     [
@@ -160,10 +171,25 @@ class Verbose(SAC):
         (Unregistered, {}, r'make its "encoder" with self.network'),
         (Flat, {}, r"Flat.act must give a tensor of real numbers \[1, 1\], not torch.float32 \[1\]"),
         (Verbose, {}, 'logs "rewards", which is not one number'),
+        (Delayed, {}, r"test_own.py line \d+: agent.algorithm .* fails: AttributeError: .*'reward'"),
     ],
 )
-def test_a_mistake_is_named(algorithm, agent, message):
+def test_a_mistake_is_named_before_training(algorithm, agent, message):
     run = make_run(algorithm, PENDULUM, 30, **agent)
     with pytest.raises(InputError, match=message):
         trainer_of(run.settings).check(run.settings)
-        start([run]).advance(30)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "agent", "unread"),
+    [
+        (Soft, CARTPOLE, {"params": {"weight": 1.0, "wieght": 2.0}, "gamma": 0.9}, ["params.wieght"]),
+        (Narrow, CARTPOLE, {"tau": 0.5, "lr": 0.1}, ["hidden"]),
+        (Unchanged, PENDULUM, {"policy_delay": 20, "tau": 0.5, "critic_lr": 0.1}, []),
+    ],
+)
+def test_a_key_that_the_algorithm_never_reads_is_pointed_out(recwarn, algorithm, env, agent, unread):
+    run = make_run(algorithm, env, 3000, **agent)
+    trainer_of(run.settings).check(run.settings)
+    said = [str(each.message) for each in recwarn if each.category is Notice]
+    assert said == [f'nothing seems to read "agent.{key}"' for key in unread]

@@ -139,6 +139,12 @@ class OwnTrainer(OffPolicyTrainer):
     selected_by_key = builds_on_presets = True
     scheduled = ("agent.algorithm",)  # It may read `progress`.
 
+    def check(self, settings: RunSettings) -> None:
+        from trustlab.trainers.offpolicy.rehearsal import rehearse
+
+        super().check(settings)
+        rehearse(settings, task_of(settings).spaces(settings))
+
 
 sac_plugin = Plugin(trainers=[SACTrainer()], presets={"sac": {"kind": "sac"}})
 td3_plugin = Plugin(trainers=[TD3Trainer()], presets={"td3": {"kind": "td3"}})

@@ -35,7 +35,9 @@ class PackLearner:
         self.networks: dict[str, Network] = {}
         self._tensors: dict[str, torch.Tensor] = {}
         self._making: str | None = None
-        self.settings: Any = SettingsView(agents, self._real)
+        self.read: set[str] = set()
+        """The dotted keys of the settings that have been read."""
+        self.settings: Any = SettingsView(agents, self._real, self.read)
         self._name, own = algorithm.__name__, algorithm(self)
         self._act, self._greedy, self._update = (
             stack.map(own.act),

@@ -31,7 +31,9 @@ class _Host:
 
     def __init__(self, agent: OffPolicySettings, spaces: Spaces, networks: State | None) -> None:
         self.spaces, self.acting, self._stored = spaces, False, networks
-        self.settings: Any = SettingsView([agent], lambda _, x: torch.tensor(x[0]) if self.acting else x[0])
+        self.settings: Any = SettingsView(
+            [agent], lambda _, x: torch.tensor(x[0]) if self.acting else x[0], set()
+        )
         self.steps = self.steps_before = self.updates = self.total_steps = 1
         self.modules: dict[str, nn.Module] = {}
 

@@ -10,18 +10,19 @@ Real = Callable[[str, list[float]], Any]
 
 
 class SettingsView(Mapping[str, Any]):
-    """Of one model or dictionary for each run. Its keys are attributes too."""
+    """Of one model or dictionary for each run. Its keys are attributes too. `read` gains those used."""
 
-    def __init__(self, each: Sequence[Any], real: Real, prefix: str = "") -> None:
-        self._each, self._real, self._prefix = each, real, prefix
+    def __init__(self, each: Sequence[Any], real: Real, read: set[str], prefix: str = "") -> None:
+        self._each, self._real, self._read, self._prefix = each, real, read, prefix
         self._known: dict[str, tuple[bool, Any]] = {}
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._known:
             values = [one[key] if isinstance(one, dict) else getattr(one, key) for one in self._each]
             if isinstance(values[0], dict | BaseModel):
-                values = [SettingsView(values, self._real, f"{self._prefix}{key}.")]
+                values = [SettingsView(values, self._real, self._read, f"{self._prefix}{key}.")]
             self._known[key] = isinstance(values[0], float), values
+            self._read.add(self._prefix + key)
         is_real, values = self._known[key]
         return self._real(self._prefix + key, values) if is_real else values[0]
 

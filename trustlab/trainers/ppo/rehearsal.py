@@ -1,32 +1,26 @@
 """Tries a user's loss and network on made-up samples, so that their faults show before a sweep starts."""
 
-import inspect
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
 import numpy as np
 import torch
 
-from trustlab.errors import InputError, Notice
+from trustlab.errors import InputError
 from trustlab.packed.axis import map_tensors
 from trustlab.packed.network import built
-from trustlab.packed.stack import Stack, users_line
+from trustlab.packed.rehearsal import blamed_on, point_out
+from trustlab.packed.stack import Stack
 from trustlab.plugin import Spaces
 from trustlab.trainers.ppo import objective
 from trustlab.trainers.ppo.own import Batch, Networks, Now, OwnLoss, builders
 from trustlab.trainers.ppo.params import for_network
 from trustlab.trainers.ppo.schedules import LOSS_SETTINGS, Numbers
 from trustlab.trainers.ppo.settings import PPOSettings
-from trustlab.usercode import find_code
 
 
 def rehearse(agent: PPOSettings, spaces: Spaces) -> None:
     """Raises InputError for a fault, and warns of what will be slow or unused."""
     stack, rng = Stack([0]), np.random.default_rng(0)
     observations = torch.tensor(rng.standard_normal((1, agent.minibatch, spaces.features), np.float32))
-    with _blamed_on("network", agent.network):
+    with blamed_on("network", agent.network):
         networks = Networks(stack, agent, spaces, [agent.first_log_std])
         for training, count in ((False, 1), (True, agent.batch % agent.minibatch), (True, agent.minibatch)):
             if count:
@@ -39,12 +33,9 @@ def rehearse(agent: PPOSettings, spaces: Spaces) -> None:
         (inputs.sum() + values.sum()).backward()
     read = set(for_network(agent.network, agent.params)) if agent.network else set()
     if agent.loss:
-        with _blamed_on("loss", agent.loss):
+        with blamed_on("loss", agent.loss):
             read |= _rehearse_loss(agent, spaces, stack, observations, inputs.detach(), rng)
-    for key in sorted(agent.params.keys() - read):
-        warnings.warn(f'nothing seems to read "agent.params.{key}"', Notice, stacklevel=1)
-    for note in stack.notes:
-        warnings.warn(note, Notice, stacklevel=1)
+    point_out((f"params.{key}" for key in agent.params.keys() - read), stack)
 
 
 def sizes(agent: PPOSettings, spaces: Spaces) -> tuple[int, int]:
@@ -97,22 +88,3 @@ def _rehearse_loss(
                 f'it replaces the loss that uses "agent.{name}"; read params["{name}"], or leave that out'
             )
     return loss.read
-
-
-@contextmanager
-def _blamed_on(key: str, path: str | None) -> Iterator[None]:
-    code = find_code(path) if path else None
-    try:
-        yield
-    except Exception as error:
-        if code is None:
-            raise
-        problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        where = users_line(error) or _definition(code)
-        raise InputError(f'{where + ": " if where else ""}agent.{key} "{path}" fails: {problem}') from error
-
-
-def _definition(code: object) -> str:
-    function = inspect.unwrap(code.__init__ if inspect.isclass(code) else code)  # type: ignore[arg-type]
-    found = getattr(function, "__code__", None)
-    return f"{Path(found.co_filename).name} line {found.co_firstlineno}" if found else ""
