@@ -1,6 +1,7 @@
 """Raising `train.steps`, and runs whose numbers change on the way."""
 
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from trustlab.sweep.preview import preview
 
 SMALL = {"rollout": 64, "epochs": 1, "hidden": [8], "eval_every": 200}
 POLE = {"name": "s", "env": "CartPole-v1", "agent": SMALL, "seeds": 2}
+SWING = POLE | {"env": "Pendulum-v1"}
 REPLAY = {"hidden": [8], "warmup": 50, "minibatch": 8, "eval_every": 200}
 COUNTER = """
 import os, pathlib
@@ -29,6 +31,12 @@ def count(settings, seed):
     total += (settings["steps"] - done) * settings["rate"]
     path.write_text(f"{settings['steps']} {total}")
     return {"return": total, "steps": settings["steps"]}
+"""
+SCRIPT = """
+import sys, counter
+
+steps, seed, calls = sys.argv[1:4]
+print("return=", counter.count({"steps": int(steps), "rate": 1, "calls": calls}, int(seed))["return"], sep="")
 """
 
 
@@ -61,6 +69,8 @@ def dry_run(spec, workspace):
         ),
         (ADVISOR, {"horizon": 3000}),
         (POLE | {"agent": REPLAY | {"preset": "dqn"}}, {"horizon": 900}),
+        (SWING | {"agent": REPLAY | {"preset": "td3", "update_every": 7}}, {"horizon": 900}),
+        (SWING | {"agent": REPLAY | {"preset": "sac", "update_every": 7, "keep_buffer": True}}, {}),
     ],
 )
 def test_a_longer_run_goes_on_from_the_shorter_and_equals_a_fresh_one(tmp_path, spec, train):
@@ -151,6 +161,15 @@ def test_a_function_goes_on_in_a_copy_of_its_folder_only_under_a_horizon(tmp_pat
         scores = [trained(at(counter, n, **train), tmp_path).results["value"][0] for n in (10, 30)]
         assert scores == [17, 37]
     assert (tmp_path / "calls").read_text() == "0-10 0-30 0-10 10-30 "
+
+
+def test_a_script_goes_on_in_a_copy_of_its_folder_under_a_horizon(tmp_path, counter):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    script = counter | {
+        "agent": {"command": f"{sys.executable} script.py {{steps}} {{seed}} {tmp_path}/calls"}
+    }
+    scores = [trained(at(script, n, horizon=100), tmp_path).results["value"][0] for n in (10, 30, 10)]
+    assert scores == [17, 37, 17] and (tmp_path / "calls").read_text() == "0-10 10-30 "
 
 
 def test_a_lost_parent_is_trained_again_and_a_failed_one_fails_its_child(tmp_path, counter):
