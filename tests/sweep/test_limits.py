@@ -8,6 +8,8 @@ import sys
 
 import psutil
 import pytest
+import ray
+from rich.console import Console
 
 from tests.mirrored import client_for
 from tests.servers import wait_for
@@ -16,12 +18,15 @@ from tests.sweeps import command, finish, start, stored, trained
 from tests.trainers.command.scripts import swept, write
 from trustlab.errors import InputError
 from trustlab.spec.load import load
+from trustlab.store.files import Folder
 from trustlab.store.logs import Log
 from trustlab.store.sweep import Sweep
 from trustlab.sweep import silence
 from trustlab.sweep.cautions import ignored_seeds
 from trustlab.sweep.cluster import connected
+from trustlab.sweep.driver import run
 from trustlab.sweep.packing import cut, missing
+from trustlab.sweep.preview import preview
 from trustlab.sweep.resources import Capacity
 from trustlab.trainers.function import Function
 
@@ -247,6 +252,27 @@ def test_ray_counts_fractions_and_memory_and_what_no_node_has_is_refused(tmp_pat
         monkeypatch.setattr(Function, "bytes_a_run", lambda self, run: 1e15)
         with pytest.raises(InputError, match=r"1e\+06 GB"):
             capacity().check()
+
+
+@pytest.mark.slow
+def test_a_cluster_that_gains_no_fitting_node_in_time_is_refused(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("TRUSTLAB_CPUS", "2")
+    spec = function(tmp_path, "def train(settings, seed): return {'return': seed}", seeds=2)
+    with connected(verbose=False):
+        monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+        with pytest.raises(InputError, match=r"the largest has 2 CPUs.* None came in 2\.0 s"):
+            run(load(spec, ["resources.cpus=3", "resources.wait=2s"]), Folder(tmp_path / "runs"))
+        assert "The sweep waits 2.0 s for one" in capfd.readouterr().err
+        met = run(load(spec, ["resources.cpus=2", "resources.wait=0.01s"]), Folder(tmp_path / "runs"))
+    assert met.counts["done"] == 2
+
+
+@pytest.mark.parametrize("asked", ["resources.cpus=3", "resources.memory=900TB", "resources.cpus=2"])
+def test_a_dry_run_foresees_what_this_machine_would_refuse(tmp_path, monkeypatch, capsys, asked):
+    monkeypatch.setenv("TRUSTLAB_CPUS", "2")
+    spec = load(function(tmp_path, "def train(settings, seed): pass"), [asked])
+    preview(spec, Folder(tmp_path / "runs"), Console())
+    assert ("would be refused" in capsys.readouterr().out) == (asked != "resources.cpus=2")
 
 
 FRACTIONS = """

@@ -45,6 +45,8 @@ class Resources(Settings):
     """GPUs, or a fraction of one. By default none, or one with `device: cuda`."""
     memory: Annotated[ByteSize, AfterValidator(_has_unit)] | None = None
     """Such as `2GB`. Ray starts no more runs on a node than fit, but doesn't hold a run to it."""
+    wait: Duration = 1800
+    """How long a cluster is given to gain a node that has these, such as `2h`. By default 30 minutes."""
 
     @property
     def threads(self) -> int:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
+import psutil
 from rich.console import Console
 from rich.table import Table as Grid
 
@@ -18,6 +19,7 @@ from trustlab.sweep.forecast import Forecast
 from trustlab.sweep.lineage import Lengths, ancestors
 from trustlab.sweep.packing import Job, missing
 from trustlab.sweep.prepare import check_runnable, prepare
+from trustlab.sweep.resources import Capacity
 from trustlab.wording import counted, duration
 
 MOST_ROWS = 100
@@ -46,6 +48,16 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     runs = len({run.id for arm in sweep.arms for run in arm.runs})
     for line in _summary(spec, runs, len(jobs), Forecast(sweep).cpu_seconds(jobs)):
         console.print(literal(line), soft_wrap=True)
+    capacity = Capacity(sweep, jobs)
+    # Only Ray counts GPUs, so they are taken to be there.
+    here = capacity.request | {"CPU": _cores(), "memory": psutil.virtual_memory().total}
+    if jobs and (lack := capacity.lack([here])):
+        console.print(f"It would be refused on this machine: a run {lack}.", soft_wrap=True)
+
+
+def _cores() -> int:
+    allowed = os.environ.get("TRUSTLAB_CPUS", "")
+    return int(allowed) if allowed.isdigit() else os.cpu_count() or 1
 
 
 def _whole(sweep: Sweep, jobs: list[Job]) -> list[Job]:
@@ -117,9 +129,7 @@ def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]
         yield f"\n{spec.name}: {runs:,} runs, {runs - to_do:,} stored, {to_do:,} to do."
     if until:
         yield f"Seeds are added, up to {until.max_seeds}, until {' and '.join(until.compare)} differ."
-    allowed = os.environ.get("TRUSTLAB_CPUS", "")
-    cores = int(allowed) if allowed.isdigit() else os.cpu_count() or 1
-    cores = max(1, min(to_do, cores, int(cores / spec.outline.resources.cpus)))
+    cores = max(1, min(to_do, _cores(), int(_cores() / spec.outline.resources.cpus)))
     if math.isnan(seconds):
         yield "No estimate of the time until one of these runs has been trained."
     elif to_do:

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 
 from trustlab.errors import InputError
 from trustlab.plugin import trainer_of
+from trustlab.spec.allowances import Resources
 from trustlab.store.sources import localise
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
 from trustlab.sweep.progress import say
+from trustlab.wording import duration
 
 USABLE = 0.8
 """The share of a node's memory that packs are sized to."""
 MORE = 256
 """A cluster that may grow is asked for at most this many more workers than it has, or as many again."""
+_ADVICE = 'Lower "resources", or the settings that make a run large'
 
 Amounts = dict[str, float]
 
@@ -25,6 +28,7 @@ class Capacity:
         """`jobs` are the sweep's first, which stand for the rest."""
         self._sweep, self._sizes = sweep, dict[str, float]()
         self._counted, self._nodes, self._workers, self._may_grow = -math.inf, list[Amounts](), 1, False
+        self._deadline = math.inf
         asked = sweep.manifest.resources
         gpus = int(sweep.manifest.device == "cuda") if asked.gpus is None else asked.gpus
         largest = max(map(self._bytes, jobs), default=0)
@@ -38,6 +42,9 @@ class Capacity:
 
     def most(self) -> int:
         """How many workers to ask for, at most. What doesn't fit tells an autoscaler to add nodes."""
+        if self._deadline < math.inf:
+            self._count()
+            self._check_deadline()
         return self.workers() + max(MORE, self.workers()) * self._may_grow
 
     def largest_pack(self, job: Job) -> int:
@@ -50,19 +57,35 @@ class Capacity:
         return max(1, min(job.run.settings.agent.largest_pack, int(room / size)))
 
     def check(self) -> None:
-        """Refuses a request that this machine can't meet. A cluster may yet gain a node that does."""
+        """Refuses a request that this machine can't meet. A cluster gets time to gain a node that does."""
         self._count()
         with_cores = [node for node in self._nodes if node.get("CPU")]
         self._may_grow = "RAY_ADDRESS" in os.environ or len(self._nodes) > 1 or not with_cores
-        if with_cores and not any(map(self._fitting, with_cores)):
-            largest = max(with_cores, key=lambda node: [node.get(n, 0) for n in ("GPU", "CPU", "memory")])
-            problem = (
-                f"needs {_spoken(self.request)}, and no node has that: the largest has {_spoken(largest)}"
-            )
-            advice = '"resources", or the settings that make a run large'
-            if not self._may_grow:
-                raise InputError(f"a run {problem}. Lower {advice}")
-            say(f"A run {problem}. The sweep waits for one; if none will come, stop it and lower {advice}.")
+        if any(map(self._fitting, self._nodes)):
+            return
+        if not self._may_grow:
+            raise InputError(f"a run {self.lack(self._nodes)}. {_ADVICE}")
+        asked = self._sweep.manifest.resources
+        # Ray doesn't tell what nodes may come. A first core or GPU surely will, if no more is asked.
+        if asked != Resources() or (with_cores and not self.request["GPU"]):
+            self._deadline = time.monotonic() + asked.wait
+        if with_cores:
+            limit = f" {duration(asked.wait)}" if self._deadline < math.inf else ""
+            say(f"A run {self.lack(self._nodes)}. The sweep waits{limit} for one.")
+
+    def lack(self, nodes: Sequence[Amounts]) -> str | None:
+        """What a run needs, if none of these nodes has it."""
+        if any(map(self._fitting, nodes)):
+            return None
+        largest = max(nodes, key=lambda node: [node.get(name, 0) for name in ("GPU", "CPU", "memory")])
+        return f"needs {_spoken(self.request)}, and no node has that: the largest has {_spoken(largest)}"
+
+    def _check_deadline(self) -> None:
+        if not (lack := self.lack(self._nodes)):
+            self._deadline = math.inf
+        elif time.monotonic() > self._deadline:
+            waited = duration(self._sweep.manifest.resources.wait)
+            raise InputError(f'a run {lack}. None came in {waited}. {_ADVICE}, or raise "resources.wait"')
 
     def _count(self) -> None:
         import ray
