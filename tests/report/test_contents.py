@@ -115,7 +115,7 @@ def test_a_curve_averages_the_seeds_that_got_that_far(tmp_path):
 @pytest.mark.parametrize(
     ("score", "said", "marked"),
     [
-        (None, "the mean of its last 10 evaluations in training", [82_000]),
+        (None, "the mean of its last 10 or fewer evaluations in training", [82_000]),
         ({"share": 0.5}, "the mean of the last 50% of its evaluations in training", [52_000]),
         ("last", "its last evaluation in training", []),
         ("best", "its highest evaluation in training", []),

@@ -17,7 +17,7 @@ FROM_CURVE = {"return": "mean", "worst_return": "least"}
 def meaning(
     sweep: Sweep, arms: Sequence[Arm], metric: str | None = None, condition: str | None = None
 ) -> str:
-    """Such as "A run's return is the mean of its last 10 evaluations in training." Empty without scores."""
+    """Such as "A run's return is its highest evaluation in training." Empty without scores."""
     metric = metric or sweep.manifest.metric
     groups: dict[str, list[str]] = {}
     for arm in arms:
@@ -61,7 +61,9 @@ def _chosen(rule: Score, summary: str, noun: str, own: str) -> str:
         return f"its {extreme} {noun}" if judge == own else f"its {noun} at the time of its {extreme} {judge}"
     if rule.share:
         return f"the {summary} of the last {100 * rule.share:.4g}% of its {noun}s"
-    return f"its last {noun}" if rule.last == 1 else f"the {summary} of its last {rule.last:,} {noun}s"
+    if rule.last == 1:
+        return f"its last {noun}"
+    return f"the {summary} of its last {rule.last:,} or fewer {noun}s"
 
 
 def _some(names: list[str]) -> str:
