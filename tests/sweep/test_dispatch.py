@@ -51,6 +51,6 @@ def test_a_ray_without_a_private_name_is_refused_by_that_name_and_left_as_it_was
 
     before = node.Node.start_api_server
     monkeypatch.delattr(utils, "get_dashboard_dependency_error")
-    with pytest.raises(SweepError, match=r"lacks ray._private.utils.get_dashboard.*RAY_ADDRESS"):
+    with pytest.raises(SweepError, match=r"lacks ray._private.utils.get_dashboard.*install the Ray"):
         internals.lean(verbose=False).__enter__()
     assert node.Node.start_api_server is before

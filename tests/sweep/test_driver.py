@@ -175,7 +175,7 @@ def test_a_run_that_raises_or_kills_its_worker_fails_alone_and_is_retried_next_t
 
 
 NOTEBOOK = """
-import os, signal, threading, ray, trustlab
+import os, signal, sys, threading, ray, trustlab
 from trustlab.sweep.cluster import connected
 
 def sweep(seeds):
@@ -186,7 +186,7 @@ handler = signal.getsignal(signal.SIGINT)
 assert sweep(1) == 1 and not ray.is_initialized() and signal.getsignal(signal.SIGINT) is handler
 with connected(verbose=False):
     assert sweep(2) == 2 and sweep(3) == 3 and ray.is_initialized()
-assert "RAY_AUTH_TOKEN" not in os.environ
+assert "RAY_AUTH_TOKEN" not in os.environ and "wandb" not in sys.modules
 """
 
 

@@ -1,27 +1,41 @@
 """The private names of Ray's that a sweep relies on. `pyproject.toml` holds Ray to a version with them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module, metadata
 from typing import Any
 
 from trustlab.errors import SweepError
 
 
-@contextmanager
-def lean(verbose: bool) -> Iterator[None]:
+def lean(verbose: bool) -> AbstractContextManager[None]:
     """While this holds, Ray starts on loopback and without the daemons that one machine doesn't need.
 
     No public setting does it: the API server asks cloud metadata addresses which cloud this is, whatever
     it is told. Each daemon also costs a second or more to start.
     """
     daemons = ("api_server", "monitor") if verbose else ("api_server", "monitor", "log_monitor")
-    changes: list[tuple[str, str, Any]] = [
-        *(("ray._private.node", f"Node.start_{daemon}", lambda *_, **__: None) for daemon in daemons),
+    return _changed(
+        *(("ray._private.node", f"Node.start_{daemon}", _nothing) for daemon in daemons),
         # The node's agent then loads none of the dashboard's modules.
         ("ray._private.utils", "get_dashboard_dependency_error", ImportError),
         ("ray._private.ray_constants", "ENABLE_RAY_CLUSTER", False),
-    ]
+    )
+
+
+def uncounted_callbacks() -> AbstractContextManager[None]:
+    """Even with its usage statistics off, Tune would spend seconds importing MLflow and W&B for them."""
+    return _changed(("ray.air._internal.usage", "tag_callbacks", _nothing))
+
+
+def forget_token() -> None:
+    """Ray reads its token once for a process, which may run sweeps on several clusters."""
+    loader, _ = _find("ray._raylet", "AuthenticationTokenLoader.instance")
+    loader.instance().reset_cache()
+
+
+@contextmanager
+def _changed(*changes: tuple[str, str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
         for module, path, value in changes:
             owner, name = _find(module, path)
@@ -30,10 +44,8 @@ def lean(verbose: bool) -> Iterator[None]:
         yield
 
 
-def forget_token() -> None:
-    """Ray reads its token once for a process, which may run sweeps on several clusters."""
-    loader, _ = _find("ray._raylet", "AuthenticationTokenLoader.instance")
-    loader.instance().reset_cache()
+def _nothing(*arguments: Any, **keywords: Any) -> None:
+    pass
 
 
 def _find(module: str, path: str) -> tuple[Any, str]:
@@ -45,7 +57,7 @@ def _find(module: str, path: str) -> tuple[Any, str]:
         getattr(found, name)
     except (ImportError, AttributeError):
         raise SweepError(
-            f"Ray {metadata.version('ray')} lacks {module}.{path}, which keeps an embedded Ray on this "
-            "machine: install the Ray that trustlab requires, or start Ray yourself and set RAY_ADDRESS"
+            f"Ray {metadata.version('ray')} lacks {module}.{path}, which trustlab relies on: "
+            "install the Ray that trustlab requires"
         ) from None
     return found, name

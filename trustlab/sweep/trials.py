@@ -22,6 +22,7 @@ from trustlab.store.claim import LostClaim
 from trustlab.store.sweep import MANIFEST
 from trustlab.sweep.cluster import ONE_THREAD, environment, unseen
 from trustlab.sweep.dispatch import Dispatcher
+from trustlab.sweep.internals import uncounted_callbacks
 from trustlab.sweep.messages import PackRequest, PackStatus
 from trustlab.sweep.pack import Pack
 from trustlab.sweep.resources import Capacity
@@ -238,7 +239,11 @@ def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
         "TUNE_MAX_PENDING_TRIALS_PG": "1000000",
     }
-    with tempfile.TemporaryDirectory(prefix="trustlab-tune-") as scratch, environment(settings):
+    with (
+        tempfile.TemporaryDirectory(prefix="trustlab-tune-") as scratch,
+        environment(settings),
+        uncounted_callbacks(),
+    ):
         tune.Tuner(
             PackTrial,
             tune_config=tune.TuneConfig(
