@@ -12,7 +12,8 @@ import symtable
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -46,11 +47,20 @@ def as_paths(spec: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         path = Path(f"cell_{digest(source)[:8]}.py")
         if not path.exists():  # The sweep keeps a copy.
             path.write_text(source, encoding="utf-8")
-            stack.callback(path.unlink, missing_ok=True)
+            stack.callback(_remove, path)
         return f"{path.stem}:{value.__qualname__}"
 
     with ExitStack() as stack:
         yield named(spec)
+
+
+def _remove(module: Path) -> None:
+    """With its bytecode, and the folder for that if it is then empty."""
+    compiled = Path(cache_from_source(str(module)))
+    for path in (module, compiled):
+        path.unlink(missing_ok=True)
+    with suppress(OSError):
+        compiled.parent.rmdir()
 
 
 def module_of(code: Any) -> str:
