@@ -61,17 +61,17 @@ class Capacity:
         self._count()
         with_cores = [node for node in self._nodes if node.get("CPU")]
         self._may_grow = "RAY_ADDRESS" in os.environ or len(self._nodes) > 1 or not with_cores
-        if any(map(self._fitting, self._nodes)):
+        if not (lack := self.lack(self._nodes)):
             return
         if not self._may_grow:
-            raise InputError(f"a run {self.lack(self._nodes)}. {_ADVICE}")
+            raise InputError(f"a run {lack}. {_ADVICE}")
         asked = self._sweep.manifest.resources
         # Ray doesn't tell what nodes may come. A first core or GPU surely will, if no more is asked.
         if asked != Resources() or (with_cores and not self.request["GPU"]):
             self._deadline = time.monotonic() + asked.wait
         if with_cores:
             limit = f" {duration(asked.wait)}" if self._deadline < math.inf else ""
-            say(f"A run {self.lack(self._nodes)}. The sweep waits{limit} for one.")
+            say(f"A run {lack}. The sweep waits{limit} for one.")
 
     def lack(self, nodes: Sequence[Amounts]) -> str | None:
         """What a run needs, if none of these nodes has it."""
