@@ -30,7 +30,10 @@ _QUIET = {
 class Process:
     """It works in `cwd`. `folder` is its run's, and `scratch` holds the files by which it is spoken to."""
 
-    def __init__(self, line: CommandLine, seed: int, folder: Path, cwd: Path, scratch: Path) -> None:
+    def __init__(
+        self, line: CommandLine, seed: int, folder: Path, cwd: Path, scratch: Path, **further: str
+    ) -> None:
+        """`further` are more variables for its environment."""
         self._offspring, self._rest = Offspring(), b""
         if "json" in line.used:
             (folder / SETTINGS_FILE).write_text(json.dumps(line.config, indent=1))
@@ -54,6 +57,7 @@ class Process:
                 "WANDB_SWEEP_PARAM_PATH": str(scratch / "config.yaml"),
                 self._offspring.mark: "1",
             }
+            | further
         )
         words = [os.path.expanduser(line.words[0]), *line.words[1:]]  # noqa: PTH111  It keeps a leading "./".
         if words[0].startswith("./") and (program := cwd / words[0]).is_file() and not program.is_symlink():
