@@ -20,7 +20,10 @@ def compare(
     baseline: Annotated[str | None, Parameter(help="Compare every arm with this one only.")] = None,
     task: Annotated[str | None, Parameter(help="One task of several.")] = None,
     normalize: Annotated[bool, Parameter(help="Scale each task's scores before pooling them.")] = False,
-    lower_is_better: Annotated[bool, Parameter(help="For a metric such as a loss.")] = False,
+    lower_is_better: Annotated[
+        bool | None,
+        Parameter(help="By default, as the spec or the name says.", negative="--higher-is-better"),
+    ] = None,
     workspace: Workspace = None,
 ) -> None:
     """Say which arm is better, by how much and how surely."""
@@ -29,8 +32,8 @@ def compare(
     from trustlab.report.compare_view import render
 
     scores = named_scores(sources, workspace_or_default(workspace), metric, condition)
-    if lower_is_better:
-        scores = replace(scores, higher_is_better=False)
+    if lower_is_better is not None:
+        scores = replace(scores, higher_is_better=not lower_is_better)
     comparison = compare_scores(scores, baseline, normalize, task)
     if json:
         print(dumps(comparison.to_json(), indent=2))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from trustlab.errors import InputError
+from trustlab.goal import unclear
 from trustlab.report import compare_words as words
 from trustlab.report.compare_pairs import Contest, judge
 from trustlab.report.compare_result import Comparison, Profiles
@@ -25,6 +26,8 @@ def compare(
     """
     if not scores.rows:
         raise InputError("there are no finished runs to compare")
+    if (higher_is_better := scores.higher_is_better) is None:
+        raise InputError(unclear(scores.metric, "add --higher-is-better or --lower-is-better"))
     scores = scores if task is None else _on(scores, task)
     raw, warnings = one_score_a_run(scores.rows)
     runs = normalised(raw) if normalize else raw
@@ -34,14 +37,14 @@ def compare(
         raise InputError(f'there is no arm "{baseline}"{suggestion(baseline, samples)}')
     several = [str(each) for each in tasks] if len(tasks) > 1 else []
     with np.errstate(all="ignore"):
-        contest = Contest(samples, 1 if scores.higher_is_better else -1, baseline)
+        contest = Contest(samples, 1 if higher_is_better else -1, baseline)
         [pairs], family = judge([contest])
         warnings += words.cautions([*contest.arms.values()], [sample.fewest for sample in samples.values()])
         if several and not normalize and scales_differ(runs):
             warnings.append(words.SCALES_DIFFER)
         found = Comparison(
             metric=scores.metric,
-            higher_is_better=scores.higher_is_better,
+            higher_is_better=higher_is_better,
             tasks=several,
             arms=contest.arms,
             pairs=pairs,

@@ -13,7 +13,7 @@ from trustlab.plugin import installed
 from trustlab.plugin.state import Metrics
 from trustlab.report import compare_stored
 from trustlab.report.compare_join import Source, joined
-from trustlab.report.compare_scores import Score, Scores, sweep_scores
+from trustlab.report.compare_scores import Score, Scores, higher_by_name, sweep_scores
 from trustlab.report.compare_stored import TASK
 from trustlab.store.scores import contrasts, score
 
@@ -87,7 +87,7 @@ def _long(table: CsvFile, metric: str | None, condition: str | None) -> Scores:
     rows = list(map(Score, arms, _seeds(table, table.find(*SEED)), table.numbers(column), tasks))
     if named or table.find("condition") is not None:
         return _by_metric(table, rows, metric if named else table.header[column], condition)
-    return Scores(rows, metric or "value")
+    return Scores(rows, metric or "value", higher_by_name(table.header[column]))
 
 
 def _by_metric(table: CsvFile, rows: list[Score], metric: str | None, condition: str | None) -> Scores:
@@ -127,6 +127,7 @@ def _by_metric(table: CsvFile, rows: list[Score], metric: str | None, condition:
     return Scores(
         [run._replace(value=score(runs[run], metric, condition)) for run in runs if run.arm in arms],
         f"{metric} at {condition}" if condition else metric,
+        higher_by_name(metric),
         warnings=(*warnings, *_lookalikes(names), *_lookalikes(conditions)),
     )
 

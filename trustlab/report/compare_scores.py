@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trustlab.errors import InputError
+from trustlab.goal import usual_goal
 from trustlab.plugin.arm import Arm
 from trustlab.report import arms as naming
 from trustlab.store import findings
@@ -27,17 +28,25 @@ class Score(NamedTuple):
 class Scores:
     rows: Sequence[Score]
     metric: str = "value"
-    higher_is_better: bool = True
+    higher_is_better: bool | None = True
+    """None where the metric's name reads both ways."""
     warnings: tuple[str, ...] = ()
     meaning: str = ""
     """A sentence on what a run's score is."""
 
 
-def higher_is_better(sweep: Sweep, metric: str) -> bool:
-    """As the spec says for its own metric, and as the environment does for its headline. Otherwise true."""
+def higher_by_name(metric: str) -> bool | None:
+    goal = usual_goal(metric)
+    return None if goal is None else goal == "max"
+
+
+def higher_is_better(sweep: Sweep, metric: str, by_name: bool = True) -> bool | None:
+    """As the spec says for its own metric, as the environment does for its headline, or else by the name."""
     if metric == sweep.manifest.metric:
         return sweep.manifest.higher_is_better
-    return all(arm.settings.env.higher_is_better for arm in sweep.arms if arm.settings.env.headline == metric)
+    if envs := [arm.settings.env for arm in sweep.arms if arm.settings.env.headline == metric]:
+        return all(env.higher_is_better for env in envs)
+    return higher_by_name(metric) if by_name else True
 
 
 def check_metric(sweep: Sweep, arms: Sequence[Arm], metric: str, condition: str | None) -> None:
@@ -80,7 +89,15 @@ def sweep_scores(
         warnings.append(f"Runs that have not finished are left out: {unfinished:,}.")
     name = f"{metric} at {condition}" if condition else metric
     said = meaning(sweep, arms, metric, condition)
-    return Scores(rows, name, higher_is_better(sweep, metric), tuple(warnings), said)
+    return Scores(
+        rows, name, _studied(sweep).get(name, higher_is_better(sweep, metric)), tuple(warnings), said
+    )
+
+
+def _studied(sweep: Sweep) -> dict[str, bool]:
+    """Whether higher is better for each objective of a study, which may have its own `goal`."""
+    objectives = (sweep.read(findings.STUDY) or {}).get("objectives", ()) if findings.is_study(sweep) else ()
+    return {each["name"]: each["higher_is_better"] for each in objectives}
 
 
 def _measures(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> bool:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from trustlab.digests import digest
+from trustlab.goal import Goal, unclear, usual_goal
 from trustlab.plugin import installed
 from trustlab.plugin.arm import Arm, name_for
 from trustlab.plugin.settings import Device, Seed, Settings
@@ -104,8 +105,10 @@ class Outline(Settings):
     """Adds seeds until a comparison is settled."""
     metric: str | None = None
     """The metric that arms are compared by. By default the environment's own, such as `return`."""
+    goal: Goal | None = None
+    """Which way that metric is better. By default `min` for a loss, error, regret or cost, or else `max`."""
     direction: Literal["maximize", "minimize"] | None = None
-    """Whether more of that metric is better. By default it is."""
+    """Another way to write `goal`, in Optuna's words."""
     update: Literal["auto", "fused", "torch"] = "auto"
     """The update path. `auto` is fused where there is a C compiler. A sweep keeps the one it began with."""
     device: Device = "cpu"
@@ -131,9 +134,13 @@ class Spec:
         """Each source of the arms made so far, by digest."""
         self._resolved: dict[str, Resolved] = {}
         """A study asks for a point again at each rung, and a file may have changed by then."""
+        self.goal_by_name = True
+        """False for a sweep that began before names counted, when higher was better unless the spec said."""
         outline = self.outline
         if outline.search and (outline.grid or outline.until):
             raise document.refuse(("search",), 'a study has no "grid" or "until"; use "arms" or a range')
+        if outline.goal and outline.direction and not outline.direction.startswith(outline.goal):
+            raise document.refuse(("direction",), '"goal" and "direction" disagree; keep only "goal"')
         if self.outline.device == "cuda" and self.outline.update == "fused":
             raise document.refuse(("update",), 'the fused update runs on CPUs only; remove "update"')
         if outline.device == "cuda" and outline.resources.gpus == 0:
@@ -144,6 +151,25 @@ class Spec:
     @property
     def name(self) -> str:
         return self.outline.name
+
+    @property
+    def metric(self) -> str:
+        return self.outline.metric or self.arms[0].settings.env.headline
+
+    def higher_is_better(self, metric: str) -> bool:
+        """For the metric that arms are compared by. Raises InputError if that takes a `goal`."""
+        env, stated = self.arms[0].settings.env, self.outline.goal or self.outline.direction
+        return env.higher_is_better if metric == env.headline and not stated else self._goal(metric) == "max"
+
+    def _goal(self, metric: str) -> str:
+        goal = (
+            self.outline.goal
+            or self.outline.direction
+            or (usual_goal(metric) if self.goal_by_name else "max")
+        )
+        if goal is None:
+            raise self.document.refuse(("metric",), unclear(metric, 'add "goal: max" or "goal: min"'))
+        return goal[:3]
 
     @cached_property
     def arms(self) -> list[Arm]:
@@ -267,7 +293,8 @@ class Spec:
     def _arm(self, name: str, layers: list[Document], labels: dict[str, str]) -> Arm:
         sections = self._sections(layers)
         if isinstance(tests := sections.value["eval"], dict) and tests.get("score") == "best":
-            rule = {"min" if self.outline.direction == "minimize" else "max": self.outline.metric or "return"}
+            metric = self.outline.metric or "return"
+            rule = {self._goal(metric): metric}
             sections = Document(sections.value | {"eval": tests | {"score": rule}}, sections.places)
         resolved = staged(sections, self._resolve)
         self.files |= {resolved.settings.sources[source]: path for source, path in resolved.files.items()}
