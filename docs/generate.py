@@ -8,11 +8,11 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel, TypeAdapter
 
 from trustlab.plugin import installed
+from trustlab.plugin.defaults import models_in
 from trustlab.spec.load import bundled_descriptions
 from trustlab.spec.resolve import section_models
 from trustlab.spec.schema import schema
 from trustlab.spec.sweep import Outline
-from trustlab.spec.validation import models_in
 
 
 def reference() -> str:

@@ -45,7 +45,8 @@ def test_a_grid_gives_each_combination_once_and_each_survives_storage(grid, seed
     assert len(arms) == len({arm.name for arm in arms}) == math.prod(map(len, grid.values()))
     assert len({run.id for arm in arms for run in arm.runs}) == len(arms) * len(seeds)
     for arm in arms:
-        assert restore(json.loads(arm.settings.model_dump_json())).fingerprint == arm.settings.fingerprint
+        restored = restore(json.loads(arm.settings.model_dump_json()), arm.settings.defaults)
+        assert restored.fingerprint == arm.settings.fingerprint
 
 
 @QUICK

@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 
 import trustlab
 from tests.sweeps import stored
-from trustlab.plugin import installed
+from trustlab.plugin import Formerly, installed
+from trustlab.plugin.defaults import Defaults, models_in
 from trustlab.spec.resolve import section_models
-from trustlab.spec.validation import models_in
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import rebuild
 from trustlab.sweep.pack import train_here
@@ -34,7 +34,10 @@ def defaults(model, prefix):
         for inner in nested:
             yield from defaults(inner, f"{prefix}.{name}")
         if not field.is_required() and not isinstance(field.default, tuple(nested)):
-            yield f"{prefix}.{name}", TypeAdapter(object).dump_python(field.default, mode="json")
+            default = next(
+                (mark.value for mark in field.metadata if isinstance(mark, Formerly)), field.default
+            )
+            yield f"{prefix}.{name}", TypeAdapter(object).dump_python(default, mode="json")
 
 
 def present_defaults():
@@ -45,8 +48,9 @@ def present_defaults():
     )
 
 
-def test_no_released_default_or_preset_has_changed():
-    released, present = json.loads((RELEASED / "defaults.json").read_text()), present_defaults()
+def test_a_sweep_in_format_1_has_the_defaults_and_presets_of_its_time():
+    with Defaults().applied():
+        released, present = json.loads((RELEASED / "defaults.json").read_text()), present_defaults()
     assert {key: present.get(key) for key in released} == released
 
 

@@ -1,6 +1,7 @@
 """What a trainer, a task or a paper hands to the service. The names here are public; see docs/plugins.md."""
 
 from trustlab.plugin.batch import BatchedEnv, Step
+from trustlab.plugin.defaults import Formerly
 from trustlab.plugin.registry import Contrast, Figure, Plugin, installed, task_of, trainer_of
 from trustlab.plugin.run import Run, RunSettings, Train
 from trustlab.plugin.score import Score, ScoredEvaluation
@@ -41,6 +42,7 @@ __all__ = [
     "Evaluation",
     "Evaluator",
     "Figure",
+    "Formerly",
     "Metrics",
     "NonNegative",
     "Number",

@@ -9,6 +9,7 @@ from typing import Any
 
 from trustlab.digests import digest
 from trustlab.errors import InputError
+from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.run import Run, RunSettings
 from trustlab.plugin.settings import Evaluation
 
@@ -64,7 +65,7 @@ class Arm:
 
 def result_key(evaluation: Evaluation, steps: int) -> str:
     """Names an arm's metrics among all that a run has: what was evaluated, and when."""
-    return f"{digest(evaluation.model_dump(mode='json', exclude_defaults=True))}@{steps}"
+    return f"{digest(Defaults().dump(evaluation, listed=False))}@{steps}"
 
 
 def name_for(labels: dict[str, str]) -> str:

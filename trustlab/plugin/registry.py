@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from trustlab.errors import InputError
+from trustlab.plugin.defaults import APPLIED
 from trustlab.plugin.run import RunSettings
 from trustlab.plugin.settings import AgentSettings
 from trustlab.plugin.task import Task
@@ -53,6 +54,8 @@ class Plugin:
     contrasts: Mapping[str, Contrast] = field(default_factory=dict)
     commands: Sequence[Callable[..., Any]] = ()
     """Functions that become commands of `trustlab`, as Cyclopts reads their signatures."""
+    former_presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Those that were different in format 1, whose sweeps don't say what their presets were."""
 
 
 class Registry:
@@ -75,7 +78,8 @@ class Registry:
         self.trainers = gather("trainer", lambda p: ((_default(t.settings, "kind"), t) for t in p.trainers))
         self.tasks = gather("task", lambda p: ((_default(t.settings, "id"), t) for t in p.tasks))
         """The one under "" serves all other ids."""
-        self.presets = gather("preset", lambda p: p.presets.items())
+        self._presets = gather("preset", lambda p: p.presets.items())
+        self._former_presets = gather("preset", lambda p: p.former_presets.items())
         self.figures = gather("figure", lambda p: p.figures.items())
         self.contrasts = gather("metric", lambda p: p.contrasts.items())
         self.commands = gather("command", lambda p: ((each.__name__, each) for each in p.commands))
@@ -84,6 +88,13 @@ class Registry:
         """The model of each kind's `agent` section."""
         self.selectors = [kind for kind, trainer in self.trainers.items() if trainer.selected_by_key]
         self.default_preset = next((kind for kind, each in self.trainers.items() if each.is_default), None)
+
+    @property
+    def presets(self) -> Mapping[str, Mapping[str, Any]]:
+        """Today's, or those of the sweep whose defaults are being applied."""
+        if not (defaults := APPLIED.get()):
+            return self._presets
+        return self._presets | (defaults.presets or self._former_presets)
 
     def trainer(self, kind: str) -> "Trainer":
         if kind not in self.trainers:

@@ -6,10 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, JsonValue, SerializeAsAny, model_serializer
+from pydantic import Field, InstanceOf, JsonValue, SerializeAsAny, model_serializer
 
 from trustlab.digests import digest
+from trustlab.plugin.defaults import APPLIED, Defaults
 from trustlab.plugin.settings import AgentSettings, Count, EnvSettings, Evaluation, Settings
+
+_UNLISTED = Defaults()
 
 
 class Train(Settings):
@@ -42,23 +45,41 @@ class RunSettings(Settings):
     """Digests of the data files and user code that the settings name."""
     parent: "RunSettings | None" = None
     """The run, on the same seed, from whose last step this one goes on. `train.changes` makes these."""
+    defaults: InstanceOf[Defaults] = Field(default_factory=lambda: APPLIED.get() or _UNLISTED, exclude=True)
+    """Its sweep's."""
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: Any) -> dict[str, Any]:
         return {key: value for key, value in dump(self).items() if value is not None}
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RunSettings) and self.model_dump() == other.model_dump()
+
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the settings that differ from their defaults, with contents in place of paths."""
-        chosen = self.model_dump(mode="json", exclude_defaults=True, exclude={"parent"})
-        for section, part in (("env", self.env), ("agent", self.agent)):
-            for key in part.files():
-                del chosen[section][key]
-        chosen["agent"]["kind"] = self.agent.kind
-        chosen["env"]["id"] = self.env.id
+        """A digest of the resolved settings, with the contents of data files in place of their paths."""
+        train = self.train.model_dump(mode="json")
         if self.train.horizon == self.train.steps:
-            del chosen["train"]["horizon"]
-        return digest(chosen | ({"parent": self.parent.fingerprint} if self.parent else {}))
+            del train["horizon"]
+        further = {
+            "sources": self.defaults.sources.get(self.task_and_agent, self.sources),
+            "parent": self.parent and self.parent.fingerprint,
+        }
+        return digest(self._resolved | {"train": train} | {key: v for key, v in further.items() if v})
+
+    @property
+    def task_and_agent(self) -> str:
+        """A digest that the runs of an arm have in common however long they are."""
+        return digest([self._resolved, self.sources])
+
+    @cached_property
+    def _resolved(self) -> dict[str, Any]:
+        resolved = {
+            section: {k: v for k, v in self.defaults.dump(part, listed=True).items() if k not in part.files()}
+            for section, part in (("env", self.env), ("agent", self.agent))
+        }
+        resolved["agent"]["kind"], resolved["env"]["id"] = self.agent.kind, self.env.id
+        return resolved
 
     def shape(self) -> Hashable:
         """Runs of equal shape may share a pack."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
+from trustlab.plugin.defaults import APPLIED
 from trustlab.usercode import import_path
 
 
@@ -32,13 +33,19 @@ Device = Literal["cpu", "cuda"]
 class Settings(BaseModel):
     """Frozen, typed settings. The docstring under a field is its line in the spec reference.
 
-    A run's id covers the settings that differ from their defaults. So a released default never changes,
-    and a new setting's default is the behaviour from before it existed.
+    A default may change, since a sweep keeps those that it was started with. A new setting whose default
+    isn't the behaviour from before it existed says so with `Formerly`.
     """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_sweeps_defaults(cls, given: Any) -> Any:
+        defaults = APPLIED.get()
+        return defaults.changed(cls) | given if defaults and isinstance(given, dict) else given
 
 
 class Part(Settings):

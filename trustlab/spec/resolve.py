@@ -3,12 +3,14 @@
 import json
 import os
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from trustlab.digests import file_digest
 from trustlab.errors import InputError
 from trustlab.plugin import installed
+from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.run import RunSettings, Train
 from trustlab.plugin.settings import EnvSettings, Evaluation, Part
 from trustlab.spec.document import Document, given
@@ -76,16 +78,22 @@ def relocate(settings: RunSettings, files: dict[str, Path]) -> RunSettings:
     return settings.replacing(**parts)
 
 
-def restore(stored: dict[str, Any]) -> RunSettings:
-    """Settings from their own JSON dump."""
+def restore(stored: dict[str, Any], defaults: Defaults | None = None) -> RunSettings:
+    """Settings from their own JSON dump. They have their ids only with their sweep's `defaults`."""
     installed().trainer(kind := stored["agent"]["kind"])
-    return RunSettings(
-        env=installed().task(stored["env"]["id"]).settings.model_validate(stored["env"]),
-        agent=installed().agents[kind].model_validate(stored["agent"]),
-        train=Train.model_validate(stored["train"]),
-        sources=stored["sources"],
-        parent=restore(stored["parent"]) if "parent" in stored else None,
-    )
+    with (defaults or Defaults()).applied():
+        return RunSettings(
+            env=installed().task(stored["env"]["id"]).settings.model_validate(stored["env"]),
+            agent=installed().agents[kind].model_validate(stored["agent"]),
+            train=Train.model_validate(stored["train"]),
+            sources=stored["sources"],
+            parent=restore(stored["parent"], defaults) if "parent" in stored else None,
+        )
+
+
+def with_todays(defaults: Defaults) -> Defaults:
+    """With the defaults of every installed plugin that they don't cover."""
+    return defaults.including(chain(*section_models().values()), installed().presets)
 
 
 def section_models() -> dict[str, list[Any]]:

@@ -16,12 +16,13 @@ from trustlab.digests import digest
 from trustlab.goal import Goal, unclear, usual_goal
 from trustlab.plugin import installed
 from trustlab.plugin.arm import Arm, name_for
+from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.settings import Device, Seed, Settings
 from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.contenders import MISSING, Contender, contenders, fixed_keys
 from trustlab.spec.document import Document, given
 from trustlab.spec.overrides import chosen_by, flatten, overlay
-from trustlab.spec.resolve import SECTIONS, Resolved, resolve
+from trustlab.spec.resolve import SECTIONS, Resolved, resolve, with_todays
 from trustlab.spec.search import Search, Until
 from trustlab.spec.stages import staged
 from trustlab.spec.study import check_study
@@ -127,6 +128,7 @@ class Spec:
     """A checked spec. `folder` is where its relative paths and the user's modules are looked for."""
 
     def __init__(self, document: Document, folder: Path) -> None:
+        self.defaults = with_todays(Defaults())
         self.document = document = _nested(document)
         self.folder = folder
         self.outline = validate(Outline, document)
@@ -147,6 +149,12 @@ class Spec:
             raise document.refuse(
                 ("resources", "gpus"), "device: cuda needs a GPU; ask for one, or part of one"
             )
+
+    def take_defaults(self, defaults: Defaults) -> None:
+        """Those of the stored sweep that it goes on with."""
+        self.defaults, self._resolved = defaults, {}
+        for name in ("arms", "contenders"):
+            vars(self).pop(name, None)
 
     @property
     def name(self) -> str:
@@ -302,7 +310,8 @@ class Spec:
 
     def _resolve(self, sections: Document) -> Resolved:
         if (key := digest(sections.value)) not in self._resolved:
-            self._resolved[key] = resolve(sections, self.folder)
+            with self.defaults.applied():
+                self._resolved[key] = resolve(sections, self.folder)
         return self._resolved[key]
 
     @cached_property

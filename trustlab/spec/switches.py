@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trustlab.plugin import installed
+from trustlab.plugin.defaults import models_in
 from trustlab.spec.overrides import chosen_by
-from trustlab.spec.validation import models_in
 
 
 class Case(NamedTuple):

@@ -1,11 +1,11 @@
 """Checking a document against a model, with errors that say what, where and what to do."""
 
-from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from trustlab.plugin.defaults import models_in
 from trustlab.spec.document import Document, Key
 from trustlab.wording import shown, suggestion
 
@@ -70,10 +70,3 @@ def _known(model: type[BaseModel], key: Key) -> set[str]:
         fields = [m.model_fields[step] for m in models if isinstance(step, str) and step in m.model_fields]
         models = [inner for field in fields for inner in models_in(field.annotation)] or models
     return {name for m in models for name in m.model_fields} - {"kind"}
-
-
-def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from models_in(argument)

@@ -14,6 +14,7 @@ from trustlab.csvfile import as_text
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import Engine
 from trustlab.plugin.arm import Arm
+from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.run import Run
 from trustlab.plugin.settings import Device, UpdatePath
 from trustlab.plugin.state import Metrics, Snapshot
@@ -54,6 +55,10 @@ class Manifest:
     """The folders that the user's modules were found in."""
     extra_evaluations: list[dict[str, Any]] = field(default_factory=list)
     """`eval` keys that `trustlab evaluate` has tested every arm under as well."""
+    defaults: Defaults = field(default_factory=Defaults)
+    """Those that it was started with."""
+    told: list[str] = field(default_factory=list)
+    """How those differ from later ones, as far as the user has been told."""
 
     @property
     def figures(self) -> list[str]:
@@ -243,7 +248,8 @@ class Sweep:
     def update(self, **changes: Any) -> None:
         """Stores a changed manifest. Runs that it no longer names stay in the folder."""
         self.manifest = replace(self.manifest, **changes)
-        self.write(MANIFEST, vars(self.manifest) | {"arms": [_dump(arm) for arm in self.arms]})
+        dumped = {"arms": [_dump(arm) for arm in self.arms], "defaults": vars(self.manifest.defaults)}
+        self.write(MANIFEST, vars(self.manifest) | dumped)
 
     def write_results(self) -> None:
         self.folder.write("results.csv", self.results_text())
@@ -264,8 +270,11 @@ def sweep_names(workspace: Folder) -> list[str]:
 
 
 def read_manifest(folder: Folder) -> Manifest | None:
-    document = _document(folder, MANIFEST)
-    return Manifest(arms=[_arm(arm) for arm in document.pop("arms")], **document) if document else None
+    if not (document := _document(folder, MANIFEST)):
+        return None
+    with (defaults := Defaults(**document.pop("defaults", {}))).applied():
+        arms = [_arm(arm, defaults) for arm in document.pop("arms")]
+    return Manifest(arms=arms, defaults=defaults, **document)
 
 
 def _document(folder: Folder, name: str) -> dict[str, Any] | None:
@@ -289,8 +298,8 @@ def _dump(arm: Arm) -> dict[str, Any]:
     }
 
 
-def _arm(stored: dict[str, Any]) -> Arm:
-    settings = restore(stored["settings"])
+def _arm(stored: dict[str, Any], defaults: Defaults) -> Arm:
+    settings = restore(stored["settings"], defaults)
     evaluation = settings.env.evaluation.model_validate(stored["evaluation"])
     return Arm(
         stored["name"], settings, evaluation, tuple(stored["seeds"]), stored["labels"], stored["fraction"]

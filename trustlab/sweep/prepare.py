@@ -13,6 +13,7 @@ from trustlab.spec.sweep import Spec
 from trustlab.store import provenance
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Manifest, Sweep, read_manifest
+from trustlab.sweep.defaults import keep_defaults
 
 
 def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
@@ -27,6 +28,7 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         if path and path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file, so it can't hold results: choose another name or workspace")
     before = read_manifest(folder)
+    differences = keep_defaults(spec, before) if before and (folder / "runs").names() else []
     for switch in spec.switches:
         if switch.misnames and not (before and _varies_alike(before.spec, spec.written)):
             raise InputError(switch.message)
@@ -51,6 +53,8 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         complete=not (outline.search or outline.until),
         roots=list(dict.fromkeys([str(spec.folder), str(Path.cwd())])),
         extra_evaluations=before.extra_evaluations if before else [],
+        defaults=spec.defaults,
+        told=differences,
     )
     return Sweep(workspace, manifest)
 

@@ -151,7 +151,7 @@ def _reports(run: Run, mark: str) -> Generator[Any]:
     from trustlab.tasks.gym.randomness import as_global, global_bits
 
     agent, env = cast(FunctionSettings, run.settings.agent), run.settings.env
-    given = {"id": env.id} | env.model_dump(mode="json", exclude_defaults=True)
+    given = {"id": env.id} | run.settings.defaults.dump(env, listed=False)
     settings = copy.deepcopy(agent.keywords) | {"env": given, "steps": run.settings.train.steps}
     settings |= {"horizon": run.settings.train.horizon} if run.settings.train.horizon else {}
     function, bits, result = _find(agent.function), global_bits(run.seed), None

@@ -1,0 +1,43 @@
+"""Going on with a stored sweep under the defaults that it was started with."""
+
+import warnings
+from collections.abc import Iterator
+
+from trustlab.errors import Notice
+from trustlab.plugin.arm import Arm
+from trustlab.spec.document import given
+from trustlab.spec.overrides import flatten
+from trustlab.spec.resolve import with_todays
+from trustlab.spec.sweep import Spec
+from trustlab.store.sweep import Manifest
+from trustlab.wording import shown
+
+MOST_COMPARED, MOST_NAMED = 100, 12
+
+
+def keep_defaults(spec: Spec, stored: Manifest) -> list[str]:
+    """Has the spec take the stored sweep's defaults. Gives what that changes, and says so once."""
+    today, kept = spec.arms[:MOST_COMPARED], stored.defaults
+    spec.take_defaults(with_todays(kept) if kept.settings else kept)
+    pairs = zip(spec.arms, today, strict=False)
+    differences = list(dict.fromkeys(each for pair in pairs for each in _differences(*pair)))
+    if set(differences) - set(stored.told):
+        more = ", and more" * (len(differences) > MOST_NAMED)
+        warnings.warn(
+            f"{spec.name} keeps the defaults that it was started with: {', '.join(differences[:MOST_NAMED])}"
+            f"{more}. For today's, give the sweep a new name.",
+            Notice,
+            stacklevel=1,
+        )
+    return list(dict.fromkeys([*stored.told, *differences]))
+
+
+def _differences(then: Arm, now: Arm) -> Iterator[str]:
+    old, new = (
+        flatten(given(each.settings.model_dump(mode="json") | {"eval": each.evaluation.model_dump()}, ""))
+        for each in (then, now)
+    )
+    for key in (key for key in old | new if key.startswith(("env.", "agent.", "eval."))):
+        was, today = (each[key].value if key in each else None for each in (old, new))
+        if was != today:
+            yield f"{key} is {shown(was)} (now {shown(today)})"
