@@ -40,13 +40,13 @@ def higher_by_name(metric: str) -> bool | None:
     return None if goal is None else goal == "max"
 
 
-def higher_is_better(sweep: Sweep, metric: str, by_name: bool = True) -> bool | None:
+def higher_is_better(sweep: Sweep, metric: str) -> bool | None:
     """As the spec says for its own metric, as the environment does for its headline, or else by the name."""
     if metric == sweep.manifest.metric:
         return sweep.manifest.higher_is_better
     if envs := [arm.settings.env for arm in sweep.arms if arm.settings.env.headline == metric]:
         return all(env.higher_is_better for env in envs)
-    return higher_by_name(metric) if by_name else True
+    return higher_by_name(metric)
 
 
 def check_metric(sweep: Sweep, arms: Sequence[Arm], metric: str, condition: str | None) -> None:

@@ -23,7 +23,7 @@ from trustlab.spec.contenders import MISSING, Contender, contenders, fixed_keys
 from trustlab.spec.document import Document, given
 from trustlab.spec.overrides import chosen_by, flatten, overlay
 from trustlab.spec.resolve import SECTIONS, Resolved, resolve, with_todays
-from trustlab.spec.search import Search, Until
+from trustlab.spec.search import Objective, Search, Until
 from trustlab.spec.stages import staged
 from trustlab.spec.study import check_study
 from trustlab.spec.switches import Case, Switch, switches
@@ -166,18 +166,46 @@ class Spec:
 
     def higher_is_better(self, metric: str) -> bool:
         """For the metric that arms are compared by. Raises InputError if that takes a `goal`."""
-        env, stated = self.arms[0].settings.env, self.outline.goal or self.outline.direction
-        return env.higher_is_better if metric == env.headline and not stated else self._goal(metric) == "max"
-
-    def _goal(self, metric: str) -> str:
-        goal = (
-            self.outline.goal
-            or self.outline.direction
-            or (usual_goal(metric) if self.goal_by_name else "max")
-        )
+        goal = self._stated_goal(metric) or self._unstated_goal(metric)
         if goal is None:
             raise self.document.refuse(("metric",), unclear(metric, 'add "goal: max" or "goal: min"'))
-        return goal[:3]
+        return goal == "max"
+
+    def objectives(self) -> list[Objective]:
+        """A study's, each with its goal. Raises InputError if a name doesn't tell it."""
+        assert self.outline.search
+        found: list[Objective] = []
+        for each in self.outline.search.objectives or (Objective(metric=self.metric),):
+            stands_in = self.goal_by_name and not (found or self.outline.metric)
+            stated = self._stated_goal(each.metric) if each.metric == self.metric or stands_in else None
+            if not (goal := each.goal or stated or self._unstated_goal(each.metric)):
+                remedy = f'write "{{metric: {each.metric}, goal: max}}", or min'
+                raise self.document.refuse(("search", "objectives"), unclear(each.metric, remedy))
+            found.append(each.model_copy(update={"goal": goal}))
+        return found
+
+    def former_goals(self, metric: str) -> list[str]:
+        """Where a stored sweep that compares by `metric` keeps a goal which a new sweep wouldn't take."""
+        kept = [] if self._stated_goal(metric) or not self.higher_is_better(metric) else [metric]
+        if self.outline.search:
+            pairs = zip(self.outline.search.objectives or (), self.objectives(), strict=False)
+            kept += [own.metric for own, each in pairs if not own.goal and each.goal == "max" and own.metric != metric]
+        return [
+            f"the goal of {name} is max (now {usual_goal(name) or 'asked for'})"
+            for name in kept
+            if not self.goal_by_name and usual_goal(name) != "max"
+        ]
+
+    def _stated_goal(self, metric: str) -> str | None:
+        outline = self.outline
+        objectives = outline.search.objectives or () if outline.search and self.goal_by_name else ()
+        own = next((each.goal for each in objectives if each.metric == metric and each.goal), None)
+        return outline.goal or (outline.direction and outline.direction[:3]) or own
+
+    def _unstated_goal(self, metric: str) -> str | None:
+        if metric == (env := self.arms[0].settings.env).headline:
+            return "max" if env.higher_is_better else "min"
+        return usual_goal(metric) if self.goal_by_name else "max"
 
     @cached_property
     def arms(self) -> list[Arm]:
@@ -302,7 +330,7 @@ class Spec:
         sections = self._sections(layers)
         if isinstance(tests := sections.value["eval"], dict) and tests.get("score") == "best":
             metric = self.outline.metric or "return"
-            rule = {self._goal(metric): metric}
+            rule = {self._stated_goal(metric) or (self.goal_by_name and usual_goal(metric)) or "max": metric}
             sections = Document(sections.value | {"eval": tests | {"score": rule}}, sections.places)
         resolved = staged(sections, self._resolve)
         self.files |= {resolved.settings.sources[source]: path for source, path in resolved.files.items()}

@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from trustlab.goal import unclear
 from trustlab.plugin.arm import Arm
-from trustlab.report.compare_scores import higher_is_better
-from trustlab.spec.search import Objective
 from trustlab.spec.sweep import Spec
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.finals import Finals
@@ -20,8 +17,7 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
     """Yields all the arms so far whenever some have runs to train, and once more at the end."""
     search = spec.outline.search
     assert search
-    objectives = search.objectives or (Objective(metric=sweep.manifest.metric),)
-    goals = [_goal(spec, sweep, each) for each in objectives]
+    goals = [Goal(each.name, each.metric, each.condition, each.goal == "max") for each in spec.objectives()]
     stored = sweep.read(PROPOSALS) or {"searches": {}}
     tunings = [
         (Population if search.sampler == "pbt" and each.search.ranges else Tuning)(
@@ -41,12 +37,3 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
         write_outcome(spec, sweep, tunings, None)
     yield [*(arm for tuning in tunings for arm in tuning.arms), *finals.arms]
     write_outcome(spec, sweep, tunings, finals)
-
-
-def _goal(spec: Spec, sweep: Sweep, objective: Objective) -> Goal:
-    higher = higher_is_better(sweep, objective.metric, spec.goal_by_name)
-    higher = objective.goal == "max" if objective.goal else higher
-    if higher is None:
-        remedy = f'write "{{metric: {objective.metric}, goal: max}}", or min'
-        raise spec.document.refuse(("search", "objectives"), unclear(objective.metric, remedy))
-    return Goal(objective.name, objective.metric, objective.condition, higher)
