@@ -136,8 +136,6 @@ class Spec:
         """Each source of the arms made so far, by digest."""
         self._resolved: dict[str, Resolved] = {}
         """A study asks for a point again at each rung, and a file may have changed by then."""
-        self.goal_by_name = True
-        """False for a sweep that began before names counted, when higher was better unless the spec said."""
         outline = self.outline
         if outline.search and (outline.grid or outline.until):
             raise document.refuse(("search",), 'a study has no "grid" or "until"; use "arms" or a range')
@@ -176,7 +174,7 @@ class Spec:
         assert self.outline.search
         found: list[Objective] = []
         for each in self.outline.search.objectives or (Objective(metric=self.metric),):
-            stands_in = self.goal_by_name and not (found or self.outline.metric)
+            stands_in = self._goal_by_name and not (found or self.outline.metric)
             stated = self._stated_goal(each.metric) if each.metric == self.metric or stands_in else None
             if not (goal := each.goal or stated or self._unstated_goal(each.metric)):
                 remedy = f'write "{{metric: {each.metric}, goal: max}}", or min'
@@ -186,26 +184,29 @@ class Spec:
 
     def former_goals(self, metric: str) -> list[str]:
         """Where a stored sweep that compares by `metric` keeps a goal which a new sweep wouldn't take."""
-        kept = [] if self._stated_goal(metric) or not self.higher_is_better(metric) else [metric]
-        if self.outline.search:
-            pairs = zip(self.outline.search.objectives or (), self.objectives(), strict=False)
-            kept += [own.metric for own, each in pairs if not own.goal and each.goal == "max" and own.metric != metric]
+        objectives = self.outline.search.objectives or () if self.outline.search else ()
+        unstated = {each.metric for each in objectives if not each.goal} | {metric}
         return [
             f"the goal of {name} is max (now {usual_goal(name) or 'asked for'})"
-            for name in kept
-            if not self.goal_by_name and usual_goal(name) != "max"
+            for name in sorted(unstated - ({metric} if self._stated_goal(metric) else set()))
+            if not self._goal_by_name and self._unstated_goal(name) == "max" != usual_goal(name)
         ]
+
+    @property
+    def _goal_by_name(self) -> bool:
+        """Not in a sweep of format 1, where higher was better unless the spec said otherwise."""
+        return bool(self.defaults.settings)
 
     def _stated_goal(self, metric: str) -> str | None:
         outline = self.outline
-        objectives = outline.search.objectives or () if outline.search and self.goal_by_name else ()
+        objectives = outline.search.objectives or () if outline.search and self._goal_by_name else ()
         own = next((each.goal for each in objectives if each.metric == metric and each.goal), None)
         return outline.goal or (outline.direction and outline.direction[:3]) or own
 
     def _unstated_goal(self, metric: str) -> str | None:
         if metric == (env := self.arms[0].settings.env).headline:
             return "max" if env.higher_is_better else "min"
-        return usual_goal(metric) if self.goal_by_name else "max"
+        return usual_goal(metric) if self._goal_by_name else "max"
 
     @cached_property
     def arms(self) -> list[Arm]:
@@ -330,7 +331,7 @@ class Spec:
         sections = self._sections(layers)
         if isinstance(tests := sections.value["eval"], dict) and tests.get("score") == "best":
             metric = self.outline.metric or "return"
-            rule = {self._stated_goal(metric) or (self.goal_by_name and usual_goal(metric)) or "max": metric}
+            rule = {self._stated_goal(metric) or (self._goal_by_name and usual_goal(metric)) or "max": metric}
             sections = Document(sections.value | {"eval": tests | {"score": rule}}, sections.places)
         resolved = staged(sections, self._resolve)
         self.files |= {resolved.settings.sources[source]: path for source, path in resolved.files.items()}

@@ -21,6 +21,7 @@ def keep_defaults(spec: Spec, stored: Manifest) -> list[str]:
     spec.take_defaults(with_todays(kept) if kept.settings else kept)
     pairs = zip(spec.arms, today, strict=False)
     differences = list(dict.fromkeys(each for pair in pairs for each in _differences(*pair)))
+    differences += spec.former_goals(stored.metric)
     if set(differences) - set(stored.told):
         more = ", and more" * (len(differences) > MOST_NAMED)
         warnings.warn(

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 
 from trustlab.errors import SweepError
+from trustlab.goal import which_way
 from trustlab.plugin.arm import Arm
 from trustlab.spec.sweep import Spec
 from trustlab.store import mirror, provenance, sources
@@ -111,7 +112,8 @@ def _waves(
                 listener()
             yield jobs
             _await_records(sweep, jobs, failed)
-    sweep.update(complete=True, metric=_headline(spec, sweep))
+    metric = _headline(spec, sweep)
+    sweep.update(complete=True, metric=metric, higher_is_better=spec.higher_is_better(metric))
 
 
 def _await_records(sweep: Sweep, jobs: list[Job], failed: dict[str, str]) -> None:
@@ -151,11 +153,12 @@ def _headline(spec: Spec, sweep: Sweep) -> str:
     wanted = sweep.manifest.metric
     if not measured or wanted in measured or any(wanted in contrasts(metrics) for metrics in found):
         return wanted
+    sweep.write_results()
     if spec.outline.metric:
-        sweep.write_results()
         problem = f'the runs are stored, but none measures "{wanted}"{suggestion(wanted, measured)}'
         raise spec.document.refuse(("metric",), problem)
-    say(f'Arms are ranked by "{measured[0]}". To choose, set "metric" and "direction" in the spec.')
+    way = which_way(spec.higher_is_better(measured[0]))
+    say(f'Arms are ranked by "{measured[0]}" ({way}). To choose, set "metric" and "goal" in the spec.')
     return measured[0]
 
 

@@ -37,16 +37,15 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         for key in trainer_of(settings).schedules(settings):
             message = f'"train.steps" goes past "train.horizon", where what "{key}" changes stays as it ended'
             warnings.warn(message, Notice, stacklevel=1)
-    env = spec.arms[0].settings.env
-    metric = outline.metric or env.headline
-    natural = env.higher_is_better if metric == env.headline else True
+    if outline.search:
+        spec.objectives()  # Refuses one whose goal is unclear, before anything is written.
     manifest = Manifest(
         name=spec.name,
         arms=spec.arms,
         spec=spec.written,
         command=command or f"trustlab run {shlex.quote(spec.name)}",
-        metric=metric,
-        higher_is_better=outline.direction == "maximize" if outline.direction else natural,
+        metric=spec.metric,
+        higher_is_better=spec.higher_is_better(spec.metric),
         update=_update_path(spec, before if (folder / "runs").names() else None),
         device=outline.device,
         provenance=provenance.versions() | provenance.commit(spec.folder),
