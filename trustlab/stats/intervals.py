@@ -69,6 +69,11 @@ def mean(values: ArrayLike, axis: int = -1) -> Student:
         return Student(centre, np.sqrt(squares.sum(axis) / (n - 1) / n), n - 1, n)
 
 
+def student_interval(values: ArrayLike) -> Estimate:
+    """The mean with Student's t interval, which is exact for normal scores and too narrow for skewed ones."""
+    return mean(values).interval()
+
+
 def mean_interval(values: ArrayLike, axis: int = -1, level: float = LEVEL) -> Estimate:
     """The mean along `axis` with Student's t interval. `n` counts the finite values, which alone are used."""
     return mean(values, axis).interval(level)
