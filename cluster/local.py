@@ -23,6 +23,7 @@ import psutil
 from cyclopts import App
 
 from trustlab.places import cache
+from trustlab.sweep.cores import cores
 from trustlab.sweep.processes import HOST, end, families, free_port, listens
 
 RAY_ON_LOOPBACK = f"""
@@ -72,7 +73,7 @@ def start(
         "MLFLOW_TRACKING_URI": f"http://{HOST}:{mlflow_port}",
     }
     (state / "env").write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in for_clients.items()))
-    gcs, cpus = free_port(), cpus or max((os.cpu_count() or 1) // max(workers, 1), 1)
+    gcs, cpus = free_port(), cpus or max(cores() // max(workers, 1), 1)
     mlflow = f"mlflow server --host {HOST} --port {mlflow_port} --workers 1 --backend-store-uri sqlite:///mlflow.db"
     ray = f"ray start --block --node-ip-address {HOST} --dashboard-agent-listen-port 0"
     head = f"{ray} --head --port {gcs} --dashboard-host {HOST} --dashboard-port {port} --num-cpus 0"
@@ -114,6 +115,7 @@ def _launch(state: Path, name: str, command: str, settings: dict[str, str]) -> s
         "PYTHONUNBUFFERED": "1",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }

@@ -19,11 +19,14 @@ from trustlab.store.files import Folder
 from trustlab.store.mirror.address import shared_storage
 from trustlab.store.stale import catches_up
 from trustlab.sweep import internals
+from trustlab.sweep.cores import cores
 from trustlab.sweep.processes import end, families, outlived_by_none
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_DEDUP_LOGS": "0"}
 EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", **ONE_THREAD}
+NICENESS = "RAY_worker_niceness"
+"""What Ray adds to a worker's. Its own 15 would starve a sweep on a busy machine."""
 TOKEN = secrets.token_hex(32)
 """Keeps the machine's other users out of an embedded Ray, without a file in the home folder."""
 
@@ -95,15 +98,12 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
 
 @contextmanager
 def _embedded(verbose: bool) -> Iterator[None]:
-    cores = os.environ.get("TRUSTLAB_CPUS", "")
-    if cores and not (cores.isdigit() and int(cores)):
-        raise InputError(f'TRUSTLAB_CPUS should be a whole number of cores, not "{cores}"')
-    before = set(psutil.Process().children())
-    with environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN}):
+    cpus, before = cores(), set(psutil.Process().children())
+    with environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN, NICENESS: os.environ.get(NICENESS, "0")}):
         internals.forget_token()
         try:
             try:
-                _start(int(cores) if cores else None, verbose)
+                _start(cpus, verbose)
             finally:
                 daemons = set(psutil.Process().children()) - before
             # Ray's agents would stay for over a minute after a SIGKILL.
@@ -144,14 +144,14 @@ def _collect_garbage() -> None:
         time.sleep(0.01)
 
 
-def _start(cores: int | None, verbose: bool) -> None:
+def _start(cpus: int, verbose: bool) -> None:
     import ray
 
     with internals.lean(verbose):
         try:
             ray.init(
                 address="local",
-                num_cpus=cores,
+                num_cpus=cpus,
                 include_dashboard=False,
                 object_store_memory=100 * 2**20,
                 log_to_driver=verbose,
