@@ -34,7 +34,7 @@ def replay(copies: Copies, copy: int, state: State) -> int | None:
 
     Gives the checksum of its observations and rewards, or None if there is no such episode under way.
     """
-    if not state:
+    if "seed" not in state:
         return None
     checksum, only = crc32(copies.reset(copy, int(state["seed"])).tobytes()), np.array([copy])
     for action in state["actions"]:

@@ -1,6 +1,8 @@
 """Gymnasium's MuJoCo tasks through `mj_step` alone, equal to its own to the bit."""
 
 import inspect
+from collections.abc import Iterable
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from trustlab.plugin import Spaces, State
 from trustlab.tasks.gym import instability
+from trustlab.tasks.gym.agreement import agrees
 from trustlab.tasks.gym.copies import Outcome, replay
 from trustlab.tasks.gym.lean_model import lean_model
 from trustlab.tasks.gym.making import make_env, time_limit
@@ -44,7 +47,7 @@ KEYWORDS = {
     "use_contact_forces",
 }
 CARRIED = ("qpos", "qvel", "qacc_warmstart")
-"""With the controls, all that the next step depends on."""
+"""With the controls and the time, all that the next step depends on."""
 
 
 class DirectCopies:
@@ -52,7 +55,8 @@ class DirectCopies:
 
     @staticmethod
     def applies(settings: GymSettings) -> bool:
-        return settings.id in TASKS and not settings.wrappers and KEYWORDS.issuperset(settings.keywords)
+        known = settings.id in TASKS and not settings.wrappers and KEYWORDS.issuperset(settings.keywords)
+        return known and _equals_gymnasium(settings.id)
 
     def __init__(self, settings: GymSettings, size: int) -> None:
         env, self._robot = make_env(settings), TASKS[settings.id]
@@ -74,6 +78,7 @@ class DirectCopies:
         self._controls = np.zeros((size, len(self.spaces.low)))
         self._given = self._controls.astype(np.float32)
         self._ages = np.zeros(size, int)
+        self._times = [0.0] * size
         # Memory views copy a few numbers in half the time that arrays take.
         self._live = [field.reshape(-1).data for field in (self._data.ctrl, *self._fields.values())]
         self._rows = [
@@ -88,7 +93,7 @@ class DirectCopies:
     def reset(self, copy: int, seed: int) -> np.ndarray:
         observation, _ = self._env.reset(seed=seed)
         np.concatenate([getattr(self._env.data, name) for name in self._fields], None, out=self._states[copy])
-        self._ages[copy] = 0
+        self._ages[copy], self._times[copy] = 0, 0.0
         return observation
 
     def step(self, actions: np.ndarray, only: np.ndarray | None = None) -> Outcome:
@@ -97,7 +102,7 @@ class DirectCopies:
         self._given[... if only is None else only] = controls
         self._controls[...] = self._given
         self._before[...] = self._states
-        self._simulate(self._rows if only is None else [self._rows[copy] for copy in only.tolist()])
+        self._simulate(range(len(self._rows)) if only is None else only.tolist())
         if only is None:
             self._ages += 1
         else:
@@ -112,15 +117,17 @@ class DirectCopies:
             return successors, rewards, terminated, truncated
         return successors[only], rewards[only], terminated[only], truncated[only]
 
-    def _simulate(self, rows: list[list[memoryview]]) -> None:
+    def _simulate(self, copies: Iterable[int]) -> None:
         model, data, frames = self._model, self._data, self._env.frame_skip
+        rows, times = self._rows, self._times
         ctrl, qpos, qvel, warm_start, *further = self._live
         mj_step, unstable, forces = mujoco.mj_step, instability.reports, "cfrc_ext" in self._fields
         unstable.clear()
-        for row in rows:
+        for copy in copies:
+            row, data.time = rows[copy], times[copy]
             ctrl[:], qpos[:], qvel[:], warm_start[:] = row[0], row[1], row[2], row[3]
             mj_step(model, data, frames)
-            row[1][:], row[2][:], row[3][:] = qpos, qvel, warm_start
+            row[1][:], row[2][:], row[3][:], times[copy] = qpos, qvel, warm_start, data.time
             if further:
                 if forces:
                     mujoco.mj_rnePostConstraint(model, data)
@@ -139,7 +146,15 @@ class DirectCopies:
         if "physics" not in state:  # It was stepped by `ReplayedCopies`.
             return bool(state) and replay(self, copy, state) == state["witness"]
         self._states[copy], self._ages[copy] = state["physics"], state["age"]
+        ticks = np.full(state["age"] * self._env.frame_skip, self._model.opt.timestep)
+        self._times[copy] = float(np.cumsum([0, *ticks])[-1])  # One by one, to round as MuJoCo's clock does.
         return True
 
     def close(self) -> None:
         self._env.close()
+
+
+@cache
+def _equals_gymnasium(name: str) -> bool:
+    settings = GymSettings(id=name)
+    return agrees(DirectCopies(settings, 2), settings)

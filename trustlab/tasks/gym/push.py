@@ -4,6 +4,7 @@ The motion equals MetaWorld's to the bit. Observations and rewards (version 2) a
 at once, and differ from its own by rounding.
 """
 
+from functools import cache
 from typing import Any, cast
 
 import mujoco
@@ -11,6 +12,7 @@ import numpy as np
 
 from trustlab.plugin import Spaces, State
 from trustlab.tasks.gym import instability, meta_world
+from trustlab.tasks.gym.agreement import agrees
 from trustlab.tasks.gym.copies import Outcome
 from trustlab.tasks.gym.making import make_env, time_limit
 from trustlab.tasks.gym.settings import GymSettings
@@ -19,6 +21,7 @@ BODIES = ("hand", "obj", "rightclaw", "leftclaw", "rightpad", "leftpad")
 FINGERTIPS = ("rightEndEffector", "leftEndEffector")
 FRAME = 18
 """Numbers that describe one moment. An observation is this moment, the one before, and the goal."""
+_PUSH = {"env_name": "push-v3"}
 _PHYSICS = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
@@ -28,7 +31,8 @@ class PushCopies:
     @staticmethod
     def applies(settings: GymSettings) -> bool:
         keywords = {key: value for key, value in settings.keywords.items() if key != "seed"}
-        return settings.id == meta_world.ID and keywords == {"env_name": "push-v3"} and not settings.wrappers
+        known = settings.id == meta_world.ID and keywords == _PUSH and not settings.wrappers
+        return known and _equals_metaworld()
 
     def __init__(self, settings: GymSettings, size: int) -> None:
         self._env = make_env(settings)
@@ -115,12 +119,20 @@ class PushCopies:
         return {name: np.array(rows[copy]) for name, rows in self._kept.items()}
 
     def set_state(self, copy: int, state: State) -> bool:
+        if "physics" not in state:  # It was stepped by `ReplayedCopies`, whose rounding differs.
+            return False
         for name, rows in self._kept.items():
             rows[copy] = state[name]
         return True
 
     def close(self) -> None:
         self._env.close()
+
+
+@cache
+def _equals_metaworld() -> bool:
+    settings = GymSettings.model_validate({"id": meta_world.ID} | _PUSH)
+    return agrees(PushCopies(settings, 2), settings, tolerance=1e-5)
 
 
 def _length(vectors: np.ndarray) -> np.ndarray:
