@@ -7,7 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-NAMES = ("mlflow.db", "optuna.db")
+MLFLOW = "mlflow.db"
+NAMES = (MLFLOW, "optuna.db")
+SHOWS = "trustlab.folder"
+"""Tags an MLflow run with the folder that it shows as its artifacts, by its path within the workspace."""
+WHERE = "/trustlab/workspace"
+"""Where the server of `trustlab ui` says which workspace it shows."""
 READ_WHOLE = 32 * 2**20
 """Of a larger file only the length and the list of tables are checked, until an error shows more."""
 
@@ -29,7 +34,10 @@ def damage(path: Path, thorough: bool = False) -> str | None:
 
 
 def is_damage(error: BaseException) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    """By SQLite's own words, which MLflow passes on without the error's code."""
+    return any(
+        words in str(error) for words in ("image is malformed", "not a database", "malformed database")
+    )
 
 
 def set_aside(path: Path, thorough: bool = False) -> str | None:
