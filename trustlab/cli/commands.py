@@ -62,8 +62,7 @@ def run(
 
     shown = [each for each in assignments or () if "://" not in each]  # A database URL may hold a password.
     command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
-    sweep = driver.run(checked, _folder(workspace), command, verbose)
-    _show(sweep)
+    sweep = driver.run(checked, _folder(workspace), command, verbose, _show)
     return 1 if sweep.counts["failed"] else 0
 
 

@@ -28,8 +28,17 @@ from trustlab.sweep.resources import Capacity
 from trustlab.wording import counted, duration, suggestion
 
 
-def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool = False) -> Sweep:
-    """Raises KeyboardInterrupt after Ctrl-C or SIGTERM, once everything under way is checkpointed."""
+def run(
+    spec: Spec,
+    workspace: Folder,
+    command: str | None = None,
+    verbose: bool = False,
+    show: Callable[[Sweep], None] = lambda sweep: None,
+) -> Sweep:
+    """`show` is called once the results are stored, before MLflow has caught up.
+
+    Raises KeyboardInterrupt after Ctrl-C or SIGTERM, once everything under way is checkpointed.
+    """
     restore_documents(workspace / spec.name, spec.name)
     sweep = prepare(spec, workspace, command)
     mirror.check(workspace)
@@ -41,7 +50,7 @@ def run(spec: Spec, workspace: Folder, command: str | None = None, verbose: bool
             _keep_out_of_uploads(sweep)
             mender = Mender(sweep, spec.files)
             try:
-                _drive(spec, sweep, mender, verbose)
+                _drive(spec, sweep, mender, verbose, show)
             finally:
                 with suppress(OSError):  # It only adds checks.
                     mender.take_inventory()
@@ -57,7 +66,7 @@ def _keep_out_of_uploads(sweep: Sweep) -> None:
             folder.write(".rayignore", patterns)
 
 
-def _drive(spec: Spec, sweep: Sweep, mender: Mender, verbose: bool) -> None:
+def _drive(spec: Spec, sweep: Sweep, mender: Mender, verbose: bool, show: Callable[[Sweep], None]) -> None:
     failed: dict[str, str] = {}
     listeners: list[Callable[[], None]] = []
     waves = _waves(spec, sweep, mender, failed, listeners)
@@ -80,6 +89,7 @@ def _drive(spec: Spec, sweep: Sweep, mender: Mender, verbose: bool) -> None:
         write_outputs(sweep)
         for message in (*mixed_versions(sweep), *ignored_seeds(sweep)):
             say(message)
+        show(sweep)
 
 
 def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:

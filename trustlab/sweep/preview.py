@@ -1,7 +1,6 @@
 """`--dry-run`: the arms, the runs still to do and about how long they will take."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -15,6 +14,7 @@ from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reusable
 from trustlab.store.sweep import Sweep, read_manifest
+from trustlab.sweep.cores import cores
 from trustlab.sweep.forecast import Forecast
 from trustlab.sweep.lineage import Lengths, ancestors
 from trustlab.sweep.packing import Job, missing
@@ -50,14 +50,9 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
         console.print(literal(line), soft_wrap=True)
     capacity = Capacity(sweep, jobs)
     # Only Ray counts GPUs, so they are taken to be there.
-    here = capacity.request | {"CPU": _cores(), "memory": psutil.virtual_memory().total}
+    here = capacity.request | {"CPU": cores(), "memory": psutil.virtual_memory().total}
     if jobs and (lack := capacity.lack([here])):
         console.print(f"It would be refused on this machine: a run {lack}.", soft_wrap=True)
-
-
-def _cores() -> int:
-    allowed = os.environ.get("TRUSTLAB_CPUS", "")
-    return int(allowed) if allowed.isdigit() else os.cpu_count() or 1
 
 
 def _whole(sweep: Sweep, jobs: list[Job]) -> list[Job]:
@@ -129,9 +124,9 @@ def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]
         yield f"\n{spec.name}: {runs:,} runs, {runs - to_do:,} stored, {to_do:,} to do."
     if until:
         yield f"Seeds are added, up to {until.max_seeds}, until {' and '.join(until.compare)} differ."
-    cores = max(1, min(to_do, _cores(), int(_cores() / spec.outline.resources.cpus)))
+    used = max(1, min(to_do, cores(), int(cores() / spec.outline.resources.cpus)))
     if math.isnan(seconds):
         yield "No estimate of the time until one of these runs has been trained."
     elif to_do:
-        wall = duration(START_SECONDS + seconds / cores)
-        yield f"Roughly {duration(seconds)} of CPU: about {wall} on {cores} of this machine's cores."
+        wall = duration(START_SECONDS + seconds / used)
+        yield f"Roughly {duration(seconds)} of CPU: about {wall} on {used} of this machine's cores."
