@@ -1,10 +1,11 @@
 """One number for a run from its metrics under each condition."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from statistics import fmean
 
 from trustlab.plugin import Contrast, installed
+from trustlab.plugin.score import ambiguity, matches, short_name
 from trustlab.plugin.state import Metrics
 
 
@@ -24,3 +25,21 @@ def score(metrics: Metrics, metric: str, condition: str | None = None) -> float:
     conditions = [metrics.get(name, {}) for name in ([condition] if condition else plain)]
     values = [found[metric] for found in conditions if metric in found]
     return fmean(values) if values and all(map(math.isfinite, values)) else math.nan
+
+
+def named(metrics: Metrics, wanted: str) -> Metrics:
+    """A run's stored metrics, with `wanted` if it means one of them, and no long name that isn't needed."""
+    shown = {}
+    for condition, values in metrics.items():
+        kept = {n: x for n, x in values.items() if short_name(n) == n or short_name(n) not in values}
+        if len(found := matches(wanted, values)) == 1:
+            kept[wanted] = values[found[0]]
+        shown[condition] = kept
+    return shown
+
+
+def ambiguous(runs: Iterable[Metrics], wanted: str) -> str | None:
+    """The refusal of a name that could mean several of a run's metrics."""
+    found = (matches(wanted, values) for metrics in runs for values in metrics.values())
+    rivals = {name for names in found if len(names) > 1 for name in names}
+    return ambiguity(wanted, rivals) if rivals else None
