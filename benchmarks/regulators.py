@@ -27,7 +27,6 @@ AGENTS = {
     "`sd-ppo`, `thin: 8`": {"preset": "sd-ppo", "trust": {"thin": 8}},
     "`sd-shuffled`": {"preset": "sd-shuffled"},
     "`repair-ppo`": {"preset": "repair-ppo"},
-    "`repair2-ppo`": {"preset": "repair2-ppo"},
     "`regressed-ppo`": {"preset": "regressed-ppo"},
     "`distributional-ppo`": {"preset": "distributional-ppo"},
 }
@@ -38,8 +37,8 @@ SEEDS = 16
 UPRIGHT = {"feature": 0, "above": 0.5}
 UNEVALUATED = {"eval_every": packs.ENDLESS}
 WHOLE = [
-    ("HalfCheetah-v4", UNEVALUATED, ("ppo", "repair2-ppo"), 4 * CHEETAH_BATCH),
-    ("Pendulum-v1", UNEVALUATED, ("ppo", "repair2-ppo"), 4 * CHEETAH_BATCH),
+    ("HalfCheetah-v4", UNEVALUATED, ("ppo", "repair-ppo"), 4 * CHEETAH_BATCH),
+    ("Pendulum-v1", UNEVALUATED, ("ppo", "repair-ppo"), 4 * CHEETAH_BATCH),
     ("Pendulum-v1", UNEVALUATED | {"hidden": [64, 64], "minibatch": 128}, ("sac", "repair-sac"), 1000),
 ]
 """A task, the agent's keys, its two presets, and the steps in a round."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 from trustlab.stats import differences
-from trustlab.stats.intervals import Estimate, FloatArray, mean_interval
+from trustlab.stats.intervals import Estimate, FloatArray, student_interval
 
 HOLDS, FAILS, OPEN, CALIBRATED = VERDICTS = ("holds", "doesn't hold", "can't tell", "calibrated")
 
@@ -30,7 +30,7 @@ class Statistic:
 
 
 def mean(values: FloatArray) -> Statistic:
-    return Statistic(mean_interval, values)
+    return Statistic(student_interval, values)
 
 
 def variance_ratio(first: FloatArray, second: FloatArray) -> Statistic:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from results import advisor_claims, experience_claims, repair2, tables
+from results import advisor_claims, experience_claims, repair, tables
 from results.claims import Claim
 from results.markdown import claims_table, tally
 from results.summary import Summary
@@ -29,7 +29,7 @@ def every_claim(paper: ModuleType) -> Iterator[Claim]:
 
 
 def makers() -> dict[str, Callable[[], str]]:
-    found = tables.TABLES | repair2.TABLES
+    found = tables.TABLES | repair.TABLES
     for prefix, paper in PAPERS.items():
         found |= {f"{prefix}-claims-{name}": partial(_section, paper, name) for name in paper.SECTIONS}
         found[f"{prefix}-claims-tally"] = lambda paper=paper: tally(list(every_claim(paper)), paper.SEEDS)

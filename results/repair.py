@@ -1,70 +1,93 @@
-"""The figures of `repair-ppo` in docs/results-repair.md, from the sweeps that a workspace holds.
+"""The tables of `repair-ppo`, and of trust on SAC's replay."""
 
-python -m results.repair WORKSPACE
-"""
+from collections.abc import Callable
+from functools import partial
 
-import argparse
+import numpy as np
 
-import pandas as pd
-
-import trustlab
-from results.claims import fieller
-from results.markdown import table
-from trustlab.stats.intervals import Estimate, mean_interval
-
-CLEAN = ("repair-clean", "ppo-clean")
-MILD, SEVERE = ((f"repair-biased-{rate}", f"ppo-biased-{rate}") for rate in (0.3, 0.7))
-PAIRS = {
-    "repair": [CLEAN, MILD, SEVERE],
-    "repair-baselines": [
-        (f"repair corruption.rate={rate}", f"{rival} corruption.rate={rate}")
-        for rate in (0.3, 0.7)
-        for rival in ("regressed", "distributional")
-    ],
-    "repair-walker": [CLEAN, SEVERE],
-    "repair-rare-bonus": [("repair", "ppo")],
-}
+from results.claims import mean, ratio
+from results.markdown import shown, table
+from results.summary import Summary
+from trustlab.stats.intervals import FloatArray
 
 
-def shown(estimate: Estimate, form: str = ".0f") -> str:
-    if not estimate.n:
-        return ""
-    return "{} [{}, {}]".format(*(format(value, form) for value in estimate[:3])).replace("-", "−")
+def _percent(values: FloatArray, pick: Callable[[FloatArray], float] = np.mean) -> str:
+    finite = values[np.isfinite(values)]
+    return f"{100 * pick(finite):.3g}%" if len(finite) else ""
 
 
-def show(results: pd.DataFrame, pairs: list[tuple[str, str]]) -> None:
-    """Every arm, then paired differences, on the seeds that all the arms have."""
-    scores = results.pivot(index="seed", columns=["metric", "arm"], values="value")
-    scores = scores[scores["return"].notna().all(axis=1)]
-    returns, rows = scores["return"], []
-    for arm in results.arm.unique():
-        worst, auroc = (scores.get((metric, arm), []) for metric in ("worst_return", "corruption_auroc"))
-        kept = (
-            shown(fieller(*returns[[arm, "ppo-clean"]].to_numpy().T), ".0%") if "ppo-clean" in returns else ""
+def clean() -> str:
+    s, rows = Summary("repair-clean"), []
+    for task in dict.fromkeys(arm.split()[0] for arm in s.arms):
+        ours, plain = f"{task} preset=repair-ppo", f"{task} preset=ppo"
+        lead, changed = s.lead(ours, plain, "return"), s(ours, "rewards_changed")
+        returns = [shown(mean(values)) for values in (s(plain, "return"), s(ours, "return"), lead)]
+        shares = _percent(changed), _percent(changed, np.max), _percent(s(ours, "bonuses_kept"), np.min)
+        rows.append([task, *returns, f"{(changed == 0).sum()} of {len(changed)}", *shares])
+    header = ["Task", "PPO", "`repair-ppo`", "Difference", "Runs with no change", "Rewards changed"]
+    return table([*header, "In the worst run", "Bonuses kept, in the worst run"], rows)
+
+
+def against(sweep: str, columns: dict[str, str]) -> str:
+    """Each arm's return beside PPO's on the same task's clean rewards, then further columns."""
+    s, rows = Summary(sweep), []
+    for arm in s.arms:
+        returns, other = s(arm, "return"), s(_clean_ppo(arm), "return")
+        compared = [shown(mean(returns - other)), shown(ratio(returns, other))]
+        further = [shown(mean(s(arm, column))) for column in columns.values()]
+        n = str(mean(returns).estimate.n)
+        rows.append(
+            [
+                f"`{arm}`",
+                n,
+                shown(mean(returns)),
+                *(each * (arm != _clean_ppo(arm)) for each in compared),
+                *further,
+            ]
         )
-        cells = [shown(mean_interval(returns[arm])), shown(mean_interval(worst))]
-        rows.append([arm, *cells, kept * (arm != "ppo-clean"), shown(mean_interval(auroc), ".3f")])
-    print(f"n = {len(scores)} of {results.seed.nunique()} seeds\n")
-    print(table(["arm", "return", "worst return", "share of ppo-clean", "AUROC"], rows), end="\n\n")
-    pairs = [pair for pair in pairs if pair[0] in returns]
-    differences = [[f"{a} − {b}", shown(mean_interval(returns[a] - returns[b]))] for a, b in pairs]
-    print(table(["paired by seed", "difference"], differences), end="\n\n")
+    return table(["Arm", "n", "Return", "Less clean PPO's", "Over clean PPO's", *columns], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workspace")
-    workspace = parser.parse_args().workspace
-    for name, pairs in PAIRS.items():
-        print(f"## {name}")
-        try:
-            results = trustlab.load(name, workspace=workspace).results
-        except trustlab.InputError as error:
-            print(error)
-            continue
-        if not results.empty:
-            show(results, pairs)
+def sac() -> str:
+    s, rows = Summary("trust-sac"), []
+    corruptions = [arm.split()[1] for arm in s.arms]
+    rivals = ("sac", "shuffled", "oracle")
+    for arm in sorted(s.arms, key=lambda arm: corruptions.index(arm.split()[1])):
+        agent, rewards = arm.split()
+        wanted = {"sac": agent != "sac", "shuffled": agent == "sd-sac", "oracle": agent == "repair-sac"}
+        leads = [shown(mean(s.lead(arm, f"{rival} {rewards}", "return"))) * wanted[rival] for rival in rivals]
+        # The AUROC is of trust before any shuffle, so it says nothing of that control's weights.
+        auroc = shown(mean(s(arm, "corruption_auroc"))) * (agent != "shuffled")
+        cells = shown(mean(s(arm, "return"))), *leads, auroc
+        rows.append(
+            [f"`{rewards.partition('=')[2]}`", f"`{agent}`", *cells, _percent(s(arm, "rewards_changed"))]
+        )
+    compared = [f"Less `{rival}`" for rival in rivals]
+    return table(["Corruption", "Agent", "Return", *compared, "AUROC", "Rewards changed"], rows)
 
 
-if __name__ == "__main__":
-    main()
+def fair() -> str:
+    rows = []
+    for task in ("goal", "bonus"):
+        s = Summary(f"repair-fair-{task}")
+        ours = next(arm for arm in s.arms if arm.startswith("repair"))
+        for arm in s.arms:
+            returns, lead = s(arm, "return"), shown(mean(s.lead(ours, arm, "return"))) * (arm != ours)
+            cells = shown(mean(returns)), f"{np.median(returns):.4g}", lead, _percent(s(arm, "bonuses_kept"))
+            rows.append([task, f"`{arm}`", str(len(returns)), *cells])
+    return table(["Task", "Winner", "n", "Return", "Median", "`repair` less it", "Bonuses kept"], rows)
+
+
+def _clean_ppo(arm: str) -> str:
+    return " ".join([*arm.split()[:-1], "ppo-clean"])
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "repair-clean": clean,
+    "repair-biased": partial(against, "repair-biased", {"AUROC": "corruption_auroc"}),
+    "repair-legs": partial(
+        against, "repair-legs", {"Episode, steps": "episode_length", "Speed, m/s": "speed"}
+    ),
+    "repair-fair": fair,
+    "trust-sac": sac,
+}

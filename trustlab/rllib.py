@@ -92,13 +92,17 @@ class DQNConfig(PackOffPolicyConfig):
 
     preset = "dqn"
     synonyms: ClassVar = PackOffPolicyConfig.synonyms | {
-        "target_network_update_freq": Synonym("target_every")
+        "target_network_update_freq": Synonym("target_every"),
+        "td_error_loss_fn": Synonym(
+            "td_loss",
+            lambda name, _: "squared" if name == "mse" else name,
+            lambda agent: "mse" if agent.td_loss == "squared" else agent.td_loss,
+        ),
     }
     fixed: ClassVar = PackOffPolicyConfig.fixed | {
         "dueling": False,
         "noisy": False,
         "num_atoms": 1,
-        "td_error_loss_fn": "huber",
     }
 
     def __init__(self, algo_class: type | None = None) -> None:

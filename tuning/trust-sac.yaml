@@ -11,6 +11,7 @@ agent:
   initial_alpha: 0.1
   eval_every: 1000
 train: {steps: 24_000}
+eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: 20
 arms:
   sac: {agent.preset: sac}

@@ -11,7 +11,5 @@ agent:
   lr: 1e-3
   entropy_weight: 0.01
   normalize_observations: false
-  eval_every: 5000
-  eval_episodes: 5
 train: {steps: 100_000}
 seeds: 3

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,8 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.testing import assert_equal
 
-from trustlab.errors import Notice
-from trustlab.plugin import Snapshot, Spaces, point_out_scale
+from trustlab.plugin import Snapshot, Spaces
 from trustlab.plugin import spaces as module
 from trustlab.store import checkpoint
 
@@ -49,18 +47,11 @@ def test_random_actions_are_uniform_over_the_legal_ones():
     assert np.bincount(actions) == pytest.approx([2000, 0, 2000], rel=0.05)
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 100), (-20, 20), (3, 4), (-0.01, 0.01)])
-def test_far_off_box_is_pointed_out(low, high):
-    with pytest.warns(Notice, match=f"from {low} to {high}.*agent.scale_actions"):
-        point_out_scale(Spaces.describe(IMAGE, Tuple([Discrete(50), Box(low, high)])))
-
-
-@pytest.mark.parametrize(
-    "space", [Box(-3, 3), Box(0, 1), Box(-0.4, 0.4), Box(0, np.inf), Discrete(99)], ids=str
-)
-def test_usual_actions_pass_in_silence(space):
-    with warnings.catch_warnings(action="error"):
-        point_out_scale(Spaces.describe(IMAGE, space))
+def test_only_bytes_that_go_up_to_255_are_scaled_as_pixels():
+    parts = Box(0, 255, (1,)), Box(0, 255, (2,), np.uint8), Discrete(2), Box(0, 1, (1,), np.uint8)
+    spaces = Spaces.from_state(Spaces.describe(Tuple(parts), Discrete(2), masked=True).get_state())
+    row = np.array([255.0, 255, 51, 0, 1, 1, 1, 1])
+    assert spaces.scaled(row).tolist() == [255, 1, 0.2, 0, 1, 1, 1, 1] and row[1] == 255
 
 
 def test_module_that_exports_carry_needs_nothing_of_trustlabs():

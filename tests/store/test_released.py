@@ -72,8 +72,9 @@ def test_its_spec_finds_its_runs_and_goes_on_from_their_checkpoints(workspace, n
         snapshot = sweep.runs.snapshot(job.run.id)
         snapshot.curves["entropy"][0] = (1, 12345.0)
         sweep.runs.save(job.run.id, sweep.record(job.run), snapshot)
-    train_here(sweep)
-    assert sweep.counts["done"] == 2 * len(sweep.arms)
+    failed = train_here(sweep)
+    assert len(failed) == (name == "control") and all("first reward repair" in why for why in failed.values())
+    assert sweep.counts["done"] == 2 * len(sweep.arms) - len(failed)
     assert all(sweep.runs.curves(job.run.id)["entropy"][0][1] == 12345 for job in jobs)
     assert sweep.results[sweep.results.seed == 0].reset_index(drop=True).equals(finished)
 

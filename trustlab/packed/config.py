@@ -31,6 +31,7 @@ from trustlab.plugin import (
     task_of,
     trainer_of,
 )
+from trustlab.plugin.defaults import Defaults
 from trustlab.wording import shown, suggestion
 
 Agent = TypeVar("Agent", bound=AgentSettings)
@@ -192,7 +193,8 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
         if self.update_path not in ("fused", "torch"):
             raise InputError(f'"update_path" can\'t be {shown(self.update_path)}: give fused or torch')
         self.evaluation_sections()
-        return RunSettings(env=env, agent=agent, train=checked(Train, {"steps": self.steps}, "training()"))
+        train, today = checked(Train, {"steps": self.steps}, "training()"), [type(env), type(agent)]
+        return RunSettings(env=env, agent=agent, train=train, defaults=Defaults().including(today, {}))
 
     def evaluation_sections(self) -> tuple[EnvSettings, Evaluation]:
         """The environment to test in, and the `eval` section, which is the rest of `evaluation_config`."""
@@ -341,7 +343,10 @@ class PackConfig(AlgorithmConfig, Generic[Agent]):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
+        """A setting that is newer than the state has its former value."""
         config = state["class"]()
+        for key, value in Defaults().changed(config._model()).items():
+            config._store(key, value)
         for key, value in state.items():
             if key != "class":
                 config._store(key, value)

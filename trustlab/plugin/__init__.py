@@ -24,7 +24,7 @@ from trustlab.plugin.settings import (
 )
 from trustlab.plugin.spaces import Spaces
 from trustlab.plugin.state import BORROWED, Curves, Metrics, Snapshot, State
-from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task, point_out_scale
+from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task
 from trustlab.plugin.trainer import Engine, Trainer, Training, evaluation_due
 
 __all__ = [
@@ -71,7 +71,6 @@ __all__ = [
     "Whole",
     "evaluation_due",
     "installed",
-    "point_out_scale",
     "task_of",
     "trainer_of",
 ]

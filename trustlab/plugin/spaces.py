@@ -4,8 +4,8 @@ Exported policies carry this module with them, so it imports nothing of trustlab
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -32,6 +32,8 @@ class Spaces:
     masked: bool
     form: dict[str, Any]
     """The nesting, shapes, types and starts of the environment's own actions."""
+    pixels: tuple[tuple[int, int], ...] = ()
+    """Where the features are bytes from 0 to 255, as pairs of a start and a stop."""
 
     @classmethod
     def of(cls, batch: Any) -> "Spaces":
@@ -48,7 +50,8 @@ class Spaces:
         form = _form(action_space, choices, bounds)
         low, high = np.hstack(bounds or [np.zeros((2, 0), np.float32)])
         shape = observation_space.shape if isinstance(observation_space, Box) else ()
-        return cls(shape or (int(flatdim(observation_space)),), tuple(choices), low, high, masked, form)
+        shape, pixels = shape or (int(flatdim(observation_space)),), tuple(_pixels(observation_space))
+        return cls(shape, tuple(choices), low, high, masked, form, pixels)
 
     @classmethod
     def plain(cls, features: int, choices: Sequence[int] = (), low: Any = (), high: Any = ()) -> Self:
@@ -61,10 +64,24 @@ class Spaces:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         sizes: dict[str, Any] = {"shape": tuple(state["shape"]), "choices": tuple(state["choices"])}
-        return cls(**state | sizes)
+        return cls(**state | sizes | {"pixels": tuple(map(tuple, state.get("pixels", ())))})
 
     def get_state(self) -> dict[str, Any]:
-        return vars(self) | {"shape": list(self.shape), "choices": list(self.choices)}
+        state = vars(self) | {"shape": list(self.shape), "choices": list(self.choices)}
+        pixels = [list(pair) for pair in state.pop("pixels", ())]
+        return state | ({"pixels": pixels} if pixels else {})
+
+    def seen_by(self, agent: Any) -> Self:
+        """Without `pixels`, if the agent's `scale_pixels` is off."""
+        return self if agent.scale_pixels else replace(self, pixels=())
+
+    def scaled(self, observations: Any) -> Any:
+        """An array or a tensor `[..., features]`, with or without masks, with its pixels from 0 to 1."""
+        if self.pixels:
+            observations = observations * 1.0  # A copy.
+            for start, stop in self.pixels:
+                observations[..., start:stop] /= 255
+        return observations
 
     @property
     def features(self) -> int:
@@ -150,6 +167,16 @@ class Spaces:
         actions = np.asarray(actions)[..., None] if self.discrete else np.asarray(actions)
         taken, numbers = actions[..., : len(self.choices)], actions[..., len(self.choices) :]
         return _nested(self.form, taken, np.minimum(np.maximum(numbers, self.low), self.high))
+
+
+def _pixels(space: Any, at: int = 0) -> Iterator[tuple[int, int]]:
+    from gymnasium.spaces import Box, Dict, Tuple, flatdim
+
+    if isinstance(space, Box) and space.dtype == np.uint8 and space.high.max(initial=0) == 255:
+        yield at, at + int(flatdim(space))
+    for part in space.values() if isinstance(space, Dict) else space if isinstance(space, Tuple) else ():
+        yield from _pixels(part, at)
+        at += int(flatdim(part))
 
 
 def _flat_actions(choices: tuple[int, ...], low: np.ndarray, high: np.ndarray) -> Any:

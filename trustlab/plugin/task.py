@@ -1,6 +1,5 @@
 """What the service and the trainers need from anything that is learnt."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from statistics import fmean
@@ -8,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from trustlab.errors import InputError, Notice
+from trustlab.errors import InputError
 from trustlab.plugin.batch import BatchedEnv
 from trustlab.plugin.run import Run, RunSettings
 from trustlab.plugin.settings import EnvSettings, Evaluation
@@ -18,9 +17,7 @@ from trustlab.streams import stream
 
 LONGEST_EPISODE = 10_000
 """Where an evaluation episode is cut off if its environment has no time limit."""
-FINAL_EPISODES = 10
-WIDEST, NARROWEST = 5, 0.1
-"""The half-widths of a Box between which a learner that starts with noise of 1 around 0 explores it well."""
+FINAL_EPISODES = 100
 
 Policy = Callable[[np.ndarray], np.ndarray]
 """From one run's raw observations `[n, features]` to greedy actions, `[n]` or `[n, dimensions]`."""
@@ -79,8 +76,8 @@ class Task:
     ) -> Metrics:
         """The metrics of `run`, whose `policy` this is, as the spec's `evaluation` says.
 
-        By default, the mean and the least of `returns`: those of its last evaluations in training, or if
-        its trainer makes none, of ten episodes played now.
+        By default, the mean and the least of `returns`: of a hundred new episodes, unless the
+        spec's `eval.score` has chosen some of its evaluations in training.
         """
         if returns is None:
             with closing(self.evaluator([run], FINAL_EPISODES)) as evaluator:
@@ -98,19 +95,6 @@ class Task:
     def phases(self, settings: RunSettings) -> list[Phase]:
         """What changes in the course of a run with these `settings`."""
         return []
-
-
-def point_out_scale(spaces: Spaces) -> None:
-    """For the `check` of a trainer whose actions start around 0 and aren't scaled: warns of a far-off Box."""
-    unit = np.ones(len(spaces.choices) + len(spaces.low))
-    for low, high in zip(spaces.from_unit(-unit), spaces.from_unit(unit), strict=True):
-        if low < high and (low > 1 or high < -1 or not NARROWEST <= high / 2 - low / 2 <= WIDEST):
-            message = (
-                f"actions go from {low:g} to {high:g}, but the agent starts out trying about -1 to 1 "
-                'and may learn very slowly; set "agent.scale_actions: true"'
-            )
-            warnings.warn(message, Notice, stacklevel=1)
-            return
 
 
 class _FreshBatches:

@@ -16,6 +16,7 @@ from trustlab.plugin.state import Metrics, Snapshot
 from trustlab.plugin.task import Policy
 
 LAST_EVALUATIONS = 10
+SHORTEST_GAP, EVALUATIONS_A_DOUBLING = 200, 8
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Trainer(ABC):
     has_policy: ClassVar[bool] = False
     """Whether `policy` works, which makes a finished run an MLflow model."""
     evaluates_in_training: ClassVar[bool] = False
-    """Whether its curve `return` holds clean evaluations. The last ten are then a run's score."""
+    """Whether its curve `return` holds clean evaluations, which `eval.score` can choose from."""
 
     @abstractmethod
     def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
@@ -106,11 +107,16 @@ class Trainer(ABC):
 
         By default the run's task tests its `policy`.
         """
-        returns = None
-        if self.evaluates_in_training:
-            score = getattr(evaluation, "score", None) or Score(last=LAST_EVALUATIONS)
-            returns = score.values(snapshot.curves, "return") or [math.nan]
+        rule = self.rule_in_training(run.settings, evaluation)
+        returns = (rule.values(snapshot.curves, "return") or [math.nan]) if rule else None
         return task_of(run.settings).evaluate(self.policy(run, snapshot), run, evaluation, returns)
+
+    def rule_in_training(self, settings: RunSettings, evaluation: Evaluation) -> Score | None:
+        """Which points of the curve `return` make a run's return, or None if its final policy is tested."""
+        if not (self.evaluates_in_training and task_of(settings).evaluated_in_training):
+            return None
+        final = getattr(evaluation, "final_policy", not in_format_1(settings))
+        return getattr(evaluation, "score", None) or (None if final else Score(last=LAST_EVALUATIONS))
 
     def policy(self, run: Run, snapshot: Snapshot) -> Policy:
         """What `run` would do at the time of `snapshot`."""
@@ -144,6 +150,16 @@ class Trainer(ABC):
         return math.nan
 
 
-def evaluation_due(before: int, after: int, every: int, end: int) -> bool:
-    """Whether going from `before` to `after` steps passes a multiple of `every`, or reaches the `end`."""
+def evaluation_due(before: int, after: int, every: int | None, end: int) -> bool:
+    """Whether going from `before` to `after` steps passes a multiple of `every`, or reaches the `end`.
+
+    Without `every`, the gap doubles as the steps do. So a run of any length has enough points, and they are
+    the first points of a longer run.
+    """
+    every = every or SHORTEST_GAP << (before // (2 * EVALUATIONS_A_DOUBLING * SHORTEST_GAP)).bit_length()
     return after // every > before // every or after >= end
+
+
+def in_format_1(settings: RunSettings) -> bool:
+    """Whether its sweep was started before sweeps listed their defaults."""
+    return not settings.defaults.settings

@@ -133,7 +133,7 @@ def test_a_faulty_part_is_named_with_its_fault(trust, message):
     [
         ({"monitor": "dynamic"}, "use dynamics, recurrence"),
         ({"descriptors": ["consensus"]}, "add drift"),
-        ({"regulator": "repair"}, "set monitor to residual"),
+        ({"regulator": "repair"}, "set monitor to recurrence"),
         ({"monitor": "none"}, "set monitor to dynamics"),
         ({"window": 3}, "greater than or equal to 4"),
         ({"interval": 0}, "greater than or equal to 1"),

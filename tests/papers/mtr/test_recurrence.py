@@ -51,7 +51,7 @@ def reviews(loop, kind, rates, above=-np.inf, n=N):
 
 @pytest.mark.parametrize("kind", TRUE_REWARDS)
 def test_clean_rewards_stay_to_the_bit(kind):
-    loop = make_loop("repair2-ppo")
+    loop = make_loop("repair-ppo")
     true, _, learnt, *_ = reviews(loop, kind, [0] * 6)
     assert (learnt == true).all()
     assert metrics(loop.get_state()) == {"rewards_changed": 0, "suspect_share": 0}
@@ -59,29 +59,29 @@ def test_clean_rewards_stay_to_the_bit(kind):
 
 @pytest.mark.parametrize(("rate", "above"), [(0.05, -np.inf), (0.3, 0.5), (0.7, 0.5), (0.7, -np.inf)])
 def test_junk_is_replaced_by_nearly_the_true_reward(rate, above):
-    true, told, learnt, corrupted, _ = reviews(make_loop("repair2-ppo"), "smooth", [rate] * 3, above)
+    true, told, learnt, corrupted, _ = reviews(make_loop("repair-ppo"), "smooth", [rate] * 3, above)
     assert np.abs(learnt - true).mean() < 0.02 * np.abs(told - true).mean()
     assert (learnt == true)[~corrupted].mean() > 0.99
 
 
 @pytest.mark.parametrize(("kind", "size"), [("rare bonus", 50), ("sparse goal", 1)])
 def test_true_bonuses_are_kept_among_junk(kind, size):
-    loop = TrustLoop(context("repair2-ppo"), bonus=RareBonus(feature=1, above=2.5, reward=size))
+    loop = TrustLoop(context("repair-ppo"), bonus=RareBonus(feature=1, above=2.5, reward=size))
     true, _, learnt, corrupted, paid = reviews(loop, kind, [0.5] * 6)
     assert (paid & ~corrupted).sum() > 30 and (learnt == true)[paid & ~corrupted].all()
     assert np.abs(learnt - true)[corrupted & ~paid].mean() < 0.1
     assert metrics(loop.get_state())["bonuses_kept"] == 1
 
 
-def test_the_share_of_bonuses_kept_shows_that_the_first_repair_erases_them():
-    loop = TrustLoop(context("repair-ppo"), bonus=RareBonus(feature=1, above=2.5, reward=50))
+def test_the_share_of_bonuses_kept_shows_that_regression_erases_them():
+    loop = TrustLoop(context("regressed-ppo"), bonus=RareBonus(feature=1, above=2.5, reward=50))
     reviews(loop, "rare bonus", [0] * 2)
     assert metrics(loop.get_state())["bonuses_kept"] < 0.1
 
 
 @pytest.mark.parametrize("n", [256, 2048, 5000])
 def test_an_audit_says_when_and_how_much_and_changes_nothing(n):
-    loop, each = make_loop("repair2-ppo", regulator="none"), -(-4096 // n)
+    loop, each = make_loop("repair-ppo", regulator="none"), -(-4096 // n)
     _, told, learnt, corrupted, _ = reviews(loop, "smooth", [0] * each + [0.3] * each + [0] * each, n=n)
     found, (first, *_, last) = metrics(loop.get_state()), np.flatnonzero(corrupted)
     assert (learnt == told).all() and "rewards_changed" not in found
@@ -91,13 +91,13 @@ def test_an_audit_says_when_and_how_much_and_changes_nothing(n):
 
 
 def test_the_alarm_falls_silent_once_the_junk_has_stopped():
-    true, _, learnt, *_ = reviews(loop := make_loop("repair2-ppo"), "smooth", [0.5] + [0] * 6)
+    true, _, learnt, *_ = reviews(loop := make_loop("repair-ppo"), "smooth", [0.5] + [0] * 6)
     assert not loop.monitor.alarmed and (learnt == true)[-2:].all()
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf, 1e200])
 def test_one_reward_that_is_no_ordinary_number_is_passed_on_and_then_forgotten(odd):
-    loop, first = make_loop("repair2-ppo"), rollout(0, N)
+    loop, first = make_loop("repair-ppo"), rollout(0, N)
     first.rewards[9] = odd
     with np.errstate(all="ignore"):
         np.testing.assert_equal(loop.review(first, np.zeros(N)).rewards, first.rewards)

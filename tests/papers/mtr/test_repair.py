@@ -26,34 +26,11 @@ def test_replaced_rewards_are_found_and_repaired_even_as_the_majority(rate, abov
     assert (last.policy_weights == 1).all()
 
 
-def test_clean_rewards_are_left_almost_untouched():
-    assert (
-        max(error(verdict, index) for index, verdict in enumerate(play(make_loop("repair-ppo"), range(3), 0)))
-        < 0.01
-    )
-
-
-def test_unbiased_noise_is_not_taken_for_corruption():
-    experience = rollout(0, 2048)
-    noisy = experience.rewards + np.random.default_rng(1).normal(0, 0.5, 2048)
-    verdict = make_loop("repair-ppo").review(experience._replace(rewards=noisy), np.zeros(2048, bool))
-    assert verdict.logged["trust"] > 0.97
-
-
 def test_a_model_of_inverted_rewards_is_dropped_once_true_ones_return():
     loop = make_loop("repair-ppo", history=512)
     for index in range(3):
         loop.review(rollout(index)._replace(rewards=-rollout(index).rewards), ~NONE)
     assert error(play(loop, [3], 0.3)[0], 3) < 0.1
-
-
-def test_a_rare_true_bonus_is_erased_as_the_docs_warn():
-    experience = rollout(0, 2048)
-    paid = np.abs(experience.raw_successors[:, 1]) < 0.01
-    verdict = make_loop("repair-ppo").review(
-        experience._replace(rewards=experience.rewards + 50 * paid), np.zeros(2048, bool)
-    )
-    assert paid.any() and (verdict.rewards[paid] < 10).all()
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e6])

@@ -27,7 +27,7 @@ FAR = {"feature": 4, "above": 0}
         ({"id": "CartPole-v1", "wrappers": ["ClipRewrd"]}, 'did you mean "ClipReward"'),
         ({"id": "CartPole-v1", "wrappers": [{"name": "own_tasks:Scaled", "facter": 1}]}, 'mean "factor"'),
         ({"id": "CartPole-v1", "wrappers": ["own_tasks:Scaled"]}, "argument: 'factor'"),
-        ({"id": "CartPole-v1", "wrappers": ["NormalizeReward"]}, "PPO normalises"),
+        ({"id": "CartPole-v1", "wrappers": ["NormalizeObservation"]}, "PPO normalises"),
         ({"id": "own_tasks:Odd", "fault": "list"}, "observation space Tuple("),
         ({"id": "own_tasks:Odd", "fault": "text"}, "observation space Text("),
         ({"id": "own_tasks:Odd", "fault": "words"}, "action space Dict("),

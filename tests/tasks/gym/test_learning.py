@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import flatten
 
-from tests.sweeps import stored, trained
-from trustlab.errors import Notice
+from tests.sweeps import trained
 from trustlab.plugin import trainer_of
-from trustlab.sweep.prepare import check_runnable
 
 pytestmark = pytest.mark.slow
-AGENT = {"preset": "ppo", "num_envs": 4, "rollout": 64, "lr": 1e-3, "eval_every": 256}
+AGENT = {"preset": "ppo", "num_envs": 4, "rollout": 64, "lr": 1e-3}
 
 
 def spec(env, steps=8192, **agent):
@@ -65,29 +63,22 @@ def test_compound_actions_are_learnt_and_loaded_policies_give_the_environments_o
 
 def test_blackjack_trains_to_beat_any_fixed_action(tmp_path):
     """Always sticking returns about -0.18 and the best play about -0.04; the error here is 0.02."""
-    sweep = trained(spec({"id": "Blackjack-v1"}, 16_384, eval_every=10**6, eval_episodes=2500), tmp_path)
+    sweep = trained(spec({"id": "Blackjack-v1"}, 16_384) | {"eval": {"episodes": 2500}}, tmp_path)
     assert min(returns(sweep)) > -0.12
 
 
 @pytest.mark.parametrize("way", ["info", "method", "observation"])
 def test_no_illegal_action_is_taken_in_training_in_evaluation_or_once_loaded(tmp_path, way):
-    sweep = trained(spec({"id": "cue_tasks:Masked", "way": way, "action_mask": True}), tmp_path)
+    sweep = trained(spec({"id": "cue_tasks:Masked", "way": way}), tmp_path)
     assert returns(sweep) == [10, 10]
     env = importlib.import_module("cue_tasks").Masked(way)
     for policy in loaded_policies(sweep, tmp_path):
         assert episode(env, policy, lambda env, _: np.append(2.0 * env.up - 1, env.legal)) == 10
 
 
-def test_unused_mask_is_pointed_out_before_the_sweep(tmp_path):
-    with pytest.warns(Notice, match="env.action_mask"):
-        check_runnable(stored(spec({"id": "Taxi-v3"}), tmp_path))
-
-
-def test_far_off_box_is_learnt_by_the_stock_preset_with_scaling_and_pointed_out_without(tmp_path):
+def test_far_off_box_is_learnt_by_the_stock_preset(tmp_path):
     env = {"id": "cue_tasks:Cue", "actions": "far"}
-    with pytest.warns(Notice, match="agent.scale_actions"):
-        check_runnable(stored(spec(env), tmp_path / "plain"))
-    sweep = trained(spec(env, 100_000) | {"agent": {"preset": "ppo", "scale_actions": True}}, tmp_path)
+    sweep = trained(spec(env, 100_000) | {"agent": {"preset": "ppo"}}, tmp_path)
     assert len(returns(sweep)) == 2 and min(returns(sweep)) > 9.5
     far = importlib.import_module("cue_tasks").Cue("far")
     assert min(episode(far, policy) for policy in loaded_policies(sweep, tmp_path)) > 9.5

@@ -1,12 +1,11 @@
 import importlib
-import warnings
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatten
 from numpy.testing import assert_equal
 
-from trustlab.errors import InputError, Notice
+from trustlab.errors import InputError
 from trustlab.plugin import Snapshot
 from trustlab.store import checkpoint
 from trustlab.tasks.gym.batched import make_batch
@@ -123,13 +122,15 @@ def test_mask_that_cannot_be_used_is_refused(given, attributes, message):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_unused_mask_is_pointed_out_whether_or_not_the_first_step_fails(monkeypatch, way):
-    with warnings.catch_warnings(action="error"):
-        check(GymSettings(id="cue_tasks:Masked", way=way, action_mask=True))
-    masked = importlib.import_module("cue_tasks").Masked
-    monkeypatch.setattr(masked, "pay", lambda *_: 0)
-    with pytest.warns(Notice, match="env.action_mask: true"):
-        check(GymSettings(id="cue_tasks:Masked", way=way))
-    monkeypatch.setattr(masked, "pay", lambda *_: 1 / 0)
-    with pytest.raises(InputError, match=r"ZeroDivisionError.*env\.action_mask: true"):
-        check(GymSettings(id="cue_tasks:Masked", way=way))
+def test_offered_mask_is_used_unless_it_is_turned_off(gym_run, way):
+    assert make_batch([gym_run("cue_tasks:Masked", way=way)], 1).spaces.masked
+    assert not make_batch([gym_run("cue_tasks:Masked", way=way, action_mask=False)], 1).spaces.masked
+
+
+def test_mask_is_not_used_where_nothing_is_chosen(gym_run, given):
+    assert not make_batch([gym_run(given(action_space=Box(0, 1), mask=[1]))], 1).spaces.masked
+
+
+def test_mask_that_only_steps_give_is_refused(given):
+    with pytest.raises(InputError, match="from step but not from reset"):
+        check(GymSettings(id=given(mask=[1], reset=lambda self, **_: (0, {}))))

@@ -18,7 +18,7 @@ PUBLISHED = {
 }
 TITLE = "Table 2 of Ancone and Chen"
 CAPTION = (
-    "Means over n seeds ± their 95% t intervals; the paper's are over 3 seeds. The first three columns "
+    "Means over n seeds ± their 95% intervals; the paper's are over 3 seeds. The first three columns "
     "average over the advisor's reliabilities r, the next two are the composite at one r, and the slope is "
     "the composite at r=0.8 less that at r=0.2. The task's constants were fitted to the paper's baselines "
     "and composites, so a match there is no evidence for it."

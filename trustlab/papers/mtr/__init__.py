@@ -3,13 +3,14 @@
 from trustlab.papers.mtr import experiments
 from trustlab.papers.mtr.experiments import settings
 from trustlab.papers.mtr.trust.agents import EXTENSIONS
-from trustlab.papers.mtr.trust.settings import PRESETS
+from trustlab.papers.mtr.trust.settings import FORMER_PRESETS, PRESETS
 from trustlab.plugin import Figure, Plugin
 
 plugin = Plugin(
     trainers=[experiments.BeliefTrainer(), experiments.ClassifierTrainer()],
     tasks=[experiments.BeliefTask(), experiments.LabelsTask()],
     presets=PRESETS | settings.PRESETS,
+    former_presets=FORMER_PRESETS,
     extensions=EXTENSIONS,
     figures={
         "belief": Figure(f"{__name__}.figures:belief", replaces_curves=True),

@@ -16,7 +16,7 @@ PUBLISHED = {
 """On HalfCheetah-v4 with 30% of rewards corrupted: the mean return, its deviation and the worst case."""
 CAPTION = (
     "A seed's return and worst return are the mean and the least of its last ten evaluations. Means over n "
-    "seeds ± their 95% t intervals; SD is between seeds. AUROC is how well distrust picks out corrupted "
+    "seeds ± their 95% intervals; SD is between seeds. AUROC is how well distrust picks out corrupted "
     "rewards."
 )
 

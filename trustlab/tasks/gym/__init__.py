@@ -45,21 +45,28 @@ class GymTask(Task):
     def evaluate(
         self, policy: Policy, run: Run, evaluation: Evaluation, returns: Sequence[float] | None = None
     ) -> Metrics:
-        metrics = super().evaluate(policy, run, evaluation, returns)
-        if isinstance(evaluation, GymEvaluation) and (evaluation.variants or evaluation.info):
-            from trustlab.tasks.gym.evaluation import evaluate_further
+        if not isinstance(evaluation, GymEvaluation):
+            return super().evaluate(policy, run, evaluation, returns)
+        from trustlab.tasks.gym.evaluation import play_finally
 
-            for condition, values in evaluate_further(policy, run, evaluation).items():
-                metrics[condition] = metrics.get(condition, {}) | values
+        own, metrics = cast(GymSettings, run.settings.env), {}
+        for condition, env in ({"clean": own} | evaluation.tasks(own)).items():
+            chosen = returns if condition == "clean" else None
+            played, info = [], {}
+            if chosen is None or evaluation.info:
+                changed = Run(run.settings.model_copy(update={"env": env}), run.seed, evaluation=evaluation)
+                played, info = play_finally(policy, changed, evaluation)
+            scores = super().evaluate(policy, run, evaluation, played if chosen is None else chosen)
+            metrics[condition] = scores["clean"] | info
         return metrics
 
     def flatten(self, settings: RunSettings) -> Callable[[Any, Any], np.ndarray]:
         from trustlab.tasks.gym.making import make_env
-        from trustlab.tasks.gym.showing import flattener
+        from trustlab.tasks.gym.showing import flattener, uses_mask
 
         own = cast(GymSettings, settings.env)
         with make_env(own) as env:
-            return flattener(env, own.action_mask)
+            return flattener(env, uses_mask(env, own))
 
     def film(self, policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], float]:
         from trustlab.tasks.gym.film import film

@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium.spaces import Text
 
 from trustlab.errors import InputError, Notice
-from trustlab.plugin import Spaces
 from trustlab.tasks.gym.corruptions import check_region
 from trustlab.tasks.gym.making import layers, make_env
 from trustlab.tasks.gym.replayed import ReplayedCopies
@@ -63,35 +62,35 @@ def check_info(settings: GymSettings, keys: Sequence[str]) -> None:
 def _try_task(settings: GymSettings) -> int:
     """Gives the number of features."""
     with make_env(settings) as env:
-        spaces = _check_spaces(env, settings)
+        _check_spaces(env, settings)
         for layer in layers(env):
-            if isinstance(layer, NORMALISERS):
+            if isinstance(layer, NORMALISERS[: 1 if settings.true_return else 2]):
                 raise InputError(
                     f"the wrapper {type(layer).__name__} would scale evaluation by other statistics than "
                     "training; remove it, since PPO normalises observations and rewards itself"
                 )
-        copies, offered = ReplayedCopies(settings, 1, env), None
         try:
+            copies = ReplayedCopies(settings, 1, env)
+            spaces = copies.spaces
             _, legal = spaces.split(copies.reset(0, 0)[None])
-            offered = offered_mask(env, copies.info(0))
             copies.step(spaces.greedy(np.zeros((1, sum(spaces.choices) + len(spaces.low))), legal))
         except InputError as error:
             raise InputError(f"{settings.id}: {error}") from error
         except Exception as error:
             raise InputError(
                 f"{settings.id} failed in its first reset or step: {type(error).__name__}: {error}. "
-                + (_unused(offered) if offered and not spaces.masked else SIGNATURES)
+                + SIGNATURES
             ) from error
-        if not spaces.masked and spaces.choices and (offered := offered or offered_mask(env, copies.info(0))):
-            warnings.warn(f"{settings.id}: {_unused(offered)}", Notice, stacklevel=1)
+        undecided = settings.action_mask is None and spaces.choices and not spaces.masked
+        if undecided and offered_mask(env, copies.info(0)):
+            raise InputError(
+                f"{settings.id} gives an action mask from step but not from reset; give it from both, or set "
+                '"env.action_mask: false"'
+            )
     return spaces.features
 
 
-def _unused(where: str) -> str:
-    return f'it offers a mask in {where}, which is not used; set "env.action_mask: true" to obey it'
-
-
-def _check_spaces(env: gymnasium.Env, settings: GymSettings) -> Spaces:
+def _check_spaces(env: gymnasium.Env, settings: GymSettings) -> None:
     name, shown, taken = (
         settings.id,
         getattr(env, "observation_space", None),
@@ -100,7 +99,7 @@ def _check_spaces(env: gymnasium.Env, settings: GymSettings) -> Spaces:
     if not isinstance(shown, gymnasium.Space) or not _has_fixed_size(shown):
         raise InputError(f"{name} has the observation space {shown}; {FIXED}")
     try:
-        spaces = spaces_of(env, settings.action_mask)
+        spaces = spaces_of(env, bool(settings.action_mask))
     except ValueError as error:
         raise InputError(f"{name} has the action space {taken}; {FIXED}") from error
     if not 0 < spaces.features <= MOST_FEATURES:
@@ -111,7 +110,6 @@ def _check_spaces(env: gymnasium.Env, settings: GymSettings) -> Spaces:
         )
     if spaces.masked and not spaces.choices:
         raise InputError(f"{name} has only continuous actions, which can't be masked; remove env.action_mask")
-    return spaces
 
 
 def _has_fixed_size(space: gymnasium.Space) -> bool:

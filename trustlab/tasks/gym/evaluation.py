@@ -1,31 +1,42 @@
 """Clean episodes for the runs of a pack, in environments apart from those that they train in."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from typing import cast
 
 import numpy as np
 
-from trustlab.plugin import LONGEST_EPISODE, Metrics, PackPolicy, Run
+from trustlab.plugin import LONGEST_EPISODE, PackPolicy, Policy, Run
 from trustlab.tasks.gym.batched import tasks_of
 from trustlab.tasks.gym.bonus import Bonuses
 from trustlab.tasks.gym.copies import Copies
 from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.seeds import episode_seed
-from trustlab.tasks.gym.settings import GymEvaluation, GymSettings
+from trustlab.tasks.gym.settings import GymEvaluation
 from trustlab.tasks.gym.showing import numbers_in
 from trustlab.tasks.gym.simulators import plays_side_by_side, simulator_for
 
+FEWEST_EPISODES, MOST_EPISODES, SHARE_OF_STEPS = 20, 1000, 0.05
+"""For a final test whose `eval.episodes` is left out."""
+
 
 class Evaluator:
-    def __init__(self, runs: Sequence[Run], episodes: int) -> None:
+    def __init__(self, runs: Sequence[Run], episodes: int, wide: bool = False) -> None:
+        """If `wide`, a run's episodes go at once wherever a further copy costs little."""
         tasks = tasks_of(runs)
+        kind = simulator_for(tasks[0])
+        wide = plays_side_by_side(tasks[0]) or (wide and kind is not ReplayedCopies)
+        self.steps = 0
+        """Played so far, over all runs."""
         self._seeds = [run.seed for run in runs]
         self._episodes = episodes
         self._bonuses = Bonuses(tasks)
-        self._width = episodes if plays_side_by_side(tasks[0]) else 1
-        self._simulator: Copies = simulator_for(tasks[0])(tasks[0], len(runs) * self._width)
+        self._width = episodes if wide else 1
+        self._simulator: Copies = (
+            ReplayedCopies(tasks[0], len(runs), testing=True)
+            if kind is ReplayedCopies
+            else kind(tasks[0], len(runs) * self._width)
+        )
         self._keys = [getattr(run.evaluation, "info", ()) for run in runs]
         self.info: dict[str, np.ndarray] = {}
         """For each key of `eval.info`, each run's mean over the latest episodes that gave it; or NaN."""
@@ -36,13 +47,16 @@ class Evaluator:
             self._informant = own if isinstance(own, ReplayedCopies) else ReplayedCopies(tasks[0], len(runs))
         self._heard: list[list[dict[str, float]]] = []
 
-    def returns(self, policy: PackPolicy, index: int = 0) -> np.ndarray:
-        """The returns `[runs, episodes]` of a run's evaluation number `index`; NaN where a number broke."""
-        self._heard, width = [], self._width
-        turns = [range(first, first + width) for first in range(0, self._episodes, width)]
+    def returns(self, policy: PackPolicy, index: int = 0, first: int = 0) -> np.ndarray:
+        """The returns `[runs, episodes]` of a run's evaluation number `index`; NaN where a number broke.
+
+        With `first`, that evaluation goes on from that episode.
+        """
+        self._heard, width = self._heard if first else [], self._width
+        turns = [range(start, start + width) for start in range(first, first + self._episodes, width)]
         returns = np.hstack([self._play(self._simulator, policy, index, turn) for turn in turns])
         if self._informant and self._informant is not self._simulator:
-            for episode in range(self._episodes):
+            for episode in range(first, first + self._episodes):
                 self._play(self._informant, policy, index, range(episode, episode + 1))
         for key in dict.fromkeys(key for keys in self._keys for key in keys):
             given = ([last[key] for last in own if key in last] for own in zip(*self._heard, strict=True))
@@ -70,6 +84,7 @@ class Evaluator:
             only = live if len(live) < len(flat) else None
             at = slice(None) if only is None else only
             flat[at], paid, terminated, truncated = simulator.step(actions[at], only)
+            self.steps += len(live) if simulator is self._simulator else 0
             if informant:
                 for run in live.tolist():
                     self._heard[-1][run] |= numbers_in(informant.info(run), self._keys[run])
@@ -87,16 +102,16 @@ class Evaluator:
             simulator.close()
 
 
-def evaluate_further(
-    policy: Callable[[np.ndarray], np.ndarray], run: Run, evaluation: GymEvaluation
-) -> Metrics:
-    """One run's variants and `info`, each from the same starts, which training never used."""
-    own, metrics = cast(GymSettings, run.settings.env), {}
-    for condition, env in (({"clean": own} if evaluation.info else {}) | evaluation.tasks(own)).items():
-        changed = Run(run.settings.model_copy(update={"env": env}), run.seed, evaluation=evaluation)
-        with closing(Evaluator([changed], evaluation.episodes)) as evaluator:
-            returns = evaluator.returns(lambda observations: policy(observations[0])[None], index=-1)
-        scores = {"return": float(returns.mean()), "worst_return": float(returns.min())}
-        heard = {key: value.item() for key, value in evaluator.info.items() if np.isfinite(value).all()}
-        metrics[condition] = heard if condition == "clean" else scores | heard
-    return metrics
+def play_finally(policy: Policy, run: Run, evaluation: GymEvaluation) -> tuple[list[float], dict[str, float]]:
+    """The returns of one run's final test, and its `info`. Training never used these episodes' starts."""
+
+    def for_pack(observations: np.ndarray) -> np.ndarray:
+        return policy(observations[0])[None]
+
+    episodes = evaluation.episodes or FEWEST_EPISODES
+    with closing(Evaluator([run], episodes, evaluation.final_policy)) as evaluator, np.errstate(all="ignore"):
+        returns = evaluator.returns(for_pack, index=-1)[0].tolist()
+        affordable = round(SHARE_OF_STEPS * run.settings.train.steps / max(1, evaluator.steps)) * episodes
+        for first in () if evaluation.episodes else range(episodes, min(affordable, MOST_EPISODES), episodes):
+            returns += evaluator.returns(for_pack, -1, first)[0].tolist()
+    return returns, {key: value.item() for key, value in evaluator.info.items() if np.isfinite(value).all()}

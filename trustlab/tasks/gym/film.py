@@ -27,7 +27,7 @@ def film(policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], 
     """The episodes are those of the final tests."""
     settings = cast(GymSettings, run.settings.env).model_copy(update={"render_mode": "rgb_array"})
     try:
-        env = make_env(settings)
+        env = make_env(settings, testing=True)
     except InputError as error:
         raise InputError(f"{error}. For a video, {NEEDED}") from error
     copies = ReplayedCopies(settings, 1, env)

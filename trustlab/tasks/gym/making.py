@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from difflib import get_close_matches
@@ -17,23 +18,30 @@ from trustlab.tasks.gym import instability, meta_world
 from trustlab.tasks.gym.randomness import PrivateGlobals, as_global, global_bits, is_foreign
 from trustlab.tasks.gym.reach import reach
 from trustlab.tasks.gym.settings import GymSettings
+from trustlab.tasks.gym.true_return import Monitor, TrueReturn
 from trustlab.usercode import find_code, find_module
 from trustlab.wording import suggestion
 
 
-def make_env(settings: GymSettings) -> gymnasium.Env:
-    """The task with its keywords and wrappers, but without corruption or bonus."""
+def make_env(settings: GymSettings, testing: bool = False) -> gymnasium.Env:
+    """The task with its keywords and wrappers, but without corruption or bonus.
+
+    For `testing`, the wrappers change what a policy sees and does, but not its return.
+    """
     instability.listen()
     # A constructor that draws, say, a maze must draw the same one for every copy, in evaluation too.
     with as_global(global_bits(0)), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*(is out of date|not in the possible render_modes)")
         env = _make_task(settings)
+        monitor = Monitor(env) if testing and settings.wrappers and settings.true_return else None
+        env = monitor or env
         for wrapper in settings.wrappers:
             wrap = _find_wrapper(wrapper.name)
             try:
                 env = wrap(env, **deepcopy(wrapper.keywords))
             except Exception as error:
                 raise _explain(error, wrapper.name, wrapper.keywords, _parameters(wrap)) from error
+    env = TrueReturn(env, monitor) if monitor else env
     if not any(is_foreign(type(layer)) for layer in layers(env)):
         return env
     return PrivateGlobals(env, reach(_modules(env, settings)))
@@ -56,6 +64,11 @@ def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
     yield env
     if isinstance(env, gymnasium.Wrapper):
         yield from layers(env.env)
+
+
+def lent(env: gymnasium.Env) -> AbstractContextManager:
+    """Goes around its resets and steps, and gives back the global generators that they took over."""
+    return env.lent if isinstance(env, PrivateGlobals) else nullcontext()
 
 
 def time_limit(env: gymnasium.Env) -> int | None:

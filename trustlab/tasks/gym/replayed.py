@@ -1,7 +1,6 @@
 """Copies of any environment, resumed by replaying the present episode's actions from its seed."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from zlib import crc32
 
@@ -11,10 +10,10 @@ import numpy as np
 from trustlab.plugin import Spaces, State
 from trustlab.tasks.gym import instability
 from trustlab.tasks.gym.copies import Outcome, replay
-from trustlab.tasks.gym.making import layers, make_env, time_limit
-from trustlab.tasks.gym.randomness import PrivateGlobals, is_foreign
+from trustlab.tasks.gym.making import layers, lent, make_env, time_limit
+from trustlab.tasks.gym.randomness import is_foreign
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.tasks.gym.showing import MaskWriter, observation_writer, spaces_of
+from trustlab.tasks.gym.showing import MaskWriter, observation_writer, spaces_of, uses_mask
 
 LONGEST_REPLAY = 50_000
 """An episode that is older restarts on resuming."""
@@ -81,15 +80,17 @@ _ENDINGS = np.array([[False, True, False, True], [False, False, True, True]])
 
 
 class ReplayedCopies:
-    def __init__(self, settings: GymSettings, size: int, first: gymnasium.Env | None = None) -> None:
-        """`first` is the first copy, if it has been made already."""
-        env = first or make_env(settings)
+    def __init__(
+        self, settings: GymSettings, size: int, first: gymnasium.Env | None = None, testing: bool = False
+    ) -> None:
+        """`first` is the first copy, if it has been made already. `testing` is as for `make_env`."""
+        env = first or make_env(settings, testing)
         self.time_limit = time_limit(env)
-        self.spaces = spaces = spaces_of(env, settings.action_mask)
+        self.spaces = spaces = spaces_of(env, uses_mask(env, settings))
         self._rows = np.zeros((size, 1 + spaces.width))
-        envs = [env, *(make_env(settings) for _ in range(size - 1))]
+        envs = [env, *(make_env(settings, testing) for _ in range(size - 1))]
         self._episodes = [Episode(own, spaces, row) for own, row in zip(envs, self._rows, strict=True)]
-        self._lent: AbstractContextManager = env.lent if isinstance(env, PrivateGlobals) else nullcontext()
+        self._lent = lent(env)
         self._dtype = np.dtype(spaces.low.dtype if not spaces.choices else float if len(spaces.low) else int)
         self._is_box = not spaces.choices and spaces.form.get("dtype") == self._dtype.name
         self._start = spaces.form["starts"][0] if spaces.discrete and spaces.form.get("shape") == [] else None

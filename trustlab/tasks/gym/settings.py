@@ -10,6 +10,7 @@ from trustlab.plugin import (
     Count,
     EnvSettings,
     Evaluation,
+    Formerly,
     NonNegative,
     Number,
     Probability,
@@ -148,12 +149,16 @@ class WrapperSettings(Settings):
 
 
 class GymEvaluation(ScoredEvaluation):
-    """The `eval` section of a Gymnasium task: further tests of the final policy."""
+    """The `eval` section of a Gymnasium task: how the final policy is tested."""
 
+    final_policy: Annotated[bool, Formerly(False)] = True
+    """Without `score`, whether a built-in agent is scored on new episodes of its final policy. If not, it is
+    scored by its last ten evaluations in training."""
     variants: dict[str, dict[str, JsonValue]] = Field(default={})
     """For each name, keyword arguments to change in the environment. Adds the condition `final,NAME`."""
-    episodes: Annotated[Count, Field(le=10_000)] = 10
-    """Deterministic episodes under each variant, and for `info`."""
+    episodes: Annotated[Annotated[Count, Field(le=10_000)] | None, Formerly(10)] = None
+    """Deterministic episodes of the final policy under each condition. Left out, as many as take a twentieth
+    of `train.steps`, from 20 to 1,000."""
     info: tuple[str, ...] = ()
     """Keys of the environment's `info`, such as `is_success`. Each one's last value in an episode, averaged
     over episodes, becomes a metric and a curve."""
@@ -192,8 +197,11 @@ class GymSettings(EnvSettings):
 
     wrappers: tuple[WrapperSettings, ...] = ()
     """Wrappers, innermost first. They apply in training and in evaluation."""
-    action_mask: bool = False
-    """Whether to take only the actions that the environment's mask calls legal."""
+    true_return: Annotated[bool, Formerly(False)] = True
+    """Whether evaluation counts the rewards and the episodes of the task inside `wrappers`, not theirs."""
+    action_mask: Annotated[bool | None, Formerly(False)] = None
+    """Whether to take only the actions that the environment's mask calls legal. Left out, whenever it offers
+    a mask."""
     corruption: CorruptionSettings | None = Field(default=None, examples=list(CORRUPTIONS))
     """What is done to the training rewards. Evaluation is always clean."""
     rare_bonus: RareBonus | None = None

@@ -1,6 +1,6 @@
 """Writes an environment's observations and action masks into flat rows, and reads its `info`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -10,11 +10,15 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple, flatdim, flatten
 
 from trustlab.errors import InputError
 from trustlab.plugin import Spaces
+from trustlab.tasks.gym.making import layers, lent, make_env
+from trustlab.tasks.gym.settings import GymSettings
 
 MASK, MASK_METHOD = "action_mask", "action_masks"
 WAYS = f'info["{MASK}"] from both reset and step, a method {MASK_METHOD}(), or a Dict observation\'s "{MASK}"'
 
 Writer = Callable[[Any], None]
+
+_mask_in_info: dict[Hashable, bool] = {}
 
 
 def spaces_of(env: gymnasium.Env, masked: bool) -> Spaces:
@@ -32,6 +36,21 @@ def offered_mask(env: gymnasium.Env, info: Any) -> str | None:
     if isinstance(info, Mapping) and info.get(MASK) is not None:
         return f'info["{MASK}"]'
     return f"{MASK_METHOD}()" if env.has_wrapper_attr(MASK_METHOD) else None
+
+
+def uses_mask(env: gymnasium.Env, settings: GymSettings) -> bool:
+    """As `env.action_mask` says, or else whether `env`, which `settings` made, offers one for its choices."""
+    if settings.action_mask is not None:
+        return settings.action_mask
+    if not spaces_of(env, False).choices:
+        return False
+    if offered_mask(env, None):
+        return True
+    key = settings.shape(), *map(type, layers(env))
+    if key not in _mask_in_info:
+        with make_env(settings) as trial, lent(trial):  # Another, since `env` may remember its episodes.
+            _mask_in_info[key] = bool(offered_mask(trial, trial.reset(seed=0)[1]))
+    return _mask_in_info[key]
 
 
 def observation_writer(space: Space, row: np.ndarray, masked: bool) -> Writer:
@@ -99,7 +118,7 @@ class MaskWriter:
             mask = self._method() if callable(self._method) else self._method
         if mask is None:
             if not (terminated or truncated):
-                raise InputError(f"env.action_mask is on, but it gave no mask; give {WAYS}")
+                raise InputError(f'it gave no mask for its actions; give {WAYS}, or set "env.action_mask: false"')
             self._row.fill(1)
             return
         legal = mask.ravel() if isinstance(mask, np.ndarray) else np.array([*_entries(mask, self._taken)])
@@ -141,10 +160,10 @@ def flattener(env: gymnasium.Env, masked: bool) -> Callable[[Any, Any], np.ndarr
         write(observation)
         if write_mask:
             if mask is None and not (isinstance(observation, Mapping) and MASK in observation):
-                raise InputError("this policy was trained with env.action_mask, so give it the mask too")
+                raise InputError("this policy was trained with an action mask, so give it the mask too")
             write_mask(observation, {MASK: mask})
         elif mask is not None:
-            raise InputError("this policy was trained without env.action_mask, so it takes no mask")
+            raise InputError("this policy was trained without an action mask, so it takes no mask")
         return row.copy()
 
     return flat

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -10,6 +11,8 @@ from trustlab.errors import InputError, Notice
 from trustlab.packed.checking import checked
 from trustlab.packed.review import ReviewedSettings
 from trustlab.plugin import Run, RunSettings, Spaces, installed, task_of
+from trustlab.plugin.defaults import Defaults
+from trustlab.plugin.trainer import in_format_1
 from trustlab.trainers.offpolicy.settings import OffPolicySettings, OwnSettings
 from trustlab.usercode import find_code
 
@@ -37,13 +40,20 @@ def agent_of(settings: RunSettings) -> OffPolicySettings:
     if not isinstance(agent, OwnSettings):
         return cast(OffPolicySettings, agent)
     model, keys = algorithm_of(settings).Settings, agent.keywords
-    if (preset := keys.pop("preset", None)) is not None:
-        keys = _preset_keys(str(preset), model, agent.algorithm) | keys
-    typed = checked(model, keys, f'the agent "{agent.algorithm}"').model_copy(update={"kind": agent.kind})
+    # No sweep lists the defaults of a user's model, so it has either the former ones or today's.
+    with (settings.defaults if in_format_1(settings) else _todays(model)).applied():
+        if (preset := keys.pop("preset", None)) is not None:
+            keys = _preset_keys(str(preset), model, agent.algorithm) | keys
+        typed = checked(model, keys, f'the agent "{agent.algorithm}"').model_copy(update={"kind": agent.kind})
     for key, value in keys.items():  # Packs are made before this code is imported, by the keys as written.
         if isinstance(value, float) and not isinstance(getattr(typed, key), float):
             raise InputError(f'"agent.{key}" is a whole number: write {value:.0f}')
     return typed
+
+
+@cache
+def _todays(model: type[OffPolicySettings]) -> Defaults:
+    return Defaults().including([model, *installed().agents.values()], installed().presets)
 
 
 def typed(run: Run) -> Run:
@@ -83,7 +93,10 @@ def check(settings: RunSettings) -> None:
         other = "dqn or ppo" if spaces.discrete else "ppo" if spaces.choices else "sac, td3 or ppo"
         raise InputError(f"{name} takes {takes}, and {env} has {spaces.action_space}: use {other}")
     if spaces.masked and not agent.reads_masks:
-        raise InputError(f'{name} can\'t honour "env.action_mask": its Settings must have reads_masks = True')
+        raise InputError(
+            f"{name} would ignore the action mask of {env}: read it, with reads_masks = True in Settings, "
+            'or set "env.action_mask: false"'
+        )
     if agent.scale_actions and (np.maximum(-spaces.low, spaces.high) >= np.finfo(np.float32).max).any():
         raise InputError(
             f"{name} acts within bounds, and {env} has {spaces.action_space}: give it bounds, or set "
@@ -91,6 +104,7 @@ def check(settings: RunSettings) -> None:
         )
     reviewed = cast(ReviewedSettings, settings.agent)
     if needs := reviewed.reviewer_needs():
+        reviewed.check_reviewer(settings)
         if needs.weights and not algorithm_of(settings).reads_weights:
             raise InputError(
                 f'{name} can\'t honour the weights of "agent.trust": have its update apply them with '

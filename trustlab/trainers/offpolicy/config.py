@@ -29,7 +29,7 @@ class PackOffPolicyConfig(PackConfig[OffPolicySettings]):
         "replay_buffer_config": Synonym("buffer", _capacity, lambda agent: {"capacity": agent.buffer}),
     }
     own_keys: ClassVar = {*PackConfig.own_keys, "algorithm"}
-    structure = "hidden", "activation", "num_envs", "scale_actions", "buffer"
+    structure = "hidden", "activation", "num_envs", "scale_actions", "scale_pixels", "buffer"
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)

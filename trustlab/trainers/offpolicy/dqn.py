@@ -49,10 +49,10 @@ class DQN(OffPolicy):
             wanted = batch.rewards + batch.discounts * taken(later, best)
         values = taken(self.q(self.spaces.split(batch.observations)[0]), batch.actions)
         error = (values - wanted).abs()
-        near = error.clamp(max=1)
-        huber = weighted_mean(near * (error - near / 2), batch.value_weights)
-        self.q_adam.minimize(huber)
-        return {"critic_loss": huber, "q": values.mean()}
+        near = error.clamp(max=1) if self.settings.td_loss == "huber" else error
+        loss = weighted_mean(near * (error - near / 2), batch.value_weights)
+        self.q_adam.minimize(loss)
+        return {"critic_loss": loss, "q": values.mean()}
 
 
 def only_legal(scores: Tensor, legal: Tensor | None) -> Tensor:

@@ -89,8 +89,9 @@ class PackLearner:
 
     def actions(self, observations: np.ndarray, explore: bool) -> np.ndarray:
         """For `[runs, n, width]`. They may not be finite."""
+        inputs = self._tensor(self.spaces.scaled(observations.astype(np.float32)))
         with torch.no_grad():
-            actions = (self._act if explore else self._greedy)(self._tensor(observations.astype(np.float32)))
+            actions = (self._act if explore else self._greedy)(inputs)
         shape = observations.shape[:2] + (() if self.spaces.discrete else self.spaces.low.shape)
         if getattr(actions, "shape", None) != shape or actions.is_floating_point() == self.spaces.discrete:
             found = (
@@ -106,6 +107,11 @@ class PackLearner:
         """One step on a minibatch. Gives what the algorithm logs, each `[runs]`."""
         if self.spaces.discrete:
             drawn = drawn._replace(actions=drawn.actions[..., 0].astype(np.int64))
+        if self.spaces.pixels:
+            scaled = self.spaces.scaled
+            drawn = drawn._replace(
+                observations=scaled(drawn.observations), successors=scaled(drawn.successors)
+            )
         self.updates += 1
         logged = self._update(Batch(*(self._tensor(each) for each in drawn if each is not None))) or {}
         self.steps_before = self.steps

@@ -67,7 +67,7 @@ class Greedy(nn.Module):
             self.add_module(name, module)
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.algorithm.greedy(observations)
+        return self.algorithm.greedy(self.algorithm.spaces.scaled(observations))
 
 
 class Policy:

@@ -73,7 +73,7 @@ class ReplayReviews:
         taken = actions[:, 0].astype(np.int64) if spaces.discrete else self._runner.for_environment(actions)
         features = spaces.split(observations)[0], spaces.split(successors)[0]
         experience = Experience(
-            progress["samples"], observations, *features, taken, rewards.astype(np.float64)
+            progress["samples"], spaces.scaled(observations), *features, taken, rewards.astype(np.float64)
         )
         where = Replayed((copies * steps[:, None] + np.arange(copies)).ravel(), copies * len(new))
         verdict = reviewed.reviewer.review(experience, corrupted, where)

@@ -7,7 +7,7 @@ import numpy as np
 from trustlab.packed.replay import Replay
 from trustlab.packed.review import ReviewedSettings
 from trustlab.packed.runner import PackEnvRunner
-from trustlab.plugin import Spaces, State
+from trustlab.plugin import State
 from trustlab.streams import stream
 from trustlab.trainers.offpolicy.choice import action_size
 from trustlab.trainers.offpolicy.learner import PackLearner
@@ -26,11 +26,11 @@ class Sampled(NamedTuple):
 
 class ReplayRunner(PackEnvRunner):
     learner: PackLearner
+    spaces: Any
 
     def __init__(self, *, config: "PackOffPolicyConfig", **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
         self._agent, seeds = config.shared, [run.seed for run in config.runs]
-        self.spaces: Any = Spaces.of(self.env)
         self._scales = self._agent.scale_actions and not self.spaces.discrete
         kept = min(self._agent.buffer, config.updates * config.batch) // self._agent.num_envs
         judged = any(cast(ReviewedSettings, run.settings.agent).reviewer_needs() for run in config.given_runs)

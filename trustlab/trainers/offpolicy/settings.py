@@ -11,6 +11,7 @@ from trustlab.plugin import (
     CodePath,
     Count,
     EnvSettings,
+    Formerly,
     NonNegative,
     Number,
     Positive,
@@ -68,10 +69,13 @@ class OffPolicySettings(ReviewedSettings):
     """How many updates are made each time."""
     scale_actions: bool = True
     """Whether continuous actions from -1 to 1 are stretched over the environment's bounds."""
+    scale_pixels: Annotated[bool, Formerly(False)] = True
+    """Whether observations that are bytes, from 0 to 255, reach the networks as 0 to 1."""
     keep_buffer: bool = False
     """Whether a finished run's replay stays in its folder."""
-    eval_every: Count = 10_000
-    """On Gymnasium tasks, steps between clean, deterministic evaluations. One more ends training."""
+    eval_every: Annotated[Count | None, Formerly(10_000)] = None
+    """Steps between the clean, deterministic evaluations of the curve `return`. Left out, the gap starts at
+    200 and doubles as the steps do. One more ends training."""
     eval_episodes: Count = 1
     """Episodes in each of those evaluations."""
     params: dict[str, JsonValue] = Field(default={})
@@ -171,6 +175,8 @@ class DQNSettings(OffPolicySettings):
     """What that chance falls to, linearly."""
     exploration_fraction: Share = 0.5
     """The fraction of training that the fall takes."""
+    td_loss: Annotated[Literal["squared", "huber"], Formerly("huber")] = "squared"
+    """The loss of an error. Huber's follows the median of the targets, so it overlooks rare ends."""
     double_q: bool = False
     """Whether the trained network chooses the action that the target network values."""
 

@@ -21,7 +21,6 @@ from trustlab.plugin import (
     Spaces,
     Trainer,
     Training,
-    point_out_scale,
     task_of,
 )
 from trustlab.trainers.ppo.settings import PPOSettings
@@ -48,18 +47,19 @@ class PPO(Trainer):
 
     def check(self, settings: RunSettings) -> None:
         agent, spaces = cast(PPOSettings, settings.agent), task_of(settings).spaces(settings)
-        if not agent.scale_actions:
-            point_out_scale(spaces)
         unfit = {
             "agent.network": agent.network,
-            "env.action_mask": spaces.masked,
+            "an action mask": spaces.masked,
             "an action of several parts": spaces.choices and not spaces.discrete,
         }
         if needs := agent.reviewer_needs():
+            agent.check_reviewer(settings)
             for what in filter(unfit.get, unfit if needs.actors else ()):
                 raise InputError(
                     f"agent.trust can't be used with {what} while its monitor reads earlier actors; "
                     "leave one of them out"
+                    + ', as "env.action_mask: false" does'
+                    * (what == "an action mask")
                 )
             agent.reviewer(Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None))
         if agent.loss or agent.network:

@@ -56,6 +56,7 @@ class PackPPOConfig(PackConfig[PPOSettings]):
         "normalize_rewards",
         "network",
         "scale_actions",
+        "scale_pixels",
     )
 
     def can_fuse(self) -> bool:

@@ -55,7 +55,7 @@ class ExportedPolicy(TorchRLModule, ValueFunctionAPI):
         if x.shape[1] != self.spaces.width:
             masks = f", the last {sum(self.spaces.choices)} of them its action mask" * self.spaces.masked
             raise ValueError(f"an observation should be {self.spaces.width} numbers{masks}, not {x.shape[1]}")
-        x = x[:, : self.spaces.features]
+        x = self.spaces.scaled(x[:, : self.spaces.features])
         if self.model_config["normalize"]:
             x = ((x - self.mean) / (self.variance + EPSILON).sqrt()).clamp(-LIMIT, LIMIT)
         return x.float().unflatten(1, self.model_config["shape"])

@@ -65,7 +65,7 @@ class Policy:
         x, legal = spaces.split(x)
         if self.moments is not None:
             x = standardize(x, self.moments["mean"], self.moments["variance"])
-        x = x.astype(np.float32)
+        x = spaces.scaled(x).astype(np.float32)
         if self._actor is not None:
             import torch
 

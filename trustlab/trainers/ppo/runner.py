@@ -129,7 +129,7 @@ class RolloutRunner(PackEnvRunner):
             if (broken := getattr(env, "broken", None)) is not None and np.count_nonzero(broken):
                 rollout.broken |= broken
             raw, legal = spaces.split(step.observations)
-            kept.observations[at + 1] = normalizer.take(raw) if normalizer else raw
+            kept.observations[at + 1] = normalizer.take(raw) if normalizer else spaces.scaled(raw)
 
     def _price_forced_actions(self) -> None:
         """Where the environment overrode an action, the probability must be that of the one it executed."""

@@ -12,6 +12,7 @@ from trustlab.plugin import (
     CodePath,
     Count,
     EnvSettings,
+    Formerly,
     NonNegative,
     Number,
     Positive,
@@ -38,6 +39,7 @@ _SHAPE = (
     "eval_episodes",
     "watches_minibatches",
     "scale_actions",
+    "scale_pixels",
     "loss",
     "network",
 )
@@ -100,18 +102,21 @@ class PPOSettings(ReviewedSettings):
     """For continuous actions, whether the actor also puts out the log standard deviation."""
     initial_log_std: Annotated[Number, Field(ge=-10, le=2)] = 0.0
     """For continuous actions, the log standard deviation that training starts from."""
-    scale_actions: bool = False
+    scale_actions: Annotated[bool, Formerly(False)] = True
     """For continuous actions, whether the policy's -1 to 1 is stretched over the environment's bounds.
 
     The noise then starts half as wide, so that two deviations reach the bounds.
     """
+    scale_pixels: Annotated[bool, Formerly(False)] = True
+    """Whether observations that are bytes, from 0 to 255, reach the networks as 0 to 1."""
     normalize_observations: bool = True
     """Whether observations are standardised by running statistics, and clipped at ±10."""
     normalize_rewards: bool = True
     """Whether rewards are divided by the running deviation of the discounted return, and clipped at ±10."""
 
-    eval_every: Count = 10_000
-    """On Gymnasium tasks, steps between clean, deterministic evaluations. One more ends training."""
+    eval_every: Annotated[Count | None, Formerly(10_000)] = None
+    """Steps between the clean, deterministic evaluations of the curve `return`. Left out, the gap starts at
+    200 and doubles as the steps do. One more ends training."""
     eval_episodes: Count = 1
     """Episodes in each of those evaluations. Their steps cost about as much as training steps."""
 

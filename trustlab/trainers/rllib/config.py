@@ -119,7 +119,7 @@ def _check_key(
     if key not in methods:
         if key in vars(config):
             raise InputError(f'"agent.{key}" is not a learning setting, and trustlab decides it; remove it')
-        known = [*methods, "eval_every", "eval_episodes"]
+        known = [*methods, "eval_every", "eval_episodes", "scale_pixels"]
         raise InputError(f'{agent.rllib} has no setting "agent.{key}"{suggestion(key, known, "agent.")}')
     if isinstance(getattr(config, key, None), int | float) and isinstance(value, str) and value != "auto":
         raise InputError(f'"agent.{key}" can\'t be {shown(value)}: {agent.rllib} takes no text there')

@@ -24,7 +24,10 @@ def check(settings: RunSettings) -> None:
     try:
         config, spaces = configure(settings), task_of(settings).spaces(settings)
         if spaces.masked:
-            raise InputError('a stock RLlib algorithm would ignore "env.action_mask": use the preset ppo')
+            raise InputError(
+                f"a stock RLlib algorithm would ignore the action mask of {settings.env.id}: "
+                'use the preset ppo or dqn, or set "env.action_mask: false"'
+            )
         _new_module(config, spaces, settings.env.id)
     finally:
         logging.disable(logging.NOTSET)
@@ -35,7 +38,7 @@ def stored_policy(settings: RunSettings, snapshot: Snapshot) -> Policy:
 
 
 def export(settings: RunSettings, snapshot: Snapshot, folder: Path) -> Path:
-    """As RLlib's own checkpoints hold it: with continuous actions from -1 to 1, if it normalises them."""
+    """As RLlib's own checkpoints hold it: it takes scaled pixels, and gives actions that it normalised."""
     _stored_module(settings, snapshot)[0].save_to_path(folder.resolve())
     return folder.resolve()
 
@@ -44,10 +47,11 @@ def observation_space(spaces: Spaces) -> gymnasium.Space:
     return gymnasium.spaces.Box(-np.inf, np.inf, (spaces.width,))
 
 
-def greedy(module: Any, config: AlgorithmConfig) -> Policy:
+def greedy(module: Any, config: AlgorithmConfig, spaces: Spaces) -> Policy:
     def act(observations: np.ndarray) -> np.ndarray:
+        inputs = torch.tensor(spaces.scaled(observations), dtype=torch.float32)
         with torch.no_grad():
-            outputs = module.forward_inference({Columns.OBS: torch.tensor(observations, dtype=torch.float32)})
+            outputs = module.forward_inference({Columns.OBS: inputs})
         if (actions := outputs.get(Columns.ACTIONS)) is None:
             distribution = module.get_inference_action_dist_cls().from_logits(
                 outputs[Columns.ACTION_DIST_INPUTS]
@@ -63,12 +67,12 @@ def greedy(module: Any, config: AlgorithmConfig) -> Policy:
     return act
 
 
-def _stored_module(settings: RunSettings, snapshot: Snapshot) -> tuple[RLModule, AlgorithmConfig]:
+def _stored_module(settings: RunSettings, snapshot: Snapshot) -> tuple[RLModule, AlgorithmConfig, Spaces]:
     config, stored = configure(settings), snapshot.state.get("spaces")
     spaces = Spaces.from_state(stored) if stored else task_of(settings).spaces(settings)
     module = _new_module(config, spaces, settings.env.id)
     module.set_state(snapshot.state["weights"])
-    return module, config
+    return module, config, spaces.seen_by(settings.agent)
 
 
 def _new_module(config: AlgorithmConfig, spaces: Spaces, task: str) -> RLModule:

@@ -43,17 +43,18 @@ class _Copy(gymnasium.Env):
 
     def __init__(self, run: Run) -> None:
         self.batch = task_of(run.settings).batch([run], 1)
-        self.observation_space = observation_space(Spaces.of(self.batch))
+        self.spaces = Spaces.of(self.batch).seen_by(run.settings.agent)
+        self.observation_space = observation_space(self.spaces)
         self.action_space = self.batch.action_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        return self.batch.observe()[0, 0].astype(np.float32), {}
+        return self.spaces.scaled(self.batch.observe()[0, 0]).astype(np.float32), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         step = self.batch.step(
             np.nan_to_num(np.hstack(action) if isinstance(action, tuple) else action)[None, None]
         )
-        successor = step.successors[0, 0].astype(np.float32)
+        successor = self.spaces.scaled(step.successors[0, 0]).astype(np.float32)
         return successor, step.rewards.item(), step.terminated.item(), step.truncated.item(), {}
 
     def close(self) -> None:
@@ -105,6 +106,7 @@ class StockTraining(Training):
                     closing(task.evaluator([run], self._agent.eval_episodes))
                 )
             self._batches = [env.unwrapped.batch for env in self._algorithm.env_runner.env.unwrapped.envs]
+            self._spaces = Spaces.of(self._batches[0]).seen_by(self._agent)
             if (
                 stored
                 and self._folder
@@ -126,7 +128,7 @@ class StockTraining(Training):
             self._diverged |= any(np.any(getattr(batch, "broken", False)) for batch in self._batches)
             due = evaluation_due(before, self._trained, self._agent.eval_every, self._end)
             if self._evaluator and due and not self._diverged:
-                policy = greedy(self._algorithm.get_module(), self._algorithm.config)
+                policy = greedy(self._algorithm.get_module(), self._algorithm.config, self._spaces)
                 value = float(self._evaluator.returns(lambda x: policy(x[0])[None], self._trained).mean())  # noqa: B023
                 self._diverged = not math.isfinite(value)
                 info = {name: float(each[0]) for name, each in getattr(self._evaluator, "info", {}).items()}
@@ -145,7 +147,7 @@ class StockTraining(Training):
             return Snapshot(self._end, {}, curves, diverged=True, notes=list(self._notes))
         if self._stored and self.steps == self._stored.steps:
             return self._stored
-        state: State = {"weights": self._weights(), "spaces": Spaces.of(self._batches[0]).get_state()}
+        state: State = {"weights": self._weights(), "spaces": self._spaces.get_state()}
         if self._folder and self.steps < self._end:
             state["batches"] = [batch.get_state(0) for batch in self._batches]
             self._save(self._folder)

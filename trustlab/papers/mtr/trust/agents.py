@@ -1,13 +1,22 @@
 """Gives each trainer that takes a reviewer the key `agent.trust`."""
 
+import warnings
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_validator
 
+from trustlab.errors import InputError, Notice
 from trustlab.packed.review import Actors, Needs, ReviewedSettings, Reviewer
-from trustlab.papers.mtr.trust.settings import PRESETS, TRUST_LABEL, ReplayTrustSettings, TrustSettings
-from trustlab.plugin import AgentSettings, Run, State
+from trustlab.papers.mtr.trust.settings import (
+    PRESETS,
+    REMOVED,
+    TRUST_LABEL,
+    ReplayTrustSettings,
+    TrustSettings,
+)
+from trustlab.plugin import AgentSettings, Run, RunSettings, State
+from trustlab.plugin.trainer import in_format_1
 from trustlab.trainers.offpolicy.settings import DQNSettings, OwnSettings, SACSettings, TD3Settings
 from trustlab.trainers.ppo.settings import PPOSettings
 
@@ -34,9 +43,27 @@ class Trusting(Base):
         pace = (trust.every, trust.history) if trust.replayed else ()
         return Needs(actors, trust.weighs, trust.snapshots == "minibatch", *pace)
 
+    def check_reviewer(self, settings: RunSettings) -> None:
+        trust, steps = self.trust, max(settings.train.steps, settings.train.span)
+        samples = steps // trust.every * trust.history if trust.replayed else steps
+        if trust.estimator == "mixture" and trust.interval > samples:
+            message = (
+                f'"agent.trust.interval" is {trust.interval:,}, but a run reviews at most {samples:,} '
+                "samples, so it would train as if it had no trust loop; lower the interval, or train longer"
+            )
+            if not in_format_1(settings):
+                raise InputError(message)
+            warnings.warn(message, Notice, stacklevel=1)  # A stored sweep must be able to go on.
+
     def reviewer(self, run: Run, observations: "Space", actions: "Space", actors: Actors) -> Reviewer | None:
         if self.trust is None:
             return None
+        for role in (role for role, name in REMOVED.items() if getattr(self.trust, role) == name):
+            raise InputError(
+                f'the {role} "{REMOVED[role]}" belongs to the first reward repair, which erased rare rewards '
+                "and is gone. Its stored runs open, but can't train: leave their arm out, or use "
+                '"repair-ppo" or "trust: repair" in a sweep with a new name'
+            )
         from trustlab.papers.mtr.trust.loop import TrustLoop
         from trustlab.papers.mtr.trust.parts import Context
 

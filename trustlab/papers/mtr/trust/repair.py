@@ -1,13 +1,11 @@
-"""The monitor and the trust estimator of reward repair."""
+"""Reward repair's model of the reward, which follows the sharpest pattern and not the commonest one."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from trustlab.papers.mtr.trust.noise import split
-from trustlab.papers.mtr.trust.parts import Descriptors, Estimator, Experience
-from trustlab.papers.mtr.trust.regulators import required
-from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised
+from trustlab.papers.mtr.trust.transitions import scaling, standardised
 from trustlab.plugin import State
 from trustlab.streams import stream
 
@@ -103,21 +101,3 @@ def follow(memory: State, inputs: np.ndarray, rewards: np.ndarray, new: range, s
     likelihood, fit = max(fits, key=_likelihood)
     memory.update(fit._asdict(), scales=scales, likelihood=likelihood)
     return fit.residuals
-
-
-class Residual(Remembering):
-    """Reward minus the prediction of a model that follows the sharpest pattern, not the commonest one."""
-
-    def describe(self, experience: Experience) -> Descriptors:
-        new = range(experience.start, experience.start + len(experience.rewards))
-        residuals = follow(self.memory, *self.remember(experience), new, self.context.seed)
-        return {"residual": residuals[-len(new) :]}
-
-
-class Inlier(Estimator):
-    """The posterior that a sample's residual comes from the narrow component."""
-
-    def estimate(self, experience: Experience, descriptors: Descriptors) -> np.ndarray:
-        if not descriptors:
-            return np.ones(len(experience.rewards))
-        return split(required(descriptors, "residual", "inlier"), experience.rewards).trust

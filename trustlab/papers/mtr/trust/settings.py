@@ -18,7 +18,6 @@ BUILT_IN = {
     "monitor": {
         "dynamics": "dynamics:Dynamics",
         "recurrence": "recurrence:Recurrence",
-        "residual": "repair:Residual",
         "regression": "baselines:Regression",
         "bins": "baselines:Bins",
         "critic": "critic:Critic",
@@ -27,7 +26,6 @@ BUILT_IN = {
     "estimator": {
         "mixture": "mixture:StableComponent",
         "unsuspected": "recurrence:Unsuspected",
-        "inlier": "repair:Inlier",
         "oracle": "controls:Oracle",
         "always": "controls:Always",
         "never": "controls:Never",
@@ -42,7 +40,9 @@ BUILT_IN = {
     },
 }
 """For each role, where its parts are in this package."""
-_PREDICTING = ("residual", "regression", "bins", "critic", "recurrence")
+REMOVED = {"monitor": "residual", "estimator": "inlier"}
+"""The parts of an earlier repair. Sweeps that name them open, but don't train."""
+_PREDICTING = ("recurrence", "regression", "bins", "critic")
 
 NAMED = {
     "repair": {"monitor": "recurrence", "estimator": "unsuspected", "regulator": "replace"},
@@ -71,10 +71,10 @@ class TrustSettings(Settings):
     """
 
     monitor: str = "dynamics"
-    """What describes each sample: dynamics, recurrence, residual, regression, bins, critic, none, or your
+    """What describes each sample: dynamics, recurrence, regression, bins, critic, none, or your
     `module:Class`."""
     estimator: str = "mixture"
-    """What turns descriptors into trust: mixture, unsuspected, inlier, oracle, always, never, or your
+    """What turns descriptors into trust: mixture, unsuspected, oracle, always, never, or your
     `module:Class`."""
     regulator: str = "weight"
     """What trust changes: weight, shuffle, constant, replace, repair, none, or your `module:Class`."""
@@ -117,7 +117,7 @@ class TrustSettings(Settings):
     @classmethod
     def _is_known(cls, name: str, info: ValidationInfo) -> str:
         known = BUILT_IN[str(info.field_name)]
-        if name not in known and not is_import_path(name):
+        if name not in (*known, REMOVED.get(str(info.field_name))) and not is_import_path(name):
             raise ValueError(
                 f'unknown {info.field_name} "{name}"; use {", ".join(known)}, or your own as module:Class'
             )
@@ -134,7 +134,6 @@ class TrustSettings(Settings):
     def _parts_fit(self) -> Self:
         for role, name, monitors in (
             ("estimator", "mixture", ("dynamics",)),
-            ("estimator", "inlier", _PREDICTING),
             ("estimator", "unsuspected", ("recurrence",)),
             ("regulator", "repair", _PREDICTING),
             ("regulator", "replace", _PREDICTING),
@@ -191,11 +190,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sd-shuffled": _ppo_with(monitor="dynamics", estimator="mixture", regulator="shuffle"),
     "sd-constant": _ppo_with(monitor="dynamics", estimator="mixture", regulator="constant"),
     "oracle-ppo": _ppo_with(monitor="none", estimator="oracle", regulator="weight"),
-    "repair-ppo": _ppo_with(monitor="residual", estimator="inlier", regulator="repair"),
-    "repair2-ppo": _ppo_with(**NAMED["repair"]),
+    "repair-ppo": _ppo_with(**NAMED["repair"]),
     "regressed-ppo": _ppo_with(monitor="regression", estimator="never", regulator="repair"),
     "distributional-ppo": _ppo_with(monitor="bins", estimator="never", regulator="repair"),
     "critic-ppo": _ppo_with(monitor="critic", estimator="never", regulator="repair"),
     "sd-sac": _sac_with(monitor="dynamics", estimator="mixture", regulator="weight"),
     "repair-sac": _sac_with(**NAMED["repair"]),
+}
+FORMER_PRESETS = {
+    "repair-ppo": _ppo_with(**REMOVED, regulator="repair"),
+    "repair2-ppo": PRESETS["repair-ppo"],
 }

@@ -16,7 +16,7 @@ from trustlab.plugin import State
 
 
 class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
-    """Replaces the rewards that are junk, as `repair2-ppo` does, and passes all others on untouched.
+    """Replaces the rewards that are junk, as `repair-ppo` does, and passes all others on untouched.
 
     Each step's info gains `observed_reward` and `suspicion`, from 0 to 1.
 

@@ -1,7 +1,9 @@
-name: repair2-clean
+name: repair-clean
 description: "Whether reward repair leaves true rewards alone: four dense tasks, a rare bonus and a sparse goal"
 env: {id: HalfCheetah-v4}
+agent: {scale_actions: false, eval_every: 10_000}
 train: {steps: 300_000}
+eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: 20
 reuse: true
 arms:
@@ -17,5 +19,5 @@ arms:
     <<: *pendulum
     env.rare_bonus: {feature: 0, above: 0.95, reward: 1, alone: true}  # Within 18° of upright.
 grid:
-  agent.preset: [ppo, repair2-ppo]
+  agent.preset: [ppo, repair-ppo]
 figures: [returns]

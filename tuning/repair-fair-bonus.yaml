@@ -1,14 +1,16 @@
-name: repair2-fair-bonus
+name: repair-fair-bonus
 description: "A rare bonus under biased rewards: PPO, repair and the distributional critic, each tuned alike"
 env:
   id: HalfCheetah-v4
   rare_bonus: {feature: 0, above: 0.25, reward: 50}
   corruption: {name: biased, rate: 0.7}
+agent: {scale_actions: false, eval_every: 10_000}
 train: {steps: 300_000}
+eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: [2000, 2001]
 arms:
   ppo: {}
-  repair2: {agent.preset: repair2-ppo}
+  repair: {agent.preset: repair-ppo}
   critic:
     agent.preset: critic-ppo
     search:
