@@ -1,17 +1,22 @@
 PYTHON ?= python3
 SWEEP ?= table2
 BIN = .venv/bin
+INSTALL = $(BIN)/pip install --quiet $(PIP_OPTIONS)
+PYTEST = $(BIN)/pytest --numprocesses 2
 
-.PHONY: run test test-slow check
+.PHONY: run test test-slow test-all check
 
 run: .venv/.installed
 	$(BIN)/trustlab run $(SWEEP)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 -m slow
+	$(PYTEST) -m slow
+
+test-all: .venv/.installed-dev
+	$(PYTEST)
 
 check: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -20,12 +25,17 @@ check: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 # torch goes first and alone, so that an index or a wheel folder with a CPU build decides which one is used.
-.venv/.installed: pyproject.toml constraints.txt
+define install
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) --constraint constraints.txt --editable "$(1)"
+endef
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(call install,.)
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
+.venv/.installed-dev: pyproject.toml constraints.txt tests/quick_start.pth
+	$(call install,.[dev])
+	cp tests/quick_start.pth "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"
+	touch .venv/.installed $@

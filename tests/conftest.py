@@ -1,5 +1,7 @@
+import gc
 import os
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,6 +23,9 @@ for name in (
 
 pytest_plugins = ["tests.servers", "tests.browser"]
 
+SERVERS = {"new_database", "s3_environment", "browser", "shared_ray"}
+LONGEST = ("tests/cluster/", "tests/sweep/test_driver.py", "tests/sweep/test_limits.py", "tests/test_docs.py")
+
 
 @pytest.fixture(autouse=True)
 def own_environment():
@@ -29,9 +34,21 @@ def own_environment():
         yield
 
 
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would begin with the files that have the most tests.
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Whatever needs a server or a browser is slow."""
+    """Whatever needs a server or a browser is slow. Long files go first, so that the workers end together."""
+    slow = defaultdict(set)
     for item in items:
-        if {"new_database", "s3_environment", "browser"} & set(item.fixturenames):
+        if SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("slow"):
+            slow[item.path].add(item.originalname)
+    items.sort(key=lambda item: (not item.nodeid.startswith(LONGEST), -len(slow[item.path])))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is imported stays, and each collection would look through all of it.

@@ -1,4 +1,4 @@
-"""Real PostgreSQL, S3 and MLflow servers for the tests, each started once and ended by its process id."""
+"""Real PostgreSQL, S3, MLflow and Ray servers for tests, each started once and ended by its process id."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from trustlab.sweep import internals
 from trustlab.sweep.processes import free_port
 
 PASSWORD = "a-password-for-tests"
@@ -221,3 +222,39 @@ def tracking_server(tmp_path_factory, new_database):
     folder = tmp_path_factory.mktemp("mlflow")
     with mlflow_server(folder, new_database(), folder / "artifacts") as server:
         yield server
+
+
+HOLD_RAY = """
+import json, os, sys, ray
+from trustlab.sweep.cluster import connected
+with connected(verbose=False):
+    reach = {name: os.environ[name] for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")}
+    print(json.dumps(reach | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}), flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="session")
+def ray_environment(tmp_path_factory):
+    """The variables that reach a Ray with two cores, which is started as the embedded one is."""
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLD_RAY],
+        cwd=tmp_path_factory.mktemp("ray"),
+        env=os.environ | {"TRUSTLAB_CPUS": "2"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as holder:
+        yield json.loads(holder.stdout.readline()) | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@pytest.fixture
+def shared_ray(ray_environment, monkeypatch):
+    """This test's sweeps, here or by the command, join the session's Ray and start none of their own.
+
+    Its workers have neither the test's working folder nor its environment variables.
+    """
+    for name, value in ray_environment.items():
+        monkeypatch.setenv(name, value)
+    internals.forget_token()
+    yield
+    internals.forget_token()
