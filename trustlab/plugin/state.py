@@ -27,3 +27,7 @@ class Snapshot:
     diverged: bool = False
     notes: list[str] = field(default_factory=list)
     """What a reader of the results should know, such as that episodes restarted on resuming."""
+    reported_steps: int | None = None
+    """The steps that a script says it has taken, where `steps` is only its progress towards `train.steps`."""
+    origins: dict[str, list[str]] = field(default_factory=dict)
+    """For each metric that code reports, its source, and the rule that scores it by default."""

@@ -15,7 +15,7 @@ from trustlab.store.claim import claim
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reuse
 from trustlab.store.runs import CURVES
-from trustlab.store.scores import contrasts
+from trustlab.store.scores import ambiguous, contrasts
 from trustlab.store.stale import PATIENCE, catches_up
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.cautions import ignored_seeds, mixed_versions
@@ -161,6 +161,9 @@ def _headline(spec: Spec, sweep: Sweep) -> str:
         dict.fromkeys(name for metrics in found for values in metrics.values() for name in values)
     )
     wanted = sweep.manifest.metric
+    if problem := ambiguous(found, wanted):
+        sweep.write_results()
+        raise spec.document.refuse(("metric",), f"the runs are stored, but {problem}")
     if not measured or wanted in measured or any(wanted in contrasts(metrics) for metrics in found):
         return wanted
     sweep.write_results()
