@@ -7,7 +7,7 @@ from benchmarks import packs
 from benchmarks.timing import table
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.settings import UpdatePath
-from trustlab.stats.intervals import mean_interval
+from trustlab.stats.intervals import student_interval
 from trustlab.trainers.ppo import PPO
 
 SEEDS = 30
@@ -26,7 +26,7 @@ def results(arm: Arm, path: UpdatePath, condition: str, metrics: tuple[str, ...]
 
 
 def row(name: str, fused: np.ndarray, torch: np.ndarray) -> list[str]:
-    gap = mean_interval(fused - torch)
+    gap = student_interval(fused - torch)
     digits = 1 if abs(fused).max() > 10 else 4
     return [
         name,

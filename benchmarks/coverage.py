@@ -1,12 +1,15 @@
 """The real coverage of each interval and the false-positive rate of each test, by seeded simulation.
 
-python benchmarks/coverage.py [--repeats 20000] [--seeds 3 5 10 30]
+python -m benchmarks.coverage [--repeats 20000] [--seeds 3 5 10 30] [--real scores.csv]
+
+With `--real`, seeds are drawn from published runs instead: a CSV with `game` and `GameScoreAverage`.
 """
 
 import argparse
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pandas as pd
 
 from trustlab.stats import differences, intervals, pooled, stopping
 from trustlab.stats.response import Surface
@@ -35,9 +38,58 @@ def first_decided(gaps: np.ndarray, looks: tuple[int, ...], alpha: float) -> np.
 
 
 def covers(estimate: intervals.Estimate, truth: float) -> float:
-    if np.isnan(estimate.low).all():
-        return np.nan
-    return np.mean((estimate.low <= truth) & (truth <= estimate.high))
+    """Of the draws that give an interval."""
+    given = np.isfinite(estimate.low)
+    return np.mean(((estimate.low <= truth) & (truth <= estimate.high))[given]) if given.any() else np.nan
+
+
+def variance_ratio(a: np.ndarray, b: np.ndarray) -> intervals.Estimate:
+    return differences.variance_ratio([a], [b], unseen_kurtosis=differences.UNSEEN_KURTOSIS)
+
+
+def on_real_seeds(runs: np.ndarray, n: int, repeats: int, random: np.random.Generator) -> dict[str, float]:
+    """Each interval's coverage on `n` of one task's `runs`, drawn with replacement."""
+    a, b = random.choice(runs, (2, repeats, n))
+    found = {
+        "mean": covers(intervals.mean_interval(a), runs.mean()),
+        "for contrast: Student's t": covers(intervals.mean(a).interval(), runs.mean()),
+        "IQM": covers(intervals.iqm_interval(a), intervals.iqm(np.repeat(runs, 4))),
+        "median": covers(intervals.median_interval(a), np.median(runs)),
+        "variance ratio": covers(variance_ratio(a, b), 1),
+        "paired difference": covers(differences.paired([a], [b]).interval(), 0),
+    }
+    for times in (2, 3):
+        gaps = differences.paired([a], [times * (b - runs.mean()) + runs.mean()])
+        found[f"the same, one arm {times} times as spread"] = covers(gaps.interval(), 0)
+    return found
+
+
+def width_over_students(n: int, repeats: int) -> float:
+    """The mean width of a mean's interval on `n` normal scores, over that of Student's."""
+    scores = stream(0, "width", n).standard_normal((repeats, n))
+    ours, students = intervals.mean_interval(scores), intervals.student_interval(scores)
+    return np.mean(ours.high - ours.low) / np.mean(students.high - students.low)
+
+
+def print_real(path: str, seeds: list[int], repeats: int) -> None:
+    games = [
+        runs.to_numpy() for _, runs in pd.read_csv(path).groupby("game").GameScoreAverage if len(runs) > 50
+    ]
+    rates = {
+        n: pd.DataFrame(on_real_seeds(runs, n, repeats, stream(i, "real", n)) for i, runs in enumerate(games))
+        for n in seeds
+    }
+    print(f"Percent, as the mean over {len(games)} games / the worst game.\n")
+    print("| Coverage |", *(f"{n} seeds |" for n in seeds), "\n" + "|---" * (len(seeds) + 1) + "|")
+    for method in rates[seeds[0]]:
+        cells = (
+            f"{100 * each[method].mean():.1f} / {100 * each[method].min():.1f} |" for each in rates.values()
+        )
+        print(f"| {method} |", *(cell.replace("nan / nan", "–") for cell in cells))
+    print(
+        "| Width over Student's, on normal scores |",
+        *(f"{width_over_students(n, repeats):.2f} |" for n in seeds),
+    )
 
 
 def simulate(shape: str, n: int, repeats: int) -> Iterator[tuple[str, str, float]]:
@@ -54,7 +106,7 @@ def simulate(shape: str, n: int, repeats: int) -> Iterator[tuple[str, str, float
     yield "coverage", "median", covers(intervals.median_interval(a), np.median(many))
     chance = np.mean(many + 0.5 > others)
     yield "coverage", "improvement", covers(differences.improvement([a + 0.5], [b]), chance)
-    yield "coverage", "variance ratio", covers(differences.variance_ratio([2 * a], [b]), 4)
+    yield "coverage", "variance ratio", covers(variance_ratio(2 * a, b), 4)
     unequal = 3 * (b - many.mean()) + many.mean()
     yield "coverage", "difference, unequal spread", covers(differences.welch([a], [unequal]).interval(), 0)
     yield (
@@ -78,7 +130,7 @@ def simulate(shape: str, n: int, repeats: int) -> Iterator[tuple[str, str, float
     everything = np.concatenate([many + offset for offset in TASK_OFFSETS])
     tasks, rivals = ([draw(repeats // 5, n) + offset for offset in TASK_OFFSETS] for _ in range(2))
     ours, theirs = pooled.pool(tasks, resamples=200), pooled.pool(rivals, resamples=200)
-    yield "coverage", "mean of 4 tasks", covers(differences.task_mean(tasks).interval(), everything.mean())
+    yield "coverage", "mean of 4 tasks", covers(differences.task_mean_interval(tasks), everything.mean())
     yield "coverage", "IQM of 4 tasks", covers(ours.student().interval(), intervals.iqm(everything))
     yield "coverage", "profile", covers(pooled.profile(tasks, np.array([1.5])), np.mean(everything > 1.5))
     for name, same_seeds in (("IQM of 4 tasks, paired", True), ("IQM of 4 tasks, unpaired", False)):
@@ -121,8 +173,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=20_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--real")
     options = parser.parse_args()
     repeats, seeds = options.repeats, options.seeds
+    if options.real:
+        print_real(options.real, seeds, repeats)
+        return
     cells: dict[tuple[str, str], dict[int, list[str]]] = {}
     for n in seeds:
         for shape in SHAPES:

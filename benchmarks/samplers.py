@@ -14,7 +14,7 @@ import numpy as np
 
 from trustlab.spec.load import load
 from trustlab.spec.sweep import Spec
-from trustlab.stats.intervals import mean_interval
+from trustlab.stats.intervals import student_interval
 from trustlab.store.files import Folder
 from trustlab.store.findings import STUDY
 from trustlab.store.sweep import Sweep
@@ -76,7 +76,7 @@ def outcome(sweep: Sweep) -> list[float]:
 
 
 def cell(values: np.ndarray, sign: str = "") -> str:
-    mean = mean_interval(values)
+    mean = student_interval(values)
     return f"{mean.value:{sign}.0f} ({mean.low:{sign}.0f} to {mean.high:{sign}.0f})"
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import ttest_ind_from_stats
 
 from trustlab.api import open_stored
-from trustlab.stats.intervals import mean_interval
+from trustlab.stats.intervals import student_interval
 
 CLEANRL = {"HalfCheetah-v4": (1443, 46), "Walker2d-v4": (2288, 572)}
 """Its ppo_continuous_action.py at 1M steps: the mean and population deviation over seeds of each run's
@@ -21,7 +21,7 @@ LAST_POINTS = 5
 
 
 def with_interval(values: list[float]) -> str:
-    estimate = mean_interval(np.array(values))
+    estimate = student_interval(np.array(values))
     return f"{estimate.value:.0f} [{estimate.low:.0f}, {estimate.high:.0f}]"
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from trustlab.spec.load import load
 from trustlab.spec.search import Search
-from trustlab.stats.intervals import mean_interval
+from trustlab.stats.intervals import student_interval
 from trustlab.store.files import Folder
 from trustlab.streams import stream
 from trustlab.sweep.pack import train_here
@@ -125,7 +125,7 @@ def main() -> None:
     for runs in BUDGETS:
         found = {name: repeat(table, options.seeds, options.studies, name, runs) for name in STRATEGIES}
         for name, rows in found.items():
-            gap = mean_interval(rows[:, 3] - found["4 seeds"][:, 3])
+            gap = student_interval(rows[:, 3] - found["4 seeds"][:, 3])
             against = "" if name == "4 seeds" else f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
             points, spent, tuning, test, diverged = rows.mean(0)
             cells = (

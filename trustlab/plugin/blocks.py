@@ -12,10 +12,10 @@ MOST_PANELS = 12
 MOST_COLOURED = 8
 """The lines of a panel that can be told apart by colour."""
 
-MEANS = "Means over seeds, with 95% t intervals."
+MEANS = "Means over seeds, with 95% intervals."
 BARS = f"{MEANS} Lines are set slightly apart sideways, so that none is hidden."
-BANDS = "Lines are means over seeds, with 95% t intervals. A seed that stopped early counts until it did."
-DOTS = "Each small dot is a seed. The large one is their mean, on its 95% t interval."
+BANDS = "Lines are means over seeds, with 95% intervals. A seed that stopped early counts until it did."
+DOTS = "Each small dot is a seed. The large one is their mean, on its 95% interval."
 
 
 @dataclass(frozen=True)

@@ -39,18 +39,18 @@ class Contest:
         # The best arm was picked by its scores, so any of the pairs could have been one of these.
         self.family = len(self.tests) if baseline is not None else math.comb(len(testable), 2)
 
-    def pair(self, a: str, b: str, p_holm: float, family: int) -> Pair:
+    def pair(self, a: str, b: str, p_holm: float, family: int, level: float) -> Pair:
         if (a, b) in self.tests:
             pair, test, seeds = self.tests[a, b]
             outcome = verdict(self.arms[a], self.arms[b], self.sign * test.value, p_holm)
-            pair = replace(pair, p_holm=p_holm, verdict=outcome)
+            pair = replace(pair, difference=test.interval(level), level=level, p_holm=p_holm, verdict=outcome)
             if outcome == "not distinguishable":
                 needed = max(differences.seeds_to_tell(test, seeds, ALPHA / family), seeds + 1)
                 pair = replace(pair, seeds_to_tell=int(needed) if needed < 1e9 else None)
         else:
             gap = NOTHING._replace(value=self.arms[a].score.value - self.arms[b].score.value)
             pair = Pair(a, b, False, gap, math.nan, Student(*[math.nan] * 4), NOTHING, NOTHING)
-        return replace(pair, sentence=words.sentence(pair, self.arms[a], self.arms[b]))
+        return replace(pair, sentence=words.sentence(pair, self.arms[a], self.arms[b], self.sign > 0))
 
 
 def judge(contests: Sequence[Contest]) -> tuple[list[list[Pair]], int]:
@@ -58,8 +58,9 @@ def judge(contests: Sequence[Contest]) -> tuple[list[list[Pair]], int]:
     family = sum(contest.family for contest in contests)
     p = {(each, names): test.p for each in contests for names, (_, test, _) in each.tests.items()}
     adjusted = dict(zip(p, differences.holm(np.nan_to_num([*p.values()], nan=1), family), strict=True))
+    level = differences.holm_level([*adjusted.values()], family, ALPHA)
     return [
-        [each.pair(*names, adjusted.get((each, names), math.nan), family) for names in each.names]
+        [each.pair(*names, adjusted.get((each, names), math.nan), family, level) for names in each.names]
         for each in contests
     ], family
 
@@ -89,7 +90,7 @@ def _test(a: Sample, b: Sample, sign: int) -> tuple[Pair, Student, int]:
     else:
         test = differences.paired(x.tasks, y.tasks) if paired else welch
     improvement = differences.improvement([sign * s for s in a.tasks], [sign * s for s in b.tasks])
-    ratio = differences.variance_ratio(a.tasks, b.tasks)
+    ratio = differences.variance_ratio(a.tasks, b.tasks, unseen_kurtosis=differences.UNSEEN_KURTOSIS)
     seeds = round(2 / (1 / x.fewest + 1 / y.fewest))
     return Pair(a.name, b.name, paired, test.interval(), test.p, welch, improvement, ratio), test, seeds
 

@@ -64,6 +64,8 @@ class Pair:
     verdict: Verdict = "undecided"
     seeds_to_tell: int | None = None
     sentence: str = ""
+    level: float = LEVEL
+    """Of the difference's interval, which is raised to match the correction of `p_holm`."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Edge:
     p_holm: float
     verdict: Verdict = "undecided"
     sentence: str = ""
+    level: float = LEVEL
 
     @property
     def unanimous(self) -> Verdict | None:

@@ -114,7 +114,7 @@ def summary(sample: Sample, sign: int) -> Summary:
         name=sample.name,
         n=n,
         failed_seeds=sample.failed,
-        mean=differences.task_mean(sample.tasks).interval(),
+        mean=differences.task_mean_interval(sample.tasks),
         iqm=sample.pool.student().interval() if several_tasks else intervals.iqm_interval(values),
         median=median if sample.fewest > 1 else median._replace(low=math.nan, high=math.nan),
         sd=np.sqrt(differences.seed_variance(sample.tasks)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from trustlab.report import compare_words as words
 from trustlab.report.compare_pairs import Contest, judge, meeting, rank, verdict
-from trustlab.report.compare_result import NOTHING, Comparison, Edge, Overall, Pair, Summary, Verdict
+from trustlab.report.compare_result import ALPHA, NOTHING, Comparison, Edge, Overall, Pair, Summary, Verdict
 from trustlab.report.compare_samples import Sample, by_arm
 from trustlab.report.compare_scores import Score
 from trustlab.stats import differences
@@ -41,14 +41,17 @@ def with_tasks(
     p = {(a, b): differences.improvement_p(merits[a], merits[b]) for a, b in names if {a, b} <= testable}
     tests = len(p) if baseline is not None else math.comb(len(testable), 2)
     adjusted = dict(zip(p, differences.holm([*p.values()], tests), strict=True))
+    level = differences.holm_level([*adjusted.values()], tests, ALPHA)
     verdicts = dict(zip(on, map(_both_ways, pairs), strict=True))
     edges = []
     for a, b in names:
-        chance = differences.improvement(merits[a], merits[b]) if {a, b} <= merits.keys() else NOTHING
+        chance = differences.improvement(merits[a], merits[b], level) if {a, b} <= merits.keys() else NOTHING
         each = {task: found.get((a, b), "undecided") for task, found in verdicts.items()}
-        edge = Edge(a, b, chance, each, p.get((a, b), math.nan), adjusted.get((a, b), math.nan))
+        edge = Edge(a, b, chance, each, p.get((a, b), math.nan), adjusted.get((a, b), math.nan), level=level)
         edge = replace(edge, verdict=_overall_verdict(edge, arms[a], arms[b]))
-        edges.append(replace(edge, sentence=words.across_tasks(edge, arms[a], arms[b])))
+        if edge.unanimous and edge.p_holm >= ALPHA:  # The tasks' tests decided, so this isn't their interval.
+            edge = replace(edge, improvement=chance._replace(low=math.nan, high=math.nan))
+        edges.append(replace(edge, sentence=words.across_tasks(edge, arms[a], arms[b], sign > 0)))
     overall = Overall({name: chances.get(name, NOTHING) for name in order}, edges, tests)
     return replace(pooled, by_task=by_task, overall=overall)
 

@@ -6,9 +6,19 @@ from rich.console import Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
+from trustlab.goal import which_way
 from trustlab.plugin.commands import literal
 from trustlab.report.compare_result import Comparison, Edge, Overall, Pair, Profiles, Summary
-from trustlab.report.compare_words import SCALES_DIFFER, answer, ends, number, p_value, percent, with_interval
+from trustlab.report.compare_words import (
+    SCALES_DIFFER,
+    answer,
+    correction,
+    ends,
+    number,
+    p_value,
+    percent,
+    with_interval,
+)
 from trustlab.report.console import table
 from trustlab.stats.intervals import Estimate
 
@@ -24,12 +34,11 @@ def stacked(estimate: Estimate) -> Text:
 
 
 def render(comparison: Comparison) -> RenderableType:
-    direction = "higher" if comparison.higher_is_better else "lower"
     over = f" on {len(comparison.tasks)} tasks" if comparison.tasks else ""
     over += f" on {comparison.task}" if comparison.task else ""
     metric = next(iter(comparison.by_task.values()), comparison).metric
     return Group(
-        literal(f"{metric} ({direction} is better){over}, with 95% intervals", "bold"),
+        literal(f"{metric} ({which_way(comparison.higher_is_better)}){over}, with 95% intervals", "bold"),
         *[literal(comparison.meaning)] * bool(comparison.meaning),
         *(_several_tasks(comparison, comparison.overall) if comparison.overall else _one_task(comparison)),
         *(literal(f"Warning: {warning}", "yellow") for warning in comparison.warnings),
@@ -78,7 +87,7 @@ def _sentences(pairs: Sequence[Pair | Edge], tests: int) -> Iterator[RenderableT
         told = sum(pair.verdict in STYLES for pair in rest)
         yield literal(f"Of {len(rest):,} more pairs, {told:,} are told apart. --json lists them all.")
     if tests > 1:
-        yield literal(f"The verdicts' p-values have Holm's correction for {tests:,} tests.", "dim")
+        yield literal(correction(tests, pairs), "dim")
 
 
 def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[RenderableType]:
@@ -113,7 +122,9 @@ def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[Rendera
     if pairs:
         yield table(("task", "a against b", "a − b", "p", "a is"), pairs[:MOST_ROWS], names=2)
     if (tests := next(iter(comparison.by_task.values())).tests) > 1:
-        yield literal(f"These p-values have Holm's correction for {tests:,} tests, on all tasks.", "dim")
+        yield literal(
+            correction(tests, [pair for _, on in tasks for pair in on.pairs], " on all tasks"), "dim"
+        )
     if max(len(means), len(pairs)) > MOST_ROWS:
         yield literal(f"A table stops at {MOST_ROWS} rows. --json has them all, and --task shows one task.")
 

@@ -1,9 +1,11 @@
 """A comparison in plain sentences."""
 
 import math
+from collections.abc import Sequence
 
+from trustlab.goal import which_way
 from trustlab.report.compare_result import ALPHA, Comparison, Edge, Pair, Summary
-from trustlab.stats.intervals import Estimate
+from trustlab.stats.intervals import LEVEL, Estimate
 from trustlab.wording import counted
 
 SCALES_DIFFER = (
@@ -12,9 +14,6 @@ SCALES_DIFFER = (
 )
 CORRECTED = " once corrected for the number of comparisons"
 MOST_NAMED = 4
-
-LEAST_COVERAGE = {10: 86, 50: 88}
-"""Under so many seeds, the worst percentage that benchmarks/coverage.py finds for a 95% interval."""
 
 
 def number(value: float | None, beside: float = 0.0) -> str:
@@ -83,7 +82,8 @@ def answer(found: Comparison) -> str:
     return f"{top.name} has the {extreme} {measure}{among}: {score}. {found.pairs[0].sentence}"
 
 
-def across_tasks(edge: Edge, a: Summary, b: Summary) -> str:
+def across_tasks(edge: Edge, a: Summary, b: Summary, higher_is_better: bool) -> str:
+    way = which_way(higher_is_better)
     over, failures = f"Over {len(edge.tasks)} tasks", _failures(a, b)
     if math.isnan(edge.p_holm):
         lack = "that takes two finished seeds of each on every task"
@@ -93,7 +93,7 @@ def across_tasks(edge: Edge, a: Summary, b: Summary) -> str:
     )
     if edge.unanimous:
         each = f"on each of the {len(edge.tasks)} tasks"
-        return f"{a.name} is {edge.verdict} than {b.name} {each}: {evidence}.{failures}"
+        return f"{a.name} is {edge.verdict} than {b.name} {each}: {evidence} ({way}).{failures}"
     if edge.verdict == "undecided":
         ahead = max(a, b, key=lambda arm: arm.failure_rate).name
         claim = f"{ahead} scores better when it finishes, but fails more often"
@@ -102,7 +102,7 @@ def across_tasks(edge: Edge, a: Summary, b: Summary) -> str:
     else:
         claim = f"{a.name} is {edge.verdict} than {b.name}"
     corrected = CORRECTED * bool(edge.p < ALPHA <= edge.p_holm)
-    return f"{over}, {claim}: {evidence}, {_p_is(edge.p_holm)}{corrected}.{_tally(edge)}{failures}"
+    return f"{over}, {claim}: {evidence}, {_p_is(edge.p_holm)}{corrected} ({way}).{_tally(edge)}{failures}"
 
 
 def _tally(edge: Edge) -> str:
@@ -134,31 +134,40 @@ def _p_is(p: float) -> str:
     return f"p {p_value(p)}" if p < 0.001 else f"p = {p_value(p)}"
 
 
-def sentence(pair: Pair, a: Summary, b: Summary) -> str:
+def sentence(pair: Pair, a: Summary, b: Summary, higher_is_better: bool) -> str:
     failures = _failures(a, b)
     if math.isnan(pair.p_holm):
         return f"{a.name} and {b.name} can't be compared: that takes two finished seeds of each.{failures}"
-    evidence = (
-        f"the difference is {with_interval(pair.difference)}, "
-        f"{'paired' if pair.paired else 'unpaired'} {_p_is(pair.p_holm)}"
-    )
+    evidence = f"the difference is {with_interval(pair.difference)}"
+    if math.isnan(pair.difference.low) and not a.by_iqm:
+        evidence += " on every seed"
+    else:
+        evidence += f", {'paired' if pair.paired else 'unpaired'} {_p_is(pair.p_holm)}"
+    evidence += f"{CORRECTED * bool(pair.p < ALPHA <= pair.p_holm)} ({which_way(higher_is_better)})"
     if pair.verdict in ("better", "worse"):
         return f"{a.name} is {pair.verdict} than {b.name}: {evidence}.{failures}"
     if pair.verdict == "undecided":
         ahead = max(a, b, key=lambda arm: arm.failure_rate).name
         return f"{ahead} scores better when it finishes, but fails more often: {evidence}.{failures}"
-    if pair.p < ALPHA:
-        evidence += CORRECTED
-    return f"{a.name} and {b.name} are not distinguishable: {evidence}. {_outlook(pair)}{failures}"
+    return f"{a.name} and {b.name} are not distinguishable: {evidence}.{_outlook(pair)}{failures}"
 
 
 def _outlook(pair: Pair) -> str:
-    if pair.difference.low == pair.difference.high == 0:
-        return "They score the same on every seed."
+    if math.isnan(pair.difference.low):
+        return ""
     if pair.seeds_to_tell is None or pair.seeds_to_tell > 1000:
-        return "A difference this small would take over 1,000 seeds an arm to tell."
+        return " A difference this small would take over 1,000 seeds an arm to tell."
     return (
-        f"About {float(f'{pair.seeds_to_tell:.2g}'):,.0f} seeds an arm would tell a difference of that size."
+        f" About {float(f'{pair.seeds_to_tell:.2g}'):,.0f} seeds an arm would tell a difference of that size."
+    )
+
+
+def correction(tests: int, pairs: Sequence[Pair | Edge], where: str = "") -> str:
+    level = max((pair.level for pair in pairs), default=LEVEL)
+    digits = 1 + math.ceil(-math.log10(1 - level))
+    return (
+        f"The p-values have Holm's correction for {counted(tests, 'test')}{where}, and to match them the "
+        f"intervals of these pairs are at {round(100 * level, digits - 2):.12g}%."
     )
 
 
@@ -170,24 +179,15 @@ def cautions(arms: list[Summary], seeds: list[int]) -> list[str]:
         "Not scored, for want of a finished run on every task": [
             a for a in arms if a.n and math.isnan(a.mean.value)
         ],
-        "Every seed scored the same, so an interval has no width and may mislead": [
-            a for a in arms if a.sd == 0
-        ],
     }
     for reason, group in groups.items():
         if group:
             more = f" and {len(group) - 5:,} more" if len(group) > 5 else ""
             found.append(f"{reason}: {', '.join(arm.name for arm in group[:5])}{more}.")
+    if alike := [arm for arm in arms if arm.sd == 0 and not arm.by_iqm]:
+        each = [f"all {arm.n:,} seeds of {arm.name} scored {number(arm.mean.value)}" for arm in alike[:5]]
+        more = f", and so for {len(alike) - 5:,} more arms" * (len(alike) > 5)
+        found.append(f"Identical scores give no interval: {', '.join(each)}{more}.")
     if 1 in seeds:
         found.append("One seed gives no interval and no verdict, however many episodes it was tested on.")
-    fewest = min((n for n in seeds if n > 1), default=math.inf)
-    if least := next((percent for below, percent in LEAST_COVERAGE.items() if fewest < below), None):
-        found.append(
-            f"With {fewest} seeds, a 95% interval may hold the truth only {least}% of the time "
-            "if scores are skewed or fall in two humps."
-        )
-    elif fewest < math.inf:
-        found.append(
-            "If scores fall in two humps, the IQM's interval may hold the truth only 89% of the time."
-        )
     return found

@@ -91,7 +91,7 @@ def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str) -> Chart:
         cell = replace(seeds.row(sweep, arm), series=sweep.manifest.metric, seeds={})
         maps.setdefault(title, {})[arm.labels[x], arm.labels[y]] = cell
     panels = [Heat(title, x, y, cells) for title, cells in list(maps.items())[:MOST_PANELS]]
-    caption = f"Means over seeds ± their 95% t intervals, where those fit. {meaning(sweep, arms)}"
+    caption = f"Means over seeds ± their 95% intervals, where those fit. {meaning(sweep, arms)}"
     caption += " A star marks an arm with seeds missing." * any(seeds.missing(sweep, arm) for arm in arms)
     caption += f" The first {MOST_PANELS} of {len(maps):,} maps." * (len(maps) > MOST_PANELS)
     columns = 1 if len({across for across, _ in panels[0].cells}) > 4 else 2
@@ -129,6 +129,6 @@ def _table(
     for arm, line in zip(arms, zip(*cells, strict=True), strict=True):
         most = max(n for _, n in line)
         rows.append([arm.name, str(most), *(text + f" (n={n})" * (0 < n < most) for text, n in line)])
-    caption = f"Means over n seeds ± their 95% t intervals.{remark}"
+    caption = f"Means over n seeds ± their 95% intervals.{remark}"
     caption += f" results.csv has {len(columns) - len(header):,} more." * (len(columns) > len(header))
     return Table(name, title, caption, ["Arm", "n", *header], rows, "lr" + "r" * len(header))

@@ -1,7 +1,9 @@
 """Each arm's headline metric, as a table."""
 
+import math
 from collections.abc import Sequence
 
+from trustlab.goal import which_way
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.blocks import Table
 from trustlab.report import seeds
@@ -17,7 +19,7 @@ def in_order(sweep: Sweep, arms: Sequence[Arm]) -> list[Arm]:
 
 
 def title(sweep: Sweep) -> str:
-    return f"{sweep.manifest.metric} ({'higher' if sweep.manifest.higher_is_better else 'lower'} is better)"
+    return f"{sweep.manifest.metric} ({which_way(sweep.manifest.higher_is_better)})"
 
 
 def headline(sweep: Sweep, arms: Sequence[Arm]) -> Table:
@@ -31,4 +33,6 @@ def headline(sweep: Sweep, arms: Sequence[Arm]) -> Table:
     ]
     header = ["Arm", "n", "Mean", "95% interval"] + ["Seeds not in n"] * lost
     caption = meaning(sweep, arms) + " One seed gives no interval." * any(r.estimate.n == 1 for r in found)
+    alike = any(row.estimate.n > 1 and math.isnan(row.estimate.low) for row in found)
+    caption += " Where all n seeds scored the same, there is no interval." * alike
     return Table("arms", title(sweep), caption.strip(), header, rows, "lrrr" + "l" * lost)

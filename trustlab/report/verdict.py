@@ -4,14 +4,15 @@ import math
 from collections.abc import Iterator
 
 from trustlab.errors import InputError
+from trustlab.goal import which_way
 from trustlab.plugin.blocks import MOST_COLOURED, Block, Chart, Dots, Lines, Panel, Row, Series, Table
 from trustlab.report.compare import compare
 from trustlab.report.compare_result import Comparison
 from trustlab.report.compare_scores import sweep_scores
-from trustlab.report.compare_words import SCALES_DIFFER, p_value, percent
+from trustlab.report.compare_words import SCALES_DIFFER, correction, p_value, percent
 from trustlab.stats.digits import Digits
 from trustlab.store.sweep import Sweep
-from trustlab.wording import counted, spoken
+from trustlab.wording import spoken
 
 MOST_SENTENCES = 5
 MOST_ROWS = 60
@@ -43,13 +44,12 @@ def across_tasks(found: Comparison) -> Iterator[Block]:
             [task, pair.a, pair.b, gaps.with_interval(pair.difference), p_value(pair.p_holm), pair.verdict]
             for pair in on.pairs
         ]
-    caption = f"Differences in mean {found.metric}. {_corrected(on.tests, ' on all tasks')}"
+    caption = f"Differences in mean {found.metric} ({which_way(found.higher_is_better)}). "
+    caption += correction(
+        on.tests, [pair for on in found.by_task.values() for pair in on.pairs], " on all tasks"
+    )
     header = ["Task", "Arm a", "Arm b", "a − b", "p", "a is"]
     yield Table("tasks", "Task by task", caption, header, rows, "lllrrl")
-
-
-def _corrected(tests: int, where: str = "") -> str:
-    return f"p has Holm's correction for {counted(tests, 'test')}{where}; the 95% intervals have none."
 
 
 def _pooled(found: Comparison) -> Iterator[Block]:
@@ -91,7 +91,8 @@ def details(found: Comparison) -> Iterator[Block]:
         ]
         header = ["Arm a", "Arm b", "a − b", "p", "P(a better)", "a is"]
         title = "Arm against arm" + ", by pooled IQM" * bool(found.tasks)
-        yield Table("pairs", title, _corrected(found.tests), header, rows, "llrrrl")
+        caption = f"{which_way(found.higher_is_better).capitalize()}. {correction(found.tests, pairs)}"
+        yield Table("pairs", title, caption, header, rows, "llrrrl")
     if scored := [arm for arm in found.arms.values() if not math.isnan(arm.score.value)]:
         digits = Digits(arm.mean for arm in scored)
         rows = [

@@ -131,6 +131,10 @@ class Spec:
         self.defaults = with_todays(Defaults())
         self.document = document = _nested(document)
         self.folder = folder
+        self.file: Path | None = None
+        """The file that it was read from."""
+        self.secrets: dict[str, str] = {}
+        """What the placeholders in it stand for, by name."""
         self.outline = validate(Outline, document)
         self.files: dict[str, Path] = {}
         """Each source of the arms made so far, by digest."""

@@ -7,16 +7,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import fdtri, ndtr, ndtri
 
-from trustlab.stats.intervals import LEVEL, Estimate, FloatArray, Student, mean, weighted_sum
+from trustlab.stats.intervals import LEVEL, Estimate, FloatArray, Student, mean, weighted_sum, widened
 
 Tasks = Sequence[FloatArray]
 
 POWER = 0.8
+UNSEEN_KURTOSIS = 5
+"""Over the number of seeds, the excess kurtosis that they are taken to hide. Chosen on real seeds."""
 
 
 def task_mean(tasks: Tasks) -> Student:
     """The mean of the tasks' means."""
     return weighted_sum([mean(scores) for scores in tasks], [1 / len(tasks)] * len(tasks))
+
+
+def task_mean_interval(tasks: Tasks) -> Estimate:
+    """That mean, with an interval that allows for each task's skew."""
+    parts = [widened(mean(scores), scores) for scores in tasks]
+    return weighted_sum(parts, [1 / len(tasks)] * len(tasks)).interval()
 
 
 def welch(a: Tasks, b: Tasks) -> Student:
@@ -38,6 +46,14 @@ def holm(p: ArrayLike, family: int | None = None) -> FloatArray:
     return np.take_along_axis(np.minimum(adjusted, 1), np.argsort(order), -1)
 
 
+def holm_level(adjusted: ArrayLike, family: int, alpha: float) -> float:
+    """The level at which exactly those intervals exclude 0 whose `adjusted` p-values are under `alpha`.
+
+    It is that of the step at which Holm's procedure stopped.
+    """
+    return 1 - alpha / max(family - int(np.sum(np.asarray(adjusted) < alpha)), 1)
+
+
 def seeds_to_tell(difference: Student, seeds: float, alpha: float) -> float:
     """Seeds an arm at which a t test finds this difference, seen on `seeds`, four times in five.
 
@@ -52,18 +68,22 @@ def seeds_to_tell(difference: Student, seeds: float, alpha: float) -> float:
 def improvement(a: Tasks, b: Tasks, level: float = LEVEL) -> Estimate:
     """The chance that a run of `a` scores above a run of `b` on a random task, ties counting half.
 
-    The interval is Newcombe's score interval, which keeps a width when every run of one arm wins.
+    The interval is Newcombe's score interval, which keeps a width when every run of one arm wins. It excludes
+    an even chance exactly when `improvement_p` is under 1 − `level`.
     """
     sizes = [(ours.shape[-1], theirs.shape[-1]) for ours, theirs in zip(a, b, strict=True)]
     seen = np.mean([_share_above(ours, theirs) for ours, theirs in zip(a, b, strict=True)], axis=0)
     constant = sum(1 / (m * n) for m, n in sizes) / len(sizes) ** 2
     slope = sum(((m + n) / 2 - 1) / (m * n) for m, n in sizes) / len(sizes) ** 2
+    continuity = 0.5 / max(m * n for m, n in sizes) / len(sizes)
     inside, outside = np.array([seen, seen]), np.array([seen * 0, seen * 0 + 1])
     for _ in range(30):
         chance = (inside + outside) / 2
         shape = (1 - chance) / (2 - chance) + chance / (1 + chance)
         variance = chance * (1 - chance) * (constant + slope * shape)
-        fits = (chance - seen) ** 2 <= ndtri((1 + level) / 2) ** 2 * variance
+        fits = (
+            np.maximum(np.abs(chance - seen) - continuity, 0) ** 2 <= ndtri((1 + level) / 2) ** 2 * variance
+        )
         inside, outside = np.where(fits, chance, inside), np.where(fits, outside, chance)
     fewest = int(np.min(sizes))
     low, high = inside if fewest > 1 else inside * np.nan
@@ -94,7 +114,7 @@ def seed_variance(tasks: Tasks) -> Any:
         return (_deviations(tasks, np.mean) ** 2).sum(-1) / _degrees(tasks)
 
 
-def variance_ratio(a: Tasks, b: Tasks, level: float = LEVEL) -> Estimate:
+def variance_ratio(a: Tasks, b: Tasks, level: float = LEVEL, unseen_kurtosis: float = 0) -> Estimate:
     """The seed variance of `a` over that of `b`.
 
     An F interval, with the degrees of freedom cut for heavy tails as Shoemaker does. The kurtosis is taken
@@ -106,9 +126,11 @@ def variance_ratio(a: Tasks, b: Tasks, level: float = LEVEL) -> Estimate:
         fourth = sum((deviations**4).sum(-1) for deviations in scaled)
         count = sum(deviations.shape[-1] for deviations in scaled)
         excess = np.maximum(fourth * count / (_degrees(a) + _degrees(b)) ** 2 - 3, 0)
+        excess = excess + unseen_kurtosis / (count / 2)
         dfs = [2 / (np.divide(2, _degrees(arm)) + excess / (_degrees(arm) + len(arm))) for arm in (a, b)]
         ratio = variances[0] / variances[1]
         low, high = (ratio / fdtri(dfs[0], dfs[1], tail) for tail in ((1 + level) / 2, (1 - level) / 2))
+        low, high = np.where(low < high, [low, high], np.nan)
     return Estimate(ratio, low, high, min(scores.shape[-1] for scores in (*a, *b)))
 
 

@@ -10,12 +10,13 @@ from scipy.special import bdtr, stdtr, stdtrit
 FloatArray = NDArray[np.float64]
 
 LEVEL = 0.95
+ROUNDING = 1e-13
 
 
 class Estimate(NamedTuple):
     """A value, its interval and its number of seeds: numbers, or arrays of one shape.
 
-    The ends are NaN where there are too few seeds for an interval.
+    The ends are NaN where there are too few seeds for an interval, or where their scores are all alike.
     """
 
     value: Any
@@ -32,8 +33,12 @@ class Student(NamedTuple):
     df: Any
     n: Any
 
+    def half_width(self, level: float = LEVEL) -> Any:
+        return stdtrit(self.df, (1 + level) / 2) * self.error
+
     def interval(self, level: float = LEVEL) -> Estimate:
-        half = stdtrit(self.df, (1 + level) / 2) * self.error
+        """Scores that are all alike give none: they can't show how far another seed might fall."""
+        half = np.where(self.error > ROUNDING * np.abs(self.value), self.half_width(level), np.nan)[()]
         return Estimate(self.value, self.value - half, self.value + half, self.n)
 
     @property
@@ -71,12 +76,29 @@ def mean(values: ArrayLike, axis: int = -1) -> Student:
 
 def student_interval(values: ArrayLike) -> Estimate:
     """The mean with Student's t interval, which is exact for normal scores and too narrow for skewed ones."""
-    return mean(values).interval()
+    found = mean(values)
+    return Estimate(found.value, found.value - found.half_width(), found.value + found.half_width(), found.n)
+
+
+def widened(found: Student, values: ArrayLike, axis: int = -1) -> Student:
+    """`found`, from the `values`, with its error raised by (1 + skewness²) / n to allow for skew.
+
+    A two-sided t interval falls short by a term in skewness² / n (Hall, "The Bootstrap and Edgeworth
+    Expansion"). The 1 stands for the skew that few seeds don't show. Both weights were chosen on real seeds:
+    see benchmarks/coverage.py.
+    """
+    values = np.asarray(values, dtype=np.float64)
+    plain = mean(values, axis)
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        deviation = np.expand_dims(plain.error * np.sqrt(plain.df), axis)
+        z = np.where(np.isfinite(values), values - np.expand_dims(plain.value, axis), 0) / deviation
+        skewness = np.nan_to_num((z * z * z).sum(axis) / plain.n)
+        return found._replace(error=found.error * (1 + (1 + skewness**2) / (found.df + 1)))
 
 
 def mean_interval(values: ArrayLike, axis: int = -1, level: float = LEVEL) -> Estimate:
-    """The mean along `axis` with Student's t interval. `n` counts the finite values, which alone are used."""
-    return mean(values, axis).interval(level)
+    """The mean along `axis` with a t interval that allows for skew. Only the `n` finite values count."""
+    return widened(mean(values, axis), values, axis).interval(level)
 
 
 def middle_half(values: ArrayLike) -> FloatArray:
@@ -98,11 +120,11 @@ def winsorised(values: FloatArray) -> FloatArray:
 
 
 def iqm_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
-    """The IQM with Yuen's t interval, which holds at few seeds where a percentile bootstrap is too narrow."""
+    """The IQM with Yuen's t interval, widened for skew. A percentile bootstrap is too narrow at few seeds."""
     n, kept = values.shape[-1], middle_half(values).shape[-1]
     with np.errstate(invalid="ignore"):
         error = mean(winsorised(values)).error * np.sqrt(np.divide(n * (n - 1), kept * (kept - 1)))
-    return Student(iqm(values), error, kept - 1, n).interval(level)
+    return widened(Student(iqm(values), error, kept - 1, n), values).interval(level)
 
 
 def median_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
@@ -112,7 +134,9 @@ def median_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
     outside = int(np.sum(2 * bdtr(np.arange(n), n, 0.5) <= 1 - level))
     if not outside:
         return Estimate(median, median * np.nan, median * np.nan, n)
-    return Estimate(median, ordered[..., outside - 1], ordered[..., n - outside], n)
+    ends = np.array([ordered[..., outside - 1], ordered[..., n - outside]])
+    low, high = np.where(ends[0] < ends[1], ends, np.nan)
+    return Estimate(median, low, high, n)
 
 
 def stack(estimates: Sequence[Estimate]) -> Estimate:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trustlab.goal import which_way
 from trustlab.plugin.arm import Arm
 from trustlab.report.compare_scores import check_metric
 from trustlab.report.compare_words import p_value, with_interval
@@ -49,8 +50,9 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
             looks.append(
                 {"seeds": size, "difference": difference._asdict(), "p": test.p, "threshold": threshold}
             )
-            verdict = _verdict(scores, test.p < threshold, sweep.manifest.higher_is_better, size == sizes[-1])
-            sentence = _sentence(until, verdict, scores, difference, test.p, threshold)
+            higher = sweep.manifest.higher_is_better
+            verdict = _verdict(scores, test.p < threshold, higher, size == sizes[-1])
+            sentence = _sentence(until, verdict, scores, difference, test.p, threshold, which_way(higher))
         if changed:
             sentence += " The rule was changed after a look, so false positives may be likelier than alpha."
         outcome = {"looks": looks, "verdict": verdict, "sentence": sentence, "changed": changed}
@@ -78,7 +80,7 @@ def _verdict(scores: FloatArray, told_apart: bool, higher_is_better: bool, last:
 
 
 def _sentence(
-    until: Until, verdict: str, scores: FloatArray, difference: Estimate, p: float, threshold: float
+    until: Until, verdict: str, scores: FloatArray, difference: Estimate, p: float, threshold: float, way: str
 ) -> str:
     a, b = until.compare
     finding = {
@@ -95,6 +97,6 @@ def _sentence(
     )
     return (
         f"{finding} after {scores.shape[1]} of at most {until.max_seeds} seeds: the difference is "
-        f"{with_interval(difference)}; p is {p_value(p)}, and this look needs under {threshold:.2g}."
+        f"{with_interval(difference)}; p is {p_value(p)}, and this look needs under {threshold:.2g} ({way})."
         f"{diverged}"
     )

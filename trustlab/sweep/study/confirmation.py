@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trustlab.goal import which_way
 from trustlab.report.compare import compare
 from trustlab.report.compare_result import Comparison
 from trustlab.report.compare_scores import Score, Scores
@@ -168,13 +169,14 @@ class Confirmation:
 
     def _against(self, subject: str, rivals: dict[str, str], comparisons: list[Comparison]) -> list[str]:
         if len(comparisons) == 1:
+            way = which_way(comparisons[0].higher_is_better)
             verdicts = {called: self._verdict(comparisons[0], name) for name, called in rivals.items()}
             clauses = [
                 f"{words} {' and '.join(names)}"
                 for verdict, words in _ALONE.items()
                 if (names := [called for called in verdicts if verdicts[called] == verdict])
             ]
-            return [f"{subject} {', but '.join(clauses)}."] if clauses else []
+            return [f"{subject} {', but '.join(clauses)} ({way})."] if clauses else []
         sentences = []
         for name, called in rivals.items():
             clauses = []
@@ -182,7 +184,9 @@ class Confirmation:
                 means = [each.arms[arm].mean for arm in (str(self._leader), name)]
                 figures = " against ".join(Digits(means).number(mean.value) for mean in means)
                 clause = f"{_AMONG_OTHERS[self._verdict(each, name)]} in {each.metric}"
-                clauses.append(clause if each.tasks else f"{clause} ({figures})")
+                clauses.append(
+                    f"{clause} ({f'{figures}; ' * (not each.tasks)}{which_way(each.higher_is_better)})"
+                )
             sentences.append(
                 f"Against {called}, {subject[0].lower()}{subject[1:]} is {', and '.join(clauses)}."
             )
