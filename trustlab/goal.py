@@ -44,4 +44,4 @@ def which_way(higher_is_better: bool) -> str:
 
 def unclear(metric: str, remedy: str) -> str:
     """Asks for the goal that `usual_goal` can't tell."""
-    return f'by its name, "{metric}" could be better when higher or when lower: {remedy}'
+    return f'"{metric}" could be better when higher or when lower: {remedy}'

@@ -72,10 +72,50 @@ def test_arms_that_wholly_failed_give_no_best():
     assert comparison.best is None and "can't be compared" in shown(comparison)
 
 
-def test_five_spread_seeds_give_a_wide_interval_and_a_warning():
+def test_five_spread_seeds_give_a_wide_interval():
     comparison = compare(scores(a=LUCK))
-    assert comparison.to_json()["arms"]["a"]["mean_interval"] == approx([-37.55, 29.55], abs=0.01)
-    assert "With 5 seeds" in shown(comparison)
+    assert comparison.to_json()["arms"]["a"]["mean_interval"] == approx([-44.36, 36.36], abs=0.01)
+    assert not comparison.warnings
+
+
+@pytest.mark.parametrize("score", [0, 0.1, 500])
+def test_identical_scores_give_no_interval_and_the_count(score):
+    comparison = compare(scores(a=[score] * 10, b=[score] * 10))
+    arm, [pair] = comparison.to_json()["arms"]["a"], comparison.to_json()["pairs"]
+    assert arm["mean_interval"] is arm["iqm_interval"] is arm["median_interval"] is None
+    assert (pair["difference_interval"], pair["verdict"]) == (None, "not distinguishable")
+    assert f"all 10 seeds of a scored {score}" in shown(comparison)
+
+
+@pytest.mark.parametrize(
+    ("arms", "tasks", "baseline"), [(4, 1, None), (4, 1, "0"), (8, 1, None), (3, 2, None)]
+)
+def test_an_interval_and_its_verdict_never_disagree(arms, tasks, baseline):
+    random, seen = np.random.default_rng(0), set()
+    for _ in range(15):
+        table = random.normal(np.linspace(0, 3, arms)[:, None, None], 1, (arms, tasks, 6))
+        rows = [Score(str(a), seed, table[a, t, seed], str(t)) for a, t, seed in np.ndindex(table.shape)]
+        found = compare(Scores(rows), baseline).to_json()
+        pairs = [pair for each in (found, *found["by_task"].values()) for pair in each["pairs"]]
+        judged = [(pair, pair["difference_interval"], 0) for pair in pairs]
+        judged += [
+            (edge, edge["improvement_interval"], 0.5) for edge in (found["overall"] or {"pairs": []})["pairs"]
+        ]
+        for pair, (low, high), even in (each for each in judged if each[1]):
+            assert pair["verdict"] == (
+                "better" if low > even else "worse" if high < even else "not distinguishable"
+            )
+            seen.add((pair["p"] < 0.05, pair["p_holm"] < 0.05))
+    assert seen >= {(True, True), (True, False)}
+
+
+def test_a_files_goal_is_that_of_its_metrics_name_and_the_verdict_says_so(read):
+    content = "arm,seed,{}\na,0,1\na,1,2\na,2,3\nb,0,11\nb,1,12.1\nb,2,13\n"
+    for name, best, way in (("val_mse", "a", "lower"), ("accuracy", "b", "higher")):
+        found = compare(read(content.format(name), metric=name))
+        assert found.best == best and found.pairs[0].sentence.endswith(f"({way} is better).")
+    with pytest.raises(InputError, match="--higher-is-better or --lower-is-better"):
+        compare(read(content.format("loss_weighted_return"), metric="loss_weighted_return"))
 
 
 @pytest.mark.parametrize("episodes", [1, 400])
@@ -178,9 +218,10 @@ def test_a_file_that_would_mislead_is_refused(read, content, message):
         read(content)
 
 
-def test_runs_averaged_over_different_conditions_are_pointed_out(read):
+def test_runs_are_averaged_over_the_same_conditions(read):
     found = read("arm,seed,condition,metric,value\na,0,x,return,1\na,0,y,return,2\na,1,x,return,3\n")
-    assert found.warnings == ('Only some runs have return at "y"; choose a --condition.',)
+    assert found.warnings == ('Only some runs have return at "y", which is left out.',)
+    assert [row.value for row in found.rows] == [1, 3]
 
 
 def test_near_spellings_and_unlabelled_totals_are_pointed_out(read):

@@ -6,7 +6,6 @@ from pytest import approx
 from scipy import stats
 
 from benchmarks.coverage import first_decided
-from benchmarks.remedies import hall
 from trustlab.stats import differences, intervals, pooled, stopping
 from trustlab.stats.response import Surface
 
@@ -14,9 +13,11 @@ RANDOM = np.random.default_rng(0)
 A, B = RANDOM.normal(1, 1, 11), RANDOM.normal(0, 2, 11)
 
 
-def test_mean_interval_is_students():
-    estimate = intervals.mean_interval(A)
-    assert estimate[1:3] == approx(tuple(stats.ttest_1samp(A, 0).confidence_interval()))
+def test_mean_interval_is_students_widened_for_skew():
+    low, high = stats.ttest_1samp(A, 0).confidence_interval()
+    assert intervals.student_interval(A)[1:3] == approx((low, high))
+    half = (high - low) / 2 * (1 + (1 + stats.skew(A) ** 2) / 11)
+    assert intervals.mean_interval(A)[1:3] == approx((A.mean() - half, A.mean() + half))
 
 
 def test_mean_interval_follows_a_curve_and_counts_only_finite_values():
@@ -24,13 +25,14 @@ def test_mean_interval_follows_a_curve_and_counts_only_finite_values():
     estimate = intervals.mean_interval(curves, axis=0)
     assert estimate.n.tolist() == [3, 1, 0]
     assert estimate.value == approx([2, 1, np.nan], nan_ok=True)
-    assert estimate.high == approx([2 + 4.3027 / 3**0.5, np.nan, np.nan], nan_ok=True, abs=1e-4)
+    assert estimate.high == approx([2 + 4.30265 / 3**0.5 * 4 / 3, np.nan, np.nan], nan_ok=True, abs=1e-4)
 
 
-def test_iqm_interval_is_yuens():
+def test_iqm_interval_is_yuens_widened_for_skew():
     estimate, other = intervals.iqm_interval(A), intervals.iqm_interval(B)
     assert estimate.value == approx(stats.trim_mean(A, 0.25))
     errors = [(each.high - each.value) / stats.t.ppf(0.975, 6) for each in (estimate, other)]
+    errors = np.divide(errors, [1 + (1 + stats.skew(scores) ** 2) / 7 for scores in (A, B)])
     yuen = stats.ttest_ind(A, B, equal_var=False, trim=0.25)
     assert (estimate.value - other.value) / np.hypot(*errors) == approx(yuen.statistic)
 
@@ -66,13 +68,6 @@ def test_improvements_p_is_mann_and_whitneys_and_two_opposite_tasks_cancel():
     expected = stats.mannwhitneyu(A, B[:8], method="asymptotic").pvalue
     assert differences.improvement_p([A], [B[:8]]) == approx(expected)
     assert differences.improvement_p([A, B * 1e6], [B, A * 1e6]) == approx(1)
-
-
-def test_halls_interval_inverts_his_transformation():
-    x = np.exp(A)
-    n, ends = len(x), hall(x[None], np.array([[2.0], [-2.0]]))[:, 0]
-    w, skew = (x.mean() - ends) / x.std(ddof=1), stats.skew(x, bias=False)
-    assert n**0.5 * (w + skew * w**2 / 3 + skew**2 * w**3 / 27 + skew / (6 * n)) == approx([2, -2])
 
 
 def test_variance_ratio_is_the_f_interval_for_light_tails_and_wider_for_heavy():

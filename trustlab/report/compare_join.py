@@ -18,7 +18,7 @@ class Source(NamedTuple):
 
 
 def joined(sources: Sequence[Source], apart: bool = False) -> Scores:
-    """Arms of one name are one arm, unless `apart` or two sweeps share a run's name: then `SOURCE/ARM`."""
+    """Arms of one name are one arm, unless `apart` or two sources share a run's name: then `SOURCE/ARM`."""
     if len(sources) == 1:
         return sources[0].scores
     if empty := [source.name for source in sources if not source.scores.rows]:
@@ -26,7 +26,8 @@ def joined(sources: Sequence[Source], apart: bool = False) -> Scores:
     if len(metrics := {source.scores.metric for source in sources} - {"value"}) > 1:
         raise InputError(f"these hold {' and '.join(sorted(metrics))}; choose one with --metric")
     sweeps = [source for source in sources if source.sweep]
-    runs = Counter((row.arm, row.seed, row.task) for source in sweeps for row in source.scores.rows)
+    named = ({row._replace(value=0) for row in each.scores.rows if row.seed is not None} for each in sources)
+    runs = Counter(run for each in named for run in each)
     apart = apart or max(runs.values(), default=0) > 1
     if len({source.name for source in sources}) < len(sources):
         sources = [source._replace(name=f"{source.name}#{place}") for place, source in enumerate(sources, 1)]
@@ -41,10 +42,12 @@ def joined(sources: Sequence[Source], apart: bool = False) -> Scores:
     meanings = {source.name: source.scores.meaning for source in sweeps if source.scores.meaning}
     alike = len(set(meanings.values())) == 1 and len(sweeps) == len(sources)
     said = [*meanings.values()][:1] if alike else [f"{name}: {text}" for name, text in meanings.items()]
+    ways = {source.scores.higher_is_better for source in sweeps or sources}
     return replace(
         (sweeps or sources)[0].scores,
         rows=rows,
         metric=next(iter(metrics), "value"),
+        higher_is_better=ways.pop() if len(ways) == 1 else None,
         warnings=(*own, *warnings, *_differences(sweeps, {row.task for row in rows})),
         meaning=" ".join(said),
     )
@@ -86,7 +89,4 @@ def _differences(sources: Sequence[Source], tasks: set[str | None]) -> list[str]
         "eval": [{arm.evaluation.model_dump_json(exclude_defaults=True) for arm in own} for own in arms],
     }
     differing = [name for name, each in facts.items() if any(found != each[0] for found in each)]
-    warnings = [f"The sweeps differ in their settings of {' and '.join(differing)}."] * bool(differing)
-    if len({source.scores.higher_is_better for source in sources}) > 1:
-        warnings.append(f"The sweeps disagree on whether higher is better. This goes by {sources[0].name}.")
-    return warnings
+    return [f"The sweeps differ in their settings of {' and '.join(differing)}."] * bool(differing)

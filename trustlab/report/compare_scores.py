@@ -29,7 +29,7 @@ class Scores:
     rows: Sequence[Score]
     metric: str = "value"
     higher_is_better: bool | None = True
-    """None where the metric's name reads both ways."""
+    """None where the metric's name reads both ways, or sweeps disagree."""
     warnings: tuple[str, ...] = ()
     meaning: str = ""
     """A sentence on what a run's score is."""

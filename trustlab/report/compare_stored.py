@@ -16,7 +16,7 @@ from trustlab.report.compare_scores import Scores
 from trustlab.store.runs import Outcome
 from trustlab.store.sweep import COLUMNS, MANIFEST, Sweep
 
-TASK = ("task", "env", "environment", "game")
+TASK = ("task", "env", "environment", "game", "env_id", "env_name", "task_name", "gym_id")
 
 Measured = dict[tuple[str, int], Metrics]
 """By arm and seed."""
@@ -99,7 +99,7 @@ def by_names(scores: Scores, table: CsvFile) -> Scores:
     if warnings or table.path.name == "results.csv" or table.path.with_name(MANIFEST).exists():
         warnings.append(
             f"{table.path.name} is not beside a {MANIFEST} that lists its runs, so the sweep's own metric "
-            "and direction are unknown: see --metric and --lower-is-better."
+            "and goal are unknown."
         )
     return replace(scores, rows=rows, warnings=(*scores.warnings, *warnings))
 
