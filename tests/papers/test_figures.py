@@ -42,12 +42,12 @@ def test_a_figure_that_a_sweep_cannot_give_says_what_it_needs(tmp_path, fate):
 def test_table2_sets_the_measured_beside_the_published(tmp_path):
     found = table(stored(tmp_path, "table2", advisor, None, ["seeds=3"]), "table2")
     measured = [
-        "0.800 ±0.000",
-        "0.600 ±0.000",
-        "0.510 ±0.025",
-        "0.060 ±0.025",
-        "0.960 ±0.025",
-        "0.600 ±0.000",
+        "0.800",
+        "0.600",
+        "0.510 ±0.033",
+        "0.060 ±0.033",
+        "0.960 ±0.033",
+        "0.600",
     ]
     assert found.rows[2] == ["adaptive", "3", *measured]
     assert found.rows[3] == ["  paper", "3", "0.773", "0.665", "0.637", "0.583", "0.685", "0.069"]
@@ -68,10 +68,11 @@ def test_ablation_is_paired_by_seed_and_necessity_is_its_opposite(tmp_path):
         return {"r=0.8": {"composite": 0.6 + run.seed / 10 - harm, **correlations}}
 
     named, _ = blocks(stored(tmp_path, "advisor-masks", metrics, None, ["seeds=2"]))
-    changes = {(row.series, row.label): row.estimate[:3] for row in named["Chart", "ablation"].panels[0].rows}
+    changes = {(row.series, row.label): row.estimate for row in named["Chart", "ablation"].panels[0].rows}
     assert len(changes) == 16
-    assert changes["adaptive", "reasoning"] == approx((-0.1, -0.1, -0.1))
-    assert changes["heuristic", "reasoning"] == changes["adaptive", "tone"] == (0, 0, 0)
+    paired = changes["adaptive", "reasoning"]  # Both seeds lose the same, which gives no interval.
+    assert paired == approx((-0.1, float("nan"), float("nan"), 2), nan_ok=True)
+    assert changes["heuristic", "reasoning"].value == changes["adaptive", "tone"].value == 0
     use, necessity = named["Chart", "features"].panels
     assert {row.estimate.value for row in use.rows} == {0.3}
     assert max(row.estimate.value for row in necessity.rows) == approx(0.1)
@@ -117,7 +118,7 @@ def test_trust_has_a_panel_for_each_corruption_with_its_phase_and_a_clean_contro
 def test_a_published_return_stands_only_beside_the_arm_that_it_is_of(tmp_path, name, published):
     found = table(stored(tmp_path, name, returning, None, ["seeds=3"]), "returns")
     assert {found.rows[index - 1][0]: found.rows[index][2] for index in found.quoted} == published
-    assert found.rows[0][1:4] == ["3", "100.0 ±248.4", "100.0"]
+    assert found.rows[0][1:4] == ["3", "100.0 ±331.2", "100.0"]
 
 
 def test_the_audit_says_which_runs_look_corrupted_when_and_how_much(tmp_path):

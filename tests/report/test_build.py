@@ -245,7 +245,7 @@ def test_table2_fits_eighty_columns_with_intervals_the_paper_and_lost_seeds(tmp_
     text = printed(stored(tmp_path, "table2", metrics, None, ["seeds=4"]))
     assert [" ".join(line.split()) for line in text.splitlines()[3:6]] == [
         "heuristic 3 0.800 0.600 0.510 0.060 0.960 0.600",
-        "±0.000 ±0.000 ±0.025 ±0.025 ±0.025 ±0.000",
+        "- - ±0.033 ±0.033 ±0.033 -",
         "paper 3 0.792 0.655 0.549 0.501 0.598 0.057",
     ]
     assert "heuristic: 1 failed" in " ".join(text.split()) and "always-advisor" in text

@@ -47,7 +47,7 @@ def opening(sweep):
 
 def test_report_opens_with_the_winner_its_lead_and_how_sure_that_is(tmp_path):
     sweep = stored(tmp_path, TWO | {"seeds": 3}, returns(slow=[1, 2, 3], fast=[11, 13, 15]))
-    assert opening(sweep).startswith("fast has the highest mean return: 13 (8.032 to 17.97) over 3 seeds.")
+    assert opening(sweep).startswith("fast has the highest mean return: 13 (6.376 to 19.62) over 3 seeds.")
     assert "fast is better than slow: the difference is 11 (8.516 to 13.48)" in opening(sweep)
     assert table(sweep, "arms").rows == [
         ["fast", "3", "13.000", "[8.032, 17.968]"],
@@ -109,7 +109,7 @@ def test_a_curve_averages_the_seeds_that_got_that_far(tmp_path):
     sweep = stored(tmp_path, {"seeds": 3}, curves=lambda arm, run, _: {"my_loss": points[run.seed]})
     [line] = chart(sweep, "curves").panels[0].series
     assert (list(line.x), list(line.y.value), list(line.y.n)) == ([10, 20, 30], [2, 4, 3], [3, 2, 1])
-    assert line.y.high[0] == approx(2 + 4.303 / math.sqrt(3), abs=1e-3) and math.isnan(line.y.high[2])
+    assert line.y.high[0] == approx(2 + 4.303 / math.sqrt(3) * 4 / 3, abs=1e-3) and math.isnan(line.y.high[2])
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,11 @@ def test_a_heat_map_puts_each_arm_in_its_own_cell(tmp_path):
 
 
 def test_several_tasks_are_pooled_and_each_method_keeps_one_name(tmp_path):
-    sweep = stored(tmp_path, TWO | {"env": [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}]})
+    def metrics(arm, run):
+        lead = {"CartPole-v1": [20, 21, 19, 22, 20], "Acrobot-v1": [3, -2, 4, -1, 3]}[arm.task][run.seed]
+        return {"clean": {"return": 300.0 + run.seed + lead * (arm.method == "fast")}}
+
+    sweep = stored(tmp_path, TWO | {"env": [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}]}, metrics)
     assert opening(sweep).startswith("Over 2 tasks, fast is better than slow: a run of fast beats")
     assert [(row[0], row[-1]) for row in table(sweep, "tasks").rows] == [
         ("Acrobot-v1", "not distinguishable"),
