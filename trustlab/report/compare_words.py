@@ -164,11 +164,9 @@ def _outlook(pair: Pair) -> str:
 
 def correction(tests: int, pairs: Sequence[Pair | Edge], where: str = "") -> str:
     level = max((pair.level for pair in pairs), default=LEVEL)
-    digits = 1 + math.ceil(-math.log10(1 - level))
-    return (
-        f"The p-values have Holm's correction for {counted(tests, 'test')}{where}, and to match them the "
-        f"intervals of these pairs are at {round(100 * level, digits - 2):.12g}%."
-    )
+    percentage = round(100 * level, math.ceil(-math.log10(1 - level)))
+    raised = f", and to match them the pairs' intervals are at {percentage:.12g}%" * (level > LEVEL)
+    return f"The p-values have Holm's correction for {counted(tests, 'test')}{where}{raised}."
 
 
 def cautions(arms: list[Summary], seeds: list[int]) -> list[str]:
