@@ -31,8 +31,12 @@ setup_commands:
   - echo 'source ~/trustlab-venv/bin/activate; source ~/.trustlab-env; export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' > ~/.trustlab-activate
   - grep -q trustlab-activate ~/.bashrc || echo 'source ~/.trustlab-activate' >> ~/.bashrc
 
+# `ray up` runs these again on nodes that are up, where `ray start` would find its ports taken. The first step
+# ends every Ray process of that user there, so give the cluster machines or a user of its own.
 head_start_ray_commands:
+  - source ~/.trustlab-activate && ray stop
   - source ~/.trustlab-activate && ray start --head --port 6379 --dashboard-host 127.0.0.1 --autoscaling-config ~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
+  - source ~/.trustlab-activate && ray stop
   - source ~/.trustlab-activate && ray start --address "$RAY_HEAD_IP:6379"

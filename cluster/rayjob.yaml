@@ -3,7 +3,10 @@
 #   kubectl create secret generic trustlab --from-env-file=trustlab.env
 #   kubectl apply -f cluster/rayjob.yaml
 # trustlab.env sets MLFLOW_TRACKING_URI, _USERNAME and _PASSWORD, and AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID,
-# AWS_SECRET_ACCESS_KEY and AWS_DEFAULT_REGION. Applied again, the job trains only what is missing.
+# AWS_SECRET_ACCESS_KEY and AWS_DEFAULT_REGION.
+# KubeRay never restarts a RayJob that has ended, so applying this again does nothing. To go on, replace it,
+# and the new job trains only what the workspace lacks:
+#   kubectl replace --force -f cluster/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -11,7 +14,7 @@ metadata:
 spec:
   entrypoint: python -m trustlab run table2 --workspace s3://trustlab/runs
   shutdownAfterJobFinishes: true
-  backoffLimit: 2
+  backoffLimit: 2 # Each retry has a new cluster, and goes on from the checkpoints.
   rayClusterSpec:
     rayVersion: 2.61.0
     enableInTreeAutoscaling: true

@@ -1,6 +1,7 @@
 """The files for systems that tests can't start, against those systems' schemas."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib.resources import files
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import jsonschema
 import kubernetes_validate
+import pytest
 from ruamel.yaml import YAML
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
@@ -23,6 +25,15 @@ def test_launcher_file_meets_rays_schema():
     config = prepare_config(read("launcher.yaml"))  # As `ray up` does.
     validate_config(config)
     assert config["max_workers"] == len(config["provider"]["worker_ips"])
+
+
+@pytest.mark.parametrize("commands", ["head_start_ray_commands", "worker_start_ray_commands"])
+def test_launcher_stops_ray_before_it_starts_it_as_the_defaults_that_it_replaces_do(commands):
+    def steps(config):
+        return [re.search(r"\bray (\w+)", line)[1] for line in config[commands]]
+
+    defaults = YAML(typ="safe").load((files("ray") / "autoscaler/local/defaults.yaml").read_text())
+    assert steps(read("launcher.yaml")) == steps(defaults) == ["stop", "start"]
 
 
 def test_rayjob_has_valid_pods_and_token_authentication():
