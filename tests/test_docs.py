@@ -56,14 +56,14 @@ def test_specs_load_and_commands_parse(page, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_python_example_runs(tmp_path):
+def test_the_python_example_runs(tmp_path, shared_ray):
     [example] = blocks(ROOT / "docs/afterwards.md", "python")
     done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith("0\n") and "worst_return" in done.stdout
 
 
 @pytest.mark.slow
-def test_the_first_sweep_works_from_an_empty_folder(tmp_path):
+def test_the_first_sweep_works_from_an_empty_folder(tmp_path, shared_ray):
     """As written, but with a tenth of the steps."""
     page = ROOT / "docs/first-sweep.md"
     for name, text in re.findall(r"as `(\w+\.\w+)`.*?```\w+\n(.*?)```", page.read_text(), flags=re.DOTALL):

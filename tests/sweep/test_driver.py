@@ -150,7 +150,7 @@ def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(t
 FRAGILE = """
 import os
 def train(settings, seed):
-    if not os.path.exists("mended"):
+    if not os.path.exists(MENDED):
         if seed == 1:
             raise ValueError("seed 1 is cursed")
         if seed == 2:
@@ -160,8 +160,8 @@ def train(settings, seed):
 
 
 @pytest.mark.slow
-def test_a_run_that_raises_or_kills_its_worker_fails_alone_and_is_retried_next_time(tmp_path):
-    (tmp_path / "fragile.py").write_text(FRAGILE)
+def test_a_run_that_raises_or_kills_its_worker_fails_alone_and_is_retried_next_time(tmp_path, shared_ray):
+    (tmp_path / "fragile.py").write_text(f"MENDED = {str(tmp_path / 'mended')!r}{FRAGILE}")
     spec = {"name": "f", "env": "CartPole-v1", "agent": {"function": "fragile:train"}, "train": {"steps": 1}}
     arguments = "run", write_spec(tmp_path, spec | {"seeds": 4})
     first = command(*arguments, cwd=tmp_path)

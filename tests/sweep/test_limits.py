@@ -8,7 +8,6 @@ import sys
 
 import psutil
 import pytest
-import ray
 from rich.console import Console
 
 from tests.mirrored import client_for
@@ -118,7 +117,7 @@ def test_a_hung_environment_is_found_in_its_pack(tmp_path):
 
 
 @pytest.mark.slow
-def test_code_that_no_exception_can_stop_is_stopped_with_its_worker(tmp_path):
+def test_code_that_no_exception_can_stop_is_stopped_with_its_worker(tmp_path, shared_ray):
     source = """
 import ctypes, signal
 def train(settings, seed):
@@ -236,8 +235,7 @@ def test_limits_and_resources_are_no_part_of_an_id_and_read_as_people_write_them
 
 
 @pytest.mark.slow
-def test_ray_counts_fractions_and_memory_and_what_no_node_has_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRUSTLAB_CPUS", "2")
+def test_ray_counts_fractions_and_memory_and_what_no_node_has_is_refused(tmp_path, monkeypatch, shared_ray):
     spec = function(tmp_path, "def train(settings, seed): pass", seeds=8)
 
     def capacity(*assignments):
@@ -245,6 +243,7 @@ def test_ray_counts_fractions_and_memory_and_what_no_node_has_is_refused(tmp_pat
         return Capacity(sweep, missing(sweep))
 
     with connected(verbose=False):
+        monkeypatch.delenv("RAY_ADDRESS")  # Or it would be taken for a cluster, which may grow.
         assert [capacity(f"resources.cpus={cpus}").workers() for cpus in (0.5, 2)] == [4, 1]
         for too_much in ("resources.cpus=3", "resources.gpus=64", "resources.memory=900TB"):
             with pytest.raises(InputError, match="no node has that: the largest has 2 CPUs"):
@@ -255,11 +254,9 @@ def test_ray_counts_fractions_and_memory_and_what_no_node_has_is_refused(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_cluster_that_gains_no_fitting_node_in_time_is_refused(tmp_path, monkeypatch, capfd):
-    monkeypatch.setenv("TRUSTLAB_CPUS", "2")
+def test_a_cluster_that_gains_no_fitting_node_in_time_is_refused(tmp_path, capfd, shared_ray):
     spec = function(tmp_path, "def train(settings, seed): return {'return': seed}", seeds=2)
     with connected(verbose=False):
-        monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
         with pytest.raises(InputError, match=r"the largest has 2 CPUs.* None came in 2\.0 s"):
             run(load(spec, ["resources.cpus=3", "resources.wait=2s"]), Folder(tmp_path / "runs"))
         assert "The sweep waits 2.0 s for one" in capfd.readouterr().err
@@ -319,7 +316,7 @@ open("model.txt", "w").write("trained")
 
 
 @pytest.mark.slow
-def test_a_wandb_file_is_run_as_it_is_and_pruned_and_what_runs_write_is_in_mlflow(tmp_path):
+def test_a_wandb_file_is_run_as_it_is_and_pruned_and_what_runs_write_is_in_mlflow(tmp_path, shared_ray):
     (tmp_path / "train.py").write_text(PRUNED)
     (tmp_path / "tuned.yaml").write_text(WANDB)
     assert (

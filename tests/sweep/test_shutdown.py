@@ -121,10 +121,6 @@ def test_ray_shuts_down_only_after_another_threads_collection_has_ended():
     survives(a_collection_is_under_way)
 
 
-def test_leaving_a_cluster_is_as_safe_whoever_joined_it():
-    import ray
-
-    with cluster.connected(verbose=False):
-        address = ray.get_runtime_context().gcs_address
-        survives(allocating_starts_a_collection, RAY_ADDRESS=address)
-        survives(the_caller_shuts_down, RAY_ADDRESS=address)
+def test_leaving_a_cluster_is_as_safe_whoever_joined_it(shared_ray):
+    survives(allocating_starts_a_collection)
+    survives(the_caller_shuts_down)
