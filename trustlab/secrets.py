@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatch
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -78,15 +79,29 @@ def variable(name: str) -> str:
     )
 
 
-def hide(value: Any, name_for: Callable[[tuple[str, ...], str], str], path: tuple[str, ...] = ()) -> Any:
-    """A JSON value with placeholders for its secrets, which `name_for(where, secret)` names."""
+def hidden(value: Any) -> tuple[Any, dict[str, str]]:
+    """A JSON value with placeholders for its secrets, and what each stands for.
 
+    One is named after where it was written and never after its value, so a new value changes no id.
+    """
+    values: dict[str, str] = {}
+
+    def name_for(path: tuple[str, ...], secret: str) -> str:
+        stem = re.sub(r"[\W_]+", "_", "_".join(path)).strip("_").upper()
+        name = next(each for n in count(1) if (each := f"{stem}_{n}" if n > 1 else stem) not in values)
+        values[name] = secret
+        return name
+
+    return _hide(value, name_for), values
+
+
+def _hide(value: Any, name_for: Callable[[tuple[str, ...], str], str], path: tuple[str, ...] = ()) -> Any:
     def placeholder(secret: str, *inside: str) -> str:
         remember([secret])
         return f"<secret:{name_for((*path, *inside), secret)}>"
 
     if isinstance(value, dict):
-        return {key: v if key == "rename" else hide(v, name_for, (*path, key)) for key, v in value.items()}
+        return {key: v if key == "rename" else _hide(v, name_for, (*path, key)) for key, v in value.items()}
     if isinstance(value, list | tuple):
         flags = [
             "",
@@ -95,7 +110,7 @@ def hide(value: Any, name_for: Callable[[tuple[str, ...], str], str], path: tupl
         return [
             placeholder(each, flag)
             if isinstance(each, str) and is_secret_name(flag) and _is_value(each) and each[0] != "-"
-            else hide(each, name_for, path)
+            else _hide(each, name_for, path)
             for flag, each in zip(flags, value, strict=False)
         ]
     if not isinstance(value, str):
@@ -139,24 +154,24 @@ def _spans(text: str) -> list[tuple[int, int, str]]:
     return sorted(spans)
 
 
-def reveal(value: Any, values: Mapping[str, str]) -> Any:
-    """A JSON value with its secrets back in place."""
-    if isinstance(value, dict):
-        return {key: reveal(each, values) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(reveal(each, values) for each in value)
-    return (
-        PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), value)
-        if isinstance(value, str)
-        else value
-    )
+def reveal(text: str, values: Mapping[str, str]) -> str:
+    return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 
 
-def environment(folders: Iterable[str | Path]) -> dict[str, str]:
+def look_up(value: Any, folders: Iterable[str | Path]) -> dict[str, str]:
+    """What the environment and each folder's `.env` have for the placeholders in a JSON value."""
+    variables = _environment(folders)
+    names = PLACEHOLDER.findall(json.dumps(value, ensure_ascii=False))
+    found = {name: variables[name] for name in names if name in variables}
+    remember(found.values())
+    return found
+
+
+def _environment(folders: Iterable[str | Path]) -> dict[str, str]:
     """This process's variables, over those of each folder's `.env`, whose secrets are remembered."""
     found: dict[str, str] = {}
-    for path in (Path(folder, ".env") for folder in folders):
-        if os.path.isfile(path) and os.access(path, os.R_OK):  # noqa: PTH113  It never raises.
+    for path in (each for folder in folders for each in sorted(Path(folder).glob(".env*"))):
+        if is_secret_file(path.name) and os.access(path, os.R_OK) and path.is_file():
             from dotenv import dotenv_values
 
             with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -196,6 +211,7 @@ def spellings(values: frozenset[str]) -> list[str]:
         for form in (
             *(value, json.dumps(value)[1:-1], repr(value)[1:-1], quote(value, safe="", errors="replace")),
             *(unquote(value), value.replace("'", "'\"'\"'"), value.replace("'", "''")),
+            re.sub(r"([{}])\1", r"\1", value),
         )
     }
     return sorted(filter(str.strip, forms), key=lambda form: (-len(form), form))
@@ -208,6 +224,12 @@ def scrub(text: str) -> str:
             alone = rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9])"
             text = text.replace(form, MASK) if len(form) >= DISTINCTIVE else re.sub(alone, MASK, text)
     return _IN_TEXT[0].sub(_masked_password, text) if "://" in text else text
+
+
+def undecided(text: str) -> int:
+    """How many characters at its end may be the start of a secret, whose rest is yet to be printed."""
+    sizes = (n for form in spellings(known()) for n in range(1, len(form)) if text.endswith(form[:n]))
+    return max(sizes, default=0)
 
 
 def _masked_password(found: re.Match[str]) -> str:

@@ -65,8 +65,8 @@ def test_a_copied_and_renamed_folder_opens_whole(tmp_path):
 @pytest.mark.parametrize("name", ["sweep.json", "runs/*/record.json"])
 def test_a_newer_format_is_refused(tmp_path, name):
     path = next(trained(FIXED, tmp_path).path.glob(name))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2, "novelty": 1}))
-    with pytest.raises(InputError, match=r"is in format 2.*upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3, "novelty": 1}))
+    with pytest.raises(InputError, match=r"is in format 3.*upgrade"):
         print(trustlab.load("small", tmp_path).results)
 
 

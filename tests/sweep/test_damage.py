@@ -1,6 +1,8 @@
-"""Every kind of stored file, cut short, emptied and deleted, as a broken copy would leave it."""
+"""Every kind of stored file, cut short, emptied, deleted and altered, as by a broken copy or disk."""
 
 import json
+import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -9,6 +11,7 @@ from contextlib import closing
 
 import pytest
 
+import trustlab
 from tests.sweeps import ADVISOR
 from trustlab import cli
 from trustlab.spec.load import load
@@ -48,6 +51,17 @@ WAYS = {
     "emptied": lambda path: path.write_bytes(b""),
     "deleted": lambda path: path.unlink(),
 }
+
+
+def alter(path):
+    """Its last digit before the middle, or else a byte there. Its size and its time of writing stay."""
+    content, before = bytearray(path.read_bytes()), path.stat()
+    middle = len(content) // 2
+    content[next((i for i in range(middle, 15, -1) if content[i] in b"12345678"), middle)] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 # The sweep, a file of each kind, and the runs that losing it costs.
 KINDS = [
     ("function", "sweep.json", 0),
@@ -121,11 +135,18 @@ def whole(project, path):
     return project.folder / "whole" / path.relative_to(project.workspace)
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize(("name", "pattern", "cost"), KINDS)
+@pytest.mark.parametrize(
+    ("name", "pattern", "cost", "way"),
+    [
+        (*kind, way)
+        for kind in KINDS
+        for way in (*WAYS, "altered")
+        if not ("files/" in kind[1] and way == "deleted")
+    ],
+)
 def test_status_names_a_damaged_file_and_run_makes_it_whole(project, name, pattern, cost, way):
     path, results = project.first(name, pattern), project.workspace / name / "results.csv"
-    WAYS[way](path)
+    WAYS.get(way, alter)(path)
     remains = path.read_bytes() if path.exists() else None
     said = project.command("status", name)[1]
     assert str(path) in said and "again" in said and "finished" not in said
@@ -140,6 +161,25 @@ def test_status_names_a_damaged_file_and_run_makes_it_whole(project, name, patte
             project.workspace / name / "damaged/1" / path.relative_to(results.parent)
         ).read_bytes() == remains
     assert "finished" in project.command("status", name)[1]
+
+
+def test_a_file_deleted_from_a_finished_run_is_said_once_and_its_scores_stand(project):
+    (path := project.first("function", "runs/*/files/weights.txt")).unlink()
+    assert "finished" in project.command("status", "function")[1]
+    assert f"{path} is missing: that run's scores stand" in project.command("run", "function.yaml")[1]
+    assert str(path) not in project.command("run", "function.yaml")[1] and not project.trained
+    results = project.workspace / "function/results.csv"
+    assert results.read_bytes() == whole(project, results).read_bytes()
+
+
+def test_an_altered_score_is_never_used_even_without_an_inventory(project):
+    project.first("function", ".inventory.json").unlink()
+    path = project.first("function", "runs/*/record.json")
+    text, changed = re.subn(r'("clean": \{"return": )\d', r"\g<1>9", path.read_text())
+    path.write_text(text)
+    with pytest.warns(UserWarning, match=f"{path} is damaged"):
+        assert changed and trustlab.load("function", project.workspace).results.value.max() < 9
+    assert all(str(path) in project.command(each, "function")[1] for each in ("status", "compare", "report"))
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,7 @@ from trustlab.errors import InputError, Notice, SweepError
 from trustlab.places import cache_path
 from trustlab.plugin import installed
 from trustlab.plugin.commands import literal
+from trustlab.secrets import scrub
 
 OWN: dict[str, Callable[..., Any]] = {
     "init": commands.init,
@@ -51,7 +53,7 @@ def application() -> App:
 
 def _show_warning(said: set[str], usual: Callable[..., None], message: Warning, *where: Any) -> None:
     if not isinstance(message, Notice):
-        usual(message, *where)
+        usual(scrub(str(message)), *where)
     elif str(message) not in said:
         said.add(str(message))
         print(literal(str(message)).plain, file=sys.stderr)
@@ -63,6 +65,7 @@ def main() -> None:
     os.environ.setdefault("MPLCONFIGDIR", str(cache_path() / "matplotlib"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a locale without − or an arm's own letters.
+    sys.excepthook = lambda *error: sys.stderr.write(scrub("".join(traceback.format_exception(*error))))
     warnings.showwarning = partial(_show_warning, set(), warnings.showwarning)
     try:
         command, arguments, _ = application().parse_args(sys.argv[1:], print_error=True, exit_on_error=False)
@@ -70,7 +73,7 @@ def main() -> None:
     except CycloptsError:
         sys.exit(2)
     except (InputError, SweepError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {scrub(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except UnicodeEncodeError as error:
         print(f"error: {error.object[:200]!r} doesn't fit this locale: set PYTHONUTF8=1", file=sys.stderr)

@@ -32,7 +32,7 @@ def clean(name: Name, /, *, yes: Yes = False, workspace: Workspace = None) -> No
     """Remove the runs that a sweep's spec no longer asks for."""
     from trustlab.sweep import housekeeping
 
-    print(housekeeping.clean(open_stored(name, workspace), partial(_ask, yes)))
+    print(literal(housekeeping.clean(open_stored(name, workspace), partial(_ask, yes))).plain)
 
 
 def delete(name: Name, /, *, yes: Yes = False, workspace: Workspace = None) -> None:
@@ -40,7 +40,8 @@ def delete(name: Name, /, *, yes: Yes = False, workspace: Workspace = None) -> N
     from trustlab.store.files import Folder
     from trustlab.sweep import housekeeping
 
-    print(housekeeping.delete(Folder(workspace_or_default(workspace)), name, partial(_ask, yes)))
+    done = housekeeping.delete(Folder(workspace_or_default(workspace)), name, partial(_ask, yes))
+    print(literal(done).plain)
 
 
 def _ask(yes: bool, plan: str) -> bool:

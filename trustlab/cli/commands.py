@@ -1,5 +1,6 @@
 """The service's commands. Each imports what it needs when called, so that `--help` is quick."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +11,7 @@ from trustlab.api import open_stored, workspace_or_default
 from trustlab.errors import InputError
 from trustlab.plugin import trainer_of
 from trustlab.plugin.commands import ArmName, ArmSeed, Name, Workspace, console
+from trustlab.secrets import scrub
 
 if TYPE_CHECKING:
     from trustlab.store.files import Folder
@@ -52,6 +54,10 @@ def run(
     """Train the runs that a spec asks for and the workspace lacks, and show the results."""
     from trustlab.spec.load import load as load_spec
 
+    if os.environ.pop("TRUSTLAB_AWAITS_SECRETS", None):
+        from trustlab.sweep import handover
+
+        handover.receive()
     checked = load_spec(spec, assignments or ())
     if dry_run:
         from trustlab.sweep.preview import preview
@@ -60,7 +66,7 @@ def run(
         return 0
     from trustlab.sweep import driver
 
-    shown = [each for each in assignments or () if "://" not in each]  # A database URL may hold a password.
+    shown = [scrub(each) for each in assignments or () if not (each.startswith("search") and "://" in each)]
     command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
     sweep = driver.run(checked, _folder(workspace), command, verbose, _show)
     return 1 if sweep.counts["failed"] else 0

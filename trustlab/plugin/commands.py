@@ -7,6 +7,8 @@ from cyclopts import Parameter
 from rich.console import Console
 from rich.text import Text
 
+from trustlab.secrets import scrub
+
 Workspace = Annotated[
     str | None,
     Parameter(help="Where results are kept: a folder or s3://... By default $TRUSTLAB_WORKSPACE, or ./runs."),
@@ -22,5 +24,9 @@ def console() -> Console:
 
 
 def literal(text: str, style: str = "") -> Text:
-    """`text`, in that Rich `style`, in which neither markup nor a terminal's control codes do anything."""
-    return Text("".join(c if c.isprintable() or c in "\n\u200d" else repr(c)[1:-1] for c in text), style)
+    """`text`, in that Rich `style`, in which neither markup nor a terminal's control codes do anything.
+
+    Secrets are masked.
+    """
+    shown = (c if c.isprintable() or c in "\n\u200d" else repr(c)[1:-1] for c in scrub(text))
+    return Text("".join(shown), style)

@@ -14,6 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from trustlab.errors import InputError
+from trustlab.secrets import is_secret_name
 
 MAX_BYTES = 256_000
 MAX_DEPTH = 30
@@ -70,6 +71,9 @@ def parse(text: bytes | str, source: str) -> Document:
         raise InputError(f'{_line(source, error)}: "{key}" is given twice; keep one') from None
     except MarkedYAMLError as error:
         problem = f"{error.problem}, {error.context}" if error.context else error.problem
+        line = error.problem_mark and (error.problem_mark.get_snippet(indent=0, max_length=1000) or "")
+        if any(map(is_secret_name, re.findall(r"([\w.-]+)\s*:", line or ""))):
+            problem = "put the secret in quotes"  # The parser's own words may repeat it.
         hint = "; indent with spaces, not tabs" if "'\\t'" in problem else ""
         raise InputError(f"{_line(source, error)}: not valid YAML: {problem}{hint}") from None
     except ReaderError as error:

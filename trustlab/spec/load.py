@@ -2,11 +2,14 @@
 
 import copy
 import json
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trustlab.errors import InputError
+from trustlab import secrets
+from trustlab.errors import InputError, Notice
 from trustlab.places import bundled
 from trustlab.spec import wandb
 from trustlab.spec.document import MAX_BYTES, Document, given, parse
@@ -40,18 +43,41 @@ def find(source: str | Path) -> Path:
 
 def load(source: Source, assignments: Sequence[str] = ()) -> Spec:
     """Each assignment is `KEY=VALUE`, the value in YAML. Every arm is checked before this returns."""
+    path = None
     if isinstance(source, Mapping):
         document, folder = given(_as_json(source), "the spec"), Path.cwd()
     else:
         path = find(source)
         document, folder = read(path), path.resolve().parent
+    secrets.hidden(document.value)  # From here on they are scrubbed, even those that `--set` replaces.
     if wandb.is_sweep_file(document.value):
         document = wandb.as_spec(document)
     for written in assignments:
         document = _assign(document, *assignment(written))
-    spec = Spec(document, folder)
+    value, values = secrets.hidden(document.value)
+    if isinstance(search := value.get("search"), dict) and isinstance(search.get("storage"), str):
+        # It is the driver's own, and is never stored.
+        search["storage"] = secrets.reveal(search["storage"], secrets.look_up(search, [folder]) | values)
+    spec = Spec(Document(value, document.places), folder)
+    spec.file = path and path.resolve()
+    spec.secrets = secrets.look_up(value, [folder, Path.cwd()]) | values
     spec.check()
+    for name in (
+        name for name, each in values.items() if "TOKEN" in name and len(each) < secrets.DISTINCTIVE
+    ):
+        message = f"{name} is taken for a secret, so it isn't shown and changing it retrains nothing."
+        warnings.warn(f"{message} If it is a setting, give it another name.", Notice, stacklevel=1)
     return spec
+
+
+def secrets_in(path: Path) -> dict[str, str]:
+    """Those that the spec in that file holds, by the names of their placeholders."""
+    with suppress(InputError):
+        document = read(path)
+        return secrets.hidden(
+            (wandb.convert(document)[0] if wandb.is_sweep_file(document.value) else document).value
+        )[1]
+    return {}
 
 
 def _as_json(mapping: Mapping[str, Any]) -> Any:
@@ -86,7 +112,10 @@ def assignment(written: str) -> tuple[str, Document]:
     place = f"--set {key}"
     if not key or not equals or not text:
         raise InputError(f"{place}: write KEY=VALUE, such as train.steps=1e5")
-    return key, given(text if key in ("name", "description") else parse(text, place).value, place)
+    verbatim = key in ("name", "description") or (secrets.is_secret_name(key) and text[0] in "!&*@%`#|>")
+    value = text if verbatim else parse(text, place).value
+    secrets.hidden({key: value})
+    return key, given(value, place)
 
 
 def _assign(document: Document, key: str, value: Document) -> Document:

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def decode(content: bytes, where: str) -> Snapshot:
         document = formats.decode(arrays["json"].tobytes(), where)
     except InputError:
         raise
-    except (zipfile.BadZipFile, ValueError, EOFError, KeyError, OSError) as error:
+    except (zipfile.BadZipFile, ValueError, EOFError, KeyError, OSError, RuntimeError, TokenError) as error:
         raise DamagedCheckpoint(f"{where} is damaged ({error})") from None
 
     def lower(value: Any) -> Any:

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import stat
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -103,7 +104,7 @@ class Folder:
         if not self.local:
             info = _s3().get_file_info(self._key(name))
             return (info.size, info.mtime_ns) if info.is_file else None
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             status = (self.local / name).stat()
             return status.st_size, status.st_mtime_ns
         return None
@@ -117,17 +118,32 @@ class Folder:
                 FileSelector(self._key("")[:-1], allow_not_found=True, recursive=True)
             )
             return {i.path.removeprefix(self._key("")): (i.size, i.mtime_ns) for i in found if i.is_file}
-        files, waiting = {}, [""]
+        return {name: (s.st_size, s.st_mtime_ns) for name, s in self._walk() if stat.S_ISREG(s.st_mode)}
+
+    def changes(self) -> dict[str, tuple[int, int]]:
+        """As `files`, but with links, and with a time of change that no program can set back."""
+        return {name: (s.st_size, s.st_ctime_ns) for name, s in self._walk()} if self.local else self.files()
+
+    def flag(self, name: str) -> None:
+        """Gives a file that the disk has damaged a new time of change, so that the next `run` looks at it."""
+        with suppress(OSError):
+            if self.local:
+                status = (path := self.local / name).stat()
+                os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
+        waiting = [""]
         while waiting:
             inside = waiting.pop()
             with suppress(OSError), os.scandir(f"{self.local}/{inside}") as entries:
                 for entry in entries:
                     if entry.is_dir(follow_symlinks=False):
                         waiting.append(f"{inside}{entry.name}/")
-                    elif entry.is_file(follow_symlinks=False):
-                        with suppress(FileNotFoundError):
-                            files[inside + entry.name] = (status := entry.stat()).st_size, status.st_mtime_ns
-        return files
+                        continue
+                    try:
+                        yield inside + entry.name, entry.stat(follow_symlinks=False)
+                    except FileNotFoundError:
+                        continue
 
     def _fenced(self, name: str) -> str:
         for place, check in list(FENCES.items()):

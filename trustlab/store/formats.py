@@ -1,27 +1,37 @@
-"""The version of everything in a sweep's folder."""
+"""The version of everything in a sweep's folder, and the checksum that each of its documents ends with."""
 
 import json
 import math
 from typing import Any
+from zlib import crc32
 
 from trustlab.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+
+_END = len(', "checksum": "00000000"}')
 
 
 def encode(document: dict[str, Any]) -> str:
-    return json.dumps({"format": FORMAT, **document})
+    text = json.dumps({"format": FORMAT, **document})
+    return f'{text[:-1]}, "checksum": "{crc32(text.encode()):08x}"}}'
 
 
 def decode(content: bytes | str, where: str) -> dict[str, Any]:
-    """Raises InputError for a newer format, and ValueError for a damaged file."""
-    document = json.loads(content)
-    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+    """Raises InputError for a newer format, and ValueError for a damaged file. Format 1 has no checksums."""
+    data = content.encode() if isinstance(content, str) else content
+    document = json.loads(data)
+    if not isinstance(document, dict) or not isinstance(version := document.get("format"), int):
         raise ValueError("it has no format number")
-    if (version := document.pop("format")) > FORMAT:
+    if version > FORMAT:
         raise InputError(
             f"{where} is in format {version}, and this trustlab reads up to {FORMAT}: upgrade it"
         )
+    if (checksum := document.pop("checksum", None)) or version != 1:
+        as_written = checksum == f"{crc32(data[:-_END] + b'}'):08x}"
+        if not as_written and checksum != f"{crc32(json.dumps(document).encode()):08x}":  # Or reformatted.
+            raise ValueError("it doesn't match its checksum")
+    del document["format"]
     return document
 
 

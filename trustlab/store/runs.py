@@ -45,6 +45,16 @@ class Record:
     cpu_seconds: float = 0.0
     """Its share of its packs' training and evaluation."""
     notes: list[str] = field(default_factory=list)
+    reported_steps: int | None = None
+    """The steps that a script says it has taken. Its `steps` are only its progress towards `train.steps`."""
+    origins: dict[str, list[str]] = field(default_factory=dict)
+    """As in its latest snapshot."""
+    deleted: list[str] = field(default_factory=list)
+    """The files that it wrote and that have since been deleted, so that no run can go on from it."""
+
+    @property
+    def ended(self) -> bool:
+        return self.diverged or (bool(self.tests) and self.steps >= self.settings["train"]["steps"])
 
 
 def outcome(record: Record | None, key: str) -> Outcome:
@@ -62,8 +72,12 @@ class Runs:
     def __init__(self, sweep: Folder) -> None:
         self.folder = sweep / "runs"
 
-    def record(self, run: str) -> Record | None:
-        document = self._document(f"{run}/record.json")
+    def record(self, run: str, quiet: bool = False) -> Record | None:
+        """None for a damaged one as for a missing one: the next `run` rebuilds it either way."""
+        document = self._document(f"{run}/{RECORD}")
+        if document is None and not quiet:
+            message = f"{self.folder}/{run}/{RECORD} is damaged, so that run is left out: {REMEDY}."
+            warnings.warn(message, Notice, stacklevel=1)
         return Record(**document) if document else None
 
     def curves(self, run: str) -> Curves:
@@ -81,7 +95,7 @@ class Runs:
 
     def stored_curves(self, run: str) -> Curves | None:
         """None if their own file is missing or damaged."""
-        curves = self._document(f"{run}/{CURVES}").get("curves")
+        curves = (self._document(f"{run}/{CURVES}") or {}).get("curves")
         return curves and {name: [(step, value) for step, value in points] for name, points in curves.items()}
 
     def snapshot(self, run: str) -> Snapshot | None:
@@ -89,7 +103,13 @@ class Runs:
         from trustlab.store import checkpoint
 
         content = self.folder.read(f"{run}/{CHECKPOINT}")
-        return None if content is None else checkpoint.decode(content, f"{self.folder}/{run}/{CHECKPOINT}")
+        try:
+            return (
+                None if content is None else checkpoint.decode(content, f"{self.folder}/{run}/{CHECKPOINT}")
+            )
+        except checkpoint.DamagedCheckpoint:
+            self.folder.flag(f"{run}/{CHECKPOINT}")
+            raise
 
     def save(self, run: str, record: Record, snapshot: Snapshot | None = None) -> None:
         from trustlab.store import checkpoint
@@ -116,11 +136,14 @@ class Runs:
             if (content := source.folder.read(f"{run}/{name}")) is not None:
                 self.folder.write(f"{run}/{name}", content)
 
-    def _document(self, name: str) -> dict[str, Any]:
-        """Empty for a damaged file as for a missing one: the next `run` rebuilds a record either way."""
+    def _document(self, name: str) -> dict[str, Any] | None:
+        """Empty for a missing file, and None for a damaged one."""
+        if (content := self.folder.read(name)) is None:
+            return {}
         try:
-            return formats.decode(self.folder.read(name) or b"", f"{self.folder}/{name}")
+            return formats.decode(content, f"{self.folder}/{name}")
         except InputError:
             raise
         except ValueError:
-            return {}
+            self.folder.flag(name)
+            return None

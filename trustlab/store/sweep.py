@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +19,17 @@ from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.run import Run
 from trustlab.plugin.settings import Device, UpdatePath
 from trustlab.plugin.state import Metrics, Snapshot
+from trustlab.secrets import look_up
 from trustlab.spec.allowances import Limits, Resources
+from trustlab.spec.load import secrets_in
 from trustlab.spec.resolve import restore
 from trustlab.store import databases, formats, inventory
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
+from trustlab.store.ownership import is_sweep
 from trustlab.store.runs import CHECKPOINT, REMEDY, Outcome, Record, Runs, outcome
-from trustlab.store.scores import score
+from trustlab.store.scores import named, score
+from trustlab.store.secrets import require, revealed
 from trustlab.store.sources import localise
 from trustlab.wording import suggestion
 
@@ -59,6 +64,10 @@ class Manifest:
     """Those that it was started with."""
     told: list[str] = field(default_factory=list)
     """How those differ from later ones, as far as the user has been told."""
+    file: str | None = None
+    """The spec's file, if it had one."""
+    migrated: bool = False
+    """False for a sweep that was begun in format 1, until it is next run."""
 
     @property
     def figures(self) -> list[str]:
@@ -86,12 +95,16 @@ class Sweep:
         self.folder = workspace / manifest.name
         self.runs = Runs(self.folder)
         self._records: dict[str, Record | None] = {}
+        self.mending = False
+        """Whether this process names damaged records as it mends them, and so needn't warn of them."""
 
     @classmethod
     def open(cls, workspace: str | Path, name: str, checked: bool = True) -> "Sweep":
         """If `checked`, a Notice names any damaged files."""
         folder = Folder(workspace)
-        manifest = read_manifest(folder / name) if name in folder.names() else None
+        manifest = (
+            read_manifest(folder / name) if name in folder.names() and is_sweep(folder / name) else None
+        )
         if manifest is None and name in sweep_names(folder):
             raise InputError(f"{folder}/{name}/{MANIFEST} is missing: {REMEDY}")
         if manifest is None:
@@ -110,9 +123,9 @@ class Sweep:
 
     def take_inventory(self, runs: Iterable[str]) -> None:
         """By whoever holds the sweep. These runs are known to be whole, or to be as it last found them."""
-        records = {run: self._records.get(run) or self.runs.record(run) for run in runs}
+        records = {run: self._records.get(run) or self.runs.record(run, quiet=True) for run in runs}
         mirrors = [name for name in databases.NAMES if self.workspace.local and self.workspace.stamp(name)]
-        inventory.take(self.folder, {run: each.updated for run, each in records.items() if each}, mirrors)
+        inventory.take(self.folder, {run: each for run, each in records.items() if each}, mirrors)
 
     def __repr__(self) -> str:
         return f"<Sweep {self.name!r}: {', '.join(f'{n} {state}' for state, n in self.counts.items() if n)}>"
@@ -158,7 +171,19 @@ class Sweep:
 
     def local_run(self, arm: Arm, seed: int | None) -> Run:
         """One run, by default the arm's first, made usable in this process."""
-        return localise(self.folder, Run(arm.settings, arm.pick(seed)), self.manifest.roots)
+        return self.usable(Run(arm.settings, arm.pick(seed)))
+
+    def usable(self, run: Run) -> Run:
+        """With its files at hand and its secrets in place, for a trainer in this process."""
+        return revealed(localise(self.folder, run, self.manifest.roots), self.secrets)
+
+    @cached_property
+    def secrets(self) -> dict[str, str]:
+        """What its placeholders stand for, as far as its spec's file and the environment still tell."""
+        spec, file = self.manifest.spec, self.manifest.file
+        return look_up(spec, self.manifest.roots) | (
+            secrets_in(Path(file)) if file and "<secret:" in str(spec) else {}
+        )
 
     def trained(self, arm: Arm, seed: int | None) -> tuple[Run, Snapshot]:
         """That run and its latest checkpoint."""
@@ -177,12 +202,13 @@ class Sweep:
             raise InputError(f"{which} has no checkpoint yet: run the sweep first")
         if snapshot.diverged:
             raise InputError(f"{which} diverged: choose another seed")
+        require(arm.settings, self.secrets)
         return self.local_run(arm, seed), snapshot
 
     def record(self, run: Run) -> Record | None:
         """Read once, until `forget`."""
         if run.id not in self._records:
-            self._records[run.id] = self.runs.record(run.id)
+            self._records[run.id] = self.runs.record(run.id, quiet=self.mending)
         return self._records[run.id]
 
     def forget(self, runs: Iterable[str] | None = None) -> None:
@@ -193,7 +219,7 @@ class Sweep:
     def outcome(self, arm: Arm, run: Run) -> Outcome:
         return outcome(self.record(run), arm.result_key)
 
-    def metrics(self, arm: Arm, run: Run, extras: bool = False) -> Metrics:
+    def metrics(self, arm: Arm, run: Run, extras: bool = False, wanted: str | None = None) -> Metrics:
         """Under the arm's own conditions, and with `extras` those added since. Empty unless it is done."""
         record = self.record(run)
         if record is None or arm.result_key not in record.tests:
@@ -202,7 +228,7 @@ class Sweep:
         for variant in self.variants(arm) if extras else ():
             for condition, values in record.tests.get(variant.result_key, {}).items():
                 metrics[condition] = values | metrics.get(condition, {})
-        return metrics
+        return named(metrics, wanted or self.manifest.metric)
 
     def variants(self, arm: Arm) -> list[Arm]:
         """The arm under each of the extra evaluations that its environment can take."""
@@ -217,7 +243,7 @@ class Sweep:
         """By seed, for the runs that have ended: NaN where one failed or diverged. See `score`."""
         return {
             run.seed: score(
-                self.metrics(arm, run, bool(condition)), metric or self.manifest.metric, condition
+                self.metrics(arm, run, bool(condition), metric), metric or self.manifest.metric, condition
             )
             for run in arm.runs
             if self.outcome(arm, run) not in ("pending", "training")
@@ -265,7 +291,9 @@ class Sweep:
 
 def sweep_names(workspace: Folder) -> list[str]:
     return [
-        name for name in workspace.names() if {MANIFEST, inventory.INVENTORY} & {*(workspace / name).names()}
+        name
+        for name in workspace.names()
+        if {MANIFEST, inventory.INVENTORY} & {*(workspace / name).names()} and is_sweep(workspace / name)
     ]
 
 

@@ -5,6 +5,7 @@ import traceback
 
 from trustlab.errors import InputError
 from trustlab.places import PACKAGE
+from trustlab.secrets import scrub
 from trustlab.store.logs import Log
 from trustlab.sweep.watch import OverLimit
 
@@ -14,6 +15,10 @@ QUOTE = "| "
 
 def describe(error: BaseException, printed: Log) -> str:
     """The last lines that the run printed, then where it was, and the cause on the last line."""
+    return scrub(_described(error, printed))
+
+
+def _described(error: BaseException, printed: Log) -> str:
     quoted = "".join(f"{QUOTE}{line[:500]}\n" for line in printed.last_lines(LAST_LINES))
     if isinstance(error, OverLimit):
         frames = traceback.extract_tb(error.__traceback__)

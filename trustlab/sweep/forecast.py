@@ -5,7 +5,6 @@ from functools import cached_property
 
 from trustlab.plugin import trainer_of
 from trustlab.plugin.run import Run
-from trustlab.store import sources
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
 
@@ -30,6 +29,6 @@ class Forecast:
     def _seconds_a_step(self, run: Run) -> float:
         manifest, shape = self.sweep.manifest, run.settings.shape()
         if shape not in self._known:
-            local = sources.localise(self.sweep.folder, run, manifest.roots)
+            local = self.sweep.usable(run)
             self._known[shape] = trainer_of(run.settings).seconds_a_step(local, manifest.engine)
         return self._known[shape]

@@ -13,11 +13,12 @@ from trustlab.spec.sources import CODE
 from trustlab.store import mirror
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
-from trustlab.store.inventory import Inventory
+from trustlab.store.inventory import Held, Inventory
 from trustlab.store.mirror.address import cause
+from trustlab.store.ownership import SET_ASIDE, Belongings, is_sweep
+from trustlab.store.runs import RECORD
 from trustlab.store.sweep import Sweep, sweep_names
 from trustlab.sweep.lineage import needed
-from trustlab.sweep.mend import ASIDE
 from trustlab.sweep.study import database
 from trustlab.wording import counted, shown, suggestion
 
@@ -35,48 +36,60 @@ def clean(sweep: Sweep, ask: Ask) -> str:
             raise InputError(
                 f"{sweep.name} is unfinished, and may yet ask for those runs: run it to its end first"
             )
-        wanted = needed(sweep)
-        runs = [run for run in sweep.runs.folder.names() if run not in wanted]
+        _refuse_links(sweep.folder / "runs")
+        wanted, files = needed(sweep), Belongings(sweep.folder)
+        runs = sorted({name.split("/")[1] for name in files.ours if name.startswith("runs/")} - wanted)
         records = filter(None, map(sweep.runs.record, wanted))
         used = {content for record in records for content in record.settings["sources"].values()}
         used |= {content for arm in sweep.arms for content in arm.settings.sources.values()}
-        kept = {f"sources/{content}" for content in used}
-        others = {
-            f"{top}/{name}": length
-            for top in ("sources", ASIDE)
-            for name, (length, _) in (sweep.folder / top).files().items()
-            if f"{top}/{name}" not in kept
-        }
-        if not runs and not others:
+        places = {*SET_ASIDE, *(f"runs/{run}" for run in runs)}
+
+        def goes(name: str) -> bool:
+            top, _, rest = name.partition("/")
+            return top in places or f"{top}/{rest.partition('/')[0]}" in places
+
+        sources = {name for name in files.ours if name.startswith("sources/") and name[8:] not in used}
+        going = {name: length for name, length in files.ours.items() if name in sources or goes(name)}
+        if not going:
+            _clean_mirror(sweep)
             return f"{sweep.name} holds nothing that its spec doesn't ask for."
-        freed = size(sum(_bytes(sweep.runs.folder / run) for run in runs) + sum(others.values()))
         kinds = Counter(_differences(sweep, run) for run in runs).most_common()
         lines = [f"  {counted(n, 'run')}: {kind}" for kind, n in kinds[:MOST_KINDS]] + ["  and more"] * (
             len(kinds) > MOST_KINDS
         )
-        what = f"{counted(len(runs), 'run')} and {counted(len(others), 'unused or damaged file')} ({freed})"
-        if not ask("\n".join([f"This removes {what} from {sweep.folder}:", *lines])):
+        others = counted(sum(not name.startswith("runs/") for name in going), "unused or damaged file")
+        what = f"{counted(len(runs), 'run')} and {others} ({size(sum(going.values()))})"
+        if not ask("\n".join([f"This removes {what} from {sweep.folder} and from MLflow:", *lines])):
             return "Nothing was removed."
-        for run in runs:
-            sweep.runs.folder.remove(f"{run}/record.json")  # First, so that no half of a run counts as done.
-            (sweep.runs.folder / run).remove_all()
+        _clean_mirror(sweep)
         if inventory := Inventory.read(sweep.folder):  # Or it would take them for lost.
-            inventory.files = {name: length for name, length in inventory.files.items() if name not in others}
-            inventory.runs = {run: entry for run, entry in inventory.runs.items() if run in wanted}
+            inventory.files = {name: n for name, n in inventory.files.items() if name not in sources}
             inventory.write(sweep.folder)
-        for name in others:
+        for run in runs:
+            sweep.runs.folder.remove(f"{run}/{RECORD}")  # First, so that no half of a run counts as done.
+            files.remove(f"runs/{run}")
+        for name in sources:
             sweep.folder.remove(name)
-        (sweep.folder / ASIDE).remove_all()
-        return f"Removed {what}."
+        for place in SET_ASIDE:
+            files.remove(place)
+        if inventory:
+            left = {name.split("/")[1] for name in files.theirs if name.startswith("runs/")}
+            inventory.runs = {run: held for run, held in inventory.runs.items() if run in wanted}
+            inventory.runs |= dict.fromkeys(left.intersection(runs), Held())  # What is in these isn't ours.
+            inventory.write(sweep.folder)
+        return f"Removed {what}.{_kept(sweep.folder, [name for name in files.theirs if goes(name)])}"
 
 
 def delete(workspace: Folder, name: str, ask: Ask) -> str:
     """Removes a sweep with its mirrors, even one that is too damaged to open."""
-    if name not in (names := sweep_names(workspace)):
-        raise InputError(f'{workspace} has no sweep "{name}"{suggestion(name, names)}')
     folder = workspace / name
+    if name not in workspace.names() or not is_sweep(folder):
+        raise InputError(f'{workspace} has no sweep "{name}"{suggestion(name, sweep_names(workspace))}')
+    _refuse_links(folder, folder / "runs")
     with claim(folder, name):
-        what = f"{counted(len((folder / 'runs').names()), 'run')}, {size(_bytes(folder))}"
+        files = Belongings(folder)
+        runs = {name.split("/")[1] for name in files.ours if name.startswith("runs/")}
+        what = f"{counted(len(runs), 'run')}, {size(sum(files.ours.values()))}"
         if not ask(f"This deletes {folder} ({what}), with its MLflow experiment and its Optuna studies."):
             return "Nothing was deleted."
         try:
@@ -86,13 +99,35 @@ def delete(workspace: Folder, name: str, ask: Ask) -> str:
             raise SweepError(
                 f"{name} is kept, since its mirrors could not be deleted: {cause(error)}"
             ) from None
-        (folder / "runs").remove_all()  # The manifest goes last, so that a delete cut short can be repeated.
-    folder.remove_all()
-    return f"Deleted {name}."
+        Belongings(folder).remove(
+            "runs"
+        )  # The manifest goes last, so that a delete cut short can be repeated.
+    (files := Belongings(folder)).remove()
+    return f"Deleted {name}.{_kept(folder, files.theirs)}"
 
 
-def _bytes(folder: Folder) -> int:
-    return sum(length for length, _ in folder.files().values())
+def _refuse_links(*folders: Folder) -> None:
+    for path in (folder.local for folder in folders):
+        if path and path.is_symlink():
+            raise InputError(
+                f"{path} is a link to {path.resolve()}, which others may use, so nothing was removed: "
+                "remove the link yourself, or put that folder in its place first"
+            )
+
+
+def _clean_mirror(sweep: Sweep) -> None:
+    try:
+        getattr(mirror, "clean", lambda *_: 0)(sweep.workspace, sweep.name)
+    except Exception as error:
+        raise SweepError(f"nothing was removed, since MLflow could not be cleaned: {cause(error)}") from None
+
+
+def _kept(folder: Folder, names: list[str]) -> str:
+    more = f" and {len(names) - MOST_KINDS:,} more" * (len(names) > MOST_KINDS)
+    return (
+        f" Kept in {folder}, since trustlab didn't make them: {', '.join(names[:MOST_KINDS])}{more}."
+        * bool(names)
+    )
 
 
 def _differences(sweep: Sweep, run: str) -> str:

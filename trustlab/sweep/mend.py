@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
 
+from trustlab.digests import file_digest
 from trustlab.errors import InputError
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
@@ -12,8 +13,17 @@ from trustlab.store import databases, formats, sources
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
-from trustlab.store.inventory import INVENTORY, SPARED, Contents, Inventory, losses
+from trustlab.store.inventory import (
+    INVENTORY,
+    SPARED,
+    Contents,
+    Held,
+    Inventory,
+    deleted_files,
+    release_outputs,
+)
 from trustlab.store.logs import Log
+from trustlab.store.ownership import refuse_others
 from trustlab.store.runs import CHECKPOINT, CURVES, FILES, LOG, RECORD
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import STAMP
@@ -23,11 +33,12 @@ from trustlab.sweep.progress import say
 ASIDE = "damaged"
 MODEL = "MLmodel"
 MOST_NAMED = 50
-_REWRITTEN = ("study.json", "status.json")
+_REWRITTEN = ("study.json", "status.json", "videos.json")
 
 
 def restore_documents(folder: Folder, name: str) -> None:
     """Comes first, since a sweep can't be opened without its manifest."""
+    refuse_others(folder)
     before = Inventory.read(folder) or Inventory()
     spares, expected = before.spares, {*before.spares, *before.files}
     if not any(_unreadable(folder, each, each in expected) for each in (*SPARED, *_REWRITTEN)):
@@ -55,15 +66,22 @@ class Mender:
         self._mend_databases()
         self._mend_outputs(files)
 
-    def mend(self, runs: Iterable[Run]) -> None:
+    def mend(self, runs: Iterable[Run], needed: bool = False) -> None:
+        """`needed` says that another run has yet to go on from their files."""
         for run in runs:
-            if run.id in self._seen:
+            if run.id in self._seen and not needed:
                 continue
+            record = self._sweep.record(run) if needed else None
+            if record and record.deleted:
+                self._say(
+                    f"runs/{run.id}/{record.deleted[0]}", "missing", "that run trains again, for the next"
+                )
+                self._restart(run)
+            elif run.id not in self._seen and (run.id in self._now.runs or run.id in self._before.runs):
+                self._mend_run(run, needed)
             self._seen.add(run.id)
-            if run.id in self._now.runs or run.id in self._before.runs:
-                self._mend_run(run)
             if run.parent:
-                self.mend([run.parent])
+                self.mend([run.parent], needed=not ((own := self._sweep.record(run)) and own.steps))
 
     def take_inventory(self) -> None:
         """Of the runs that it has looked at: any other might have damage that would then pass for whole."""
@@ -80,25 +98,31 @@ class Mender:
     def _mend_outputs(self, originals: Mapping[str, Path]) -> None:
         copies = {f"sources/{name}": path.stat().st_size for name, path in originals.items()}
         had = {name: size for name, size in self._before.files.items() if name not in (*SPARED, *_REWRITTEN)}
-        had |= {name: size for name, size in copies.items() if name in self._now.files}
-        for name, how in losses(had, self._now.files).items():
+        had |= {name: size for name, size in copies.items() if name in self._now.runs[""]}
+        lost = self._now.losses(self._before.outputs._replace(sizes=had))
+        for name in (had.keys() & copies.keys()) - self._before.checksums.keys() - lost.keys():
+            if self._folder.local and file_digest(self._folder.local / name) != Path(name).name:
+                lost[name] = "altered"
+        for name, how in lost.items():
             _set_aside(self._folder, name)
             self._folder.remove(STAMP)
+            self._before.files.pop(name, None)
             if name in copies:
                 sources.keep(self._folder, dict(originals))
             stale = name.startswith("sources/") and name not in copies
             self._say(name, how, "this spec doesn't need it" if stale else "it is written again")
-        if self._before.files:  # They are about to change, and a kill may come before the next inventory.
-            self._before.files = {}
+        if lost:
             self._before.write(self._folder)
+        release_outputs(self._folder)
 
-    def _mend_run(self, run: Run) -> None:
+    def _mend_run(self, run: Run, needed: bool) -> None:
         runs, has, record = self._sweep.runs, self._now.runs[run.id], self._sweep.record(run)
-        when, had = self._before.runs.get(run.id, (None, {}))
-        vouched = when is not None and (record is None or record.updated == when)
-        lost = losses(had, has) if vouched else {}
-        if vouched and record and not lost:
+        held = self._before.runs.get(run.id, Held())
+        vouched = run.id in self._before.runs and (record is None or record.updated == held.updated)
+        if vouched and record and held.changed == self._now.changed[run.id] and held.sizes == has:
             return
+        lost = self._now.losses(held, run.id) if vouched else {}
+        deleted = [] if needed else deleted_files(lost, record)
         if record is None and (RECORD in has or CHECKPOINT in has):
             lost.setdefault(RECORD, "damaged" if RECORD in has else "missing")
         trained, snapshot = bool(record and (record.steps or record.tests)), None
@@ -111,15 +135,23 @@ class Mender:
             lost.setdefault(CURVES, "damaged" if CURVES in has else "missing")
         if not lost:
             return
-        anew = CHECKPOINT in lost or any(name.startswith(f"{FILES}/") for name in lost)
+        anew = CHECKPOINT in lost or any(name.startswith(f"{FILES}/") for name in lost.keys() - deleted)
         anew |= not record and not snapshot
         for name, how in lost.items():
             cure = "its lost lines would take training again" if name == LOG else "it is written again"
+            cure = "that run's scores stand" if name in deleted else cure
             self._say(f"runs/{run.id}/{name}", how, "that run trains again" if anew else cure)
         if anew:
-            _set_aside(self._folder, f"runs/{run.id}")
-        else:
-            self._rebuild(run, lost, snapshot)
+            self._restart(run)
+            return
+        if record:
+            record.deleted += deleted
+        self._rebuild(run, {name: how for name, how in lost.items() if name not in deleted}, snapshot)
+        self._sweep.forget([run.id])
+        self._folder.remove(STAMP)
+
+    def _restart(self, run: Run) -> None:
+        _set_aside(self._folder, f"runs/{run.id}")
         self._sweep.forget([run.id])
         self._folder.remove(STAMP)
 
@@ -128,13 +160,17 @@ class Mender:
         for name in lost.keys() - {LOG}:
             _set_aside(self._folder, f"runs/{run.id}/{name}")
         if LOG in lost:
-            runs.add_to_log(run.id, Log(0, b"\n[The rest of this log was lost from the disk.]\n"))
+            remark = (
+                "This log was altered on" if lost[LOG] == "altered" else "The rest of this log was lost from"
+            )
+            runs.add_to_log(run.id, Log(0, f"\n[{remark} the disk.]\n".encode()))
         if lost.keys() - {RECORD, CURVES, LOG}:  # The mirror makes the model again, with its code.
             runs.folder.remove(f"{run.id}/{MODEL}")
         if record is None:
             assert snapshot
             record = new_record(run, {})
             record.steps, record.target = snapshot.steps, min(snapshot.steps, run.settings.train.steps)
+            record.reported_steps, record.origins = snapshot.reported_steps, snapshot.origins
             record.notes = [*snapshot.notes, "its record was lost, with its cost and provenance"]
         record.updated = time.time()
         runs.save(run.id, record, snapshot if CURVES in lost else None)

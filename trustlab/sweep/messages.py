@@ -1,8 +1,8 @@
 """What the driver and a worker tell each other about a pack."""
 
 import os
-import secrets
 from dataclasses import dataclass, field
+from secrets import token_hex
 
 from trustlab.plugin import Engine
 from trustlab.spec.allowances import Limits
@@ -26,7 +26,9 @@ class PackRequest:
     threads: int
     echo: bool
     """Whether what runs print is shown, besides being kept."""
-    token: str = field(default_factory=secrets.token_hex)
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """What the placeholders in its runs' settings stand for."""
+    token: str = field(default_factory=token_hex)
     """The same when Tune starts the pack again."""
 
     @classmethod
@@ -36,7 +38,16 @@ class PackRequest:
         seconds = float(os.environ.get("TRUSTLAB_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
         where, threads = sweep.folder.location, manifest.resources.threads
         return cls(
-            jobs, where, manifest.engine, manifest.roots, commit, seconds, manifest.limits, threads, echo
+            jobs,
+            where,
+            manifest.engine,
+            manifest.roots,
+            commit,
+            seconds,
+            manifest.limits,
+            threads,
+            echo,
+            sweep.secrets,
         )
 
 

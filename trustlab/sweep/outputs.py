@@ -9,6 +9,7 @@ from trustlab.digests import digest
 from trustlab.errors import InputError
 from trustlab.store import mirror
 from trustlab.store.claim import claim, holder
+from trustlab.store.inventory import release_outputs
 from trustlab.store.sweep import MANIFEST, Sweep
 from trustlab.sweep.failures import site
 from trustlab.sweep.progress import say
@@ -21,15 +22,19 @@ def write_outputs(sweep: Sweep, force: bool = False) -> None:
     results = sweep.results_text()
     stamp = digest([[(sweep.folder.read(MANIFEST) or b"").decode(), results], sweep.counts]).encode()
     current = not force and sweep.folder.read(STAMP) == stamp and "report.html" in sweep.folder.names()
+    driver = holder(sweep.folder)
+    alone = driver is None or driver.pid == os.getpid()
     if not current:
         sweep.folder.write(STAMP, b"")
+        if alone:
+            release_outputs(sweep.folder)
     sweep.folder.write("results.csv", results)
     if not current:
         from trustlab.report.build import build
 
         build(sweep)
         sweep.folder.write(STAMP, stamp)
-        if (driver := holder(sweep.folder)) and driver.pid == os.getpid():
+        if driver and alone:
             sweep.take_inventory(())
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from trustlab import secrets
 from trustlab.digests import digest
 from trustlab.errors import SweepError
 from trustlab.plugin import Training, trainer_of
@@ -22,8 +23,9 @@ from trustlab.store import provenance, sources
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.files import Folder
 from trustlab.store.logs import Log
-from trustlab.store.run_folder import RunFolder
+from trustlab.store.run_folder import RunFolder, own_files
 from trustlab.store.runs import Record, Runs
+from trustlab.store.secrets import mask_files, revealed, with_values
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.failures import describe
 from trustlab.sweep.inheritance import inherit
@@ -42,6 +44,14 @@ class _Member:
     source: Run | None = None
     """The run whose snapshot it has, for as long as it has stored none of its own."""
     folder: RunFolder = field(init=False)
+    closed: bool = False
+
+    def close(self) -> None:
+        """Only now that the user's code has stopped may the secrets go from the files that it wrote."""
+        if not self.closed:
+            mask_files(own := Folder(self.folder.path), own_files(own))
+            self.folder.close()
+            self.closed = True
 
 
 class _Inexact(Exception):
@@ -55,6 +65,8 @@ class Pack:
         self.runs = Runs(self.folder)
         self.status = PackStatus()
         self._work = self._train_all()
+        secrets.remember(request.secrets.values())
+        secrets.look_up(None, request.roots)  # The user's code may print what its `.env` holds.
 
     def work(self, seconds: float) -> PackStatus:
         """Works for about that long, or until a checkpoint or the end."""
@@ -64,7 +76,7 @@ class Pack:
                 if self.status.safe or time.monotonic() > deadline:
                     return self.status
         except SweepError as error:
-            self.status.fatal = str(error)
+            self.status.fatal = secrets.scrub(str(error))
         self.status.finished = True
         return self.status
 
@@ -141,7 +153,9 @@ class Pack:
                 for name, evaluation in () if member.snapshot.diverged else member.job.tests.items():
                     watch.heard()
                     with watch.working():
-                        metrics = trainer.evaluate(run, member.snapshot, evaluation)
+                        metrics = trainer.evaluate(
+                            run, member.snapshot, with_values(evaluation, self.request.secrets)
+                        )
                     member.record.tests[name] = {
                         condition: {metric: float(value) for metric, value in values.items()}
                         for condition, values in metrics.items()
@@ -149,7 +163,7 @@ class Pack:
                 member.record.cpu_seconds += time.process_time() - began
                 watch.store()
                 with _storing():
-                    member.folder.close()
+                    member.close()
                 if member.source:  # It had no step to take.
                     member.record.steps, member.record.target = member.snapshot.steps, steps
                 self._store(member.job, member.record, member.snapshot if member.source else None)
@@ -162,9 +176,10 @@ class Pack:
         scratch = Folder(stack.enter_context(tempfile.TemporaryDirectory())) if member.replay else None
         with _storing():
             member.folder = RunFolder(scratch or self.runs.own_folder(member.job.run.id))
-        stack.callback(_storing()(member.folder.close))
+        stack.callback(_storing()(member.close))
         run = sources.localise(self.folder, member.job.run, self.request.roots)
-        return replace(run, folder=member.folder.path, evaluation=next(iter(member.job.tests.values()), None))
+        run = replace(run, folder=member.folder.path, evaluation=next(iter(member.job.tests.values()), None))
+        return revealed(run, self.request.secrets)
 
     def _advance(self, training: Training, members: list[_Member], watch: Watch) -> Iterator[None]:
         steps, saved_at, cpu = members[0].job.steps, time.monotonic(), _stopwatch()
@@ -173,6 +188,7 @@ class Pack:
             share = cpu() / len(members)
             for index, member in enumerate(members):
                 member.snapshot = snapshot = training.snapshot(index)
+                snapshot.notes[:] = map(secrets.scrub, snapshot.notes)
                 member.source = None
                 member.record.cpu_seconds += share
                 if not member.replay:
@@ -218,7 +234,7 @@ class Pack:
         self._store(job, record)
 
     def _record(self, job: Job) -> Record:
-        return self.runs.record(job.run.id) or new_record(job.run, self.request.commit)
+        return self.runs.record(job.run.id, quiet=True) or new_record(job.run, self.request.commit)
 
     def _load(self, job: Job) -> _Member:
         record = self._record(job)
@@ -235,6 +251,8 @@ class Pack:
 
     def _store(self, job: Job, record: Record, snapshot: Snapshot | None = None) -> None:
         record.updated = time.time()
+        if snapshot:
+            record.reported_steps, record.origins = snapshot.reported_steps, snapshot.origins
         with _storing():
             self.runs.save(job.run.id, record, snapshot)
         self.status.stored.add(job.run.id)

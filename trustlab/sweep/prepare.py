@@ -1,24 +1,35 @@
 """From a spec to the sweep that it asks for, before anything is trained or written."""
 
+import io
+import os
 import shlex
 import sys
+import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import task_of, trainer_of
 from trustlab.plugin.settings import UpdatePath
+from trustlab.secrets import scrub
 from trustlab.spec.sweep import Spec
-from trustlab.store import provenance
+from trustlab.store import migration, provenance
 from trustlab.store.files import Folder
-from trustlab.store.sweep import Manifest, Sweep, read_manifest
+from trustlab.store.mirror.address import DATABASE
+from trustlab.store.ownership import refuse_others
+from trustlab.store.secrets import require
+from trustlab.store.sweep import Manifest, Sweep, read_manifest, sweep_names
 from trustlab.sweep.defaults import keep_defaults
+
+IN_A_JOB = "/runtime_resources/working_dir_files/"
 
 
 def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
     """The sweep with the spec's arms, over whatever runs its folder already holds."""
-    if workspace.local and "/runtime_resources/working_dir_files/" in workspace.location:
+    if workspace.local and IN_A_JOB in workspace.location:
         raise InputError(
             "in a Ray job, a relative workspace would lie in the job's temporary copy of the working folder "
             "and be lost with it: give --workspace an absolute path that every node sees, or s3://..."
@@ -27,8 +38,12 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
     for path in (workspace.local, folder.local):
         if path and path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file, so it can't hold results: choose another name or workspace")
+    refuse_others(folder)
+    _refuse_others_database(workspace)
     before = read_manifest(folder)
     differences = keep_defaults(spec, before) if before and (folder / "runs").names() else []
+    if before:
+        _refuse_namesake(spec, before, folder)
     for switch in spec.switches:
         if switch.misnames and not (before and _varies_alike(before.spec, spec.written)):
             raise InputError(switch.message)
@@ -54,20 +69,83 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         extra_evaluations=before.extra_evaluations if before else [],
         defaults=spec.defaults,
         told=differences,
+        file=_file(spec) or (before.file if before else None),
+        migrated=True,
     )
-    return Sweep(workspace, manifest)
+    sweep = Sweep(workspace, manifest)
+    sweep.mending, sweep.secrets = True, spec.secrets
+    return sweep
 
 
 def check_runnable(sweep: Sweep) -> None:
     """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
+    with _scrubbed() if sweep.secrets else nullcontext():
+        _check_arms(sweep)
+
+
+@contextmanager
+def _scrubbed() -> Iterator[None]:
+    """The user's code runs here with its secrets, and may print them or quote them in an error."""
+    try:
+        with redirect_stdout(printed := io.StringIO()), redirect_stderr(printed):
+            yield
+    except Exception as error:
+        told = "".join(traceback.format_exception(error))
+        if scrub(told) == told:
+            raise
+        raise InputError(scrub(str(error) if isinstance(error, InputError) else told)) from None
+    finally:
+        sys.stderr.write(scrub(printed.getvalue()))
+
+
+def _check_arms(sweep: Sweep) -> None:
     envs = set()
     for arm in (each for own in sweep.arms for each in (own, *sweep.variants(own))):
+        require(arm.settings, sweep.secrets)
         settings = sweep.local_run(arm, None).settings
         trainer = trainer_of(settings)
         if trainer.needs_task and (key := (settings.env.model_dump_json(), arm.result_key)) not in envs:
             envs.add(key)
             task_of(settings).check(settings.env, arm.evaluation)
-        trainer.check(settings)
+        if any(sweep.outcome(arm, run) != "done" for run in arm.runs):
+            trainer.check(settings)
+
+
+def _refuse_others_database(workspace: Folder) -> None:
+    """MLflow's own default is an `mlflow.db` in the working folder, which may be given as the workspace."""
+    if os.environ.get("MLFLOW_TRACKING_URI") or not workspace.local or not workspace.stamp(DATABASE):
+        return
+    marked = workspace.stamp(f"{DATABASE}.lock") or f"{DATABASE}*".encode() in (
+        workspace.read(".rayignore") or b""
+    )
+    if not marked and not sweep_names(workspace):
+        raise InputError(
+            f"{workspace}/{DATABASE} wasn't made by trustlab, so it is left alone: choose another "
+            f"--workspace, or have sweeps added to it with MLFLOW_TRACKING_URI=sqlite:///{workspace}/{DATABASE}"
+        )
+
+
+def _file(spec: Spec) -> str | None:
+    """A job's folder is another each time."""
+    return spec.file and (spec.file.name if IN_A_JOB in str(spec.file) else str(spec.file))
+
+
+def _refuse_namesake(spec: Spec, before: Manifest, folder: Folder) -> None:
+    """Another file that happens to have the sweep's name would take its results and its report over."""
+    first, second = before.file or migration.spec_file(before), _file(spec)
+    if not first or not second or first == second or not (stored := (folder / "runs").names()):
+        return
+    both_here = all(Path(each).is_absolute() and Path(each).is_file() for each in (first, second))
+    if Path(first).samefile(second) if both_here else Path(first).name == Path(second).name:
+        return
+    if before.spec == spec.written or not {run.id for arm in spec.arms for run in arm.runs}.isdisjoint(
+        stored
+    ):
+        return
+    raise InputError(
+        f'the sweep "{spec.name}" in {folder} is that of {first}, and {second} has the same name but none of '
+        f"its runs: give {Path(second).name} another name, or first delete that sweep"
+    )
 
 
 def _varies_alike(stored: dict[str, Any], written: dict[str, Any]) -> bool:

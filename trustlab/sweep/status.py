@@ -9,8 +9,10 @@ from rich.table import Table as Grid
 from trustlab.errors import InputError
 from trustlab.plugin.commands import literal
 from trustlab.spec.load import bundled_descriptions
+from trustlab.store import findings
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
+from trustlab.store.meaning import meaning
 from trustlab.store.sweep import MOST_NAMED, Sweep, sweep_names
 from trustlab.sweep.outputs import written
 from trustlab.sweep.progress import STATUS
@@ -42,7 +44,9 @@ def show_status(workspace: Folder, name: str | None, console: Console, sizes: bo
             lines += damage[: None if name else MOST_NAMED]
             lines += [f"{each}: {Silent(*pack).describe(sweep)}" for pack in (status or {}).get("silent", ())]
     console.print(table)
-    for line in lines + (_lost(sweep) if name else []):
+    if name:
+        lines = [*filter(None, [meaning(sweep, findings.comparable(sweep))]), *lines, *_lost(sweep)]
+    for line in lines:
         console.print(literal(line), soft_wrap=True)
 
 

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import secrets
 import shlex
 import shutil
 import sys
@@ -15,19 +14,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 from urllib.parse import urlsplit
 
+from trustlab import secrets
 from trustlab.digests import file_digest
 from trustlab.errors import InputError, SweepError
 from trustlab.places import PACKAGE, bundled
-from trustlab.spec.load import find, load
+from trustlab.spec.document import MAX_BYTES, as_yaml
+from trustlab.spec.load import find, load, secrets_in
 from trustlab.spec.resolve import SHIPPED
 from trustlab.spec.sources import CODE, code_files
 from trustlab.spec.sweep import Spec
 from trustlab.store import provenance
 from trustlab.store.files import Folder
-from trustlab.store.mirror.address import SECRET_NAMES, without_credentials
+from trustlab.store.mirror.address import without_credentials
+from trustlab.sweep import handover
 
 LARGEST_UPLOAD = 100 * 2**20
 """What Ray's job server accepts."""
@@ -52,32 +55,37 @@ def submit(
 ) -> int:
     """Gives the exit status of `trustlab run` on the cluster, or 0 once a detached job is accepted."""
     spec, address = load(source, assignments), _checked(address)
-    for text in (*assignments, *environment):
-        if without_credentials(text) != text or SECRET_NAMES.fullmatch(text.partition("=")[0]):
+    for name, _, value in (text.partition("=") for text in environment):
+        if secrets.hidden({name: value})[1]:
             raise InputError(
-                f"{text.partition('=')[0]} holds a credential, and Ray shows those of a job to all users: "
-                "set it in the environment that the cluster is started with"
+                f"{name} holds a credential, and Ray shows a job's variables to all users: set it in the "
+                f"environment that the cluster is started with, or use <secret:{name}> in the spec"
             )
     folder, variables = _workspace(workspace, address), _variables(environment)
+    values = spec.secrets | secrets.hidden(spec.document.value)[1]
+    variables |= {handover.AWAITED: "1"} if values else {}
     command = ["python", "-m", "trustlab", "run", f"./{find(source).name}", "--workspace", folder.location]
-    command += [word for assignment in assignments for word in ("--set", assignment)]
+    if not _rewritten(spec, find(source)):
+        command += [word for each in assignments for word in ("--set", secrets.scrub(each))]
     with tempfile.TemporaryDirectory() as parcel:
         variables[SHIPPED] = json.dumps(stage(spec, find(source), include, Path(parcel)))
         variables[provenance.COMMIT] = json.dumps(provenance.commit(spec.folder))
         client, job = _send(address, spec.name, shlex.join(command), parcel, variables)
     print(f"{spec.name} is job {job} at {address}, and keeps its results in {folder}", file=sys.stderr)
     later = f"Follow it with `ray job logs --follow {job} --address {address}`; `ray job stop` stops it."
-    if detach:
-        print(job)
-        print(later, file=sys.stderr)
-        return 0
     try:
-        return _follow(client, job)
+        if values:
+            handover.send(client, job, values)
+        if not detach:
+            return _follow(client, job)
     except KeyboardInterrupt:
         print(f"The job goes on. {later}", file=sys.stderr)
         return 130
     except (OSError, RuntimeError) as error:
         raise SweepError(f"lost touch with the cluster ({error}). The job may go on. {later}") from None
+    print(job)
+    print(later, file=sys.stderr)
+    return 0
 
 
 def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict[str, str]:
@@ -101,7 +109,16 @@ def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict
         if not path.exists():
             raise InputError(f"--include names {path}, which doesn't exist")
         inside = path.resolve().is_relative_to(spec.folder)
-        contents |= _files(path, str(path.resolve().relative_to(spec.folder)) if inside else path.name)
+        found = _files(path, str(path.resolve().relative_to(spec.folder)) if inside else path.name)
+        withheld = [
+            name for name, each in found.items() if name not in contents and _holds_secrets(each, path)
+        ]
+        contents |= {name: each for name, each in found.items() if name not in withheld}
+        if withheld:
+            print(
+                f"Not sent unless --include names them, for their secrets: {', '.join(withheld[:20])}",
+                file=sys.stderr,
+            )
     contents |= _files(PACKAGE, "trustlab")
     for name in ("tuning", "dashboards"):
         contents |= _files(bundled(name), f"trustlab/{name}")
@@ -113,10 +130,33 @@ def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict
     for name, path in contents.items():
         (parcel / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, parcel / name)
+    if _rewritten(spec, file):
+        for name in (name for name, path in contents.items() if path.samefile(file)):
+            Folder(parcel).write(name, as_yaml(secrets.hidden(spec.document.value)[0]))
     own = metadata.distribution("trustlab")  # Its entry points say where that code's plugins are.
     for name in ("METADATA", "entry_points.txt"):
         Folder(parcel).write(f"trustlab-{own.version}.dist-info/{name}", own.read_text(name) or "")
     return places
+
+
+def _rewritten(spec: Spec, file: Path) -> bool:
+    """Whether the job gets the spec as it was loaded, with placeholders, and not its file and `--set`."""
+    text = file.read_text(errors="replace")
+    mentioned = any(map(secrets.is_secret_name, re.findall(r"([\w.-]+)\s*[:=]", text)))  # Even in a comment.
+    return (
+        mentioned
+        or secrets.scrub(text) != text
+        or bool(spec.secrets or secrets.hidden(spec.document.value)[1])
+    )
+
+
+def _holds_secrets(file: Path, included: Path) -> bool:
+    """Of a file that only comes along with its folder."""
+    if any(map(secrets.is_secret_file, file.relative_to(included).parts)):
+        return True
+    if file == included or file.suffix not in (".yaml", ".yml", ".json") or file.stat().st_size > MAX_BYTES:
+        return False
+    return bool(secrets_in(file))
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -186,7 +226,7 @@ def _send(address: str, name: str, command: str, parcel: str, variables: dict[st
 
     logging.getLogger("ray").setLevel(logging.WARNING)
     logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
-    job = f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:40] or 'sweep'}-{secrets.token_hex(4)}"
+    job = f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:40] or 'sweep'}-{token_hex(4)}"
     try:
         client = Client(address)
         runtime = {"working_dir": parcel, "env_vars": variables}

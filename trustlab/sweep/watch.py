@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
+from trustlab import secrets
 from trustlab.spec.allowances import Limits
 from trustlab.store.logs import MOST_BYTES, Log
 from trustlab.wording import duration
@@ -43,6 +44,7 @@ class Watch:
         self._left = {"time": (limits.time or math.inf) * runs, "silence": limits.silence or math.inf}
         self.printed = Log()
         self._kept = self._read = 0
+        self._waiting = ""
         self._working = False
         self._over: OverLimit | None = None
         self._done, self._lock = threading.Event(), threading.Lock()
@@ -79,7 +81,7 @@ class Watch:
     def store(self) -> None:
         """Hands on all that was printed so far."""
         _stream(1).flush()
-        self._take_output(store=True)
+        self._take_output(store=True, whole=True)
 
     def heard(self) -> None:
         self._left["silence"] = self._limits.silence or math.inf
@@ -109,15 +111,22 @@ class Watch:
         seconds = min(max(min(self._left.values()), 0), 1e8) + GRACE
         faulthandler.dump_traceback_later(seconds, exit=True, file=self._stacks)
 
-    def _take_output(self, store: bool) -> None:
+    def _take_output(self, store: bool, whole: bool = False) -> None:
         with self._lock:
-            self._take(store)
+            self._take(store, whole)
 
-    def _take(self, store: bool) -> None:
+    def _take(self, store: bool, whole: bool) -> None:
+        """Unless `whole`, what may be half a secret waits for the rest."""
         descriptor = self._output.fileno()
-        if (size := os.fstat(descriptor).st_size) > self._read:
+        if (size := os.fstat(descriptor).st_size) > self._read or (whole and self._waiting):
             start = max(self._read, size - MOST_BYTES)
-            new = Log(start - self._read, os.pread(descriptor, size - start, start))
+            text = self._waiting + os.pread(descriptor, size - start, start).decode(errors="surrogateescape")
+            text = secrets.scrub(text)
+            sure = len(text) - (0 if whole else secrets.undecided(text))
+            new, self._waiting = (
+                Log(start - self._read, text[:sure].encode(errors="surrogateescape")),
+                text[sure:],
+            )
             self.printed, self._read = self.printed.plus(new), size
             self.heard()
             if self._echo:

@@ -1,0 +1,87 @@
+"""A workspace that 54dea1e wrote, less its pictures and its MLflow database. It is never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import trustlab
+from tests.sweep.test_damage import Project
+from trustlab.errors import Notice
+from trustlab.spec.load import load
+from trustlab.store import migration
+from trustlab.store.files import Folder
+from trustlab.store.sweep import Sweep
+from trustlab.sweep import driver
+
+RELEASED = Path(__file__).with_name("format-1-with-scripts")
+SWEEPS = ["script", "keyed", "replay"]
+pytestmark = pytest.mark.filterwarnings("ignore:.*keeps the defaults")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capfd):
+    """Without MLflow and the report, which are slow and have tests of their own."""
+    monkeypatch.setattr(driver.mirror.background.Link, "steps", lambda *_, **__: ())
+    monkeypatch.setattr("trustlab.report.build.build", lambda sweep: None)
+    return Project(shutil.copytree(RELEASED, tmp_path / "project"), monkeypatch, capfd)
+
+
+def released_results(name):
+    return pd.read_csv(RELEASED / "runs" / name / "results.csv", float_precision="round_trip")
+
+
+def holding(project, text):
+    files = (path for path in project.workspace.rglob("*") if path.is_file())
+    return [path for path in files if text.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_it_opens_whole_without_being_changed(project, name):
+    before = Folder(project.workspace).changes()
+    assert Sweep.open(project.workspace, name).damage() == []
+    sweep = trustlab.load(name, project.workspace)
+    assert sweep.results.equals(released_results(name)) and not sweep.curves.empty
+    assert Folder(project.workspace).changes() == before
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_it_retrains_nothing_gains_checksums_and_takes_more_seeds(project, name):
+    folder, ids = project.workspace / name, (Folder(RELEASED) / f"runs/{name}/runs").names()
+    status, said = project.command("run", f"{name}.yaml")
+    assert (status, project.trained) == (0, 0) and f"{folder}/runs" not in said, said
+    assert name == "keyed" or Folder(folder / "runs").names() == ids
+    assert all("checksum" in json.loads(path.read_text()) for path in folder.glob("runs/*/*.json"))
+    assert project.command("run", f"{name}.yaml", "--set", "seeds=2")[0] == 0 and project.trained == len(ids)
+    results = trustlab.load(name, project.workspace).results
+    assert results[results.seed == 0].reset_index(drop=True).equals(released_results(name))
+    assert Sweep.open(project.workspace, name).damage() == [] and set(results.seed) == {0, 1}
+
+
+def test_a_replay_run_goes_on_from_its_stored_checkpoint_and_replay(project):
+    status, said = project.command("run", "replay.yaml", "--set", "train.steps=96", "--dry-run")
+    assert status == 0 and "48" in said, said
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_its_secrets_go_even_if_they_have_changed_since_and_its_runs_are_found(project, monkeypatch, killed):
+    spec = project.folder / "keyed.yaml"
+    spec.write_text(spec.read_text().replace("made-up-key", "its-successor"))
+    assert holding(project, "made-up-key")
+    if killed:
+        with monkeypatch.context() as patch:
+            patch.setattr(migration._Migration, "_mask_the_rest", lambda _: driver._stop_now())
+            assert project.command("run", "keyed.yaml")[0] == 130
+    status, said = project.command("run", "keyed.yaml")
+    assert (status, project.trained) == (0, 0) and "change that secret" in said
+    assert not holding(project, "made-up-key") and not holding(project, "its-successor")
+
+
+def test_what_was_damaged_before_the_migration_is_still_named(project):
+    (path := project.first("keyed", "runs/*/files/weights.txt")).write_text("the")
+    with pytest.warns(Notice, match="change that secret"):
+        migration.migrate(Folder(project.workspace), "keyed", load("keyed.yaml").written)
+    [found] = Sweep.open(project.workspace, "keyed", checked=False).damage()
+    assert found.endswith(f"{path.name} is cut short")

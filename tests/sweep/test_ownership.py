@@ -1,0 +1,122 @@
+"""We change and remove only what we made."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.sweeps import ADVISOR, trained
+from trustlab.cli import afterwards, commands
+from trustlab.errors import InputError
+from trustlab.report.files import Files
+from trustlab.spec.load import load
+from trustlab.store.claim import claim
+from trustlab.store.files import Folder
+from trustlab.store.sweep import Sweep, sweep_names
+from trustlab.sweep.prepare import prepare
+
+SMALL = ADVISOR | {"agent": "random", "eval": {"episodes": 2}, "seeds": 2}
+OTHERS = {
+    "logs": {"events.out.tfevents.1": "theirs", "results.csv": "a,b\n"},
+    "a stray sweep.json": {"sweep.json": '{"method": "grid"}', "runs/1/model.pt": "theirs"},
+    "one with a format": {"sweep.json": '{"format": 1, "name": "theirs"}', ".inventory.json": "{}"},
+    "one that is no JSON": {"sweep.json": "", "status.json": "theirs"},
+}
+
+
+def put(folder, files):
+    for name, text in files.items():
+        Folder(folder).write(name, text)
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def spec_file(path, **changes):
+    put(path.parent, {path.name: json.dumps(SMALL | changes)})
+    return path
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+def test_a_folder_that_we_did_not_make_is_refused_before_any_write(tmp_path, kind):
+    put(tmp_path / "runs/small", OTHERS[kind])
+    spec, workspace = str(spec_file(tmp_path / "s.yaml")), str(tmp_path / "runs")
+    before = contents(tmp_path)
+    for dry_run in (False, True):
+        with pytest.raises(InputError, match="runs/small holds files that trustlab didn't make"):
+            commands.run(spec, workspace=workspace, dry_run=dry_run)
+    for action in (afterwards.clean, afterwards.delete):
+        with pytest.raises(InputError, match="has no sweep"):
+            action("small", yes=True, workspace=workspace)
+    assert contents(tmp_path) == before and sweep_names(Folder(workspace)) == []
+
+
+@pytest.mark.parametrize("claimed", [False, True])
+def test_a_folder_left_by_a_killed_first_start_is_still_ours(tmp_path, claimed):
+    (tmp_path / "small").mkdir()
+    if claimed:
+        with claim(Folder(tmp_path / "small"), "small"):
+            left = contents(tmp_path / "small")
+        put(tmp_path / "small", left | {"sources/abc": "half"})
+    assert trained(SMALL, tmp_path).counts["done"] == 2
+
+
+def test_clean_and_delete_keep_and_name_what_the_user_saved_in_the_folder(tmp_path, capsys):
+    wide = trained(SMALL, tmp_path)
+    kept, dropped = (f"runs/{run.id}" for run in wide.arms[0].runs)
+    put(wide.path, {f"{dropped}/files/model.pt": "the run's own"})
+    report = Files(wide)
+    for name in ("figures/drawn.svg", "figures/edited.svg"):
+        report.write(name, "ours")
+    report.finish()
+    wide.take_inventory(run.id for run in wide.arms[0].runs)
+    names = ["notes.md", "figures/mine.png", "figures/edited.svg", "tables/mine.tex", "sources/list.txt"]
+    names += ["runs/best/model.pt", "damaged/why.txt", f"{kept}/plot.png", f"{dropped}/notes.md"]
+    theirs = dict.fromkeys([*names, f"{dropped}/files/by-hand.txt"], b"the user's")
+    put(wide.path, theirs)
+    trained(SMALL | {"seeds": 1}, tmp_path)
+    assert (wide.path / dropped / "checkpoint.npz").exists()
+
+    with pytest.warns(UserWarning, match="edited.svg is altered|results.csv"):
+        afterwards.clean("small", yes=True, workspace=str(tmp_path))
+    assert f"{dropped}/notes.md" in capsys.readouterr().out
+    assert contents(wide.path / dropped).keys() == {"notes.md", "files/by-hand.txt"}
+    afterwards.delete("small", yes=True, workspace=str(tmp_path))
+    said = capsys.readouterr().out
+    assert contents(wide.path) == theirs and all(name in said for name in theirs)
+    assert sweep_names(Folder(tmp_path)) == []
+
+
+@pytest.mark.parametrize("linked", ["small", "small/runs"])
+def test_delete_refuses_a_linked_folder_whole(tmp_path, linked):
+    trained(SMALL, tmp_path / "runs")
+    (tmp_path / "runs" / linked).rename(tmp_path / "scratch")
+    (tmp_path / "runs" / linked).symlink_to(tmp_path / "scratch")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=r"is a link to .*scratch"):
+        afterwards.delete("small", yes=True, workspace=str(tmp_path / "runs"))
+    assert contents(tmp_path) == before and Sweep.open(tmp_path / "runs", "small").counts["done"] == 2
+
+
+def test_a_second_file_with_the_same_name_and_no_shared_run_is_refused(tmp_path):
+    first, workspace = spec_file(tmp_path / "a/first.yaml"), Folder(tmp_path / "runs")
+    trained(first, workspace.location)
+    other = {"train": {"steps": 800}}
+    for second in (tmp_path / "a/second.yaml", tmp_path / "b/first.yaml"):
+        with pytest.raises(InputError, match=f"{first}.*{second}"):
+            prepare(load(spec_file(second, **other)), workspace)
+    assert prepare(load(spec_file(tmp_path / "more.yaml", seeds=3)), workspace).counts["done"] == 2
+    assert prepare(load(spec_file(first, **other)), workspace).counts["pending"] == 2
+    (tmp_path / "a").rename(tmp_path / "moved")
+    assert prepare(load(tmp_path / "moved/first.yaml"), workspace).counts["pending"] == 2
+
+
+def test_the_users_own_mlflow_database_is_used_only_when_named(tmp_path, monkeypatch):
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
+        database.execute("CREATE TABLE experiments (name)")
+    with pytest.raises(InputError, match=r"mlflow\.db wasn't made by trustlab"):
+        prepare(load(SMALL), Folder(tmp_path))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    assert prepare(load(SMALL), Folder(tmp_path)).counts["pending"] == 2
