@@ -6,7 +6,7 @@ from trustlab.digests import digest
 from trustlab.plugin import Run, trainer_of
 from trustlab.store import provenance
 from trustlab.store.runs import Record
-from trustlab.store.scores import contrasts
+from trustlab.store.scores import ambiguous, contrasts, named
 from trustlab.store.sweep import Sweep
 
 MOST_NAMES = 40
@@ -15,9 +15,12 @@ SEEDS_COMPARED = 3
 
 def unmeasured(sweep: Sweep, run: Run, record: Record) -> Iterator[str]:
     """For the first run that finishes, so that a misnamed metric doesn't wait for the sweep's end."""
-    metrics, wanted = next(iter(record.tests.values())), sweep.manifest.metric
+    wanted = sweep.manifest.metric
+    metrics = named(next(iter(record.tests.values())), wanted)
     names = list(dict.fromkeys(name for values in metrics.values() for name in values))
-    if wanted not in (*names, *contrasts(metrics)):
+    if problem := ambiguous([metrics], wanted):
+        yield f"In {sweep.run_name(run.id)}, {problem}. The sweep goes on."
+    elif wanted not in (*names, *contrasts(metrics)):
         listed = ", ".join(names[:MOST_NAMES]) + " and more" * (len(names) > MOST_NAMES)
         yield (
             f'{sweep.run_name(run.id)} has finished without the metric "{wanted}". It gave: {listed}. '

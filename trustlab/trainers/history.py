@@ -4,33 +4,161 @@ import json
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from trustlab.errors import InputError
 from trustlab.plugin import Curves, Evaluation, Metrics, Snapshot, State
+from trustlab.plugin.score import FEW_VALUES, FROM, SHORTEST_STRETCH, STRETCH, matches, short_name
+from trustlab.trainers.sources import KINDS, Source, agree, labels, predecessor
 
 JOURNAL = ".reports.jsonl"
 NO_HORIZON = 'only "train.horizon" says that the code goes on from its folder, whatever "train.steps" is'
-_POINTS = 50
+_POINTS, _MOST_CURVES = 50, 100
+_FUNCTION = Source()
+_RULES: dict[str, Callable[[Any], Any]] = {
+    **{"max": np.max, "min": np.min, "mean": np.mean},
+    **{"first": lambda values: values[0], "last": lambda values: values[-1]},
+}
+"""The summaries of W&B's `define_metric`."""
+_FORMAT_1 = [Source("printed"), Source("csv"), Source("tensorboard"), Source("wandb", "or mlflow")]
+"""Its journals have only the number of a source's kind."""
+
+
+class Report(NamedTuple):
+    values: dict[str, float]
+    step: float | None
+    source: Source
+    how: Literal["", "automatic", "summary", "rewind", "rules"] = ""
+    """`automatic`: a tracker counted the step. `summary`: the values are results, and no points of a curve.
+    `rewind`: the source takes back what it gave in this attempt. `rules`: these metrics have those `rules`."""
+    rules: Sequence[str] = ()
+
+
+class Series:
+    """One source's values of one metric.
+
+    An attempt's first value replaces those from its step on. So code that goes on from a checkpoint of its
+    own, or starts again, leaves one curve. Values without steps follow the earlier ones, unless they repeat
+    them or there was nothing to go on from.
+    """
+
+    def __init__(self, kind: str) -> None:
+        self.values, self._steps, self._kind = array("d"), array("d"), kind
+        self.summary: float | None = None
+        self.rules: Sequence[str] = ()
+        self.heard = 0
+        """The number of the latest report that it was in."""
+        self._start: int | None = None
+        """Where this attempt's values begin, once it has any."""
+        self._repeated: list[tuple[float | None, float]] | None = None
+        """This attempt's values, for as long as they are the earlier ones over again."""
+        self._offset, self._stepless = 0.0, False
+
+    @property
+    def counted(self) -> bool:
+        """Whether it has no steps. TensorBoard and MLflow make 0 of one that is left out."""
+        left_out = self._stepless or (self._kind in ("tensorboard", "mlflow") and len(self.values) > 1)
+        return not self.values or (left_out and not self._steps[-1])
+
+    @property
+    def steps(self) -> Sequence[float]:
+        return range(1, len(self.values) + 1) if self.counted else self._steps
+
+    def points(self) -> np.ndarray:
+        if not self.values:
+            return np.array([] if self.summary is None else [[0, self.summary]]).reshape(-1, 2)
+        steps = np.arange(1, len(self.values) + 1) if self.counted else self._steps
+        return np.column_stack([steps, self.values])
+
+    def add(self, step: float | None, value: float, automatic: bool, may_go_on: bool) -> None:
+        self.summary = None
+        if self._start is None:
+            if may_go_on and self.values and (automatic or step is None or (self.counted and not step)):
+                self._repeated, self._offset = [], (self._steps[-1] + 1) * automatic
+            else:
+                self._cut(bisect_left(self._steps, step or 0))
+            self._start = len(self.values)
+        if self._repeated is None:
+            self._append(step, value)
+            return
+        self._repeated.append((step, value))
+        earlier = self.values[len(self._repeated) - 1]
+        if value != earlier and not (math.isnan(value) and math.isnan(earlier)):
+            self.settle()
+        elif len(self._repeated) == len(self.values):
+            self._repeated, self._offset, self._start = None, 0, 0
+
+    def settle(self) -> None:
+        """Takes what seemed a repetition as new."""
+        repeated, self._repeated = self._repeated or [], None
+        for step, value in repeated:
+            self._append(step, value)
+
+    def expect_attempt(self) -> None:
+        self._start, self._repeated, self._offset = None, None, 0
+
+    def rewind(self) -> None:
+        if self._start is not None:
+            self._cut(self._start)
+        self.expect_attempt()
+
+    def _cut(self, length: int) -> None:
+        del self._steps[length:], self.values[length:]
+
+    def _append(self, step: float | None, value: float) -> None:
+        last, place = self._steps[-1] if self._steps else 0, len(self._steps)
+        if step is None:
+            step, self._stepless = last and last + 1, True
+        elif (step := step + self._offset) < last and self._steps:
+            if self._kind == "mlflow":  # Its latest value is that of the highest step.
+                place = bisect_right(self._steps, step)
+            else:
+                step = last + 1
+        self._steps.insert(place, step)
+        self.values.insert(place, value)
+
+
+@dataclass(frozen=True, eq=False)
+class Reported:
+    """A metric at one moment."""
+
+    points: np.ndarray
+    """`[points, 2]` of steps and values."""
+    source: str
+    counted: bool
+    summary: float | None = None
+    rule: str | None = None
+    """How W&B was told to summarise it."""
+
+    @property
+    def latest(self) -> float:
+        return float(self.points[-1, 1]) if self.summary is None else self.summary
+
+    @property
+    def scoring(self) -> str:
+        """`summary`, `summary RULE`, `stretch` or `last`."""
+        if self.summary is not None or self.rule:
+            return "summary" if self.summary is not None else f"summary {self.rule}"
+        return "stretch" if len(self.points) > FEW_VALUES else "last"
 
 
 class History:
-    """Each report goes to a journal in the run's `folder` at once, so that a kill loses none.
-
-    An attempt's first value of a metric replaces those from its step on. So code that goes on from a
-    checkpoint of its own, or starts again, leaves one curve.
-    """
+    """Each report goes to a journal in the run's `folder` at once, so that a kill loses none."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._series: dict[str, dict[int, tuple[array, array]]] = {}
-        """For each name and source, steps and values."""
-        self._heard: set[tuple[str, int]] = set()
+        self._series: dict[str, dict[Source, Series]] = {}
+        self._earlier: dict[Source, None] = {}
+        """The sources that only earlier attempts have used."""
+        self._heard: set[Source] = set()
+        self._long_names: dict[str, tuple[Source, Series]] = {}
+        self._may_go_on, self._reports = False, 0
         self.ended: int | None = None
         self._path = folder and folder / JOURNAL
         self._journal: Any = None
@@ -39,11 +167,16 @@ class History:
                 for line in file:
                     with suppress(ValueError):  # A line that a kill cut short.
                         self._apply(json.loads(line))
-        self._heard.clear()
+        self.has_checkpoint = False
+        """Set before the first report, if the code has left files that it may go on from."""
 
-    def add(self, values: Mapping[str, float], step: int | None, source: int = 0) -> None:
-        """Without a `step`, each metric counts its own. Of the sources of one name, the highest counts."""
-        self._record({"values": values, "step": step, "source": source})
+    def add(self, values: dict[str, float], step: int | None) -> None:
+        """A function's report."""
+        self.take(Report(values, step, _FUNCTION))
+
+    def take(self, report: Report) -> None:
+        """Without a step, each metric counts its own."""
+        self._record(report if report.how else report[:3])
 
     def end(self, steps: int) -> None:
         """Notes that a run of that many `steps` has finished. A longer one may go on from its folder."""
@@ -57,43 +190,156 @@ class History:
     def names(self) -> list[str]:
         return list(self._series)
 
-    def steps(self, name: str) -> array:
-        return self._counting(name)[0] if name in self._series else array("d")
-
     def latest(self) -> dict[str, float]:
-        return {name: self._counting(name)[1][-1] for name in self._series}
+        """Of a function's metrics."""
+        return {name: each.values[-1] for name, found in self._series.items() for each in found.values()}
 
-    def until(self, step: float = math.inf) -> dict[str, np.ndarray]:
-        """For each metric, `[points, 2]` of steps and values up to that step."""
-        found = {name: np.array(self._counting(name)).T for name in self._series}
-        kept = {name: points[: bisect_right(self.steps(name), step)] for name, points in found.items()}
-        return {name: points for name, points in kept.items() if len(points)}
+    def steps(self, wanted: str) -> Sequence[float]:
+        """Those of that metric so far, in the most exact of the sources that it may mean."""
+        if not self._long_names:
+            self._long_names = {
+                _long(label, name): (source, found[source])
+                for name, found in self._series.items()
+                for source, label in labels(found).items()
+            }
+        names, (stem, _, rule) = self._long_names, wanted.rpartition(".")
+        meant = matches(wanted, names) or (matches(stem, names) if rule in _RULES else [])
+        curves = [names[name] for name in meant if names[name][1].values]
+        return max(curves, key=lambda curve: _exactness(curve[0]))[1].steps if curves else ()
 
-    def _counting(self, name: str) -> tuple[array, array]:
-        return self._series[name][max(self._series[name])]
+    def until(self, step: float = math.inf, ranked: bool = False) -> dict[str, Reported]:
+        """Each metric up to that step, under its long names, and under its short one if that is clear."""
+        found, finished = {}, self.ended is not None and step == math.inf
+        for name, sources in self._series.items():
+            curves = {source: points for source, each in sources.items() if len(points := each.points())}
+            if not curves:
+                continue
+            named = {}
+            for source, label in labels(curves).items():
+                series, points = sources[source], curves[source]
+                points = points[: np.searchsorted(points[:, 0], step, "right")]
+                summary = series.summary if step == math.inf or not series.values else None
+                rule = series.rules[0] if len(series.rules) == 1 and not ranked else None
+                if len(points):
+                    named[source] = Reported(points, label, series.counted, summary, rule)
+            meant = _first(sources, curves) if ranked else _meant(sources, curves, finished)
+            found |= {name: named[meant]} if meant in named else {}
+            for source, each in named.items():
+                found[_long(each.source, name)] = each
+                for rule in sources[source].rules:
+                    value = float(_RULES[rule](each.points[:, 1]))
+                    one = replace(
+                        each, points=np.array([[each.points[-1, 0], value]]), summary=None, rule=rule
+                    )
+                    found[_long(each.source, f"{name}.{rule}")] = one
+                    if sum(bool(other.rules) for other in sources.values()) == 1:
+                        found[f"{name}.{rule}"] = one
+        return found
 
-    def _record(self, entry: dict[str, Any]) -> None:
+    def _record(self, entry: Any) -> None:
         if self._path and not self._journal:
             self._journal = self._path.open("a", buffering=1)
-            self._journal.write('\n{"attempt": true}\n')
+            self._journal.write("\n")
+            self._record({"attempt": True, "checkpoint": self.has_checkpoint})
         if self._journal:
             self._journal.write(json.dumps(entry) + "\n")
         self._apply(entry)
 
-    def _apply(self, entry: dict[str, Any]) -> None:
-        self.ended = entry.get("ended")
-        if "attempt" in entry:
-            self._heard.clear()
-        for name, value in entry.get("values", {}).items():
-            step, source = entry["step"], entry["source"]
-            steps, values = self._series.setdefault(name, {}).setdefault(source, (array("d"), array("d")))
-            if (name, source) not in self._heard:
-                self._heard.add((name, source))
-                kept = 0 if step is None else bisect_left(steps, step)
-                del steps[kept:], values[kept:]
-            last = steps[-1] if steps else 0
-            steps.append(last + 1 if step is None or (steps and step < last) else step)
-            values.append(value)
+    def _apply(self, entry: Any) -> None:
+        self.ended = None
+        if not isinstance(entry, dict):
+            self._take(entry[0], entry[1], Source(*entry[2]), *entry[3:])
+        elif "values" in entry:
+            self._take(entry["values"], entry["step"], _FORMAT_1[entry["source"]])
+        elif "ended" in entry:
+            self.ended = entry["ended"]
+            for _, series in self._all():
+                series.settle()
+        else:
+            self._may_go_on, self._earlier, self._heard = entry.get("checkpoint", False), {}, set()
+            for source, series in self._all():
+                self._earlier[source] = None
+                series.expect_attempt()
+
+    def _all(self) -> Iterator[tuple[Source, Series]]:
+        return (item for found in self._series.values() for item in found.items())
+
+    def _take(
+        self, values: dict[str, float], step: Any, source: Source, how: str = "", rules: Sequence[str] = ()
+    ) -> None:
+        if source not in self._heard:
+            self._first_heard(source)
+        if how == "rewind":
+            for series in (series for each, series in self._all() if each == source):
+                series.rewind()
+        self._reports += 1
+        for name, value in values.items():
+            found = self._series.setdefault(name, {})
+            if source not in found:
+                found[source], self._long_names = self._from_format_1(source, name) or Series(source.kind), {}
+            series = found[source]
+            if how == "rules":
+                series.rules = [rule for rule in rules if rule in _RULES]
+            elif how == "summary":
+                series.summary = value
+            else:
+                series.add(step, value, how == "automatic", self._may_go_on)
+                series.heard = self._reports
+
+    def _first_heard(self, source: Source) -> None:
+        self._heard.add(source)
+        old = source if source in self._earlier else predecessor(source, self._earlier)
+        if old and old not in _FORMAT_1[1:]:
+            del self._earlier[old]
+            for found in (found for found in self._series.values() if old in found):
+                found[source], self._long_names = found.pop(old), {}
+
+    def _from_format_1(self, source: Source, name: str) -> Series | None:
+        """What a run that began under that format had of this metric. It named W&B's nested ones with `/`."""
+        kind = {"": "printed", "mlflow": "wandb"}.get(source.kind, source.kind)
+        for old in (each for each in _FORMAT_1 if each.kind == kind != "printed" or not source.kind):
+            for found in (self._series.get(each, {}) for each in (name, name.replace(".", "/"))):
+                if old in found and old in self._earlier:
+                    return found.pop(old)
+        return None
+
+
+def _long(label: str, name: str) -> str:
+    return f"{label}{FROM}{name}" if label else name
+
+
+def _exactness(source: Source) -> tuple[bool, int]:
+    return not source.rank, KINDS.index(source.kind)
+
+
+def _meant(series: dict[Source, Series], curves: dict[Source, np.ndarray], finished: bool) -> Source | None:
+    """The source that a metric's short name stands for, if all of rank 0 say the same."""
+    rivals = [source for source in curves if not source.rank] or list(curves)
+    longest = max(rivals, key=lambda source: len(curves[source]))
+    others = ((source, curves[source]) for source in rivals if source != longest)
+    if not all(agree(other, (longest, curves[longest]), finished) for other in others):
+        return None
+
+    def merit(source: Source) -> tuple[Any, ...]:
+        declared = series[source].summary is not None or bool(series[source].rules)
+        points, end = curves[source], (longest, curves[longest][-1:])
+        whole = len(points) > 1, agree((source, points[-1:]), end, finished)
+        return (declared, source.kind != "tqdm", *whole) * finished + (*_exactness(source), len(points))
+
+    return max(rivals, key=merit)
+
+
+def _first(series: dict[Source, Series], curves: dict[Source, np.ndarray]) -> Source:
+    """As `agent.script.sources: ranked` has it: of files of one kind the first, and else the latest word."""
+    order = ("printed", "csv", "tensorboard", "wandb")
+
+    def merit(source: Source) -> tuple[int, int]:
+        kind = order.index(
+            {"tqdm": "printed", "": "printed", "mlflow": "wandb"}.get(source.kind, source.kind)
+        )
+        return kind, 0 if source.kind in order[1:3] else series[source].heard
+
+    return max(curves, key=merit)
 
 
 def numbers(report: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float | None]]:
@@ -111,34 +357,73 @@ def numbers(report: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", None
 
 
-def summarise(history: dict[str, np.ndarray], end: int) -> tuple[State, Curves]:
-    """A snapshot's state and curves, for a run of `end` steps."""
-    latest = {name: float(points[-1, 1]) for name, points in history.items()}
+def summarise(history: dict[str, Reported], end: int, wanted: str = "") -> tuple[State, Curves]:
+    """A snapshot's state and curves, for a run of `end` steps in a sweep whose metric is `wanted`."""
+    shown = [name for name in history if short_name(name) == name or short_name(name) not in history]
+    names: dict[Reported, list[str]] = {}
+    for name, each in history.items():
+        names.setdefault(each, []).append(name)
+    # An ambiguous name must stay so, even if all but one of its sources ended as NaN.
+    kept = [n for n, each in history.items() if math.isfinite(each.latest) or short_name(n) not in history]
     state = {
-        "metrics": {name: value for name, value in latest.items() if math.isfinite(value)},
-        "history": [{"name": name, "points": points} for name, points in history.items() if len(points) > 1],
+        "metrics": {name: history[name].latest for name in kept},
+        "summaries": {
+            name: float(_RULES[each.rule](each.points[:, 1])) if each.summary is None else each.summary
+            for name, each in history.items()
+            if each.rule or each.summary is not None
+        },
+        "history": [
+            {"name": name, "also": also, "points": each.points}
+            for each, (name, *also) in names.items()
+            if len(each.points) > 1
+        ],
     }
-    curves = {name: _thinned(points, end) for name, points in history.items()}
+    drawn = {name: history[name] for name in shown if len(history[name].points) > 1}
+    drawn = dict(list(drawn.items())[: _MOST_CURVES if wanted else None])
+    if len(found := matches(wanted, history)) == 1:
+        drawn[wanted] = history[found[0]]
+    curves = {name: _thinned(each.points, end) for name, each in drawn.items()}
     return state, {name: points for name, points in curves.items() if len(points) > 1}
 
 
+def origins(history: dict[str, Reported]) -> dict[str, list[str]]:
+    """For a snapshot."""
+    return {name: [each.source, each.scoring] for name, each in history.items()}
+
+
 def scores(snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
-    """By default the latest value of each metric."""
-    latest = snapshot.state["metrics"]
-    if not (score := getattr(evaluation, "score", None)):
-        return {"clean": {name: float(value) for name, value in latest.items()}}
-    if "history" not in snapshot.state and snapshot.curves:
+    """By default the summary that the code gave of a metric, or else its last value or final stretch."""
+    latest = {name: float(value) for name, value in snapshot.state["metrics"].items()}
+    summaries, score = snapshot.state.get("summaries", {}), getattr(evaluation, "score", None)
+    if score and score.last == 1:
+        return {"clean": latest}
+    if score and "history" not in snapshot.state and snapshot.curves:
         raise InputError("this run was stored without all its values, so eval.score needs a new sweep")
-    curves = {name: [(0, value)] for name, value in latest.items()}
-    curves |= {each["name"]: each["points"] for each in snapshot.state.get("history", ())}
-    return {"clean": {name: fmean(score.values(curves, name)) for name in latest}}
+    curves = {name: np.array([(0, value)]) for name, value in latest.items()}
+    for each in snapshot.state.get("history", ()):
+        curves |= dict.fromkeys([each["name"], *each.get("also", ())], each["points"])
+    if score:
+        return {"clean": {name: fmean(score.values(curves, name)) for name in latest}}
+    if getattr(evaluation, "final_stretch", False):
+        long = (name for name, x in latest.items() if len(curves[name]) > FEW_VALUES and math.isfinite(x))
+        latest |= {name: _final_stretch(curves[name]) for name in long if name not in summaries}
+    return {"clean": {name: summaries.get(name, value) for name, value in latest.items()}}
+
+
+def _final_stretch(points: np.ndarray) -> float:
+    """By steps and not by count, since the many short episodes of early training would stretch it."""
+    steps, values = points[np.isfinite(points[:, 1])].T
+    inside = np.sum(steps > steps[-1] - STRETCH * (steps[-1] - steps[0]))
+    return fmean(values[-max(inside, SHORTEST_STRETCH) :])
 
 
 def _thinned(points: np.ndarray, end: int) -> list[tuple[int, float]]:
     """A curve's first points, then one in each fiftieth of training. More points only add to its end."""
+    steps, values = np.ascontiguousarray(points[np.isfinite(points[:, 1])].T)
     kept: list[tuple[int, float]] = []
-    for step, value in points[np.isfinite(points[:, 1])].tolist():
-        gap = step - kept[-1][0] if kept else math.inf
-        if gap > 0 and (len(kept) < _POINTS or gap >= max(end, step) / _POINTS):
-            kept.append((int(step), value))
+    place = 0
+    while place < len(steps):
+        kept.append((last := int(steps[place]), float(values[place])))
+        gap = max(end / _POINTS, last / (_POINTS - 1)) if len(kept) >= _POINTS else 0
+        place = max(place + 1, int(np.searchsorted(steps, last + max(gap, 1))))
     return kept

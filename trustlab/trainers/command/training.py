@@ -3,31 +3,31 @@
 import math
 import os
 import shlex
+import signal
 import tempfile
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import cast
 
 from trustlab.errors import InputError
 from trustlab.plugin import Run, Snapshot, Training
-from trustlab.trainers.command import printed
-from trustlab.trainers.command.line import CommandLine
+from trustlab.plugin.score import FROM, matches, short_name
+from trustlab.trainers.command.line import SETTINGS_FILE, CommandLine
+from trustlab.trainers.command.logged import Logged
+from trustlab.trainers.command.printed import STEP_NAMES, Printed
 from trustlab.trainers.command.process import Process, ending
 from trustlab.trainers.command.settings import CommandSettings
 from trustlab.trainers.command.workplace import Workplace
-from trustlab.trainers.command.written import PRINTED, Report, Written
-from trustlab.trainers.history import JOURNAL, History, summarise
+from trustlab.trainers.command.written import TRACKERS_FOLDERS, Written, holds_metrics
+from trustlab.trainers.history import JOURNAL, History, Report, Reported, origins, summarise
 
-STEP_NAMES = (
-    *("steps", "step", "global_step", "time/total_timesteps", "timesteps", "num_timesteps", "timestep"),
-    *("total_steps", "total_timesteps", "env_steps", "iteration", "iter", "update", "epoch", "episode"),
-)
-"""Of those in a report, the first is its step."""
-MOST_METRICS = 100
+MOST_METRICS = 300
+"""Of each kind of source."""
 POLL = 0.25
 SETTLING = 5.0
 """The most seconds that a pruned program gets to finish writing, since many save just after they report."""
@@ -47,6 +47,8 @@ class Script(Training):
         self._follower: threading.Thread | None = None
         self._error: BaseException | None = None
         self._notes: dict[str, None] = {}
+        self._names: dict[str, set[str]] = defaultdict(set)
+        """By the kind of source."""
         self._until, self._heard, self._last_line = self._end, False, ""
 
     def advance(self, until: int) -> None:
@@ -64,13 +66,16 @@ class Script(Training):
         with self._lock:
             steps = self._history.steps(self._metric)
             at_rung = self._until <= self.steps < self._end
-            history = self._history.until(steps[bisect_left(steps, self._until)] if at_rung else math.inf)
-        state, curves = summarise(history, self._end)
-        diverged = (
-            self.steps >= self._end and self._metric in history and self._metric not in state["metrics"]
-        )
+            step = steps[bisect_left(steps, self._until)] if at_rung else math.inf
+            history = self._history.until(step, ranked=self._settings.script.sources == "ranked")
+        # Curves go first, ahead of the settings that many programs print as they start.
+        history = dict(sorted(history.items(), key=lambda item: len(item[1].points) == 1))
+        meant = [history[name] for name in matches(self._metric, history)]
+        diverged = self.steps >= self._end and bool(meant) and not any(math.isfinite(m.latest) for m in meant)
         notes = [*self._notes, *[f'Diverged: "{self._metric}" ended as NaN or infinity.'] * diverged]
-        return Snapshot(self.steps, state, curves, diverged, notes)
+        state, curves = summarise(history, self._end, self._metric)
+        taken = _last_step(history.values(), meant, or_count=self._end == 1)
+        return Snapshot(self.steps, state, curves, diverged, notes, taken, origins(history))
 
     def close(self) -> None:
         deadline = time.monotonic() + SETTLING * (self.steps >= self._until)
@@ -95,9 +100,12 @@ class Script(Training):
 
     def _start(self) -> None:
         scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="trustlab-")))
+        self._history.has_checkpoint = _holds_more_than_logs(self._folder)
         self._place = Workplace(self._folder, self._run.homes)
         self._stack.callback(self._place.clear)
-        self._written, line = Written(self._folder, scratch / "logged"), CommandLine(self._run)
+        self._printed, line = Printed(self._settings.script.pattern), CommandLine(self._run)
+        self._logged = Logged(scratch / "logged", self._printed.claim)
+        self._written = Written(self._folder, self._place.path, lambda _: None)
         process = Process(line, self._run.seed, self._folder, self._place.path, scratch)
         self._follower = threading.Thread(target=self._follow, args=(process, line), daemon=True)
         self._follower.start()
@@ -115,7 +123,8 @@ class Script(Training):
             finally:
                 process.end()
             self._take_lines(process.last_lines())
-            self._take(self._written.read())
+            self._take(self._logged.read(last=True))
+            self._take(self._written.read(finished=status == 0))
             if status is not None:
                 self._conclude(status, shlex.join(line.words))
         except BaseException as error:
@@ -126,10 +135,17 @@ class Script(Training):
         self._notes |= self._written.notes
         for name in self._place.shared_writes():
             self._notes[f"{name} is too large to copy, so all runs share it, and one wrote to it."] = None
+        if status in (-signal.SIGKILL, 128 + signal.SIGKILL):  # The latter is a shell's word for it.
+            raise InputError(
+                f"{command}\nIt {ending(status)}, which is how the system ends a program when memory runs "
+                'out. Say what a run needs in "resources.memory", so that fewer share a machine'
+            )
         if status:
             raise InputError(
                 f"{command}\nIt {ending(status)}{': ' * bool(self._last_line)}{self._last_line[:300]}"
             )
+        if self._logged.interrupted:
+            raise InputError(f"{command}\nSIGTERM interrupted it; run the sweep again to resume it")
         if not self._history.names:
             raise InputError(
                 f"{command}\n{''.join(f'{note}. ' for note in self._notes)}It gave no metric: have it "
@@ -141,30 +157,75 @@ class Script(Training):
             self._history.end(self._end)
 
     def _take_lines(self, lines: Iterable[str]) -> None:
-        for self._last_line in lines:
-            self._take([Report(printed.parse(self._last_line, self._settings.script.pattern), None, PRINTED)])
+        lines = list(lines)
+        self._take(self._logged.read())  # It says who printed them.
+        self._take(report for line in lines for report in self._printed.read(line) if report.values)
+        self._last_line = lines[-1] if lines else self._last_line
 
     def _take(self, reports: Iterable[Report]) -> None:
+        heard = False
+        for report in reports:
+            heard |= bool(report.values)
+            for each in _by_qualifier(self._with_step(report)):
+                self._keep(each)
+        self._heard |= heard
+        if heard and self._until < self._end and self._progress() >= self._until:
+            self._changed.set()
+
+    def _with_step(self, report: Report) -> Report:
+        """Unless it has one, its step is the value with a usual name for that."""
+        values, step, source, how, _ = report
         chosen = self._settings.script.step
-        for values, step, source in reports:
-            names = STEP_NAMES if chosen is None else (chosen,)
-            name = next((n for n in names if n != self._metric and 0 <= values.get(n, -1) < 2**53), None)
-            if name and (step is None or chosen) and len(values) > 1:
-                step = int(values.pop(name))
+        if how not in ("", "automatic"):
+            return report
+        if chosen == "reports":
+            return Report(values, None, source)
+        if len(values) > 1 and (step is None or how or chosen):
+            keys = {short_name(key).lower(): key for key in values if key != self._metric}
+            for name in STEP_NAMES if chosen is None else (chosen.lower(),):
+                if name in keys and 0 <= values[keys[name]] < 2**53:
+                    return Report(values, int(values.pop(keys[name])), source)
+        return report
+
+    def _keep(self, report: Report) -> None:
+        known = self._names[report.source.kind]
+        for name in [name for name in report.values if name not in known]:
+            if len(known) < MOST_METRICS or matches(short_name(self._metric), [name]):
+                known.add(name)
+            else:
+                del report.values[name]
+                self._notes[f"Only the first {MOST_METRICS} of the program's metrics are kept."] = None
+        if report.values or report.how == "rewind":
             with self._lock:
-                known = set(self._history.names)
-                for new in (new for new in values if new not in known and new != self._metric):
-                    if len(known) < MOST_METRICS:
-                        known.add(new)
-                    else:
-                        self._notes[f"Only the first {MOST_METRICS} of the program's metrics are kept."] = (
-                            None
-                        )
-                if kept := {name: x for name, x in values.items() if name in known or name == self._metric}:
-                    self._history.add(kept, None if chosen == "reports" else step, source)
-            self._heard |= bool(values)
-            if self._metric in values and self._until < self._end and self._progress() >= self._until:
-                self._changed.set()
+                self._history.take(report)
+
+
+def _by_qualifier(report: Report) -> Iterator[Report]:
+    """A printed `mean::return` and `std::return` are one name from two sources."""
+    if report.source.kind not in ("printed", "tqdm") or not any(FROM in name for name in report.values):
+        yield report
+        return
+    for key, value in report.values.items():
+        words, _, name = key.rpartition(FROM)
+        source = report.source._replace(place=f"{words} {report.source.place}".strip())
+        yield Report({name: value}, report.step, source)
+
+
+def _last_step(every: Iterable[Reported], meant: list[Reported], or_count: bool) -> int | None:
+    """How far the program says it has come. A lone value says nothing: it may be a setting."""
+    curves = [*meant, *(each for each in every if len(each.points) > 1)]
+    given = max((each.points[-1, 0] for each in curves if not each.counted), default=0)
+    return int(given or max((len(each.points) for each in meant if or_count), default=0)) or None
+
+
+def _holds_more_than_logs(folder: Path) -> bool:
+    """Whether an earlier attempt has left anything that the program could go on from."""
+    for place, inside, names in os.walk(folder):
+        inside[:] = {name for name in inside if name[0] != "."} - {*TRACKERS_FOLDERS, "__pycache__"}
+        own = (name for name in names if name[0] != "." or place != str(folder))
+        if any(not holds_metrics(name) and name not in (SETTINGS_FILE, "mlflow.db") for name in own):
+            return True
+    return False
 
 
 def _sizes(folder: Path) -> dict[Path, int]:

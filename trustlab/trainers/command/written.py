@@ -1,149 +1,211 @@
-"""Metrics in the files that a program writes: CSV, TensorBoard's events, and what our hooks note."""
+"""Metrics in the files that a program writes: CSV, and TensorBoard's events."""
 
 import csv
-import io
-import json
-import logging
 import os
-from collections.abc import Iterator
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple
 
 from trustlab.extras import lacking
+from trustlab.trainers.history import Report
+from trustlab.trainers.sources import Source
 
-PRINTED, CSV, EVENTS, LOGGED = range(4)
-"""The sources of metrics. Where several give one name, the last of them counts."""
-LARGEST_CSV = 50 * 2**20
-
-
-class Report(NamedTuple):
-    values: dict[str, float]
-    step: int | None
-    source: int
+TRACKERS_FOLDERS = {"wandb", "mlruns"}
+_SAMPLE = 4096
 
 
-class Reader(Protocol):
-    def read(self) -> Iterator[Report]:
-        """What its file has gained since the last call."""
+class Beginning(NamedTuple):
+    """A file's first `size` bytes, known by their two ends."""
+
+    size: int = 0
+    ends: bytes = b""
+
+    @classmethod
+    def of(cls, file: BinaryIO, size: int) -> "Beginning":
+        length = min(size, _SAMPLE)
+        return cls(size, b"".join(os.pread(file.fileno(), length, at) for at in (0, size - length)))
+
+
+class Before(NamedTuple):
+    """A file as it was when the program started."""
+
+    content: Beginning
+    changed: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Before | None":
+        with suppress(OSError), path.open("rb") as file:
+            status = path.stat()
+            return cls(Beginning.of(file, status.st_size), status.st_mtime_ns)
+        return None
 
 
 class CsvReader:
-    """The file is read whole, since Stable-Baselines3 rewrites its own whenever it gains a column.
+    """Rows that are added are read once. A file that is rewritten replaces what it gave before."""
 
-    `before` is what it held when the program started, which is passed over if the program added to it.
-    """
+    def __init__(self, path: Path, source: Source, before: Before | None) -> None:
+        self._path, self._source, self._before = path, source, before
+        self._read = before.content if before else Beginning()
+        self._rewritten = False
 
-    def __init__(self, path: Path, before: bytes) -> None:
-        self._path, content = path, _content(path)
-        self._rows = len(_rows(before)) if content.startswith(before) and content != before else 0
+    def read(self, finished: bool) -> Iterator[Report]:
+        """Only once the program has `finished` is a row without a line end known to be whole."""
+        with self._path.open("rb") as file:
+            now = Before.of(self._path) if finished and self._before else None
+            again = now and self._before and now != self._before and now.content == self._before.content
+            if again or Beginning.of(file, self._read.size) != self._read:
+                self._read, self._rewritten = Beginning(), True
+            header = next((line for line in file if line.strip() and not line.startswith(b"#")), b"")
+            if not header.endswith(b"\n"):
+                return
+            text = header.decode("utf-8-sig", "replace")
+            delimiter = max(",;\t", key=text.count)
+            names, end = _columns(text, delimiter), max(file.tell(), self._read.size)
+            file.seek(end)
+            for row in _rows(file, delimiter, finished):
+                end, values = file.tell(), {}
+                for name, cell in zip(names, row, strict=False):
+                    try:
+                        values[name] = float(cell)
+                    except ValueError:
+                        continue
+                values.pop("", None)
+                if self._rewritten:
+                    self._rewritten = False
+                    yield Report({}, None, self._source, "rewind")
+                yield Report(values, None, self._source)
+            self._read = Beginning.of(file, end)
 
-    def read(self) -> Iterator[Report]:
-        rows = _rows(_content(self._path))
-        yield from (Report(row, None, CSV) for row in rows[self._rows :])
-        self._rows = max(self._rows, len(rows))
+
+def _columns(header: str, delimiter: str) -> list[str]:
+    names, seen = [], Counter[str]()
+    with suppress(csv.Error):
+        for cell in next(csv.reader([header], delimiter=delimiter, skipinitialspace=True)):
+            seen[name := cell.strip()] += 1
+            names.append(f"{name}#{seen[name]}" if name and seen[name] > 1 else name)
+    return names
 
 
-class EventReader:
-    """`owners` has the file that each tag first came from. The same tag in another gets its folder's name."""
+def _rows(file: BinaryIO, delimiter: str, finished: bool) -> Iterator[list[str]]:
+    """Those that are whole. After each, the file stands at its end."""
+    exhausted = False
 
-    def __init__(self, path: Path, owners: dict[str, Path]) -> None:
-        from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+    def lines() -> Iterator[str]:
+        nonlocal exhausted
+        for line in file:
+            if not (finished or line.endswith(b"\n")):
+                break
+            yield line.decode(errors="replace")
+        exhausted = True
 
-        logging.getLogger("tensorboard").setLevel(logging.ERROR)
-        self._folder, self._owners, self._loader = path.parent, owners, EventFileLoader(str(path))
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+    while not exhausted:
+        with suppress(csv.Error):  # The reader goes on after such a row.
+            yield from (row for row in reader if not exhausted)
 
-    def read(self) -> Iterator[Report]:
+
+class EventFolder:
+    """TensorBoard's files in one folder. A tag's values in two of them are one curve if one follows the other."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self._offsets: dict[Path, int] = {}
+        self._curves: dict[str, list[tuple[Path, int]]] = {}
+        """For each curve of a tag, the file that wrote last and its step."""
+
+    def read(self, path: Path) -> Iterator[Report]:
+        from google.protobuf.message import DecodeError
+        from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.util.tensor_util import make_ndarray
 
-        for event in self._loader.Load():
+        for record in self._records(path):
+            try:
+                event = Event.FromString(record)
+            except DecodeError:
+                continue
             for value in event.summary.value:
-                array = make_ndarray(value.tensor) if value.HasField("tensor") else None
-                if array is not None and array.size == 1 and array.dtype.kind in "fiu":
-                    own = self._owners.setdefault(value.tag, self._folder) == self._folder
-                    name = value.tag if own else f"{self._folder.name}/{value.tag}"
-                    yield Report({name: float(array.item())}, event.step, EVENTS)
+                if value.HasField("simple_value"):
+                    number = value.simple_value
+                elif value.HasField("tensor") and all(d.size == 1 for d in value.tensor.tensor_shape.dim):
+                    if (array := make_ndarray(value.tensor)).dtype.kind not in "fiu":
+                        continue
+                    number = float(array.item())
+                else:
+                    continue
+                yield Report({value.tag: number}, event.step, self._source(path, value.tag, event.step))
 
+    def _source(self, path: Path, tag: str, step: int) -> Source:
+        curves = self._curves.setdefault(tag, [])
+        own = [index for index, (file, _) in enumerate(curves) if file == path]
+        index = (own or [index for index, (_, last) in enumerate(curves) if last < step] or [len(curves)])[0]
+        curves[index : index + 1] = [(path, step)]
+        return Source("tensorboard", f"{self._place}/#{index + 1}" if index else self._place)
 
-class LoggedReader:
-    """The lines of `hooks/sitecustomize.py`."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
-
-    def read(self) -> Iterator[Report]:
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            for line in (line for line in file if line.endswith(b"\n")):
-                self._offset += len(line)
-                with suppress(ValueError):
-                    values, step = json.loads(line)
-                    yield Report(values, step, LOGGED)
+    def _records(self, path: Path) -> Iterator[bytes]:
+        """Each is a length, its checksum, the data and theirs. TensorBoard's reader sums in Python."""
+        size, offset = path.stat().st_size, self._offsets.get(path, 0)
+        with path.open("rb") as file:
+            file.seek(offset)
+            while len(head := file.read(12)) == 12:
+                (length,) = struct.unpack("<Q4x", head)
+                if (offset := offset + 16 + length) > size:
+                    return
+                self._offsets[path] = offset
+                yield file.read(length + 4)[:-4]
 
 
 class Written:
-    """Follows the files under `folder`. What they held before the program started is passed over."""
+    """Follows the files under a run's `folder`. What they held before the program started is passed over.
 
-    def __init__(self, folder: Path, logged: Path) -> None:
-        self._folder, self._logged = folder, logged
-        self._owners: dict[str, Path] = {}
-        self._readers: dict[Path, Reader] = {logged: LoggedReader(logged)}
+    The program works in `cwd`. `users_copy` gives the user's file that one there began as.
+    """
+
+    def __init__(self, folder: Path, cwd: Path, users_copy: Callable[[Path], Path | None]) -> None:
+        self._folder, self._cwd, self._users_copy = folder, cwd, users_copy
         self._stamps = self._find()
-        self._before = {path: _content(path) for path in self._stamps if path.suffix == ".csv"}
+        self._before = {path: Before.of(path) for path in self._stamps if path.suffix == ".csv"}
+        self._tables: dict[Path, CsvReader] = {}
+        self._folders: dict[Path, EventFolder] = {}
         self.notes: dict[str, None] = {}
 
-    def read(self) -> Iterator[Report]:
+    def read(self, finished: bool = False) -> Iterator[Report]:
         for path, stamp in self._find().items():
-            if self._stamps.get(path) != stamp:
+            if self._stamps.get(path) != stamp or (finished and path in self._tables):
                 self._stamps[path] = stamp
-                with suppress(FileNotFoundError):
-                    yield from self._gained(path)
+                with suppress(FileNotFoundError, PermissionError):
+                    yield from self._gained(path, finished)
 
-    def _gained(self, path: Path) -> Iterator[Report]:
-        if path not in self._readers:
-            if path.suffix == ".csv":
-                self._readers[path] = CsvReader(path, self._before.pop(path, b""))
-            elif message := lacking("tensorboard", "Reading the TensorBoard files that the program writes"):
-                self.notes[message] = None
-                return
-            else:
-                self._readers[path] = EventReader(path, self._owners)
-        yield from self._readers[path].read()
+    def _gained(self, path: Path, finished: bool) -> Iterator[Report]:
+        relative = path.relative_to(self._cwd if path.is_relative_to(self._cwd) else self._folder)
+        if not path.is_relative_to(self._cwd) and (self._cwd / relative).exists():
+            relative = "TRUSTLAB_RUN_DIR" / relative
+        if path.suffix == ".csv":
+            if path not in self._tables:
+                theirs = self._users_copy(path)
+                before = self._before.pop(path, None) or (Before.of(theirs) if theirs else None)
+                self._tables[path] = CsvReader(path, Source("csv", str(relative)), before)
+            yield from self._tables[path].read(finished)
+        elif path.parent not in self._folders and (
+            message := lacking("tensorboard", "Reading the TensorBoard files that the program writes")
+        ):
+            self.notes[message] = None
+        else:
+            yield from self._folders.setdefault(path.parent, EventFolder(str(relative.parent))).read(path)
 
     def _find(self) -> dict[Path, tuple[int, int]]:
-        paths = [self._logged]
-        for folder, inside, names in os.walk(self._folder):
-            inside[:] = sorted(set(inside) - {"wandb"})
-            paths += [Path(folder, name) for name in sorted(names) if _holds_metrics(name)]
         found = {}
-        for path in paths:
-            with suppress(FileNotFoundError):
-                if not path.is_symlink():
-                    found[path] = (status := path.stat()).st_size, status.st_mtime_ns
+        for folder, inside, names in os.walk(self._folder):
+            inside[:] = sorted(set(inside) - TRACKERS_FOLDERS)
+            for path in (Path(folder, name) for name in sorted(names) if holds_metrics(name)):
+                with suppress(FileNotFoundError):
+                    if path.is_file() and not path.is_symlink():
+                        found[path] = (status := path.stat()).st_size, status.st_mtime_ns
         return found
 
 
-def _holds_metrics(name: str) -> bool:
+def holds_metrics(name: str) -> bool:
     """Stable-Baselines3's monitor files list episodes, under a line that is no header."""
     return ".tfevents." in name or (name.endswith(".csv") and not name.endswith("monitor.csv"))
-
-
-def _content(path: Path) -> bytes:
-    return path.read_bytes() if path.stat().st_size < LARGEST_CSV else b""
-
-
-def _rows(content: bytes) -> list[dict[str, float]]:
-    """Those that are whole."""
-    text, rows = content[: content.rfind(b"\n") + 1].decode("utf-8-sig", "replace"), []
-    with suppress(csv.Error):
-        for row in csv.DictReader(io.StringIO(text, newline=""), skipinitialspace=True):
-            rows.append(_numeric(row))
-    return rows
-
-
-def _numeric(row: dict[str, str]) -> dict[str, float]:
-    values = {}
-    for name, cell in row.items():
-        with suppress(TypeError, ValueError, AttributeError):
-            values[name.strip()] = float(cell)
-    return values

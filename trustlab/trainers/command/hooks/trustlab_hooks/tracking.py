@@ -5,9 +5,8 @@ Their own files are private, and are written too late to prune by. W&B is kept o
 
 from __future__ import annotations
 
-import os
-
-from . import after, after_import
+from . import after, after_import, processes
+from .processes import note
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,41 +15,57 @@ if TYPE_CHECKING:
 
 
 def _numbers(values: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Nested ones are named as W&B shows them: `eval.reward`."""
     for name, value in values.items():
+        if isinstance(value, (str, bytes)) or str(name).startswith("_"):
+            continue
         if hasattr(value, "items"):
-            yield from _numbers(value, f"{prefix}{name}/")
-        elif not isinstance(value, (str, bytes)) and not str(name).startswith("_"):
-            try:
-                yield f"{prefix}{name}", float(value.item() if hasattr(value, "item") else value)
-            except (TypeError, ValueError, RuntimeError):
-                continue
-
-
-def _note(values: Any, step: int | None) -> None:
-    import json
-
-    with open(os.environ["TRUSTLAB_LOGGED"], "a") as file:  # noqa: PTH123
-        file.write(json.dumps([dict(_numbers(values)), None if step is None else int(step)]) + "\n")
+            yield from _numbers(value, f"{prefix}{name}.")
+            continue
+        try:
+            yield f"{prefix}{name}", float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            continue
 
 
 def _hook_wandb(wandb: Any) -> None:
-    init, summary = wandb.init, wandb.sdk.wandb_summary.SummaryDict
+    init = wandb.init
 
     def offline(*arguments: Any, **keywords: Any) -> Any:
-        return init(*arguments, **{**keywords, "mode": "offline"})
+        run = init(*arguments, **{**keywords, "mode": "offline"})
+        object.__setattr__(run.summary, "_trustlab_run", run.id)
+        return run
 
-    def logged(run: Any, data: Any, step: int | None = None, *_: Any, **__: Any) -> None:
-        _note(data, step)
+    def logged(run: Any, data: Any, step: Any = None, commit: Any = None, *_: Any, **__: Any) -> None:
+        step, commit = None if step is None else int(step), None if commit is None else bool(commit)
+        note("wandb", run.id, "log", dict(_numbers(data)), step, commit)
+
+    def defined(
+        run: Any,
+        name: str,
+        step_metric: Any = None,
+        step_sync: Any = None,
+        hidden: Any = None,
+        summary: str | None = None,
+        *_: Any,
+        overwrite: Any = None,
+        **__: Any,
+    ) -> None:
+        axis, rules = getattr(step_metric, "name", step_metric), summary.lower().split(",") if summary else []
+        note("wandb", run.id, "define", name, axis, rules, bool(overwrite))
+
+    def summarised(summary: Any, d: Any) -> None:
+        while "_parent" in vars(summary):
+            summary, d = summary._parent, {summary._parent_key: d}
+        note("wandb", vars(summary).get("_trustlab_run", ""), "summarise", dict(_numbers(d)))
 
     wandb.init, wandb.login = offline, lambda *_, **__: True
     after(wandb.sdk.wandb_run.Run, "log", logged)
-    after(summary, "__setitem__", lambda _, key, value: _note({key: value}, None))
-    after(summary, "update", lambda _, d: _note(d, None))
+    after(wandb.sdk.wandb_run.Run, "define_metric", defined)
+    after(wandb.sdk.wandb_summary.SummaryDict, "update", summarised)
 
 
 def _hook_mlflow(mlflow: Any) -> None:
-    counts: dict[str, int] = {}
-
     def metric(
         _: Any,
         run_id: str,
@@ -61,8 +76,7 @@ def _hook_mlflow(mlflow: Any) -> None:
         *__: Any,
         **___: Any,
     ) -> None:
-        counts[key] = step or counts.get(key, -1) + 1  # MLflow makes 0 of a step that is left out.
-        _note({key: value}, counts[key])
+        note("mlflow", run_id, dict(_numbers({key: value})), int(step or 0))
 
     def batch(client: Any, run_id: str, metrics: Any = (), *_: Any, **__: Any) -> None:
         for each in metrics:
@@ -75,3 +89,4 @@ def _hook_mlflow(mlflow: Any) -> None:
 def install() -> None:
     after_import("wandb", _hook_wandb)
     after_import("mlflow", _hook_mlflow)
+    processes.install()

@@ -1,0 +1,104 @@
+"""Where a script's values come from, what each source is called, and which of them say the same."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+KINDS = ("", "tqdm", "printed", "csv", "tensorboard", "mlflow", "wandb")
+"""From the least exact to the most. A function's values have the first."""
+FILES = ("csv", "tensorboard")
+_DIGITS = re.compile(r"(\d+)")
+_EVIDENCE = 5
+"""So many different values don't coincide by chance."""
+
+
+class Source(NamedTuple):
+    kind: str = ""
+    place: str = ""
+    """A file's or folder's path, a tracker's run after the first, or what sets printed lines apart."""
+    rank: int = 0
+
+
+def labels(sources: Iterable[Source]) -> dict[Source, str]:
+    """Names that tell apart the sources of one metric, and stay the same from run to run where they can."""
+    found = {s: " ".join(filter(None, (s.kind, s.place, f"rank {s.rank}" * bool(s.rank)))) for s in sources}
+    if tables := [source for source in found if source.kind == "csv"]:
+        names = [source.place.rpartition("/")[2] for source in tables]
+        paths = names if len(set(names)) == len(names) else _below_common([s.place for s in tables])
+        found |= {source: path or "csv" for source, path in zip(tables, _masked(paths), strict=True)}
+    if folders := [source for source in found if source.kind == "tensorboard"]:
+        paths = _masked(_below_common([source.place for source in folders]))
+        found |= {s: f"tensorboard/{path}".rstrip("/") for s, path in zip(folders, paths, strict=True)}
+    return found
+
+
+def _below_common(paths: Sequence[str]) -> list[str]:
+    parts = [path.split("/") for path in paths]
+    return ["/".join(each[len(os.path.commonprefix(parts)) :]) for each in parts]
+
+
+def _masked(paths: Sequence[str]) -> list[str]:
+    """With `*` for each number, which may be a seed or a time, unless it tells two of the paths apart."""
+    parts, masked = [_DIGITS.split(path) for path in paths], []
+    for own in parts:
+        alike = [other for other in parts if other[::2] == own[::2]]
+        same = [index % 2 and all(other[index] == part for other in alike) for index, part in enumerate(own)]
+        masked.append("".join("*" if hidden else part for part, hidden in zip(own, same, strict=True)))
+    return masked
+
+
+def predecessor(source: Source, earlier: Iterable[Source]) -> Source | None:
+    """The file or folder of an earlier attempt that this one replaces, as `PPO_2` does `PPO_1`."""
+
+    def shape(each: Source) -> list[str]:
+        return [each.kind, *("*" if _DIGITS.search(part) else part for part in each.place.split("/"))]
+
+    alike = [each for each in earlier if source.kind in FILES and shape(each) == shape(source)]
+    return min(alike, key=lambda s: _DIGITS.sub("", s.place) != _DIGITS.sub("", source.place), default=None)
+
+
+def agree(one: tuple[Source, NDArray], other: tuple[Source, NDArray], finished: bool) -> bool:
+    """Whether two curves, `[points, 2]` of steps and values, are one metric that was reported twice.
+
+    Either may be rounded, hold only some of the values, or lack the last few for want of a flush.
+    """
+    (kind, few), (other_kind, many) = sorted(((s.kind, p) for s, p in (one, other)), key=lambda c: len(c[1]))
+    if not finished:  # Files lag behind, so only the beginning says anything.
+        few = few[:_EVIDENCE]
+    a, b = few[:, 1], many[:, 1]
+    slack_a, slack_b = _rounding(a, kind, other_kind), _rounding(b, other_kind, kind)
+
+    def same(at: NDArray | slice | int, of: slice | int = slice(None)) -> bool:
+        slack = np.maximum(slack_a[of], slack_b[at])
+        return bool(np.isclose(a[of], b[at], rtol=1e-6, atol=slack, equal_nan=True).all())
+
+    places = np.minimum(np.searchsorted(many[:, 0], few[:, 0]), len(b) - 1)
+    if (len(a) > 1 or not finished) and (
+        same(slice(len(a))) or ((many[places, 0] == few[:, 0]).all() and same(places))
+    ):
+        return True
+    if not (same(-1, -1) or len(np.unique(a)) >= _EVIDENCE or not finished):
+        return False
+    rest = zip(b.data, slack_b.data, strict=True)
+    return all(
+        any(abs(x - y) <= max(own, slack) + 1e-6 * abs(y) or x == y or x != x and y != y for y, slack in rest)  # noqa: RUF021
+        for x, own in zip(a.data, slack_a.data, strict=True)
+    )
+
+
+def _rounding(values: NDArray, kind: str, beside: str) -> NDArray:
+    """How far each value may lie from what the program had, judging by the digits that all of them show."""
+    slack, finite = np.zeros(len(values)), np.isfinite(values)
+    if kind not in ("tqdm", "printed", "csv") or kind == beside == "csv":
+        return slack
+    known = values[finite]
+    power = np.floor(np.log10(np.abs(known), out=np.full(len(known), -30.0), where=known != 0))
+    fewest = 2 if kind == "csv" else 1 if len(known) < _EVIDENCE else 0
+    for units in ([10.0**-n for n in range(fewest, 7)], (10.0 ** (power - n) for n in range(2, 6))):
+        fitting = (u for u in units if np.allclose(known / u, np.round(known / u), rtol=0, atol=1e-6))
+        slack[finite] = np.maximum(slack[finite], 0.500001 * next(fitting, 0.0))
+    return slack
