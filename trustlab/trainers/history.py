@@ -37,7 +37,7 @@ class Report(NamedTuple):
     source: Source
     how: Literal["", "automatic", "summary", "rewind", "rules"] = ""
     """`automatic`: a tracker counted the step. `summary`: the values are results, and no points of a curve.
-    `rewind`: the source takes back what it gave in this attempt. `rules`: these metrics have those `rules`."""
+    `rewind`: the source takes back what it gave in this attempt. `rules`: the metrics have those `rules`."""
     rules: Sequence[str] = ()
 
 

@@ -1,6 +1,6 @@
 """Where a script's values come from, what each source is called, and which of them say the same."""
 
-import os
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -37,8 +37,8 @@ def labels(sources: Iterable[Source]) -> dict[Source, str]:
 
 
 def _below_common(paths: Sequence[str]) -> list[str]:
-    parts = [path.split("/") for path in paths]
-    return ["/".join(each[len(os.path.commonprefix(parts)) :]) for each in parts]
+    common = posixpath.commonpath(paths)
+    return [posixpath.normpath(path).removeprefix(common).lstrip("/").removesuffix(".") for path in paths]
 
 
 def _masked(paths: Sequence[str]) -> list[str]:

@@ -84,7 +84,8 @@ RANKS = {
     "variable": """
         import os, subprocess, sys
         if "RANK" not in os.environ:
-            ranks = [subprocess.Popen([sys.executable, __file__], env=os.environ | {"RANK": r}) for r in "012"]
+            again = [sys.executable, __file__]
+            ranks = [subprocess.Popen(again, env=os.environ | {"RANK": rank}) for rank in "012"]
             sys.exit(max(rank.wait() for rank in ranks))
         for step in range(1, 41):
             print(f"step={step}", "return:", step + int(os.environ["RANK"]))

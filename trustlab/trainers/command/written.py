@@ -108,7 +108,7 @@ def _rows(file: BinaryIO, delimiter: str, finished: bool) -> Iterator[list[str]]
 
 
 class EventFolder:
-    """TensorBoard's files in one folder. A tag's values in two of them are one curve if one follows the other."""
+    """TensorBoard's files in one folder. A tag in two of them is one curve if one follows the other."""
 
     def __init__(self, place: str) -> None:
         self._place = place

@@ -48,7 +48,7 @@ def _identity() -> tuple[int | None, str]:
 
 
 def _claim_lines(stream: Any) -> None:
-    """All processes share one pipe, so each of several says which lines are its own, and writes them whole."""
+    """Processes share one pipe, so each of several says which lines are its own, and writes them whole."""
     write, begun, whole = stream.write, "", False
 
     def claiming(text: str) -> int:
@@ -78,7 +78,7 @@ def _hook_signal(signal: Any) -> None:
 
         def __call__(self, *arguments: Any) -> Any:
             rank, child = _identity()
-            # A pool's workers, and servers that the program starts, are ended by SIGTERM as a matter of course.
+            # A pool's workers, and servers that the program starts, get SIGTERM as a matter of course.
             if os.getpid() == _own and not child and (_is_program or rank is not None):
                 note("sigterm")
             return self.handler(*arguments)
