@@ -31,6 +31,7 @@ class ScriptSettings(Settings):
     """The name or names that the seed is given under, or `none`."""
     rename: dict[str, str] = Field(default={})
     """For a key under `agent`, the name that the program knows it by, where that can't be a key."""
+    sources: Literal["distinct", "ranked"] = "distinct"
     pattern: str | None = None
     """A regular expression for printed lines, in place of `name=value`. Its named groups are metrics."""
     step: str | None = None
