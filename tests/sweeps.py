@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 
-from trustlab.spec.load import load
 from trustlab.store import sources
 from trustlab.store.files import Folder
+from trustlab.sweep.outdated import Review
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.prepare import prepare
+from trustlab.sweep.stored import find_spec
 
 ADVISOR = {
     "name": "small",
@@ -20,18 +21,20 @@ ADVISOR = {
 }
 
 
-def stored(spec, workspace, assignments=()):
+def stored(spec, workspace, assignments=(), keep_runs=False):
     """The spec's sweep in the workspace, with nothing more trained."""
-    checked = load(spec, assignments)
-    sweep = prepare(checked, Folder(workspace))
+    checked = find_spec(spec, assignments, Folder(workspace))
+    sweep = prepare(checked, Folder(workspace), keep_runs=keep_runs)
+    sweep.forget()
+    Review(sweep, keep_runs).apply()
     sources.keep(sweep.folder, checked.files)
     sweep.update()
     return sweep
 
 
-def trained(spec, workspace, assignments=()):
+def trained(spec, workspace, assignments=(), keep_runs=False):
     """The sweep as `trustlab run` would leave it, but without Ray, MLflow or a report."""
-    sweep = stored(spec, workspace, assignments)
+    sweep = stored(spec, workspace, assignments, keep_runs)
     train_here(sweep)
     sweep.write_results()
     return sweep

@@ -16,22 +16,25 @@ def workspace_or_default(workspace: str | Path | None) -> str | Path:
     return workspace or os.environ.get("TRUSTLAB_WORKSPACE") or "runs"
 
 
-def run(spec: str | Path | Mapping[str, Any], workspace: str | Path | None = None) -> "Sweep":
+def run(
+    spec: str | Path | Mapping[str, Any], workspace: str | Path | None = None, keep_runs: bool = False
+) -> "Sweep":
     """Trains the runs that `spec` asks for and the workspace lacks.
 
-    `spec` is a file, a bundled sweep's name, or a mapping with a spec's keys, in which a function or a class
+    `spec` is a file, a bundled or stored sweep's name, or a mapping with a spec's keys, in which a function or a class
     may stand for its `module:name`. `workspace` is a folder or `s3://...`: by default $TRUSTLAB_WORKSPACE, or
     ./runs. A run that fails doesn't raise: see the sweep's `counts`. Raises InputError for a bad spec, and
-    SweepError if it can't go on.
+    SweepError if it can't go on. With `keep_runs`, edits to files that runs have read train nothing again.
     """
     from trustlab.notebook.cells import as_paths
     from trustlab.notebook.sweep import Sweep
-    from trustlab.spec.load import load as load_spec
     from trustlab.store.files import Folder
     from trustlab.sweep import driver
+    from trustlab.sweep.stored import find_spec
 
+    folder = Folder(workspace_or_default(workspace))
     with as_paths(spec) if isinstance(spec, Mapping) else nullcontext(spec) as named:
-        return Sweep(driver.run(load_spec(named), Folder(workspace_or_default(workspace))))
+        return Sweep(driver.run(find_spec(named, (), folder), folder, keep_runs=keep_runs))
 
 
 def load(name: str, workspace: str | Path | None = None) -> "Sweep":

@@ -43,32 +43,37 @@ def init(
 
 
 def run(
-    spec: SpecName,
+    spec: Annotated[
+        str, Parameter(help="A spec file, a W&B sweep file, or the name of a bundled or a stored sweep.")
+    ],
     /,
     *,
     workspace: Workspace = None,
     assignments: Assignments = None,
+    keep_runs: Annotated[
+        bool, Parameter(help="The edits since the last run change no result: keep what is trained.")
+    ] = False,
     dry_run: Annotated[bool, Parameter(help="Show what would be trained, and write nothing.")] = False,
     verbose: Verbose = False,
 ) -> int:
     """Train the runs that a spec asks for and the workspace lacks, and show the results."""
-    from trustlab.spec.load import load as load_spec
+    from trustlab.sweep.stored import find_spec
 
     if os.environ.pop("TRUSTLAB_AWAITS_SECRETS", None):
         from trustlab.sweep import handover
 
         handover.receive()
-    checked = load_spec(spec, assignments or ())
+    checked = find_spec(spec, assignments or (), _folder(workspace))
     if dry_run:
         from trustlab.sweep.preview import preview
 
-        preview(checked, _folder(workspace), console())
+        preview(checked, _folder(workspace), console(), keep_runs)
         return 0
     from trustlab.sweep import driver
 
     shown = [scrub(each) for each in assignments or () if not (each.startswith("search") and "://" in each)]
     command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
-    sweep = driver.run(checked, _folder(workspace), command, verbose, _show)
+    sweep = driver.run(checked, _folder(workspace), command, verbose, _show, keep_runs)
     return 1 if sweep.counts["failed"] else 0
 
 

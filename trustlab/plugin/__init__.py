@@ -23,12 +23,11 @@ from trustlab.plugin.settings import (
     Whole,
 )
 from trustlab.plugin.spaces import Spaces
-from trustlab.plugin.state import BORROWED, Curves, Metrics, Snapshot, State
+from trustlab.plugin.state import Curves, Metrics, Snapshot, State
 from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task
 from trustlab.plugin.trainer import Engine, Trainer, Training, evaluation_due
 
 __all__ = [
-    "BORROWED",
     "LONGEST_EPISODE",
     "AgentSettings",
     "BatchedEnv",

@@ -86,6 +86,9 @@ class Registry:
         extensions = [each for plugin in plugins.values() for each in plugin.extensions]
         self.agents = {kind: _extended(each.settings, extensions) for kind, each in self.trainers.items()}
         """The model of each kind's `agent` section."""
+        parts = (*self.trainers.values(), *self.tasks.values())
+        self.packages = {"trustlab", *(type(each).__module__.partition(".")[0] for each in parts)}
+        """The top-level modules of those, which are loaded once."""
         self.selectors = [kind for kind, trainer in self.trainers.items() if trainer.selected_by_key]
         self.default_preset = next((kind for kind, each in self.trainers.items() if each.is_default), None)
 

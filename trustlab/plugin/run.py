@@ -4,13 +4,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, InstanceOf, JsonValue, SerializeAsAny, model_serializer
 
 from trustlab.digests import digest
 from trustlab.plugin.defaults import APPLIED, Defaults
 from trustlab.plugin.settings import AgentSettings, Count, EnvSettings, Evaluation, Settings
+
+if TYPE_CHECKING:
+    from trustlab.project.snapshot import Project
 
 _UNLISTED = Defaults()
 
@@ -42,7 +45,7 @@ class RunSettings(Settings):
     agent: SerializeAsAny[AgentSettings]
     train: Train
     sources: dict[str, str] = Field(default={})
-    """Digests of the data files and user code that the settings name."""
+    """Digests of the data files that the settings name. In format 1, of the user's code too."""
     parent: "RunSettings | None" = None
     """The run, on the same seed, from whose last step this one goes on. `train.changes` makes these."""
     defaults: InstanceOf[Defaults] = Field(default_factory=lambda: APPLIED.get() or _UNLISTED, exclude=True)
@@ -70,7 +73,29 @@ class RunSettings(Settings):
     @property
     def task_and_agent(self) -> str:
         """A digest that the runs of an arm have in common however long they are."""
-        return digest([self._resolved, self.sources])
+        return digest([self._resolved, self.data])
+
+    @property
+    def data(self) -> dict[str, str]:
+        return {key: self.sources[key] for key in self.data_files() if key in self.sources}
+
+    def data_files(self) -> dict[str, str]:
+        """The path of each, by its dotted key."""
+        parts = (("env", self.env), ("agent", self.agent))
+        return {f"{section}.{key}": path for section, part in parts for key, path in part.files().items()}
+
+    def imports(self) -> list[str]:
+        return [*self.env.imports(), *self.agent.imports()]
+
+    @property
+    def loads_code(self) -> bool:
+        """Whether code or a model of the user's runs in the worker's own process."""
+        return not self.agent.local_files() and bool(self.imports() or self.env.local_files())
+
+    @property
+    def brings_code(self) -> bool:
+        """The same, or in a program of its own."""
+        return self.loads_code or bool(self.agent.local_files())
 
     @cached_property
     def _resolved(self) -> dict[str, Any]:
@@ -99,10 +124,12 @@ class Run:
     seed: int
     folder: Path | None = field(default=None, compare=False)
     """While a sweep trains or tests it, a lasting folder of its own to write in. It may not exist yet."""
-    homes: tuple[Path, ...] = field(default=(), compare=False)
-    """Meanwhile, the folders with the user's files. The first has the very code that the run's id names."""
+    project: "Project | None" = field(default=None, compare=False)
+    """Meanwhile, the snapshot of the user's files, if it has code of theirs."""
     evaluation: Evaluation | None = field(default=None, compare=False)
     """Meanwhile, how it will be tested, for curves that go with that."""
+    modules: tuple[str, ...] = field(default=(), compare=False)
+    """Once it is trained, the names of the user's modules that it loaded."""
 
     @cached_property
     def id(self) -> str:

@@ -1,7 +1,6 @@
 """What all settings have in common."""
 
-from collections.abc import Hashable, Sequence
-from pathlib import Path
+from collections.abc import Hashable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
@@ -63,14 +62,15 @@ class Part(Settings):
         return {}
 
     def imports(self) -> list[str]:
-        """The user's code that decides training, each as `module:name`. The run's id covers its source."""
+        """The user's code that decides training, each as `module:name`. A run records the files that it reads."""
         return []
 
-    def local_files(self, folders: Sequence[Path]) -> list[Path]:
-        """Further files that decide training, such as a script, as found from the user's `folders`.
+    def local_files(self) -> list[str]:
+        """What may be the path of a program or a model of the user's, which reads further files."""
+        return []
 
-        The run's id covers them, and the local modules that those in Python import.
-        """
+    def further_files(self) -> list[str]:
+        """The files and folders that count as read by every run, and that a job takes along."""
         return []
 
 

@@ -12,10 +12,6 @@ Curves = dict[str, list[tuple[int, float]]]
 Metrics = dict[str, dict[str, float]]
 """For each condition, the value of each metric."""
 
-BORROWED = ".borrowed.json"
-"""In a run's folder, this may give `[size, time of change in ns]` by name for files that are only copies of
-the user's. While they are unchanged, they are sent nowhere."""
-
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -31,3 +27,5 @@ class Snapshot:
     """The steps that a script says it has taken, where `steps` is only its progress towards `train.steps`."""
     origins: dict[str, list[str]] = field(default_factory=dict)
     """For each metric that code reports, its source, and the rule that scores it by default."""
+    reads: dict[str, str] = field(default_factory=dict)
+    """The user's files that it had read, which the service fills in."""

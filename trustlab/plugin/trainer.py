@@ -52,6 +52,12 @@ class Training(ABC):
     def snapshot(self, index: int) -> Snapshot:
         """A copy of the present state of the run at place `index` in the pack."""
 
+    def observed(self) -> tuple[dict[str, str], dict[str, str]] | None:
+        """For a program that it has started: the digests of the user's files that this has read, by name, and
+        the versions that it runs on.
+        """
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Frees what it holds."""
 
@@ -89,6 +95,10 @@ class Trainer(ABC):
 
     def check(self, settings: RunSettings) -> None:  # noqa: B027
         """Before a sweep starts: raises InputError for what `settings` alone can't show to be wrong."""
+
+    def check_run(self, run: Run) -> None:
+        """In place of `check`, for a trainer that needs the user's files too: `run` is an arm's first."""
+        self.check(run.settings)
 
     def cannot_continue(self, settings: RunSettings) -> str | None:
         """Why no other run can go on from a finished one with these `settings`, or None if one can.

@@ -41,11 +41,19 @@ def find(source: str | Path) -> Path:
     )
 
 
-def load(source: Source, assignments: Sequence[str] = ()) -> Spec:
-    """Each assignment is `KEY=VALUE`, the value in YAML. Every arm is checked before this returns."""
+def load(
+    source: Source,
+    assignments: Sequence[str] = (),
+    folder: Path | None = None,
+    stored: dict[str, str] | None = None,
+) -> Spec:
+    """Each assignment is `KEY=VALUE`, the value in YAML. Every arm is checked before this returns.
+
+    A stored sweep's spec comes with the `folder` that it was in, and with `Spec.stored`.
+    """
     path = None
     if isinstance(source, Mapping):
-        document, folder = given(_as_json(source), "the spec"), Path.cwd()
+        document, folder = given(_as_json(source), "the spec"), folder or Path.cwd()
     else:
         path = find(source)
         document, folder = read(path), path.resolve().parent
@@ -59,7 +67,7 @@ def load(source: Source, assignments: Sequence[str] = ()) -> Spec:
         # It is the driver's own, and is never stored.
         search["storage"] = secrets.reveal(search["storage"], secrets.look_up(search, [folder]) | values)
     spec = Spec(Document(value, document.places), folder)
-    spec.file = path and path.resolve()
+    spec.file, spec.stored = path and path.resolve(), stored
     spec.secrets = secrets.look_up(value, [folder, Path.cwd()]) | values
     spec.check()
     for name in (

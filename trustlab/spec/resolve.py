@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,7 +16,6 @@ from trustlab.plugin.run import RunSettings, Train
 from trustlab.plugin.settings import EnvSettings, Evaluation, Part
 from trustlab.spec.document import Document, given
 from trustlab.spec.overrides import chosen_by, overlay
-from trustlab.spec.sources import code_files, program_files
 from trustlab.spec.validation import validate
 from trustlab.wording import shown, suggestion
 
@@ -33,8 +33,8 @@ class Resolved:
     """Where each of `settings.sources` is on this machine."""
 
 
-def resolve(sections: Document, folder: Path) -> Resolved:
-    """Relative paths and the user's modules are looked for in `folder`."""
+def resolve(sections: Document, folder: Path, stored: Mapping[str, str]) -> Resolved:
+    """Relative paths are looked for in `folder`. `stored` has the digests of data files that a sweep has kept."""
     for name, value in sections.value.items():
         if name not in SECTIONS:
             hint = suggestion(name, SECTIONS) if name not in _all_keys() else f'; write "{_all_keys()[name]}"'
@@ -51,20 +51,18 @@ def resolve(sections: Document, folder: Path) -> Resolved:
         agent.check(env)
     except ValueError as error:
         raise sections.refuse(("agent",), str(error)) from None
-    files = _data_files(env, "env", sections, folder) | _data_files(agent, "agent", sections, folder)
-    folders = [folder, Path.cwd()]
-    try:
-        files |= code_files(env.imports() + agent.imports(), folders)
-        files |= program_files(env.local_files(folders) + agent.local_files(folders), folders)
-    except InputError as error:
-        raise sections.refuse(("agent",), str(error)) from None
-    except SyntaxError as error:
-        raise given(None, f"{error.filename} line {error.lineno}").refuse((), error.msg) from None
+    files = {
+        key: path
+        for section, part in (("env", env), ("agent", agent))
+        for key, path in _data_files(part, section, folder).items()
+    }
+    digests = {}
+    for key, path in files.items():
+        if not (content := stored.get(str(path)) or stored.get(path.name)) and not path.is_file():
+            raise sections.refuse(tuple(key.split(".")), f'"{key}" names {path}, which is not a file')
+        digests[key] = content or file_digest(path)
     settings = RunSettings(
-        env=env,
-        agent=agent,
-        train=validate(Train, sections["train"], "train"),
-        sources={name: file_digest(path) for name, path in files.items()},
+        env=env, agent=agent, train=validate(Train, sections["train"], "train"), sources=digests
     )
     return Resolved(relocate(settings, files), validate(env.evaluation, sections["eval"], "eval"), files)
 
@@ -145,11 +143,9 @@ def _with_preset(agent: Document) -> Document:
     return overlay(given(preset, agent.place(("preset",))), Document(keys, agent.places))
 
 
-def _data_files(part: Part, section: str, sections: Document, folder: Path) -> dict[str, Path]:
-    files, shipped = {}, json.loads(os.environ.get(SHIPPED, "{}"))
-    for key, written in part.files().items():
-        path = (folder / Path(shipped.get(written, written)).expanduser()).resolve()
-        if not path.is_file():
-            raise sections.refuse((section, key), f'"{section}.{key}" names {path}, which is not a file')
-        files[f"{section}.{key}"] = path
-    return files
+def _data_files(part: Part, section: str, folder: Path) -> dict[str, Path]:
+    shipped = json.loads(os.environ.get(SHIPPED, "{}"))
+    return {
+        f"{section}.{key}": (folder / Path(shipped.get(written, written)).expanduser()).resolve()
+        for key, written in part.files().items()
+    }

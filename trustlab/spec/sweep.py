@@ -135,6 +135,8 @@ class Spec:
         """The file that it was read from."""
         self.secrets: dict[str, str] = {}
         """What the placeholders in it stand for, by name."""
+        self.stored: dict[str, str] | None = None
+        """For a stored sweep's own spec: the digest of each of its data files, by path and by name."""
         self.outline = validate(Outline, document)
         self.files: dict[str, Path] = {}
         """Each source of the arms made so far, by digest."""
@@ -338,13 +340,14 @@ class Spec:
             rule = {self._stated_goal(metric) or (self._goal_by_name and usual_goal(metric)) or "max": metric}
             sections = Document(sections.value | {"eval": tests | {"score": rule}}, sections.places)
         resolved = staged(sections, self._resolve)
-        self.files |= {resolved.settings.sources[source]: path for source, path in resolved.files.items()}
+        if self.stored is None:
+            self.files |= {resolved.settings.sources[key]: path for key, path in resolved.files.items()}
         return Arm(name, resolved.settings, resolved.evaluation, self.outline.seeds, labels)
 
     def _resolve(self, sections: Document) -> Resolved:
         if (key := digest(sections.value)) not in self._resolved:
             with self.defaults.applied():
-                self._resolved[key] = resolve(sections, self.folder)
+                self._resolved[key] = resolve(sections, self.folder, self.stored or {})
         return self._resolved[key]
 
     @cached_property

@@ -4,7 +4,8 @@ import json
 import os
 import platform
 import subprocess
-from collections.abc import Sequence
+import sys
+from collections.abc import Container, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -22,6 +23,13 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **installed, "cpu": _cpu()}
 
 
+def with_loaded(before: dict[str, str], loaded: dict[str, str], is_program: bool) -> dict[str, str]:
+    """A run's provenance with the versions that its code has loaded. A program has none of this process's."""
+    if is_program and "environment" not in before:
+        before = {name: value for name, value in before.items() if name not in ("python", *LIBRARIES[1:])}
+    return before | {name: version for name, version in loaded.items() if name not in before}
+
+
 def commit(folder: Path) -> dict[str, str]:
     """The git commit that `folder` is at, and whether tracked files differ from it. Empty outside git."""
     if COMMIT in os.environ:
@@ -37,7 +45,9 @@ def commit(folder: Path) -> dict[str, str]:
 
 def differences(before: dict[str, str], now: dict[str, str]) -> list[str]:
     """Such as `torch 2.13.0 → 2.14.0`, for what can change a run's bits."""
-    ignored = ("mlflow", "git_commit", "git_dirty")
+    ignored: Container[str] = ("mlflow", "git_commit", "git_dirty")
+    if before.get("environment", sys.prefix) != now.get("environment", sys.prefix):
+        ignored = before.keys() - {"cpu"}  # A script has a Python of its own.
     changed = [name for name in before if name not in ignored and before[name] != now.get(name, before[name])]
     return [f"{name} {before[name]} → {now[name]}" for name in changed]
 

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 from trustlab.errors import InputError
 from trustlab.plugin.run import Run
-from trustlab.store import provenance
+from trustlab.project.changes import changes
+from trustlab.store import provenance, sources
+from trustlab.store.runs import Record
 from trustlab.store.sweep import Sweep, sweep_names
 
 
@@ -15,7 +17,9 @@ def reusable(sweep: Sweep) -> dict[str, Sweep]:
     found: dict[str, Sweep] = {}
     for other in _alike(sweep) if wanted else ():
         for name in (wanted.keys() - found.keys()) & set(other.runs.folder.names()):
-            if _finished_alike(other, wanted[name]):
+            if (record := _finished_alike(other, wanted[name])) and not (
+                record.files and changes(sweep.project, record.files)
+            ):
                 found[name] = other
     return found
 
@@ -24,6 +28,8 @@ def reuse(sweep: Sweep) -> int:
     """Copies those runs in, so that the folder stays whole by itself, and says how many there were."""
     found = reusable(sweep)
     for name, other in found.items():
+        if (record := other.runs.record(name)) and record.files:
+            sources.keep_read(sweep.folder, sweep.project, record.files)
         sweep.runs.copy(name, other.runs)
     sweep.forget(found)
     return len(found)
@@ -38,12 +44,12 @@ def _alike(sweep: Sweep) -> Iterator[Sweep]:
                 yield other
 
 
-def _finished_alike(other: Sweep, run: Run) -> bool:
+def _finished_alike(other: Sweep, run: Run) -> Record | None:
     """Only a run at its last step qualifies, since no worker will write to its checkpoint again."""
     record = other.record(run)
-    return bool(
+    finished = record and record.tests and record.steps >= run.settings.train.steps and not record.deleted
+    return (
         record
-        and record.tests
-        and record.steps >= run.settings.train.steps
-        and not provenance.differences(record.provenance, provenance.versions())
+        if record and finished and not provenance.differences(record.provenance, provenance.versions())
+        else None
     )

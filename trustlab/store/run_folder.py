@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trustlab.digests import digest
 from trustlab.places import cache
-from trustlab.plugin import BORROWED
+from trustlab.project.copies import BORROWED
 from trustlab.store.files import Folder
 
 

@@ -51,10 +51,19 @@ class Record:
     """As in its latest snapshot."""
     deleted: list[str] = field(default_factory=list)
     """The files that it wrote and that have since been deleted, so that no run can go on from it."""
+    reads: dict[str, str] = field(default_factory=dict)
+    """The digest of each of the user's files that it has read. A name that ends in a slash is a whole folder."""
 
     @property
     def ended(self) -> bool:
+        """Whether its checkpoint is its last, which no worker will write again."""
         return self.diverged or (bool(self.tests) and self.steps >= self.settings["train"]["steps"])
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Its `reads`, which format 1 had among the sources in its settings."""
+        sources = self.settings.get("sources", {}).items()
+        return {name.removeprefix("code/"): content for name, content in sources if "/" in name} | self.reads
 
 
 def outcome(record: Record | None, key: str) -> Outcome:
@@ -69,8 +78,8 @@ def outcome(record: Record | None, key: str) -> Outcome:
 class Runs:
     """The `runs` folder of a sweep, by run id. Workers write here, and need nothing else."""
 
-    def __init__(self, sweep: Folder) -> None:
-        self.folder = sweep / "runs"
+    def __init__(self, sweep: Folder, name: str = "runs") -> None:
+        self.folder = sweep / name
 
     def record(self, run: str, quiet: bool = False) -> Record | None:
         """None for a damaged one as for a missing one: the next `run` rebuilds it either way."""

@@ -1,81 +1,225 @@
-"""The user's code and data, kept in the sweep's folder.
+"""The user's code and data, kept in the sweep's folder by digest.
 
-Where the originals are out of reach or have changed, these copies stand in. So a run is always trained
-and tested by the files that its id names, on any node.
+Where the originals are out of reach or have changed, these copies stand in. So a run is always tested, and
+its policy loaded, by the files that it was trained with.
 """
 
 import hashlib
 import importlib
+import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from trustlab.digests import digest, file_digest
 from trustlab.errors import InputError
 from trustlab.places import cache
-from trustlab.plugin import Run
+from trustlab.plugin import Run, RunSettings, installed
+from trustlab.project.inprocess import View, view_of
+from trustlab.project.layout import CODE, CONFIGURATION
+from trustlab.project.snapshot import Project
+from trustlab.secrets import is_secret_file, is_secret_name, scrub
 from trustlab.spec.resolve import relocate
-from trustlab.spec.sources import CODE
 from trustlab.store.files import Folder
+
+MOST_FILES, LARGEST_FILE = 1000, 2**20
+"""Of a project's code and configuration, which is kept and submitted whether or not a run has read it."""
+_QUOTED = re.compile(r"""([\w.-]{3,60})["'\]]{0,2}\s?[:=]\s?["'](?=[^\s"']*\d)([\w+/=.-]{8,})["']""")
+_PLAIN = re.compile(
+    r"""(?m)([\w.-]{3,60})["']? ?[:=] ?["']?(?!null|none|None|false|true|\d+\b)(\w[^\s"']{2,})"""
+)
 
 _imported: dict[str, str] = {}
 """The digest of each of the user's modules as this process last made it importable."""
 
 
-def keep(sweep: Folder, files: dict[str, Path]) -> None:
+def holds_secret(name: str, content: bytes) -> bool:
+    """One that this process knows, or a value under a secret's name."""
+    text = content.decode(errors="replace")
+    pattern = (
+        _QUOTED if name.lower().endswith(CODE) else _PLAIN if name.lower().endswith(CONFIGURATION) else None
+    )
+    return scrub(text) != text or any(
+        is_secret_name(key) for key, _ in (pattern.findall(text) if pattern else ())
+    )
+
+
+def program_files(project: Project) -> list[str]:
+    """The names of the project's code and configuration files, the code first. The spec is none of them."""
+    paths = (Path(path) for path in project.index.digests if path.lower().endswith(CODE + CONFIGURATION))
+    own = [path for path in paths if path.is_relative_to(project.root) and path != project.spec]
+    shown = [path for path in own if not any(part[0] == "." for part in path.relative_to(project.root).parts)]
+    small = [path for path in shown if Path(f"{project.copies}{path}").stat().st_size <= LARGEST_FILE]
+    ordered = sorted(small, key=lambda path: (not path.name.lower().endswith(CODE), len(path.parts)))
+    return [project.name(str(path)) for path in ordered[:MOST_FILES]]
+
+
+def copies(project: Project, names: Iterable[str]) -> dict[str, Path]:
+    """The snapshot's copies of those files that may be stored, by name."""
+    found = ((name, project.copy_of(name)) for name in names)
+    return {name: copy for name, copy in found if copy and not holds_secret(name, copy.read_bytes())}
+
+
+def to_send(project: Project, settings: Iterable[RunSettings]) -> dict[str, Path]:
+    """For a job, by their places in it: the code and configuration in the user's folders, and `script.files`."""
+    named = {name for each in settings for name in each.agent.local_files() if project.copy_of(name)}
+    named |= {
+        project.name(path)
+        for each in settings
+        for name in each.agent.further_files()
+        for path in project.files_under(name)
+    }
+    found = copies(project, [*program_files(project), *named])
+    found |= {
+        name: Path(project.path(name))
+        for name in named
+        if not project.copy_of(name) and not any(map(is_secret_file, Path(name).parts))
+    }
+    return {
+        os.path.relpath(path, home): copy
+        for home in reversed(project.imports_from)
+        for name, copy in found.items()
+        if Path(path := project.path(name)).is_relative_to(home)
+    }
+
+
+def by_digest(project: Project, names: Iterable[str]) -> dict[str, Path]:
+    return {project.state(name) or "": copy for name, copy in copies(project, names).items()}
+
+
+def keep(sweep: Folder, files: Mapping[str, Path]) -> None:
     """`files` are by digest."""
     sources = sweep / "sources"
     for name in files.keys() - sources.names() if files else ():
         sources.write(name, files[name].read_bytes())
 
 
-def localise(sweep: Folder, run: Run, roots: Sequence[str] = ()) -> Run:
-    """The run made to work in this process: its data at local paths and its modules importable.
+def keep_read(sweep: Folder, project: Project, reads: Mapping[str, str]) -> None:
+    """What runs have read, as far as the snapshot has it."""
+    kept = set((sweep / "sources").names()) if reads else ()
+    new = [name for name, content in reads.items() if content not in kept and project.state(name) == content]
+    keep(sweep, by_digest(project, new))
 
-    Modules come from the first of `roots` that has them unchanged, since they may open files beside them.
+
+def stored(sweep: Folder, content: str, name: str) -> bytes:
+    copy = sweep.read(f"sources/{content}")
+    if copy is None or not hashlib.sha256(copy).hexdigest().startswith(content):
+        raise InputError(
+            f"{sweep}/sources/{content}, its copy of {Path(name).name}, is "
+            f"{'missing' if copy is None else 'damaged'}: run the sweep again"
+        )
+    return copy
+
+
+def modules(sweep: Folder, reads: Mapping[str, str]) -> dict[str, bytes]:
+    """The copies of the Python files that a run read, by their places in a folder that they import from."""
+    found = {}
+    for name, content in reads.items():
+        if name.endswith(".py") and (copy := sweep.read(f"sources/{content}")) is not None:
+            top = Path(name).parent
+            while os.path.normpath(top / "__init__.py") in reads and top.name not in ("", ".."):
+                top = top.parent
+            near = not Path(name).is_absolute() and not name.startswith(("../", "src/"))
+            found[name if near else os.path.relpath(name, top)] = copy
+    return found
+
+
+def data_file(sweep: Folder, path: Path, content: str) -> Path:
+    """The file at that path if it is unchanged, and else the sweep's copy."""
+    if _matches(path, content):
+        return path
+    return _fetch(sweep, content, cache() / "sources" / content / path.name)
+
+
+@contextmanager
+def running(
+    sweep: Folder, project: Project | None, runs: Sequence[Run]
+) -> Iterator[tuple[list[Run], View | None]]:
+    """The runs of one pack, made to work in this process meanwhile; and the view that their code works in."""
+    settings = [run.settings for run in runs]
+    view = view_of(project) if project and any(each.loads_code for each in settings) else None
+
+    def place(path: Path, content: str) -> Path:
+        beside = view.path(path) if view else path
+        return beside if _matches(beside, content) else data_file(sweep, path, content)
+
+    local = [replace(run, settings=_relocated(run.settings, place), project=project) for run in runs]
+    if not view:
+        yield local, None
+        return
+    named = {path.partition(":")[0].partition(".")[0] for each in settings for path in each.imports()}
+    arms = frozenset(each.task_and_agent for each in settings) if runs[0].folder else None
+    # A data file that a setting names is in the run's id already.
+    data = [path for each in settings for path in each.data_files().values()]
+    ignored = [os.path.realpath(sweep.location), *data]
+    with view.entered(arms, named, installed().packages, runs[0].folder, ignored):
+        yield local, view
+
+
+def localise(sweep: Folder, run: Run, folders: Sequence[str], reads: Mapping[str, str]) -> Run:
+    """A trained run, made to work in this process for good: its data at hand, and its modules importable.
+
+    Those come from the user's `folders` while all that it `reads` is unchanged, and else from the sweep's copies.
     """
-    settings, near = run.settings, [path for path in (*map(Path, roots), Path.cwd()) if path.is_dir()]
-    if not settings.sources:
-        return replace(run, homes=(near[0],))
-    copies = cache() / "sources" / digest(settings.sources)
-    code = {name.removeprefix(CODE): d for name, d in settings.sources.items() if name.startswith(CODE)}
-    intact = [path for path in near if all(_matches(path / name, d) for name, d in code.items())]
-    root = intact[0] if intact else copies
-    for name, content in code.items():
-        _fetch(sweep, content, root / name)
-    _import_from(root, {name: content for name, content in code.items() if name.endswith(".py")})
-    edited = [path for path in near if any((path / name).exists() for name in code)]
-    files = {}
-    for section, part in (("env", settings.env), ("agent", settings.agent)):
-        for key, written in part.files().items():
-            name, path = f"{section}.{key}", Path(written)
-            files[name] = path if _matches(path, settings.sources[name]) else copies / name / path.name
-            _fetch(sweep, settings.sources[name], files[name])
-    return replace(run, settings=relocate(settings, files), homes=(root,) if intact else (root, *edited[:1]))
+    homes = [Path(each) for each in folders or [Path.cwd()]]
+    kept = set((sweep / "sources").names()) if reads and run.settings.loads_code else set()
+    near = {
+        name: content for name, content in reads.items() if content in kept and not Path(name).is_absolute()
+    }
+    code = {
+        name: content
+        for name, content in reads.items()
+        if name.endswith(".py") and not Path(name).is_absolute()
+    }
+    tree = None
+    if not all(any(_matches(home / name, content) for home in homes) for name, content in near.items()):
+        tree = cache() / "sources" / digest(near)
+        for name, content in near.items():
+            _fetch(sweep, content, Path(f"{tree}{os.path.normpath(homes[0] / name)}"))
+
+    def place(path: Path, content: str) -> Path:
+        return _fetch(sweep, content, Path(f"{tree}{path}")) if tree else data_file(sweep, path, content)
+
+    if run.settings.loads_code:
+        within = [Path(each) for each in sys.path if each and Path(each).is_relative_to(homes[0])]
+        modules = _import_from(
+            [Path(f"{tree}{each}") for each in (*homes, *within)] * bool(tree) + homes, code
+        )
+        run = replace(run, modules=modules)
+    return replace(run, settings=_relocated(run.settings, place))
+
+
+def _relocated(settings: RunSettings, place: Callable[[Path, str], Path]) -> RunSettings:
+    files = {key: place(Path(path), settings.sources[key]) for key, path in settings.data_files().items()}
+    return relocate(settings, files) if files else settings
 
 
 def _matches(path: Path, content: str) -> bool:
     return path.is_file() and file_digest(path) == content
 
 
-def _fetch(sweep: Folder, content: str, target: Path) -> None:
+def _fetch(sweep: Folder, content: str, target: Path) -> Path:
     if not target.exists():
-        copy = sweep.read(f"sources/{content}")
-        if copy is None or not hashlib.sha256(copy).hexdigest().startswith(content):
-            raise InputError(
-                f"{sweep}/sources/{content}, its copy of {target.name}, is "
-                f"{'missing' if copy is None else 'damaged'}: run the sweep again"
-            )
-        Folder(target.parent).write(target.name, copy)
+        Folder(target.parent).write(target.name, stored(sweep, content, target.name))
+    return target
 
 
-def _import_from(root: Path, code: dict[str, str]) -> None:
-    """A notebook or a reused worker may hold an earlier version of these modules."""
-    if code and sys.path[0] != str(root):
-        sys.path.insert(0, str(root))
+def _import_from(folders: Sequence[Path], code: Mapping[str, str]) -> tuple[str, ...]:
+    """Gives the names that these files may be imported by. A notebook may hold an earlier version of them."""
+    first = [*dict.fromkeys(map(str, folders))]
+    sys.path[:] = [*first, *(each for each in sys.path if each not in first)]
+    dotted = (
+        name.removesuffix(".py").removesuffix("/__init__").replace("../", "").replace("/", ".")
+        for name in code
+    )
+    names = tuple(name.removeprefix("src.") for name in dotted)
     if any(_imported.get(name) != content for name, content in code.items()):
-        for name in code:
-            sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+        for name in names:
+            if name.partition(".")[0] not in installed().packages:
+                sys.modules.pop(name, None)
         _imported.update(code)
         importlib.invalidate_caches()
+    return names

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,18 +20,18 @@ from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.run import Run
 from trustlab.plugin.settings import Device, UpdatePath
 from trustlab.plugin.state import Metrics, Snapshot
+from trustlab.project.snapshot import Project
 from trustlab.secrets import look_up
 from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.load import secrets_in
 from trustlab.spec.resolve import restore
-from trustlab.store import databases, formats, inventory
+from trustlab.store import databases, formats, inventory, projects, sources
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
 from trustlab.store.ownership import is_sweep
 from trustlab.store.runs import CHECKPOINT, REMEDY, Outcome, Record, Runs, outcome
 from trustlab.store.scores import named, score
 from trustlab.store.secrets import require, revealed
-from trustlab.store.sources import localise
 from trustlab.wording import suggestion
 
 if TYPE_CHECKING:
@@ -57,7 +58,13 @@ class Manifest:
     complete: bool = False
     """Whether these are all its arms. A study or a sequential sweep adds more until it ends."""
     roots: list[str] = field(default_factory=list)
-    """The folders that the user's modules were found in."""
+    """The folders that the user's code was found in. Files are named from the first."""
+    cwd: str | None = None
+    """The folder that it was run from."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The digests of the user's code and configuration files, by name, of which it has copies."""
+    revision: str = ""
+    """Changes whenever runs go out of date."""
     extra_evaluations: list[dict[str, Any]] = field(default_factory=list)
     """`eval` keys that `trustlab evaluate` has tested every arm under as well."""
     defaults: Defaults = field(default_factory=Defaults)
@@ -68,6 +75,12 @@ class Manifest:
     """The spec's file, if it had one."""
     migrated: bool = False
     """False for a sweep that was begun in format 1, until it is next run."""
+
+    @property
+    def folders(self) -> list[str]:
+        """The user's, in which a `.env` file may lie."""
+        beside = [str(Path(self.file).parent)] if self.file and Path(self.file).is_absolute() else []
+        return list(dict.fromkeys([*beside, *self.roots, *filter(None, [self.cwd])]))
 
     @property
     def figures(self) -> list[str]:
@@ -97,6 +110,8 @@ class Sweep:
         self._records: dict[str, Record | None] = {}
         self.mending = False
         """Whether this process names damaged records as it mends them, and so needn't warn of them."""
+        self.live = False
+        """Whether its runs are to see the user's files as they are now, and not its own copies."""
 
     @classmethod
     def open(cls, workspace: str | Path, name: str, checked: bool = True) -> "Sweep":
@@ -174,14 +189,34 @@ class Sweep:
         return self.usable(Run(arm.settings, arm.pick(seed)))
 
     def usable(self, run: Run) -> Run:
-        """With its files at hand and its secrets in place, for a trainer in this process."""
-        return revealed(localise(self.folder, run, self.manifest.roots), self.secrets)
+        """A trained run, with its files at hand and its secrets in place, for a trainer in this process."""
+        reads = record.files if (record := self.record(run)) else {}
+        return revealed(sources.localise(self.folder, run, self.manifest.roots, reads), self.secrets)
+
+    @contextmanager
+    def trying(self, run: Run) -> Iterator[Run]:
+        """A run as a worker would have it, for checks in this process."""
+        project = self.project if run.settings.brings_code else None
+        with sources.running(self.folder, project, [run]) as ([local], _):
+            yield revealed(local, self.secrets)
+
+    @cached_property
+    def project(self) -> Project:
+        """The snapshot of the user's files that its runs see."""
+        manifest, stored = self.manifest, {}
+        if not self.live:
+            records = filter(None, (self.record(run) for arm in self.arms for run in arm.runs))
+            stored = {
+                name: each for record in records for name, each in record.files.items()
+            } | manifest.sources
+        roots, settings = manifest.roots or [str(Path.cwd())], [arm.settings for arm in self.arms]
+        return projects.take(self.folder, settings, roots, manifest.cwd or roots[-1], manifest.file, stored)
 
     @cached_property
     def secrets(self) -> dict[str, str]:
         """What its placeholders stand for, as far as its spec's file and the environment still tell."""
         spec, file = self.manifest.spec, self.manifest.file
-        return look_up(spec, self.manifest.roots) | (
+        return look_up(spec, self.manifest.folders) | (
             secrets_in(Path(file)) if file and "<secret:" in str(spec) else {}
         )
 
@@ -206,10 +241,17 @@ class Sweep:
         return self.local_run(arm, seed), snapshot
 
     def record(self, run: Run) -> Record | None:
+        return self.record_by_id(run.id)
+
+    def record_by_id(self, run: str) -> Record | None:
         """Read once, until `forget`."""
-        if run.id not in self._records:
-            self._records[run.id] = self.runs.record(run.id, quiet=self.mending)
-        return self._records[run.id]
+        if run not in self._records:
+            self._records[run] = self.runs.record(run, quiet=self.mending)
+        return self._records[run]
+
+    def assume(self, run: str, record: Record | None) -> None:
+        """Takes this for a run's record, in memory only."""
+        self._records[run] = record
 
     def forget(self, runs: Iterable[str] | None = None) -> None:
         """Has these runs' records, or all, read again when next needed."""

@@ -10,7 +10,7 @@ from trustlab.errors import SweepError
 from trustlab.goal import which_way
 from trustlab.plugin.arm import Arm
 from trustlab.spec.sweep import Spec
-from trustlab.store import mirror, provenance, sources
+from trustlab.store import migration, mirror, provenance, sources
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reuse
@@ -20,6 +20,7 @@ from trustlab.store.stale import PATIENCE, catches_up
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.cautions import ignored_seeds, mixed_versions
 from trustlab.sweep.mend import Mender, restore_documents
+from trustlab.sweep.outdated import Review
 from trustlab.sweep.outputs import failures, write_outputs
 from trustlab.sweep.packing import Job, missing
 from trustlab.sweep.prepare import check_runnable, prepare
@@ -34,13 +35,15 @@ def run(
     command: str | None = None,
     verbose: bool = False,
     show: Callable[[Sweep], None] = lambda sweep: None,
+    keep_runs: bool = False,
 ) -> Sweep:
     """`show` is called once the results are stored, before MLflow has caught up.
 
     Raises KeyboardInterrupt after Ctrl-C or SIGTERM, once everything under way is checkpointed.
     """
     restore_documents(workspace / spec.name, spec.name)
-    sweep = prepare(spec, workspace, command)
+    migration.migrate(workspace, spec.name, spec.written)
+    sweep = prepare(spec, workspace, command, keep_runs)
     mirror.check(workspace)
     if missing(sweep):
         check_runnable(sweep)
@@ -48,7 +51,9 @@ def run(
         with _signals_call(_stop_now), claim(sweep.folder, sweep.name):
             sweep.forget()
             _keep_out_of_uploads(sweep)
-            mender = Mender(sweep, spec.files)
+            (review := Review(sweep, keep_runs)).apply()
+            spec.files |= review.copies()
+            mender = Mender(sweep, spec.files, review)
             try:
                 _drive(spec, sweep, mender, verbose, show)
             finally:
@@ -113,7 +118,6 @@ def _waves(
         sweep.adopt(arms)
         mender.mend(run for arm in arms for run in arm.runs)
         if spec.outline.reuse and (copied := reuse(sweep)):
-            sources.keep(sweep.folder, spec.files)
             say(f"{sweep.name}: {counted(copied, 'run')} copied from other sweeps")
         while jobs := missing(sweep, failed):
             sources.keep(sweep.folder, spec.files)
@@ -122,6 +126,7 @@ def _waves(
                 listener()
             yield jobs
             _await_records(sweep, jobs, failed)
+    sources.keep(sweep.folder, spec.files)
     metric = _headline(spec, sweep)
     sweep.update(complete=True, metric=metric, higher_is_better=spec.higher_is_better(metric))
 

@@ -29,6 +29,6 @@ class Forecast:
     def _seconds_a_step(self, run: Run) -> float:
         manifest, shape = self.sweep.manifest, run.settings.shape()
         if shape not in self._known:
-            local = self.sweep.usable(run)
-            self._known[shape] = trainer_of(run.settings).seconds_a_step(local, manifest.engine)
+            with self.sweep.trying(run) as local:
+                self._known[shape] = trainer_of(run.settings).seconds_a_step(local, manifest.engine)
         return self._known[shape]

@@ -9,7 +9,6 @@ from trustlab.errors import InputError, SweepError
 from trustlab.plugin.arm import Arm
 from trustlab.spec.document import given
 from trustlab.spec.overrides import flatten
-from trustlab.spec.sources import CODE
 from trustlab.store import mirror
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
@@ -40,7 +39,8 @@ def clean(sweep: Sweep, ask: Ask) -> str:
         wanted, files = needed(sweep), Belongings(sweep.folder)
         runs = sorted({name.split("/")[1] for name in files.ours if name.startswith("runs/")} - wanted)
         records = filter(None, map(sweep.runs.record, wanted))
-        used = {content for record in records for content in record.settings["sources"].values()}
+        used = {*sweep.manifest.sources.values()}
+        used |= {each for record in records for each in (record.settings["sources"] | record.files).values()}
         used |= {content for arm in sweep.arms for content in arm.settings.sources.values()}
         places = {*SET_ASIDE, *(f"runs/{run}" for run in runs)}
 
@@ -140,7 +140,7 @@ def _differences(sweep: Sweep, run: str) -> str:
         other = flatten(given(arm.settings.model_dump(mode="json"), ""))
         changed = (key for key in own if key in other and own[key].value != other[key].value)
         return [
-            f"another {key.partition('.')[2].removeprefix(CODE)}"
+            f"another {key.partition('.')[2].removeprefix('code/')}"
             if key.startswith("sources.")
             else f"{key}={shown(own[key].value)}"
             for key in changed

@@ -35,11 +35,6 @@ def ancestors(run: Run) -> Iterator[Run]:
         yield (run := parent)
 
 
-def has_ended(run: Run, record: Record | None) -> bool:
-    """Whether its checkpoint is its last, which no worker will write again."""
-    return bool(record and (record.diverged or (record.tests and record.steps >= run.settings.train.steps)))
-
-
 class Lengths:
     """Finds the shorter runs in a sweep's folder as it is just now."""
 
@@ -53,7 +48,7 @@ class Lengths:
         for settings in self._candidates(run.settings, steps):
             other = Run(settings, run.seed)
             record = self._sweep.record(other) if other.id in self._stored else None
-            if record and has_ended(other, record) and not record.diverged:
+            if record and record.ended and not record.diverged:
                 found.append(Shorter(other, record.steps, _obstacle(settings, record, run.settings)))
                 if not found[-1].obstacle:
                     return found[-1]
@@ -85,6 +80,8 @@ def _train(record: Record | None) -> Train | None:
 
 def _obstacle(shorter: RunSettings, record: Record, longer: RunSettings) -> str | None:
     shorter, trainer = shorter.replacing(train=_train(record) or shorter.train), trainer_of(longer)
+    if record.deleted:
+        return f"its file {record.deleted[0]} was deleted"
     if reason := trainer.cannot_continue(shorter):
         return reason
     if shorter.train.span != longer.train.span:

@@ -26,6 +26,7 @@ from trustlab.store.logs import Log
 from trustlab.store.ownership import refuse_others
 from trustlab.store.runs import CHECKPOINT, CURVES, FILES, LOG, RECORD
 from trustlab.store.sweep import Sweep
+from trustlab.sweep.outdated import Review
 from trustlab.sweep.outputs import STAMP
 from trustlab.sweep.pack import new_record
 from trustlab.sweep.progress import say
@@ -56,9 +57,9 @@ def restore_documents(folder: Folder, name: str) -> None:
 class Mender:
     """For a driver that holds the sweep. Its runs are looked at as its plan comes to them."""
 
-    def __init__(self, sweep: Sweep, files: Mapping[str, Path]) -> None:
+    def __init__(self, sweep: Sweep, files: Mapping[str, Path], review: Review | None = None) -> None:
         """`files` are the originals of the sweep's sources, by digest."""
-        self._sweep, self._folder = sweep, sweep.folder
+        self._sweep, self._folder, self._review = sweep, sweep.folder, review
         self._now, found = Contents(sweep.folder), Inventory.read(sweep.folder)
         self._before, self._seen, self._named = found or Inventory(), set[str](), 0
         if not found and sweep.folder.read(INVENTORY) is not None:
@@ -149,6 +150,10 @@ class Mender:
         self._rebuild(run, {name: how for name, how in lost.items() if name not in deleted}, snapshot)
         self._sweep.forget([run.id])
         self._folder.remove(STAMP)
+        if not record and self._review:  # Only now is it known what the run read.
+            for message in (review := self._review.again(run.id)).messages(None):
+                say(message)
+            review.apply()
 
     def _restart(self, run: Run) -> None:
         _set_aside(self._folder, f"runs/{run.id}")
@@ -171,6 +176,7 @@ class Mender:
             record = new_record(run, {})
             record.steps, record.target = snapshot.steps, min(snapshot.steps, run.settings.train.steps)
             record.reported_steps, record.origins = snapshot.reported_steps, snapshot.origins
+            record.reads = snapshot.reads
             record.notes = [*snapshot.notes, "its record was lost, with its cost and provenance"]
         record.updated = time.time()
         runs.save(run.id, record, snapshot if CURVES in lost else None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 
 from trustlab.plugin import Engine
+from trustlab.project.snapshot import Project
 from trustlab.spec.allowances import Limits
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
@@ -19,7 +20,8 @@ class PackRequest:
     jobs: list[Job]
     folder: str
     engine: Engine
-    roots: list[str]
+    users_folders: list[str]
+    project: Project | None
     commit: dict[str, str]
     checkpoint_seconds: float
     limits: Limits
@@ -41,7 +43,8 @@ class PackRequest:
             jobs,
             where,
             manifest.engine,
-            manifest.roots,
+            manifest.folders,
+            sweep.project if any(job.run.settings.brings_code for job in jobs) else None,
             commit,
             seconds,
             manifest.limits,

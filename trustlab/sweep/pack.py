@@ -19,6 +19,7 @@ from trustlab.errors import SweepError
 from trustlab.plugin import Training, trainer_of
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
+from trustlab.project.inprocess import as_the_users
 from trustlab.store import provenance, sources
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.files import Folder
@@ -30,6 +31,7 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.failures import describe
 from trustlab.sweep.inheritance import inherit
 from trustlab.sweep.messages import PackRequest, PackStatus
+from trustlab.sweep.observer import Observer
 from trustlab.sweep.packing import Job, cut, missing
 from trustlab.sweep.watch import OverLimit, Watch
 
@@ -64,9 +66,9 @@ class Pack:
         self.folder = Folder(request.folder)
         self.runs = Runs(self.folder)
         self.status = PackStatus()
-        self._work = self._train_all()
+        self._work, self._observer = self._train_all(), Observer(self.folder)
         secrets.remember(request.secrets.values())
-        secrets.look_up(None, request.roots)  # The user's code may print what its `.env` holds.
+        secrets.look_up(None, request.users_folders)  # The user's code may print what its `.env` holds.
 
     def work(self, seconds: float) -> PackStatus:
         """Works for about that long, or until a checkpoint or the end."""
@@ -123,7 +125,7 @@ class Pack:
                 yield from self._train_or_isolate([replace(j, start=None) for j in self._unfinished(jobs)])
                 return
             except (Exception, SystemExit, OverLimit) as raised:
-                error = describe(raised, watch.printed)
+                error = as_the_users(describe(raised, watch.printed))
                 shared |= isinstance(raised, OverLimit) and raised.key == "time"
         left = self._unfinished(jobs)
         for job in left if shared else ():
@@ -137,11 +139,16 @@ class Pack:
     def _train(self, members: list[_Member], watch: Watch) -> Iterator[None]:
         first, steps = members[0], members[0].job.steps
         with ExitStack() as stack:
-            runs = [self._local(member, stack) for member in members]
+            runs, project = [self._local(member, stack) for member in members], self.request.project
+            runs, view = stack.enter_context(sources.running(self.folder, project, runs))
+            runs = [revealed(run, self.request.secrets) for run in runs]
+            stack.callback(setattr, self, "_observer", self._observer)
+            self._observer = observer = Observer(self.folder, project, view)
+            stack.enter_context(observer.recording([member.job.run.id for member in members]))
             trainer, snapshots = trainer_of(runs[0].settings), [m.snapshot for m in members if m.snapshot]
             if not first.snapshot or first.snapshot.steps < steps:
                 with watch.working():
-                    training = trainer.start(runs, snapshots or None, self.request.engine)
+                    training = observer.training = trainer.start(runs, snapshots or None, self.request.engine)
                 with closing(training):
                     if not training.exact and any(m.job.start and m.source == m.job.start for m in members):
                         raise _Inexact
@@ -163,6 +170,10 @@ class Pack:
                 member.record.cpu_seconds += time.process_time() - began
                 watch.store()
                 with _storing():
+                    observer.look()
+                    observer.check(member.record)
+                    if view:
+                        view.collect(run.folder)
                     member.close()
                 if member.source:  # It had no step to take.
                     member.record.steps, member.record.target = member.snapshot.steps, steps
@@ -177,15 +188,16 @@ class Pack:
         with _storing():
             member.folder = RunFolder(scratch or self.runs.own_folder(member.job.run.id))
         stack.callback(_storing()(member.close))
-        run = sources.localise(self.folder, member.job.run, self.request.roots)
-        run = replace(run, folder=member.folder.path, evaluation=next(iter(member.job.tests.values()), None))
-        return revealed(run, self.request.secrets)
+        evaluation = next(iter(member.job.tests.values()), None)
+        return replace(member.job.run, folder=member.folder.path, evaluation=evaluation)
 
     def _advance(self, training: Training, members: list[_Member], watch: Watch) -> Iterator[None]:
         steps, saved_at, cpu = members[0].job.steps, time.monotonic(), _stopwatch()
 
         def checkpoint() -> None:
             share = cpu() / len(members)
+            with _storing():
+                self._observer.look()
             for index, member in enumerate(members):
                 member.snapshot = snapshot = training.snapshot(index)
                 snapshot.notes[:] = map(secrets.scrub, snapshot.notes)
@@ -205,6 +217,7 @@ class Pack:
         while training.steps < steps:
             with watch.working():
                 training.advance(steps)
+            self._observer.check(members[0].record)
             if not training.waiting:
                 watch.heard()
                 self.status.alive = True
@@ -247,14 +260,18 @@ class Pack:
             self.status.warnings.append(f"{damage}; that run trains again from its start.")
         with _storing():
             source, snapshot = inherit(self.runs, job, self.status.warnings.append)
+        if source and (earlier := self.runs.record(source.id, quiet=True)) and earlier.files:
+            record.reads = earlier.files | record.reads
+            self._store(job, record)
         return _Member(job, record, snapshot, replay=False, source=source)
 
     def _store(self, job: Job, record: Record, snapshot: Snapshot | None = None) -> None:
         record.updated = time.time()
         if snapshot:
             record.reported_steps, record.origins = snapshot.reported_steps, snapshot.origins
-        with _storing():
-            self.runs.save(job.run.id, record, snapshot)
+        with _storing(), self._observer.lock:
+            self._observer.fill(record)
+            self.runs.save(job.run.id, record, snapshot and replace(snapshot, reads=record.files))
         self.status.stored.add(job.run.id)
 
 

@@ -11,7 +11,7 @@ from trustlab.plugin.arm import result_key
 from trustlab.plugin.run import Run
 from trustlab.plugin.settings import Evaluation
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.lineage import Lengths, has_ended
+from trustlab.sweep.lineage import Lengths
 
 
 @dataclass
@@ -47,7 +47,7 @@ def missing(sweep: Sweep, skip: Iterable[str] = ()) -> list[Job]:
         if not (parent := run.parent):
             return Job(run, steps, {}, 0)
         record = sweep.record(parent)
-        if parent.id in skipped or has_ended(parent, record):
+        if parent.id in skipped or (record and record.ended):
             return Job(run, steps, {}, record.steps if record else 0)
         return job_for(parent, parent.settings.train.steps)
 

@@ -8,27 +8,31 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trustlab.errors import InputError, Notice
-from trustlab.plugin import task_of, trainer_of
+from trustlab.plugin import Run, task_of, trainer_of
 from trustlab.plugin.settings import UpdatePath
 from trustlab.secrets import scrub
 from trustlab.spec.sweep import Spec
-from trustlab.store import migration, provenance
+from trustlab.store import migration, projects, provenance, sources
 from trustlab.store.files import Folder
 from trustlab.store.mirror.address import DATABASE
 from trustlab.store.ownership import refuse_others
+from trustlab.store.runs import Runs
 from trustlab.store.secrets import require
 from trustlab.store.sweep import Manifest, Sweep, read_manifest, sweep_names
 from trustlab.sweep.defaults import keep_defaults
+from trustlab.sweep.outdated import Review, changed_data
+from trustlab.sweep.progress import say
 
 IN_A_JOB = "/runtime_resources/working_dir_files/"
 
 
-def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
-    """The sweep with the spec's arms, over whatever runs its folder already holds."""
+def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs: bool = False) -> Sweep:
+    """The sweep with the spec's arms, over those of its folder's runs that are current."""
     if workspace.local and IN_A_JOB in workspace.location:
         raise InputError(
             "in a Ray job, a relative workspace would lie in the job's temporary copy of the working folder "
@@ -41,9 +45,12 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
     refuse_others(folder)
     _refuse_others_database(workspace)
     before = read_manifest(folder)
-    differences = keep_defaults(spec, before) if before and (folder / "runs").names() else []
+    stored = (folder / "runs").names() if before else []
+    differences = keep_defaults(spec, before, Runs(folder)) if before and stored else []
     if before:
         _refuse_namesake(spec, before, folder)
+        if message := changed_data(spec, before, {*stored}, keep_runs):
+            say(message)
     for switch in spec.switches:
         if switch.misnames and not (before and _varies_alike(before.spec, spec.written)):
             raise InputError(switch.message)
@@ -54,6 +61,12 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
             warnings.warn(message, Notice, stacklevel=1)
     if outline.search:
         spec.objectives()  # Refuses one whose goal is unclear, before anything is written.
+    if before and spec.stored is not None:
+        roots, cwd = before.roots, before.cwd
+        commit = {key: value for key, value in before.provenance.items() if key.startswith("git_")}
+    else:
+        homes = projects.homes((arm.settings for arm in spec.arms), spec.folder)
+        roots, cwd, commit = [*map(str, homes)], str(Path.cwd()), provenance.commit(homes[0])
     manifest = Manifest(
         name=spec.name,
         arms=spec.arms,
@@ -61,11 +74,14 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         command=command or f"trustlab run {shlex.quote(spec.name)}",
         metric=spec.metric,
         higher_is_better=spec.higher_is_better(spec.metric),
-        update=_update_path(spec, before if (folder / "runs").names() else None),
+        update=_update_path(spec, before if stored else None),
         device=outline.device,
-        provenance=provenance.versions() | provenance.commit(spec.folder),
+        provenance=provenance.versions() | commit,
         complete=not (outline.search or outline.until),
-        roots=list(dict.fromkeys([str(spec.folder), str(Path.cwd())])),
+        roots=roots,
+        cwd=cwd,
+        sources=before.sources if before else {},
+        revision=before.revision if before else "",
         extra_evaluations=before.extra_evaluations if before else [],
         defaults=spec.defaults,
         told=differences,
@@ -73,7 +89,16 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None) -> Sweep:
         migrated=True,
     )
     sweep = Sweep(workspace, manifest)
-    sweep.mending, sweep.secrets = True, spec.secrets
+    sweep.mending, sweep.secrets, sweep.live = True, spec.secrets, spec.stored is None
+    if any(arm.settings.brings_code for arm in spec.arms):
+        copies = sources.copies(project := sweep.project, sources.program_files(project))
+        digests = {name: project.state(name) or "" for name in copies}
+        sweep.manifest = replace(manifest, sources=digests)
+        spec.files |= {digests[name]: copy for name, copy in copies.items()}
+    review = Review(sweep, keep_runs)
+    for message in review.messages(before):
+        say(message)
+    review.foresee()
     return sweep
 
 
@@ -102,13 +127,13 @@ def _check_arms(sweep: Sweep) -> None:
     envs = set()
     for arm in (each for own in sweep.arms for each in (own, *sweep.variants(own))):
         require(arm.settings, sweep.secrets)
-        settings = sweep.local_run(arm, None).settings
-        trainer = trainer_of(settings)
-        if trainer.needs_task and (key := (settings.env.model_dump_json(), arm.result_key)) not in envs:
-            envs.add(key)
-            task_of(settings).check(settings.env, arm.evaluation)
-        if any(sweep.outcome(arm, run) != "done" for run in arm.runs):
-            trainer.check(settings)
+        with sweep.trying(Run(arm.settings, arm.pick(None))) as run:
+            settings, trainer = run.settings, trainer_of(run.settings)
+            if trainer.needs_task and (key := (settings.env.model_dump_json(), arm.result_key)) not in envs:
+                envs.add(key)
+                task_of(settings).check(settings.env, arm.evaluation)
+            if any(sweep.outcome(arm, each) != "done" for each in arm.runs):
+                trainer.check_run(run)
 
 
 def _refuse_others_database(workspace: Folder) -> None:

@@ -27,8 +27,8 @@ START_SECONDS = 20
 """For Ray and its workers to start, and for the report."""
 
 
-def preview(spec: Spec, workspace: Folder, console: Console) -> None:
-    sweep = prepare(spec, workspace)
+def preview(spec: Spec, workspace: Folder, console: Console, keep_runs: bool = False) -> None:
+    sweep = prepare(spec, workspace, keep_runs=keep_runs)
     check_runnable(sweep)
     jobs = _whole(sweep, missing(sweep, reusable(sweep) if spec.outline.reuse else ()))
     to_do = {job.run.id for job in jobs}
@@ -41,7 +41,9 @@ def preview(spec: Spec, workspace: Folder, console: Console) -> None:
     if len(sweep.arms) > MOST_ROWS:
         console.print(f"and {len(sweep.arms) - MOST_ROWS:,} more arms")
     for arm in sweep.arms[:MOST_ROWS]:
-        if line := trainer_of(arm.settings).preview(sweep.local_run(arm, None)):
+        with sweep.trying(Run(arm.settings, arm.pick(None))) as run:
+            line = trainer_of(arm.settings).preview(run)
+        if line:
             console.print(literal(line), soft_wrap=True)
     for line in _continuations(sweep, _lengthened(spec, sweep) if spec.outline.search else jobs):
         console.print(literal(line), soft_wrap=True)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from trustlab.errors import InputError
 from trustlab.plugin import trainer_of
 from trustlab.spec.allowances import Resources
-from trustlab.store.sources import localise
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
 from trustlab.sweep.progress import say
@@ -97,8 +96,8 @@ class Capacity:
     def _bytes(self, job: Job) -> float:
         settings = job.run.settings
         if settings.fingerprint not in self._sizes:
-            run = localise(self._sweep.folder, job.run, self._sweep.manifest.roots)
-            self._sizes[settings.fingerprint] = trainer_of(settings).bytes_a_run(run)
+            with self._sweep.trying(job.run) as run:
+                self._sizes[settings.fingerprint] = trainer_of(settings).bytes_a_run(run)
         return self._sizes[settings.fingerprint]
 
     def _fitting(self, node: Amounts) -> int:

@@ -25,9 +25,8 @@ from trustlab.places import PACKAGE, bundled
 from trustlab.spec.document import MAX_BYTES, as_yaml
 from trustlab.spec.load import find, load, secrets_in
 from trustlab.spec.resolve import SHIPPED
-from trustlab.spec.sources import CODE, code_files
 from trustlab.spec.sweep import Spec
-from trustlab.store import provenance
+from trustlab.store import projects, provenance, sources
 from trustlab.store.files import Folder
 from trustlab.store.mirror.address import without_credentials
 from trustlab.sweep import handover
@@ -101,10 +100,11 @@ def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict
             if path.is_file() and file_digest(path) in spec.files:
                 places[written] = f"data/{file_digest(path)}/{path.name}"
                 contents[places[written]] = path
-    modules = code_files((text for text in strings if ":" in text), [spec.folder, Path.cwd()])
-    sources = (item for arm in spec.arms for item in arm.settings.sources.items())
-    modules |= {name: spec.files[content] for name, content in sources if name.startswith(CODE)}
-    contents |= {name.partition("/")[2]: path for name, path in modules.items()}
+    settings = [arm.settings for arm in spec.arms]
+    if any(each.brings_code for each in settings) or spec.outline.search:
+        homes = [*map(str, projects.homes(settings, spec.folder))]
+        project = projects.take(Folder(parcel), settings, homes, str(Path.cwd()), str(file.resolve()))
+        contents = sources.to_send(project, settings) | contents
     for path in include:
         if not path.exists():
             raise InputError(f"--include names {path}, which doesn't exist")

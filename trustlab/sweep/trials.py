@@ -7,6 +7,7 @@ autoscaler sees.
 import os
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
 import ray
@@ -18,6 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from trustlab.errors import SweepError
 from trustlab.offspring import guard
+from trustlab.project.inprocess import dedicate
+from trustlab.project.snapshot import Project
 from trustlab.store.claim import LostClaim
 from trustlab.store.sweep import MANIFEST
 from trustlab.sweep.cluster import ONE_THREAD, environment, unseen
@@ -67,6 +70,8 @@ class PackTrial(tune.Trainable):
         given_up, self.pack, self.seconds = self.pack, Pack(request) if request else None, seconds
         if given_up:
             given_up.close()
+        if request and request.project and any(job.run.settings.loads_code for job in request.jobs):
+            dedicate(request.project, request.folder)
 
     def step(self) -> dict[str, Any]:
         if not self.iteration:
@@ -85,6 +90,10 @@ class PackTrial(tune.Trainable):
             self.pack.close()
 
 
+def _get(references: list[Any]) -> bytes:
+    return bytes(ray.get(references)[0])
+
+
 class _Crew:
     """The workers that a sweep has, and those that it has asked for."""
 
@@ -93,6 +102,9 @@ class _Crew:
         self.asked: dict[str, None] = {}
         self.actors: dict[str, Any] = {}
         self.error: Exception | None = None
+        self.has_other_nodes = False
+        self.shared: Project | None = None
+        """The snapshot of the user's files, once those nodes can fetch it."""
         self._idle_since: dict[str, float] = {}
         self._wanted, self._counted, self._stillborn = 0, 0.0, 0
 
@@ -119,12 +131,18 @@ class _Crew:
         if actor:
             del self.asked[trial]
             self.actors[trial], self._stillborn = actor, 0
+            self.has_other_nodes = self.has_other_nodes or "RAY_ADDRESS" in os.environ or len(ray.nodes()) > 1
         if status and status.fatal and not self.dispatcher.holds(trial):
             self.dispatcher.fatal = status.fatal
         if self.dispatcher.holds(trial) and not (status and self.dispatcher.hear(trial, status)):
             return False
         self.dispatcher.tick()
         request = self.dispatcher.next(trial)
+        if request and request.project and not request.project.fetch and self.has_other_nodes:
+            self.shared, request.project.fetch = (
+                request.project,
+                partial(_get, [ray.put(request.project.archive())]),
+            )
         if request or status:
             self.actors[trial].take.remote(request, self.seconds)  # It arrives before Tune's next call.
         if request:
@@ -262,5 +280,7 @@ def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
             ),
         ).fit()
     crew.actors.clear()
+    if crew.shared:  # No reference may outlive Ray.
+        crew.shared.fetch = None
     if crew.error:
         raise crew.error

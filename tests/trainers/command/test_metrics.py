@@ -5,6 +5,7 @@ import time
 import venv
 
 import pytest
+from trustlab.trainers.command.workplace import Workplace
 
 from tests.network import packets_sent
 from tests.sweeps import stored, trained
@@ -16,7 +17,6 @@ from trustlab.store.files import Folder
 from trustlab.store.run_folder import own_files
 from trustlab.sweep.pack import train_here
 from trustlab.trainers.command import Command, printed
-from trustlab.trainers.command.workplace import Workplace
 
 
 @pytest.mark.parametrize(

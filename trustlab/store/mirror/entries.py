@@ -7,8 +7,7 @@ from collections import Counter, defaultdict
 from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
-from trustlab.spec.sources import CODE
-from trustlab.store import findings
+from trustlab.store import findings, sources
 from trustlab.store.meaning import meaning
 from trustlab.store.mirror import names
 from trustlab.store.mirror.address import without_credentials
@@ -20,6 +19,7 @@ from trustlab.store.sweep import Sweep
 
 ENDED: tuple[Outcome, ...] = ("done", "diverged", "failed")
 
+CODE = "code/"
 MODEL = "MLmodel"
 _MODEL_TEXT = "flavors:\n  python_function:\n    loader_module: trustlab.sweep.model\n"
 """With this one file beside its record and checkpoint, a run's folder is an MLflow model."""
@@ -69,9 +69,10 @@ def _make_model(sweep: Sweep, run: Run) -> None:
     """A policy may be of the user's own classes, so their code goes with it."""
     folder = sweep.runs.folder / run.id
     if folder.read(MODEL) is None:
-        code = {name: content for name, content in run.settings.sources.items() if name.startswith(CODE)}
+        record = sweep.record(run)
+        code = sources.modules(sweep.folder, record.files if record else {})
         for name, content in code.items():
-            folder.write(name, sweep.folder.read(f"sources/{content}") or b"")
+            folder.write(f"{CODE}{name}", content)
         folder.write(MODEL, _MODEL_TEXT + "    code: code\n" * bool(code))
 
 

@@ -7,7 +7,6 @@ from trustlab.digests import digest
 from trustlab.spec.contenders import fixed_keys
 from trustlab.spec.document import as_yaml, given
 from trustlab.spec.overrides import overlay
-from trustlab.spec.sources import CODE
 from trustlab.spec.sweep import Spec
 from trustlab.store.findings import STUDY, searches
 from trustlab.store.formats import strict
@@ -129,7 +128,7 @@ def _winner_spec(spec: Spec, winners: Sequence[Final]) -> str:
     merged = overlay(
         overlay(given({}, ""), given(kept, "")), given(changes | ({} if in_arms else arms["winner"]), "")
     )
-    own_code = any(name.startswith(CODE) for w in winners for arm in w.arms for name in arm.settings.sources)
+    own_code = any(arm.settings.brings_code for w in winners for arm in w.arms)
     remark = f"# It names your own code: run it from {str(spec.folder)!r}, or copy it there.\n"
     return remark * own_code + as_yaml(merged.value | ({"arms": arms} if in_arms else {}))
 

@@ -85,7 +85,9 @@ class Tuning:
         defaults = [
             self.spec.arm("", {}, arm=self.name, task=task).settings.fingerprint for task in self.tasks
         ]
-        return digest([search, self.board.goals, *defaults, *([self.name] if self.name else [])])
+        return digest(
+            [search, self.board.goals, *defaults, *filter(None, [self.name, self.sweep.manifest.revision])]
+        )
 
     def _proposals(self) -> Iterator[list[Overrides]]:
         """Those proposed before, which neither a retried run nor a newer Optuna may move; then new ones."""

@@ -238,6 +238,9 @@ class GymSettings(EnvSettings):
         path = self.keywords.get("xml_file")
         return {"xml_file": path} if isinstance(path, str) and path.startswith((".", "/", "~")) else {}
 
+    def local_files(self) -> list[str]:
+        return list(self.files().values())
+
     def imports(self) -> list[str]:
         names = [self.id, *(wrapper.name for wrapper in self.wrappers)]
         if self.corruption:

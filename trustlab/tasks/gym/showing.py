@@ -118,7 +118,9 @@ class MaskWriter:
             mask = self._method() if callable(self._method) else self._method
         if mask is None:
             if not (terminated or truncated):
-                raise InputError(f'it gave no mask for its actions; give {WAYS}, or set "env.action_mask: false"')
+                raise InputError(
+                    f'it gave no mask for its actions; give {WAYS}, or set "env.action_mask: false"'
+                )
             self._row.fill(1)
             return
         legal = mask.ravel() if isinstance(mask, np.ndarray) else np.array([*_entries(mask, self._taken)])

@@ -11,7 +11,7 @@ from typing import cast
 
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import Engine, Evaluation, Metrics, Plugin, Run, RunSettings, Snapshot, Trainer, Training
-from trustlab.trainers.command.inputs import SCRIPTS
+from trustlab.project.layout import CODE
 from trustlab.trainers.command.line import CommandLine
 from trustlab.trainers.command.settings import CommandSettings
 from trustlab.trainers.history import NO_HORIZON, scores
@@ -22,18 +22,22 @@ class Command(Trainer):
     selected_by_key, needs_task = True, False
     gives_way_to = ("preset", "rllib", "function")
 
-    def check(self, settings: RunSettings) -> None:
-        line, agent = CommandLine(Run(settings, 0)), cast(CommandSettings, settings.agent)
+    def check_run(self, run: Run) -> None:
+        settings, project = run.settings, run.project
+        line, agent = CommandLine(run), cast(CommandSettings, settings.agent)
+        assert project
         program, *arguments = line.words
         path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
         if not shutil.which(program, path=path) and ("/" not in program or program.startswith("/")):
             raise InputError(
                 f'agent.command: there is no program "{program}" here; install it, or give its path'
             )
-        local = {Path(name).name for name in settings.sources}
-        for script in (word for word in (program, *arguments[:1]) if word.lower().endswith(SCRIPTS)):
-            if Path(script).name not in local and not Path(script).is_file() and not shutil.which(script):
+        for script in (word for word in (program, *arguments[:1]) if word.lower().endswith(CODE)):
+            if not project.state(os.path.expanduser(script)) and not shutil.which(script):  # noqa: PTH111
                 raise InputError(f'agent.command: "{script}" is neither beside the spec nor in this folder')
+        for name in agent.script.files:
+            if not project.files_under(name):
+                raise InputError(f'agent.script.files names "{name}", which is not in {project.folder}')
         used = {name.partition(".")[0] for name in line.used - agent.keywords.keys()}
         for name, key, given in (
             ("steps", "train.steps", settings.train.steps > 1),

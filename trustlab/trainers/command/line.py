@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -42,8 +41,10 @@ class CommandLine:
         placed, self.used = self.used, self.used | in_values
         rest = [(self._renamed(key), self._fill(value)) for key, value in agent.leaves() if key not in placed]
         rest += [(name, run.seed) for name in agent.script.seed if "seed" not in placed]
-        code = (name.removeprefix("code/") for name in run.settings.sources if name.endswith(".py"))
-        style = flags.style(agent.script.flags, _existing(run.homes, code))
+        code = (
+            run.project and run.project.copy_of(name) for name in agent.local_files() if name.endswith(".py")
+        )
+        style = flags.style(agent.script.flags, [path for path in code if path])
 
         self.words: list[str] = []
         for word in written + ["{flags}"] * ("json" not in self.used and not _WHOLE & set(written)):
@@ -90,7 +91,3 @@ class CommandLine:
         filled = PLACEHOLDER.sub(replacement, value)
         whole = not strict and value[1:-1] in self._known and PLACEHOLDER.fullmatch(value)
         return self._known[value[1:-1]] if whole else filled
-
-
-def _existing(homes: tuple[Path, ...], names: Iterable[str]) -> list[Path]:
-    return [path for name in names for home in homes[:1] if (path := home / name).is_file()]

@@ -8,12 +8,15 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 from ruamel.yaml import YAML
 
-from trustlab.errors import InputError
 from trustlab.offspring import Offspring
+from trustlab.plugin import Run
+from trustlab.project.sandbox import Sandbox
 from trustlab.trainers.command.line import SETTINGS_FILE, CommandLine
+from trustlab.trainers.command.settings import CommandSettings
 
 GRACE = 3.0
 """Seconds between SIGTERM and SIGKILL."""
@@ -28,13 +31,16 @@ _QUIET = {
 
 
 class Process:
-    """It works in `cwd`. `folder` is its run's, and `scratch` holds the files by which it is spoken to."""
+    """It works in `place`, which is to be closed. `scratch` holds the files by which it is spoken to."""
 
-    def __init__(
-        self, line: CommandLine, seed: int, folder: Path, cwd: Path, scratch: Path, **further: str
-    ) -> None:
+    def __init__(self, line: CommandLine, run: Run, scratch: Path, **further: str) -> None:
         """`further` are more variables for its environment."""
+        assert run.folder and run.project
+        folder, script = run.folder, cast(CommandSettings, run.settings.agent).script
         self._offspring, self._rest = Offspring(), b""
+        self.place = Sandbox(run.project, folder, scratch, script.shared)
+        for path in (each for name in script.files for each in run.project.files_under(name)):
+            self.place.reads.note_original("r", path)
         if "json" in line.used:
             (folder / SETTINGS_FILE).write_text(json.dumps(line.config, indent=1))
         yaml = YAML(typ="safe", pure=True)
@@ -42,38 +48,33 @@ class Process:
         yaml.dump({name: {"value": value} for name, value in line.config.items()}, scratch / "config.yaml")
         # Ray's variables would have a program that uses Ray join the sweep's, and wait for its own core.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        variables = (
+        self._variables = (
             inherited
             | _QUIET
             | {
                 "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
-                "PWD": str(cwd),
                 "PYTHONPATH": os.pathsep.join(
                     filter(None, [str(Path(__file__).with_name("hooks")), os.environ.get("PYTHONPATH")])
                 ),
                 "TRUSTLAB_RUN_DIR": str(folder),
-                "TRUSTLAB_SEED": str(seed),
+                "TRUSTLAB_SEED": str(run.seed),
                 "TRUSTLAB_LOGGED": str(scratch / "logged"),
                 "WANDB_SWEEP_PARAM_PATH": str(scratch / "config.yaml"),
                 self._offspring.mark: "1",
             }
             | further
         )
-        words = [os.path.expanduser(line.words[0]), *line.words[1:]]  # noqa: PTH111  It keeps a leading "./".
-        if words[0].startswith("./") and (program := cwd / words[0]).is_file() and not program.is_symlink():
-            program.chmod(program.stat().st_mode | 0o100)  # A job's upload loses that bit.
-        try:
-            self._child = subprocess.Popen(
-                words,
-                cwd=cwd,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(f'"{words[0]}" can\'t be started: {error}') from None
+        self._words = [os.path.expanduser(line.words[0]), *line.words[1:]]  # noqa: PTH111  It keeps a leading "./".
+
+    def start(self) -> None:
+        self._child = self.place.start(
+            self._words,
+            self._variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
         self._offspring.include(self._child.pid)
         assert self._child.stdout
         self._output, self._open = self._child.stdout, True

@@ -2,14 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from trustlab.plugin import OpenSettings, Settings
-from trustlab.trainers.command.inputs import inputs
 
 PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{(\+*[A-Za-z_][\w.\-/]*)\}")
 _SHELL = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1", "&>"}
@@ -37,7 +35,9 @@ class ScriptSettings(Settings):
     step: str | None = None
     """The reported value that counts steps, if it has no usual name. `reports` counts the reports."""
     files: Names = ()
-    """Further files and folders that decide training, so that editing them makes new runs."""
+    """Files and folders that count as read by every run, such as those that a server reads for it."""
+    shared: Names = ()
+    """Files and folders of yours that runs may really write, and so share, such as a cache."""
 
     @field_validator("pattern")
     @classmethod
@@ -86,12 +86,17 @@ class CommandSettings(OpenSettings):
         """The program's settings by dotted key."""
         return _leaves(self.keywords)
 
-    def local_files(self, folders: Sequence[Path]) -> list[Path]:
+    def local_files(self) -> list[str]:
         values = dict(self.leaves())
         words = [
             PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word) for word in self.words
         ]
-        return inputs(words, [v for v in values.values() if isinstance(v, str)], self.script.files, folders)
+        module = words[words.index("-m") + 1].partition(".")[0] if "-m" in words[:-1] else None
+        named = [text.rpartition("=")[2] for text in (*words, *values.values()) if isinstance(text, str)]
+        return [*([f"{module}.py", module] if module else []), *named, *self.script.files]
+
+    def further_files(self) -> list[str]:
+        return list(self.script.files)
 
 
 def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """One run of a program, followed while it goes."""
 
+import json
 import math
 import os
 import shlex
@@ -8,7 +9,7 @@ import tempfile
 import threading
 import time
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,18 +18,20 @@ from typing import cast
 from trustlab.errors import InputError
 from trustlab.plugin import Run, Snapshot, Training
 from trustlab.plugin.score import FROM, matches, short_name
+from trustlab.project.sandbox import Sandbox
 from trustlab.trainers.command.line import SETTINGS_FILE, CommandLine
 from trustlab.trainers.command.logged import Logged
 from trustlab.trainers.command.printed import STEP_NAMES, Printed
 from trustlab.trainers.command.process import Process, ending
 from trustlab.trainers.command.settings import CommandSettings
-from trustlab.trainers.command.workplace import Workplace
 from trustlab.trainers.command.written import TRACKERS_FOLDERS, Written, holds_metrics
 from trustlab.trainers.history import JOURNAL, History, Report, Reported, origins, summarise
 
 MOST_METRICS = 300
 """Of each kind of source."""
 POLL = 0.25
+OBSERVED = ".observed.json"
+"""What the program read and loaded. It is written before the journal says that the program has ended."""
 SETTLING = 5.0
 """The most seconds that a pruned program gets to finish writing, since many save just after they report."""
 
@@ -45,11 +48,12 @@ class Script(Training):
         self._stack.callback(self._history.close)
         self._changed, self._stopping = threading.Event(), threading.Event()
         self._follower: threading.Thread | None = None
+        self._place: Sandbox | None = None
         self._error: BaseException | None = None
         self._notes: dict[str, None] = {}
         self._names: dict[str, set[str]] = defaultdict(set)
         """By the kind of source."""
-        self._until, self._heard, self._last_line = self._end, False, ""
+        self._until, self._heard, self._last_lines = self._end, False, deque([""], maxlen=20)
 
     def advance(self, until: int) -> None:
         self._until = until
@@ -77,6 +81,14 @@ class Script(Training):
         taken = _last_step(history.values(), meant, or_count=self._end == 1)
         return Snapshot(self.steps, state, curves, diverged, notes, taken, origins(history))
 
+    def observed(self) -> tuple[dict[str, str], dict[str, str]]:
+        if self._place:
+            return self._place.read(), self._place.reads.versions
+        with suppress(FileNotFoundError, ValueError):
+            reads, versions = json.loads((self._folder / OBSERVED).read_bytes())
+            return reads, versions
+        return {}, {}
+
     def close(self) -> None:
         deadline = time.monotonic() + SETTLING * (self.steps >= self._until)
         while self._follower and self._follower.is_alive() and time.monotonic() < deadline:
@@ -101,12 +113,14 @@ class Script(Training):
     def _start(self) -> None:
         scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="trustlab-")))
         self._history.has_checkpoint = _holds_more_than_logs(self._folder)
-        self._place = Workplace(self._folder, self._run.homes)
-        self._stack.callback(self._place.clear)
         self._printed, line = Printed(self._settings.script.pattern), CommandLine(self._run)
         self._logged = Logged(scratch / "logged", self._printed.claim)
-        self._written = Written(self._folder, self._place.path, lambda _: None)
-        process = Process(line, self._run.seed, self._folder, self._place.path, scratch)
+        process = Process(line, self._run, scratch)
+        self._stack.callback(process.place.close)
+        self._stack.callback(process.place.read)  # While its list of them is there.
+        self._written = Written(self._folder, process.place.path, process.place.users_copy)
+        process.start()
+        self._place = process.place
         self._follower = threading.Thread(target=self._follow, args=(process, line), daemon=True)
         self._follower.start()
 
@@ -126,24 +140,21 @@ class Script(Training):
             self._take(self._logged.read(last=True))
             self._take(self._written.read(finished=status == 0))
             if status is not None:
-                self._conclude(status, shlex.join(line.words))
+                self._conclude(status, shlex.join(line.words), process.place)
         except BaseException as error:
             self._error = error
         self._changed.set()
 
-    def _conclude(self, status: int, command: str) -> None:
+    def _conclude(self, status: int, command: str, place: Sandbox) -> None:
         self._notes |= self._written.notes
-        for name in self._place.shared_writes():
-            self._notes[f"{name} is too large to copy, so all runs share it, and one wrote to it."] = None
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):  # The latter is a shell's word for it.
             raise InputError(
                 f"{command}\nIt {ending(status)}, which is how the system ends a program when memory runs "
                 'out. Say what a run needs in "resources.memory", so that fewer share a machine'
             )
         if status:
-            raise InputError(
-                f"{command}\nIt {ending(status)}{': ' * bool(self._last_line)}{self._last_line[:300]}"
-            )
+            last, advice = self._last_lines[-1][:300], place.advice("\n".join(self._last_lines))
+            raise InputError(f"{command}\nIt {ending(status)}{': ' * bool(last)}{last}\n{advice}".strip())
         if self._logged.interrupted:
             raise InputError(f"{command}\nSIGTERM interrupted it; run the sweep again to resume it")
         if not self._history.names:
@@ -151,8 +162,9 @@ class Script(Training):
                 f"{command}\n{''.join(f'{note}. ' for note in self._notes)}It gave no metric: have it "
                 'print one as "return=1.5", or describe its lines in agent.script.pattern'
             )
-        self._place.clear()
-        self._place.unpack()
+        (self._folder / OBSERVED).write_text(json.dumps(self.observed()))
+        place.close()
+        place.unpack()
         with self._lock:
             self._history.end(self._end)
 
@@ -160,7 +172,7 @@ class Script(Training):
         lines = list(lines)
         self._take(self._logged.read())  # It says who printed them.
         self._take(report for line in lines for report in self._printed.read(line) if report.values)
-        self._last_line = lines[-1] if lines else self._last_line
+        self._last_lines += lines
 
     def _take(self, reports: Iterable[Report]) -> None:
         heard = False

@@ -88,7 +88,7 @@ class PPO(Trainer):
     def export(self, run: Run, snapshot: Snapshot, folder: Path) -> Path:
         from trustlab.trainers.ppo.export import export
 
-        return export(run.settings, snapshot, folder)
+        return export(run, snapshot, folder)
 
     def curves(self, settings: RunSettings) -> dict[str, str]:
         if cast(PPOSettings, settings.agent).loss:

@@ -18,7 +18,7 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from torch import Tensor, nn
 
 from trustlab.packed.normalizers import EPSILON, LIMIT
-from trustlab.plugin import RunSettings, Snapshot, Spaces
+from trustlab.plugin import Run, Snapshot, Spaces
 from trustlab.trainers.ppo.objective import RULED_OUT
 from trustlab.trainers.ppo.policy import Policy
 
@@ -98,16 +98,14 @@ class ExportedPolicy(TorchRLModule, ValueFunctionAPI):
         return self.critic(self._inputs(batch))[:, 0]
 
 
-def export(settings: RunSettings, snapshot: Snapshot, folder: Path) -> Path:
+def export(run: Run, snapshot: Snapshot, folder: Path) -> Path:
     """Writes a checkpoint that `RLModule.from_checkpoint` loads, and gives its absolute path.
 
-    It carries this module's code, and that of the user's modules which the run's id covers.
+    It carries this module's code, and that of the user's modules which the run loaded.
     """
-    module, folder = module_of(Policy(settings, snapshot)), folder.resolve()
-    files = (name.removeprefix("code/") for name in settings.sources if name.startswith("code/"))
-    users = {name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for name in files}
+    module, folder = module_of(Policy(run.settings, snapshot)), folder.resolve()
     with ExitStack() as carried:
-        for name in {__name__, Spaces.__module__, *users} & sys.modules.keys():
+        for name in {__name__, Spaces.__module__, *run.modules} & sys.modules.keys():
             cloudpickle.register_pickle_by_value(sys.modules[name])
             carried.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         module.save_to_path(folder)

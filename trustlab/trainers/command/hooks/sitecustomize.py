@@ -3,9 +3,11 @@
 import os
 import sys
 
-HOOKS = {"TRUSTLAB_LOGGED": "tracking", "TRUSTLAB_PARSERS": "parsers", "TRUSTLAB_READS": "reads"}
+HOOKS = {"TRUSTLAB_LOGGED": "tracking", "TRUSTLAB_PARSERS": "parsers"}
 
 if __name__ == "sitecustomize":
+    if "TRUSTLAB_READS" in os.environ:
+        __import__("trustlab_reads").install()
     for _variable, _module in HOOKS.items():
         if _variable in os.environ:
             __import__(f"trustlab_hooks.{_module}", fromlist=["install"]).install()

@@ -1,0 +1,102 @@
+"""Noting the files that Python opens, and importing the user's modules from a view of their project.
+
+It runs in a swept program's own environment too, so it needs nothing but Python 3.8.
+"""
+
+# ruff: noqa: PTH  Importing pathlib would slow the start of every run.
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container
+    from typing import Any
+
+_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL | os.O_APPEND
+_CHANGES = {
+    "os.mkdir": 0,
+    "os.remove": 0,
+    "os.rmdir": 0,
+    "os.truncate": 0,
+    "os.rename": 1,
+    "shutil.rmtree": 0,
+}
+"""Audit events, and which of each one's arguments is changed."""
+
+
+def listen(hear: Callable[[str, str], None]) -> None:
+    """Has `hear` told of each path, with `r` if it is read, `w` if it is changed, and `u` if it is both."""
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            path, flags = arguments[0], arguments[2] or 0
+            way = "w" if flags & _WRITING else "u" if flags & os.O_RDWR else "r"
+        elif event in _CHANGES and (
+            len(arguments) < 2 or arguments[-1] in (-1, None) or event == "os.truncate"
+        ):
+            path, way = arguments[_CHANGES[event]], "w"
+        else:
+            return
+        try:
+            path = os.path.abspath(os.fsdecode(path))
+        except (TypeError, OSError):  # A descriptor, or the working folder has gone.
+            return
+        hear(way, path)
+
+    sys.addaudithook(audit)
+
+
+class Redirect:
+    """Finds what the other finders do, an editable package's too, but in `views` of those folders."""
+
+    def __init__(self, views: dict[str, str], but_for: Container[str] = ()) -> None:
+        self.views, self._but_for = views, but_for
+        self._busy: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name in self._busy or name.partition(".")[0] in self._but_for:
+            return None
+        self._busy.add(name)
+        try:
+            others = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        finally:
+            self._busy.discard(name)
+        origin = spec.origin if spec and spec.has_location else ""
+        for folder, view in self.views.items():
+            copy = view + origin[len(folder) :]
+            if origin.startswith(folder + "/") and os.path.realpath(copy) == copy and os.path.isfile(copy):
+                from importlib.util import spec_from_file_location
+
+                return spec_from_file_location(name, copy)
+        return spec
+
+
+def install() -> None:
+    """In a swept program. Each entry of the file is a letter and some text, and ends in a null byte."""
+    log, seen = os.environ["TRUSTLAB_READS"], set()
+    standard = os.path.dirname(os.__file__) + "/"
+
+    def note(way: str, text: str) -> None:
+        if "-packages/" in text:
+            site, _, inside = text.rpartition("-packages/")
+            way, text = "p", f"{site}-packages/{inside.partition('/')[0]}"
+        elif text.startswith((standard, "/proc/", "/sys/", "/dev/")) or text == log:
+            return
+        if (way, text) not in seen:
+            seen.add((way, text))
+            try:
+                descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+            except OSError:
+                return
+            os.write(descriptor, os.fsencode(f"{way}{text}\0"))
+            os.close(descriptor)
+
+    note("i", f"{sys.version.split()[0]} {sys.prefix}")
+    listen(note)
+    if "TRUSTLAB_VIEW" in os.environ:
+        folder, view = os.environ["TRUSTLAB_VIEW"].split("\n")
+        sys.meta_path.insert(0, Redirect({folder: view}))

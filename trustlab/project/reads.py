@@ -1,0 +1,239 @@
+"""What a run has read of the user's files. Its results are current for as long as those stay as they were."""
+
+import os
+import re
+import site
+import struct
+import sys
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib import metadata
+from importlib.util import source_from_cache
+from pathlib import Path
+
+from trustlab.places import PACKAGE, cache_path
+from trustlab.project import kernel
+from trustlab.project.layout import inside
+from trustlab.project.snapshot import Project, state_of
+from trustlab.secrets import is_secret_file
+
+CHANGED = "changed"
+"""Stands for the digest of a file that wasn't as in the snapshot when it was read."""
+MOST_IN_A_FOLDER = 20
+"""If a run reads more files of one folder that the snapshot has no copy of, the folder counts as a whole."""
+_SYSTEM = (
+    "/proc",
+    "/sys",
+    "/dev",
+    "/etc",
+    "/usr",
+    "/lib",
+    "/run",
+    "/var/lib",
+    "/var/cache",
+    "/System",
+    "/Library",
+)
+_NOT_THE_USERS = re.compile(r"/\.|/session_\d{4}-|-packages/")
+"""Caches and settings in hidden folders, Ray's files, and installed packages."""
+_EVENT = struct.Struct("iIII")
+
+
+class Reads:
+    """`original` gives the user's own path for one in the run's view, and None for any other."""
+
+    def __init__(
+        self, project: Project, original: Callable[[str], str | None], ignored: Iterable[str]
+    ) -> None:
+        self._project, self._original, self._ignored = project, original, [*ignored]
+        self._layout, self._digests = project.index.layout, project.index.digests
+        self._lock = threading.RLock()
+        self._waiting: dict[str, bool] = {}
+        """Whether each path that is yet to be looked at was read in the view."""
+        self._seen: set[str] = set()
+        self._uncopied: dict[str, list[str]] = defaultdict(list)
+        self._found: dict[str, str] = {}
+        self._packages: set[tuple[str, str]] = set()
+        self.versions: dict[str, str] = {}
+        """Of the installed packages that it loaded, and of its Python."""
+
+    def note(self, way: str, path: str) -> None:
+        """`way` is one of the letters of `hooks/trustlab_reads.py`."""
+        if way == "i":
+            version, _, prefix = path.partition(" ")
+            prefix = self._original(prefix) or prefix
+            self._ignored += [prefix] * (not inside(str(self._project.root), [prefix]))
+            self.versions = {"python": version, "environment": prefix} | self.versions
+        elif way == "p":
+            folder, _, name = (self._original(path) or path).rpartition("/")
+            with self._lock:
+                self._packages.add((folder, name.partition(".")[0]))
+        else:
+            original = self._original(path)
+            self.note_original(way, original or path, bool(original))
+
+    def note_original(self, way: str, path: str, in_view: bool = True) -> None:
+        if path.endswith(".pyc") and "/__pycache__/" in path:
+            with suppress(ValueError):
+                path = source_from_cache(path) if way == "r" else path
+        with self._lock:
+            if way != "r" and not in_view:  # What a run really changes is no input, but state of its own.
+                self._waiting.pop(path, None)
+                self._found.pop(self._project.name(path), None)
+            elif way != "w" and path not in self._seen:
+                self._waiting[path] = in_view
+            self._seen.add(path)
+
+    def assume_the_most(self, but_for: tuple[str, ...] = ()) -> None:
+        """Where nothing can be observed: every small file but for prose and pictures."""
+        for path in self._digests:
+            if not path.lower().endswith((".md", ".rst", ".ipynb", ".png", ".pdf", *but_for)):
+                self.note_original("r", path)
+
+    def files(self) -> dict[str, str]:
+        """Their digests by name, or CHANGED."""
+        with self._lock:
+            waiting, self._waiting, packages = self._waiting, {}, list(self._packages)
+        for path, in_view in waiting.items():
+            if self._counts(path):
+                self._take(path, in_view)
+        self.versions |= dict(filter(None, (_distributions(folder).get(name) for folder, name in packages)))
+        return dict(sorted(self._found.items()))
+
+    def _counts(self, path: str) -> bool:
+        if inside(path, self._ignored) or inside(path, self._layout.tools) or path == str(self._project.spec):
+            return False
+        if root := inside(path, self._layout.roots):
+            parts = Path(path).relative_to(root).parts
+            return not (
+                inside(path, self._layout.hidden) or ".git" in parts or any(map(is_secret_file, parts))
+            )
+        return not (inside(path, _libraries()) or _NOT_THE_USERS.search(path) or is_secret_file(path))
+
+    def _take(self, path: str, in_view: bool) -> None:
+        project, name = self._project, self._project.name(path)
+        own, folder = project.original(path), f"{Path(name).parent}/"
+        if folder in self._found and path not in self._digests:
+            return
+        if project.copy_of(name):
+            then = project.state(name) or ""
+            self._found[name] = then if in_view or state_of(own) == then else CHANGED
+            return
+        try:
+            if not own.is_file():
+                return
+            newer = own.stat().st_ctime > project.taken and own == Path(path)
+        except OSError:
+            return
+        if newer and not (in_view or inside(path, self._layout.roots)):
+            if inside(path, [os.path.realpath(tempfile.gettempdir()), tempfile.gettempdir()]):
+                return
+            newer = path.endswith(".py")  # Other files there may be a cache that another run has filled.
+        if newer:
+            self._found[name] = CHANGED
+            return
+        (names := self._uncopied[folder]).append(name)
+        if len(names) > MOST_IN_A_FOLDER and folder != "./":
+            self._found = {key: value for key, value in self._found.items() if key not in names}
+            name = folder
+        if state := _state(project.taken, project.original(project.path(name)), name):
+            self._found[name] = state
+
+
+@lru_cache(maxsize=4096)
+def _state(taken: float, path: Path, name: str) -> str | None:
+    return state_of(path, name.endswith("/"))
+
+
+@cache
+def _libraries() -> list[str]:
+    ours = (PACKAGE, cache_path(), sys.prefix, sys.base_prefix, site.getusersitepackages())
+    return [*_SYSTEM, *map(str, ours), *map(os.path.realpath, ours)]
+
+
+@cache
+def _distributions(folder: str) -> dict[str, tuple[str, str]]:
+    """The name and version of what installed each top-level module of a `site-packages`."""
+    found = {}
+    for info in Path(folder).glob("*.dist-info"):
+        name, _, version = info.stem.rpartition("-")
+        listed = metadata.PathDistribution(info).read_text("RECORD") or ""
+        modules = {line.partition("/")[0].partition(".")[0] for line in listed.splitlines()}
+        found |= dict.fromkeys(modules - {"", "__pycache__"}, (name.lower().replace("_", "-"), version))
+    return found
+
+
+class Notifier:
+    """Hears from the kernel which files are read, by any language's code. Without that it assumes the most."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self._large, self._copied = project, set(project.index.layout.large), set[str]()
+        self.descriptor: int | None = None
+        with suppress(OSError):
+            self.descriptor = kernel.notifier()
+        self.deaf = True
+        self._folders: dict[int, tuple[str, bool]] = {}
+        self._reads: Reads | None = None
+        self._seen: set[bytes] = set()
+        self._lock, self._closed = threading.Lock(), threading.Event()
+
+    def watching(self, numbers: Sequence[int] | None, folders: Sequence[tuple[str, bool]]) -> None:
+        """The user's own path for each watched folder, and whether what is watched is in the run's view."""
+        if numbers is not None:
+            self._folders, self.deaf = dict(zip(numbers, folders, strict=True)), False
+            threading.Thread(target=self._follow, name="reads", daemon=True).start()
+
+    def watch_copies(self, seen_at: Callable[[str], str], copied: Sequence[str]) -> None:
+        """The `copied` folders in a view of copies, and the originals that its links lead to."""
+        self._copied = set(copied)
+        holding = {path.rpartition("/")[0] for path in self._large}
+        linked = [
+            each for each in self._project.index.layout.watched if each in holding or each not in self._copied
+        ]
+        paths = [*map(seen_at, copied), *(str(self._project.original(each)) for each in linked)]
+        with suppress(OSError):  # The system allows no more watches.
+            numbers = None if self.descriptor is None else kernel.watch(self.descriptor, paths)
+            self.watching(numbers, [(each, True) for each in copied] + [(each, False) for each in linked])
+
+    def tell(self, reads: Reads | None) -> None:
+        """From now on."""
+        self.drain()
+        with self._lock:
+            self._reads, self._seen = reads, set()
+
+    def drain(self) -> None:
+        with self._lock, suppress(BlockingIOError):
+            while self.descriptor is not None:
+                events, at = os.read(self.descriptor, 2**16), 0
+                while at < len(events) and self._reads:
+                    number, mask, _, length = _EVENT.unpack_from(events, at)
+                    event, at = events[at : at + _EVENT.size + length], at + _EVENT.size + length
+                    if mask & kernel.OVERFLOW:
+                        self._reads.assume_the_most()
+                    elif event not in self._seen and length and not mask & kernel.IS_FOLDER:
+                        self._seen.add(event)
+                        folder, in_view = self._folders[number]
+                        path = os.path.join(folder, os.fsdecode(event[_EVENT.size :].rstrip(b"\0")))  # noqa: PTH118
+                        if in_view or (mask & kernel.READ and self._is_linked(path)):
+                            self._reads.note_original("r" if mask & kernel.READ else "w", path)
+
+    def _is_linked(self, path: str) -> bool:
+        """Whether a view leads to this original. Reading any other is someone else's doing."""
+        return path in self._large or path.rpartition("/")[0] not in self._copied
+
+    def close(self) -> None:
+        self.drain()
+        with self._lock:
+            descriptor, self.descriptor = self.descriptor, None
+        self._closed.set()
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _follow(self) -> None:
+        """The kernel keeps some 16,000 events."""
+        while not self._closed.wait(0.05):
+            self.drain()
