@@ -21,10 +21,11 @@ def run(
 ) -> "Sweep":
     """Trains the runs that `spec` asks for and the workspace lacks.
 
-    `spec` is a file, a bundled or stored sweep's name, or a mapping with a spec's keys, in which a function or a class
-    may stand for its `module:name`. `workspace` is a folder or `s3://...`: by default $TRUSTLAB_WORKSPACE, or
-    ./runs. A run that fails doesn't raise: see the sweep's `counts`. Raises InputError for a bad spec, and
-    SweepError if it can't go on. With `keep_runs`, edits to files that runs have read train nothing again.
+    `spec` is a file, the name of a bundled or a stored sweep, or a mapping with a spec's keys, in which a
+    function or a class may stand for its `module:name`. `workspace` is a folder or `s3://...`: by default
+    $TRUSTLAB_WORKSPACE, or ./runs. With `keep_runs`, edits to files that runs have read train nothing again.
+    A run that fails doesn't raise: see the sweep's `counts`. Raises InputError for a bad spec, and SweepError
+    if it can't go on.
     """
     from trustlab.notebook.cells import as_paths
     from trustlab.notebook.sweep import Sweep

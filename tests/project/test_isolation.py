@@ -17,7 +17,8 @@ from trustlab.project.snapshot import Project
 from trustlab.sweep.pack import train_here
 
 LARGE = "x" * 20_000
-APPEND = 'before=$(cat "$TARGET" 2>/dev/null | wc -c); mkdir -p "$(dirname "$TARGET")"; printf abc >>"$TARGET" || exit 1\n'
+APPEND = 'before=$(cat "$TARGET" 2>/dev/null | wc -c); mkdir -p "$(dirname "$TARGET")"\n'
+APPEND += 'printf abc >>"$TARGET" || exit 1\n'
 APPEND += 'echo "before=$before return=$(cat "$TARGET" | wc -c)"\n'
 
 
@@ -213,7 +214,8 @@ def test_an_overlay_needs_no_root(home, tmp_path):
         from trustlab.project.snapshot import Project
         folder, scratch = pathlib.Path("runs/s/runs/0"), pathlib.Path({str(tmp_path / "scratch")!r})
         folder.mkdir(parents=True), scratch.mkdir()
-        box = Sandbox(Project.take([pathlib.Path.cwd()], pathlib.Path.cwd(), sweep=folder.parents[1]), folder, scratch)
+        here = pathlib.Path.cwd()
+        box = Sandbox(Project.take([here], here, sweep=folder.parents[1]), folder, scratch)
         box.start(["sh", "-c", "cat a.txt >b.txt; id -u >a.txt"], os.environ).wait()
         print(json.dumps([box.overlaid, list(box.read()), (box.path / "a.txt").read_text()]))
         box.close()

@@ -56,7 +56,7 @@ class Defaults:
     def changed(self, model: type[BaseModel]) -> dict[str, Any]:
         """The defaults of that model that aren't today's."""
         today, then = _defaults(model), _former(model) | self.settings.get(_name(model), {})
-        nested = {key: type(each.default) for key, each in model.model_fields.items()}
+        nested: dict[str, Any] = {key: type(each.default) for key, each in model.model_fields.items()}
         return {
             key: then[key]
             for key in today

@@ -62,7 +62,7 @@ class Part(Settings):
         return {}
 
     def imports(self) -> list[str]:
-        """The user's code that decides training, each as `module:name`. A run records the files that it reads."""
+        """The user's code that decides training, each as `module:name`."""
         return []
 
     def local_files(self) -> list[str]:

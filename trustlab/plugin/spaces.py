@@ -64,10 +64,11 @@ class Spaces:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         sizes: dict[str, Any] = {"shape": tuple(state["shape"]), "choices": tuple(state["choices"])}
-        return cls(**state | sizes | {"pixels": tuple(map(tuple, state.get("pixels", ())))})
+        sizes["pixels"] = tuple(map(tuple, state.get("pixels", ())))
+        return cls(**state | sizes)
 
     def get_state(self) -> dict[str, Any]:
-        state = vars(self) | {"shape": list(self.shape), "choices": list(self.choices)}
+        state: dict[str, Any] = vars(self) | {"shape": list(self.shape), "choices": list(self.choices)}
         pixels = [list(pair) for pair in state.pop("pixels", ())]
         return state | ({"pixels": pixels} if pixels else {})
 

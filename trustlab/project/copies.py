@@ -72,7 +72,7 @@ class Copies:
         }
         leads |= {target: self._place(near[link]) for link, target in wanted(near).items()}
         leads |= {self._place(path): Path(path) for path in shared if inside(path, top)}
-        # The list comes first and each copy appears whole, so that a kill leaves nothing that passes for the run's.
+        # The list comes first and each copy appears whole, so after a kill none passes for the run's own.
         self.stamps = {self._name(target): None for target in (*folders.values(), *leads)}
         self.stamps |= {
             self._name(target): _stamp(Path(f"{project.copies}{path}")) for path, target in files.items()

@@ -141,7 +141,8 @@ class View:
             if not inside(real, self._layout.tools):
                 raise PermissionError(
                     f"{real} is your own, and too large or too far from the project for a run to get a copy: "
-                    "write to the folder that TRUSTLAB_RUN_DIR names, or sweep a script with agent.script.shared"
+                    "write to the folder that TRUSTLAB_RUN_DIR names, or sweep a script with "
+                    "agent.script.shared"
                 )
         elif "-packages/" in path:
             site, _, rest = path.rpartition("-packages/")
@@ -188,7 +189,7 @@ class View:
     def _take_modules(
         self, is_own: Callable[[str, str], object], plugins: Collection[str]
     ) -> dict[str, ModuleType]:
-        """Takes the user's out of `sys.modules`. Those that can't be loaded twice stay, and count for all runs."""
+        """Takes the user's out of `sys.modules`. Any that can't load twice stay, and count for all."""
         taken, folders = {}, [str(self._top), *self._layout.roots]
         for name in sys.modules.keys() - self._libraries:
             file, package = _file(module := sys.modules[name]), name.partition(".")[0]

@@ -3,8 +3,6 @@
 Run as a program, this file confines itself by a plan and then becomes the user's. So it imports little.
 """
 
-# ruff: noqa: PTH  Importing pathlib would slow the start of every run.
-
 import ctypes
 import json
 import os

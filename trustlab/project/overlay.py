@@ -42,7 +42,7 @@ def mounts(
     outside = [
         _overlay(project, folder, root, root, f"{folder}/{LINKED}/{Path(root).name}-{digest(root)[:6]}")
         for root in sorted({*layout.roots} - {*near})
-        if Path(root).is_dir()
+        if Path(root).is_dir() and not inside(root, shared)
     ]
     outside += [["bind", root, seen_at(root)] for root in near if Path(root).is_dir()]
     for kind, paths in (("read-only", layout.locked), ("bind", [*layout.tools, *shared])):

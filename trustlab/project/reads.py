@@ -151,14 +151,20 @@ def _state(taken: float, path: Path, name: str) -> str | None:
 
 @cache
 def _libraries() -> list[str]:
-    ours = (PACKAGE, cache_path(), sys.prefix, sys.base_prefix, site.getusersitepackages())
-    return [*_SYSTEM, *map(str, ours), *map(os.path.realpath, ours)]
+    ours: tuple[str | Path, ...] = (
+        PACKAGE,
+        cache_path(),
+        sys.prefix,
+        sys.base_prefix,
+        site.getusersitepackages(),
+    )
+    return [*_SYSTEM, *map(str, ours), *(os.path.realpath(each) for each in ours)]
 
 
 @cache
 def _distributions(folder: str) -> dict[str, tuple[str, str]]:
     """The name and version of what installed each top-level module of a `site-packages`."""
-    found = {}
+    found: dict[str, tuple[str, str]] = {}
     for info in Path(folder).glob("*.dist-info"):
         name, _, version = info.stem.rpartition("-")
         listed = metadata.PathDistribution(info).read_text("RECORD") or ""
@@ -168,7 +174,7 @@ def _distributions(folder: str) -> dict[str, tuple[str, str]]:
 
 
 class Notifier:
-    """Hears from the kernel which files are read, by any language's code. Without that it assumes the most."""
+    """Hears from the kernel which files are read, in any language. Without that it assumes the most."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._large, self._copied = project, set(project.index.layout.large), set[str]()

@@ -123,7 +123,10 @@ class Sandbox:
         if _REFUSED.search(printed):
             return "No run may change your own files. If one must, name its path in agent.script.shared."
         if not (self.overlaid or kernel.landlock_version()) and "No such file" in printed:
-            return "This system can't keep large files from a run's writes, so runs see only those that agent.script.shared names."
+            return (
+                "This system can't keep large files from a run's writes, so runs see only those that "
+                "agent.script.shared names."
+            )
         return ""
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The user's files as they were when a sweep's `run` began: copies of the small ones, and a list of the rest."""
+"""The user's files as they were when `run` began: copies of the small ones, and a list of the rest."""
 
 import atexit
 import hashlib
@@ -81,7 +81,8 @@ class Project:
         weakref.finalize(project, remove, project.place, os.getpid())
         others = sorted({*folders[1:], *further, *package_folders()})
         layout = survey(
-            [root, *(each for each in others if not is_common(each))], sweep and os.path.realpath(sweep)
+            [root, *(each for each in others if not is_common(each))],
+            os.path.realpath(sweep) if sweep else None,
         )
         contents = {project.path(name): content for name, content in (stored or {}).items()}
         project._copy(

@@ -36,7 +36,7 @@ class Tabled(Sweep):
             "failed" if all(math.isnan(v) for values in metrics.values() for v in values.values()) else "done"
         )
 
-    def metrics(self, arm: Arm, run: Run, extras: bool = False) -> Metrics:
+    def metrics(self, arm: Arm, run: Run, extras: bool = False, wanted: str | None = None) -> Metrics:
         if self.outcome(arm, run) != "done":
             return {}
         metrics = self._measured[arm.name, run.seed]

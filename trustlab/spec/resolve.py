@@ -34,7 +34,7 @@ class Resolved:
 
 
 def resolve(sections: Document, folder: Path, stored: Mapping[str, str]) -> Resolved:
-    """Relative paths are looked for in `folder`. `stored` has the digests of data files that a sweep has kept."""
+    """Relative paths are looked for in `folder`. `stored` has the digests of a sweep's own data files."""
     for name, value in sections.value.items():
         if name not in SECTIONS:
             hint = suggestion(name, SECTIONS) if name not in _all_keys() else f'; write "{_all_keys()[name]}"'

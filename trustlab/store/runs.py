@@ -52,7 +52,7 @@ class Record:
     deleted: list[str] = field(default_factory=list)
     """The files that it wrote and that have since been deleted, so that no run can go on from it."""
     reads: dict[str, str] = field(default_factory=dict)
-    """The digest of each of the user's files that it has read. A name that ends in a slash is a whole folder."""
+    """The digest of each of the user's files that it has read. A name with a last slash is a folder."""
 
     @property
     def ended(self) -> bool:

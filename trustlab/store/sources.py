@@ -64,7 +64,7 @@ def copies(project: Project, names: Iterable[str]) -> dict[str, Path]:
 
 
 def to_send(project: Project, settings: Iterable[RunSettings]) -> dict[str, Path]:
-    """For a job, by their places in it: the code and configuration in the user's folders, and `script.files`."""
+    """For a job, by their places in it: the user's code and configuration, and `script.files`."""
     named = {name for each in settings for name in each.agent.local_files() if project.copy_of(name)}
     named |= {
         project.name(path)
@@ -162,9 +162,9 @@ def running(
 def localise(sweep: Folder, run: Run, folders: Sequence[str], reads: Mapping[str, str]) -> Run:
     """A trained run, made to work in this process for good: its data at hand, and its modules importable.
 
-    Those come from the user's `folders` while all that it `reads` is unchanged, and else from the sweep's copies.
+    Those come from the user's `folders` while all that it `reads` is unchanged, or else from the copies.
     """
-    homes = [Path(each) for each in folders or [Path.cwd()]]
+    homes = [Path(each) for each in folders] or [Path.cwd()]
     kept = set((sweep / "sources").names()) if reads and run.settings.loads_code else set()
     near = {
         name: content for name, content in reads.items() if content in kept and not Path(name).is_absolute()

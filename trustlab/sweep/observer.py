@@ -45,7 +45,7 @@ class Observer:
             return news
 
     def fill(self, record: Record) -> None:
-        """What an earlier attempt read stands: the driver has found it current, or `--keep-runs` accepted it."""
+        """What an earlier attempt read stands: it is current, or `--keep-runs` accepted an edit."""
         if self._project:
             record.reads = self._reads | record.files
             record.provenance = provenance.with_loaded(record.provenance, self._versions, self._is_program)
@@ -55,13 +55,13 @@ class Observer:
         for name, content in (self._reads | record.files).items():
             if content == CHANGED:
                 raise InputError(
-                    f"{name} changed while the sweep ran, and this run didn't read it from the sweep's snapshot, "
-                    "which has small files under their relative paths: run the sweep again"
+                    f"{name} changed while the sweep ran, and this run didn't read it from the "
+                    "sweep's snapshot, which has small files by their relative paths: run the sweep again"
                 )
 
     @contextmanager
     def recording(self, runs: Sequence[str]) -> Iterator[None]:
-        """Keeps the stored records up to date, so that a run that is killed is never resumed by other code."""
+        """Keeps the stored records up to date, so that a killed run is never resumed by other code."""
         stored, ended = Runs(self._sweep), threading.Event()
 
         def store() -> None:

@@ -1,7 +1,7 @@
 """Runs whose files have changed since they read them.
 
-Such a run moves to the sweep's folder `outdated`, and back if the edit is undone. With `--keep-runs` its record
-accepts the edit instead.
+Such a run moves to the sweep's folder `outdated`, and back if the edit is undone. With `--keep-runs`
+its record accepts the edit instead.
 """
 
 import time
@@ -59,7 +59,7 @@ class Review:
                 sweep.name, Counter(name for each in stale for name in each), len(stale), self._keep
             )
         if back := len(self.returning.keys() & asked):
-            yield f"{sweep.name}: the files of {counted(back, 'earlier run')} are as they were, so those count again."
+            yield f"{sweep.name}: the files of {counted(back, 'earlier run')} are back: they count again."
 
     def again(self, run: str) -> "Review":
         """Of one run, whose record has been rebuilt since."""
@@ -132,7 +132,7 @@ def message(sweep: str, files: Counter[str], runs: int, keep: bool) -> str:
 
 
 def changed_data(spec: Spec, before: Manifest, stored: set[str], keep: bool) -> str | None:
-    """A data file that a setting names is part of an id. To keep its runs, the id goes on naming the old one."""
+    """A data file that a setting names is part of an id. To keep its runs, ids go on naming the old one."""
     earlier = {_but_for_data(arm.settings): arm for arm in before.arms if arm.settings.sources}
     files, runs, pinned = Counter[str](), 0, {}
     for arm in (each for each in spec.arms if each.settings.sources):

@@ -152,7 +152,7 @@ def _refuse_others_database(workspace: Folder) -> None:
 
 def _file(spec: Spec) -> str | None:
     """A job's folder is another each time."""
-    return spec.file and (spec.file.name if IN_A_JOB in str(spec.file) else str(spec.file))
+    return (spec.file.name if IN_A_JOB in str(spec.file) else str(spec.file)) if spec.file else None
 
 
 def _refuse_namesake(spec: Spec, before: Manifest, folder: Folder) -> None:

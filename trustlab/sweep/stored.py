@@ -16,7 +16,7 @@ def find_spec(source: Source, assignments: Sequence[str], workspace: Folder) -> 
     if not (is_name and isinstance(source, str) and source in sweep_names(workspace)):
         return load(source, assignments)
     sweep = Sweep.open(workspace.location, source, checked=False)
-    manifest, data = sweep.manifest, {}
+    manifest, data = sweep.manifest, dict[str, str]()
     for settings in (arm.settings for arm in sweep.arms):
         for key, path in settings.data_files().items():
             data |= dict.fromkeys((Path(path).name, path), settings.sources[key])

@@ -3,8 +3,6 @@
 It runs in a swept program's own environment too, so it needs nothing but Python 3.8.
 """
 
-# ruff: noqa: PTH  Importing pathlib would slow the start of every run.
-
 from __future__ import annotations
 
 import os
@@ -65,7 +63,7 @@ class Redirect:
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         finally:
             self._busy.discard(name)
-        origin = spec.origin if spec and spec.has_location else ""
+        origin = str(spec.origin) if spec and spec.has_location else ""
         for folder, view in self.views.items():
             copy = view + origin[len(folder) :]
             if origin.startswith(folder + "/") and os.path.realpath(copy) == copy and os.path.isfile(copy):

@@ -12,7 +12,7 @@ if __name__ == "sitecustomize":
         if _variable in os.environ:
             __import__(f"trustlab_hooks.{_module}", fromlist=["install"]).install()
     # The environment's own sitecustomize, which this one has shadowed, runs too.
-    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]  # noqa: PTH120
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     _this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
