@@ -22,7 +22,6 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.packing import missing
 from trustlab.sweep.preview import preview
-from trustlab.sweep.stored import find_spec
 
 BODY = """
 import importlib
@@ -111,7 +110,7 @@ def test_a_stored_sweep_runs_from_its_own_copies_where_the_project_is_gone(spec,
     shutil.move(home / "runs", tmp_path / "elsewhere")
     monkeypatch.chdir(tmp_path)
     shutil.rmtree(home)
-    sweep = stored(find_spec("s", ["seeds=3"], Folder("elsewhere")), "elsewhere")
+    sweep = stored("s", "elsewhere", ["seeds=3"])
     assert len(missing(sweep)) == 5 and not train_here(sweep)
     assert scores(sweep) == [[11] * 3, [12] * 3] and not home.exists()
 
@@ -119,7 +118,7 @@ def test_a_stored_sweep_runs_from_its_own_copies_where_the_project_is_gone(spec,
 def test_a_stored_sweep_ignores_edits_since(spec, home):
     trained(spec, "runs")
     make(home, {"library.py": "X = 0"})
-    assert scores(trained(find_spec("s", ["seeds=3"], Folder("runs")), "runs")) == [[11] * 3, [12] * 3]
+    assert scores(trained("s", "runs", ["seeds=3"])) == [[11] * 3, [12] * 3]
 
 
 def test_reuse_passes_over_runs_of_other_code(spec, home):
@@ -201,7 +200,7 @@ def test_a_file_that_mujoco_includes_counts(home, monkeypatch, capsys):
     env = {"id": "InvertedPendulum-v5", "xml_file": "./models/robot.xml"}
     make(
         home,
-        {"s.yaml": json.dumps({"env": env, "agent": {"rollout": 32}, "train": {"steps": 32}, "seeds": 1})},
+        {"s.yaml": json.dumps({"env": env, "agent": {"rollout": 64}, "train": {"steps": 32}, "seeds": 1})},
     )
     assert reads(trained(home / "s.yaml", "runs")) == ["models/part.xml"]
     make(home, {"models/part.xml": "<mujoco></mujoco>"})
@@ -216,7 +215,7 @@ def test_a_file_that_mujoco_includes_counts(home, monkeypatch, capsys):
 def test_a_policy_loads_with_the_code_that_trained_it(home):
     source = "import torch\ndef net(inputs, outputs, *_, **__):\n    return torch.nn.Linear(inputs, outputs)"
     make(home, {"own_net.py": source})
-    agent = {"network": "own_net:net", "rollout": 32}
+    agent = {"network": "own_net:net", "rollout": 64}
     trained({"name": "s", "env": "CartPole-v1", "agent": agent, "train": {"steps": 32}, "seeds": 1}, "runs")
     make(home, {"own_net.py": "raise SystemExit"})
     assert trustlab.load("s", "runs").policy()([0, 0, 0, 0]) in (0, 1)

@@ -84,7 +84,7 @@ def _editable(path: tuple[str, ...]) -> list[Path]:
     found = []
     for each in (marker for entry in path if entry for marker in Path(entry).glob("*-info/direct_url.json")):
         origin = json.loads(each.read_bytes())
-        if origin.get("dir_info", {}).get("editable"):
+        if origin.get("dir_info", {}).get("editable") and not each.parent.name.startswith("trustlab-"):
             found.append(Path(unquote(urlsplit(origin["url"]).path)).resolve())
     return found
 

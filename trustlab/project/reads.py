@@ -89,8 +89,8 @@ class Reads:
             self._seen.add(path)
 
     def assume_the_most(self, but_for: tuple[str, ...] = ()) -> None:
-        """Where nothing can be observed: every small file but for prose and pictures."""
-        for path in self._digests:
+        """Where nothing can be observed: each small file of the project but for prose and pictures."""
+        for path in (each for each in self._digests if inside(each, [str(self._project.root)])):
             if not path.lower().endswith((".md", ".rst", ".ipynb", ".png", ".pdf", *but_for)):
                 self.note_original("r", path)
 
