@@ -158,6 +158,52 @@ def test_a_data_set_counts_as_one_folder(home, mechanism):
     assert missing(stored(written, "runs"))
 
 
+def test_a_new_file_counts_only_for_runs_that_read_all_of_its_kind(home, capsys):
+    source = "import glob\nfound = [*map(open, glob.glob('data/*.csv')), open(min(glob.glob('configs/*')))]\n"
+    files = dict.fromkeys(["data/a.csv", "data/a.txt", "configs/a.yaml", "configs/b.yaml"], "")
+    make(
+        home,
+        files
+        | {"train.py": source + "print('return=1')", "s.yaml": "agent: {command: python train.py}\nseeds: 1"},
+    )
+    assert reads(trained(home / "s.yaml", "runs")) == [
+        "configs/a.yaml",
+        "data/*.csv",
+        "data/a.csv",
+        "train.py",
+    ]
+    make(home, {"configs/c.yaml": "", "data/b.txt": "", "other.py": ""})
+    assert "1 stored, 0 to do" in dry_run(home / "s.yaml", capsys)
+    make(home, {"data/b.csv": ""})
+    assert "data/*.csv changed, so 1 run is out of date" in dry_run(home / "s.yaml", capsys)
+
+
+def test_an_edit_during_a_sweep_does_not_reach_it(spec, home):
+    sweep = stored(spec, "runs")
+    make(home, {"library.py": "X = 0", "configs/a.yaml": "7"})
+    assert not train_here(sweep) and scores(sweep) == [[11, 11], [12, 12]]
+    assert len(missing(stored(spec, "runs"))) == 4
+
+
+def test_a_run_fails_that_reads_a_file_too_large_for_the_snapshot_after_an_edit(home, mechanism):
+    make(home, {"large.bin": "x" * 20_000, "run.sh": "echo return=$(cat large.bin | wc -c)"})
+    written = {"name": "s", "agent": {"command": "sh run.sh"}, "seeds": 1}
+    sweep = stored(written, "runs")
+    make(home, {"large.bin": "x" * 20_001})
+    (error,) = train_here(sweep).values()
+    assert "large.bin changed while the sweep ran" in error
+    assert first(trained(written, "runs")) == {"return": 20_001}
+
+
+def test_a_failed_runs_checkpoint_is_not_resumed_by_other_code(home):
+    line = "echo 1 >>checkpoint; echo return=$(wc -l <checkpoint)"
+    make(home, {"run.sh": f"{line}; exit 1"})
+    written = {"name": "s", "agent": {"command": "sh run.sh"}, "seeds": 1}
+    assert trained(written, "runs").counts["failed"] == 1
+    make(home, {"run.sh": line})
+    assert first(trained(written, "runs")) == {"return": 1}
+
+
 def test_asking_git_for_its_state_reads_nothing(home, mechanism):
     make(
         home, {"run.sh": "git describe --always --dirty && git status && echo return=1", "README.md": "Words"}
@@ -196,14 +242,14 @@ def test_a_script_has_its_own_interpreter_packages_and_editable_code(home, mecha
 def test_a_file_that_mujoco_includes_counts(home, monkeypatch, capsys):
     model = (Path(gymnasium.__file__).parent / "envs/mujoco/assets/inverted_pendulum.xml").read_text()
     files = {"robot.xml": model.replace("<actuator>", '<include file="part.xml"/><actuator>')}
-    make(home / "models", files | {"part.xml": "<mujoco/>", "other.xml": ""})
+    make(home / "models", files | {"part.xml": "<mujoco><custom/></mujoco>", "other.xml": ""})
     env = {"id": "InvertedPendulum-v5", "xml_file": "./models/robot.xml"}
     make(
         home,
         {"s.yaml": json.dumps({"env": env, "agent": {"rollout": 64}, "train": {"steps": 32}, "seeds": 1})},
     )
-    assert reads(trained(home / "s.yaml", "runs")) == ["models/part.xml"]
-    make(home, {"models/part.xml": "<mujoco></mujoco>"})
+    assert [name for name in reads(trained(home / "s.yaml", "runs")) if name[0] != "/"] == ["models/part.xml"]
+    make(home, {"models/part.xml": "<mujoco><custom></custom></mujoco>"})
     assert "models/part.xml changed, so 1 run is out of date" in dry_run(home / "s.yaml", capsys)
     stored(home / "s.yaml", "runs", keep_runs=True)
     make(home, {"models/robot.xml": files["robot.xml"] + "\n"})
@@ -213,7 +259,7 @@ def test_a_file_that_mujoco_includes_counts(home, monkeypatch, capsys):
 
 
 def test_a_policy_loads_with_the_code_that_trained_it(home):
-    source = "import torch\ndef net(inputs, outputs, *_, **__):\n    return torch.nn.Linear(inputs, outputs)"
+    source = "import torch\ndef net(shape, outputs, _):\n    return torch.nn.Linear(*shape, outputs)"
     make(home, {"own_net.py": source})
     agent = {"network": "own_net:net", "rollout": 64}
     trained({"name": "s", "env": "CartPole-v1", "agent": agent, "train": {"steps": 32}, "seeds": 1}, "runs")

@@ -134,7 +134,7 @@ class View:
 
     def hear(self, way: str, path: str) -> None:
         if (
-            way != "r"
+            way in "wu"
             and self._original(path)
             and not inside(real := os.path.realpath(path), [str(self._home)])
         ):

@@ -174,6 +174,8 @@ class _Walk:
 
     def finish(self) -> Layout:
         layout = self.layout
+        if self._sweep and inside(self._sweep, layout.roots) and self._sweep not in layout.hidden:
+            layout.hidden.append(self._sweep)  # It is yet to be made.
         for folder in list(self._inside):
             for parent in map(str, Path(folder).parents):
                 if parent not in self._inside and inside(parent, layout.roots):

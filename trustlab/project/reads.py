@@ -57,6 +57,7 @@ class Reads:
         self._seen: set[str] = set()
         self._uncopied: dict[str, list[str]] = defaultdict(list)
         self._found: dict[str, str] = {}
+        self._listed: set[str] = set()
         self._packages: set[tuple[str, str]] = set()
         self.versions: dict[str, str] = {}
         """Of the installed packages that it loaded, and of its Python."""
@@ -77,6 +78,9 @@ class Reads:
             self.note_original(way, original or path, bool(original))
 
     def note_original(self, way: str, path: str, in_view: bool = True) -> None:
+        if way == "l":
+            self._listed.add(self._project.name(path))
+            return
         if path.endswith(".pyc") and "/__pycache__/" in path:
             with suppress(ValueError):
                 path = source_from_cache(path) if way == "r" else path
@@ -101,8 +105,20 @@ class Reads:
         for path, in_view in waiting.items():
             if self._counts(path):
                 self._take(path, in_view)
+        if waiting:
+            self._take_patterns()
         self.versions |= dict(filter(None, (_distributions(folder).get(name) for folder, name in packages)))
         return dict(sorted(self._found.items()))
+
+    def _take_patterns(self) -> None:
+        """A run that lists a folder and reads all its files of one kind would also read a new one."""
+        read = (Path(name) for name in self._found if not name.endswith(("/", ".py")))
+        patterns = {
+            str(each.with_name(f"*{each.suffix}")) for each in read if str(each.parent) in self._listed
+        }
+        for pattern in patterns - self._found.keys():
+            if self._found.keys() >= {*self._project.matching(pattern)}:
+                self._found[pattern] = self._project.state(pattern) or ""
 
     def _counts(self, path: str) -> bool:
         if inside(path, self._ignored) or inside(path, self._layout.tools) or path == str(self._project.spec):

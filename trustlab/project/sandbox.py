@@ -110,6 +110,13 @@ class Sandbox:
                 self.reads.assume_the_most(but_for=(".py",) * bool(self._logged))
         return self.reads.files()
 
+    def count_as_read(self, names: Sequence[str]) -> None:
+        """These files and folders, with whatever is added to those."""
+        for path in (each for name in names for each in self._project.files_under(name)):
+            self.reads.note_original("r", path)
+            if self._project.name(path) not in map(os.path.normpath, names):
+                self.reads.note_original("l", str(Path(path).parent))
+
     def users_copy(self, path: Path) -> Path | None:
         """The user's file that one in the view began as, if it may have."""
         original = None if str(path) in self._own else self._original(str(path))

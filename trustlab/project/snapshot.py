@@ -128,10 +128,19 @@ class Project:
         return Path(f"{self.copies}{found}") if found else None
 
     def state(self, name: str) -> str | None:
-        """A digest of that file, or of the folder if the name ends in a slash. None if there is none."""
+        """A digest of that file, or None. `data/` stands for a folder's files, and `data/*.csv` for names."""
+        if Path(name).stem == "*":
+            return digest(self.matching(name))
         if found := self._copied(path := self.path(name)):
             return self.index.digests[found]
         return state_of(self.original(path), name.endswith("/"))
+
+    def matching(self, pattern: str) -> list[str]:
+        """The names of the files that fit one such as `data/*.csv`."""
+        folder, suffix = (path := Path(self.path(pattern))).parent, path.suffix
+        places = (self.original(folder), Path(f"{self.copies}{folder}"))
+        found = {folder / each.name for place in places for each in place.glob("[!.]*") if each.is_file()}
+        return sorted(self.name(str(each)) for each in found - {self.spec} if each.suffix == suffix)
 
     def files_under(self, name: str) -> list[str]:
         """The path of that file, or those of all in that folder."""

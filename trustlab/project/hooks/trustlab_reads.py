@@ -26,7 +26,7 @@ _CHANGES = {
 
 
 def listen(hear: Callable[[str, str], None]) -> None:
-    """Has `hear` told of each path, with `r` if it is read, `w` if it is changed, and `u` if it is both."""
+    """Has `hear` told of each path that is read (`r`), changed (`w`), both (`u`) or listed (`l`)."""
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
@@ -36,6 +36,8 @@ def listen(hear: Callable[[str, str], None]) -> None:
             len(arguments) < 2 or arguments[-1] in (-1, None) or event == "os.truncate"
         ):
             path, way = arguments[_CHANGES[event]], "w"
+        elif event in ("os.listdir", "os.scandir") and not _is_importing():
+            path, way = arguments[0] or ".", "l"
         else:
             return
         try:
@@ -45,6 +47,12 @@ def listen(hear: Callable[[str, str], None]) -> None:
         hear(way, path)
 
     sys.addaudithook(audit)
+
+
+def _is_importing() -> bool:
+    caller = sys._getframe(1).f_back
+    file = caller.f_code.co_filename if caller else ""
+    return "importlib" in file or "pkg_resources" in file
 
 
 class Redirect:
