@@ -171,12 +171,18 @@ FUNCTION = """
 @pytest.mark.parametrize("beside", [False, True])
 @pytest.mark.parametrize(
     ("target", "size"),
-    [("checkpoints/latest.pt", 7), ("new/file", 3), ("checkpoints/large.pt", None), ("../logs/a.txt", None)],
+    [
+        ("checkpoints/latest.pt", 7),
+        ("new/file", 3),
+        ("checkpoints/large.pt", None),
+        ("../logs/a.txt", None),
+        ("HOME/checkpoints/latest.pt", None),
+    ],
 )
 def test_a_functions_writes_are_its_own_too(lab, tmp_path, target, size, beside):
     make(lab, {"mine.py": textwrap.dedent(FUNCTION)})
     before = fingerprint(tmp_path)
-    agent = {"function": "mine:train", "path": target, "beside": beside}
+    agent = {"function": "mine:train", "path": target.replace("HOME", str(lab)), "beside": beside}
     sweep = trained({"name": "s", "agent": agent, "seeds": 2}, lab / "runs")
     assert fingerprint(tmp_path, [lab / "runs/s"]) == before
     if size:

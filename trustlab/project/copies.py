@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,17 +16,17 @@ BORROWED = ".borrowed.json"
 user's, and null for links and folders. While they are unchanged, they are none of the run's own."""
 MOST_SIBLINGS = 200
 _DRAFT = ".copy.part"
+_JOB_FOLDER = re.compile(f"/{JOB}[^/]*")
 
 Stamps = dict[str, list[int] | None]
 
 
-def place(project: Project, view: Path, path: str | Path, top: Path | None = None) -> Path:
-    """Where a file lies in a view whose top folder is `top`, by default the project's.
+def place(view: Path, path: str | Path, top: Path) -> str:
+    """Where a file lies in a view of the folder `top`.
 
     A job's folder has another name each time, and what a run wrote must be found again.
     """
-    parts = Path(path).relative_to(top or project.top).parts
-    return view.joinpath(*("project" if part.startswith(JOB) else part for part in parts))
+    return f"{view}{_JOB_FOLDER.sub('/project', str(path).removeprefix(str(top).rstrip('/')))}".rstrip("/")
 
 
 def siblings(project: Project) -> Iterator[str]:
@@ -53,59 +54,54 @@ class Copies:
             self.stamps = json.loads((folder / BORROWED).read_bytes())
 
     def fill(self, shared: Sequence[str] = (), may_link: bool = True) -> None:
-        project, top = self._project, [str(self._top)]
+        project, top, copies = self._project, [str(self._top)], str(self._project.copies)
         layout, digests = project.index.layout, project.index.digests
 
-        def wanted(paths: Iterable[str]) -> dict[str, Path]:
+        def wanted(paths: Iterable[str]) -> dict[str, str]:
             mine = (path for path in paths if inside(path, top) and not inside(path, shared))
             return {path: target for path in mine if not os.path.lexists(target := self._place(path))}
 
-        folders, files = wanted(layout.folders), wanted(digests)
-        copied = set(layout.folders)
-        links = {link: to for link, to in layout.links.items() if os.path.dirname(link) in copied}  # noqa: PTH120
+        folders, files, copied = wanted(layout.folders), wanted(digests), set(layout.folders)
+        links = {link: to for link, to in layout.links.items() if os.path.dirname(link) in copied}
         near = {link: to for link, to in links.items() if inside(to, top) and inside(to, layout.roots)}
         outer = [*layout.large, *layout.private, *siblings(project), *links.keys() - near.keys()]
         self.linked = [os.path.realpath(project.original(path)) for path in outer]
-        leads = {
-            target: project.original(path)
-            for path, target in wanted([*outer * may_link, *layout.tools]).items()
-        }
+        reached = wanted([*outer * may_link, *layout.tools])
+        leads = {target: str(project.original(path)) for path, target in reached.items()}
         leads |= {target: self._place(near[link]) for link, target in wanted(near).items()}
-        leads |= {self._place(path): Path(path) for path in shared if inside(path, top)}
+        leads |= {self._place(path): path for path in shared if inside(path, top)}
         # The list comes first and each copy appears whole, so after a kill none passes for the run's own.
         self.stamps = {self._name(target): None for target in (*folders.values(), *leads)}
-        self.stamps |= {
-            self._name(target): _stamp(Path(f"{project.copies}{path}")) for path, target in files.items()
-        }
+        self.stamps |= {self._name(target): _stamp(copies + path) for path, target in files.items()}
         (self._folder / BORROWED).write_text(json.dumps(self.stamps))
-        for target in (self._place(str(project.folder)), *folders.values()):
-            target.mkdir(parents=True, exist_ok=True)
+        for target in (self._place(project.folder), *folders.values()):
+            os.makedirs(target, exist_ok=True)
         for path, target in files.items():
-            Path(shutil.copy2(f"{project.copies}{path}", self._folder / _DRAFT)).rename(target)
+            os.rename(shutil.copy2(copies + path, f"{self._folder}/{_DRAFT}"), target)
         for target, lead in leads.items():
             with suppress(FileExistsError):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.symlink_to(lead)
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.symlink(lead, target)
 
     def clear(self) -> None:
         """Leaves only what the run wrote."""
         for name in sorted(self.stamps, reverse=True):
-            path, stamp = self._folder / name, self.stamps[name]
+            path, stamp = f"{self._folder}/{name}", self.stamps[name]
             with suppress(OSError):  # It is gone, or is a folder that the run wrote in.
-                if path.is_symlink() or (stamp and _stamp(path) == stamp):
-                    path.unlink()
+                if os.path.islink(path) or (stamp and _stamp(path) == stamp):
+                    os.unlink(path)
                 elif not stamp:
-                    path.rmdir()
+                    os.rmdir(path)
         self.stamps = {}
         for name in (_DRAFT, BORROWED):
             (self._folder / name).unlink(missing_ok=True)
 
-    def _place(self, path: str) -> Path:
-        return place(self._project, self._view, path, self._top)
+    def _place(self, path: str | Path) -> str:
+        return place(self._view, path, self._top)
 
-    def _name(self, path: Path) -> str:
-        return str(path.relative_to(self._folder))
+    def _name(self, path: str) -> str:
+        return path.removeprefix(f"{self._folder}/")
 
 
-def _stamp(path: Path) -> list[int]:
-    return [(status := path.stat()).st_size, status.st_mtime_ns]
+def _stamp(path: str) -> list[int]:
+    return [(status := os.stat(path)).st_size, status.st_mtime_ns]

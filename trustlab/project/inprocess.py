@@ -58,7 +58,7 @@ class View:
     def path(self, original: str | Path) -> Path:
         """A file's place in the view, or its own if it has none."""
         in_view = inside(str(original), self._layout.roots)
-        return place(self.project, self._top, original, Path("/")) if in_view else Path(original)
+        return Path(place(self._top, original, Path("/")) if in_view else original)
 
     def read(self) -> dict[str, str]:
         """The digest of each of the user's files that the present arm has read."""
@@ -133,22 +133,28 @@ class View:
             self._leave(arm, folder)
 
     def hear(self, way: str, path: str) -> None:
-        if (
-            way in "wu"
-            and self._original(path)
-            and not inside(real := os.path.realpath(path), [str(self._home)])
-        ):
-            if not inside(real, self._layout.tools):
-                raise PermissionError(
-                    f"{real} is your own, and too large or too far from the project for a run to get a copy: "
-                    "write to the folder that TRUSTLAB_RUN_DIR names, or sweep a script with "
-                    "agent.script.shared"
-                )
-        elif "-packages/" in path:
+        if way in "wu" and self._is_the_users(path):
+            raise PermissionError(
+                f"{os.path.realpath(path)} is your own, and a run has a copy only of small files, by their "
+                "relative paths: write to the folder that TRUSTLAB_RUN_DIR names, or sweep a script with "
+                "agent.script.shared"
+            )
+        if "-packages/" in path:
             site, _, rest = path.rpartition("-packages/")
             self.reads.note("p", f"{site}-packages/{rest.partition('/')[0]}")
         else:
             self.reads.note(way, path)
+
+    def _is_the_users(self, path: str) -> bool:
+        """Whether a link in the view leads to it, or it is a file that was in the project from the start."""
+        layout, real = self._layout, os.path.realpath(path)
+        if inside(real, [str(self._home), *layout.tools, *layout.hidden]):
+            return False
+        if self._original(path):
+            return True
+        return os.path.isfile(real) and (
+            real in self.project.index.digests or bool(inside(real, layout.large))
+        )  # noqa: PTH113
 
     def _leave(self, arm: Hashable, folder: Path | None) -> None:
         files = self.read()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from stat import S_ISREG
 from urllib.parse import unquote, urlsplit
 
 from trustlab.places import PACKAGE
@@ -55,7 +56,10 @@ class Layout:
 
 def inside(path: str, folders: Iterable[str]) -> str | None:
     """The first of the folders that is or holds the path."""
-    return next((each for each in folders if f"{path}/".startswith(each.rstrip("/") + "/")), None)
+    for folder in folders:
+        if path.startswith(folder) and (path == folder or path[len(folder.rstrip("/"))] == "/"):
+            return folder
+    return None
 
 
 def top_folder(folder: Path) -> Path:
@@ -149,9 +153,14 @@ class _Walk:
 
     def _copy(self, path: str) -> bool:
         with suppress(OSError):
-            size = Path(path).stat().st_size
+            size = (status := os.stat(path)).st_size
             fits = size <= LARGEST_COPY and (size <= 2**16 or self._bytes + size <= MOST_BYTES)
-            if fits and Path(path).is_file() and os.access(path, os.R_OK) and not is_secret_file(path):
+            if (
+                fits
+                and S_ISREG(status.st_mode)
+                and os.access(path, os.R_OK)
+                and not is_secret_file(os.path.basename(path))
+            ):
                 self.layout.small.append(path)
                 self._bytes += size
                 return True
@@ -192,7 +201,7 @@ class _Walk:
         paths = (f"{folder}/{name}" for folder, names in self._inside.items() for name in names)
         layout.large = [path for path in paths if path not in known and not path.endswith("/__pycache__")]
         if len(layout.locked) > LARGEST_FOLDER:
-            layout.locked = [os.path.dirname(path) for path in layout.locked]  # noqa: PTH120
+            layout.locked = [os.path.dirname(path) for path in layout.locked]
         layout.locked = sorted(set(layout.locked))
         return layout
 

@@ -43,7 +43,7 @@ class Sandbox:
         self._project, self._layout = project, project.index.layout
         self._folder, self._scratch = folder.resolve(), scratch.resolve()
         self._view, self._shared = self._folder / WORK, [_made(project, name) for name in shared]
-        self.path = place(project, self._view, project.folder)
+        self.path = Path(place(self._view, project.folder, project.top))
         """The program's working folder. What it writes there is seen at this path from outside too."""
         self._copies = Copies(project, self._folder, self._view)
         self._tidy()
@@ -173,7 +173,7 @@ class Sandbox:
     def _seen_at(self, path: str) -> str:
         """Where the program finds a file of the user's."""
         in_view = inside(path, [str(self._project.top)])
-        return str(place(self._project, self._view, path)) if in_view else path
+        return place(self._view, path, self._project.top) if in_view else path
 
     def _original(self, path: str) -> str | None:
         project = self._project

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import psutil
@@ -95,7 +95,7 @@ class Project:
         )
         return project
 
-    @property
+    @cached_property
     def top(self) -> Path:
         """The highest folder that `..` reaches."""
         return min(
