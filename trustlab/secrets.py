@@ -3,8 +3,12 @@
 When a spec is loaded, a placeholder such as `<secret:AGENT_API_KEY>` takes each one's place. Only the
 settings that a trainer is handed have the values again. What the user's code then prints or writes is
 searched for the values that this process knows.
+
+A setting that is taken for a secret drops out of a run's id, which is as wrong as a leak. So the more a name
+is also used for settings, the more its value must look like a credential.
 """
 
+import io
 import json
 import os
 import re
@@ -19,7 +23,7 @@ from urllib.parse import quote, unquote
 PLACEHOLDER = re.compile(r"<secret:(\w+)>")
 MASK = "***"
 DISTINCTIVE = 8
-"""A value this long is taken for the secret wherever it occurs. A shorter one may be part of a word."""
+"""See `is_distinctive`."""
 
 _FILES = (
     *(".env", ".env.*", "*.env", ".envrc", ".netrc", "_netrc", ".pgpass", ".pypirc", ".npmrc", ".s3cfg"),
@@ -27,27 +31,40 @@ _FILES = (
     *("secrets.json", "credentials", "credentials.json", "kaggle.json", "*.pem", "*.p12", "*.pfx"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
 )
-_NAME = re.compile(
-    r"""(?!(use|no|with|is|has|ask|skip)_)
+_SERVICES = (
+    "api|auth|wandb|openai|anthropic|gemini|hf|hub|huggingface|comet|neptune|aws|github|gh|gitlab|slack"
+)
+_SURE = re.compile(
+    rf"""(?!(use|no|with|is|has|ask|skip|show)_)
     (.*(password|passwd|passphrase|apikey|authtoken) | .*_pwd | (.*_)?(db|smtp|user|admin|proxy)_pass
-    | (.*_)?(secrets?|credentials?|authorization|token|api_keys)
-    | (.*_)?(api|access|secret|private|licen[cs]e|auth|account|subscription|encryption|signing|client|app
-        |wandb|openai|anthropic|gemini|hf|comet|aws)_key)
+    | (.*_)?(credentials?|authorization|api_keys)
+    | (.*_)?({_SERVICES}|access|secret)_key
+    | (.*_)?({_SERVICES}|access|refresh|bearer|session|bot|client|app|jwt)_(token|secret))
     (_\d+)?""",
     re.VERBOSE,
 )
-_VOCABULARY = re.compile(r"(.*_)?(pad|eos|bos|eot|unk|sep|cls|mask|start|end|stop|special|per|next)_token")
-_NO_VALUE = re.compile(r"(?i)|none|null|true|false|[<\[].*[>\]]|\$?\{[^{}]+\}|\$\w+")
-_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")
+_LIKELY = re.compile(r"token|secrets?")
+"""With any value but a plain word."""
+_POSSIBLE = re.compile(
+    r"(.*_(token|secret|password)|(.*_)?(private|licen[cs]e|account|subscription|encryption|signing|client|app)_key)"
+    r"(_\d+)?"
+)
+"""With a value that looks random."""
+_NO_VALUE = re.compile(
+    r"(?i:none|null|true|false)|\W{0,3}|[<\[].*[>\]]|\$?\{[^{}]+\}|\$[A-Z_]+|[-+]?\d{1,5}(\.\d*)?(e[-+]?\d+)?"
+)
+_PLAIN_WORD = re.compile(r"[A-Za-z]{1,10}|\d+|.{,3}")
 _VALUE = r"""(?P<quote>["']?)(?P<value>(?<=")[^"]+(?=")|(?<=')[^']+(?=')|[^\s"']+)"""
-_IN_TEXT = [
-    re.compile(r"""://[^\s/:@"']*:(?P<value>[^\s/"']+)@"""),
+_URL_PASSWORD = re.compile(r"""://[^\s/:@"']*:(?P<value>[^\s/"']+)@""")
+_RANDOM_IN_TEXT = [
     re.compile(r"://(?P<value>[\w-]{20,})@"),
     re.compile(r"""(?i)\b(Bearer|Authorization: \w+) (?P<value>[\w.~+/=-]{8,})"""),
-    re.compile(
-        r"""(?i)[?&](?P<name>[\w-]*(token|key|secret|password|signature)|sig)=(?P<value>[^\s&"'#]+)"""
-    ),
+    re.compile(r"""(?i)[?&](?P<name>[\w-]*(key|signature)|sig)=(?P<value>[^\s&"'#]+)"""),
+    re.compile(r"(?<![\w-])(?P<value>(hf_|sk-|gsk_|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AIza)[\w-]{20,})"),
+    re.compile(r"hooks\.slack\.com/services/(?P<value>[\w/]+)"),
+    re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?P<value>.+?)-----END"),
 ]
+_IN_QUERY = re.compile(r"""[?&](?P<name>[\w-]+)=(?P<value>[^\s&"'#]+)""")
 _WHOLE_WORD = re.compile(r"(?s)[-+]*(?P<name>[\w.-]+)=(?P<value>\S.*)")
 _QUOTED_WORD = re.compile(r"""(["'])[-+]*(?P<name>[\w.-]+)=(?P<value>.+?)\1""")
 _ASSIGNED = re.compile(rf"(?<![\w.?&-])(?=[-+]*(?P<name>\w[\w.-]*)={_VALUE})")
@@ -63,20 +80,49 @@ def is_secret_file(name: str) -> bool:
     return any(fnmatch(last, each) for each in _FILES) and not last.endswith((".example", ".sample"))
 
 
-@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
-    """True for `api_key`, `--hf-token` or `db.password`; false for `max_tokens` or `pad_token`."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name.rpartition(".")[2]).strip("_").lower()
-    return bool(_NAME.fullmatch(words)) and not _VOCABULARY.fullmatch(words)
+    """Whether a secret may go by it: true for `api_key` or `--hf-token`, and false for `max_tokens`."""
+    return any(each.fullmatch(_words(name)) for each in (_SURE, _LIKELY, _POSSIBLE))
+
+
+def is_secret(name: str, value: str, loosely: bool = False) -> bool:
+    """True for `password: red` and `token: hunter2`; false for `token: red` and `pool_token: layer_12`.
+
+    `loosely` is for what is no setting of a spec's, where a mistake changes no id.
+    """
+    words = _words(name)
+    if not _is_value(value):
+        return False
+    if _LIKELY.fullmatch(words) or (loosely and re.fullmatch(r".*_(token|secret)", words) and name.isupper()):
+        return not is_plain_word(value)
+    possible = _POSSIBLE.fullmatch(words) or (loosely and re.fullmatch(r"(.*_)?key", words))
+    return bool(_SURE.fullmatch(words) or (possible and looks_random(value)))
+
+
+def is_plain_word(value: str) -> bool:
+    return bool(_PLAIN_WORD.fullmatch(value))
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether it is taken for the secret wherever it occurs. Any other may be a word of the user's data."""
+    return len(value) >= DISTINCTIVE and not is_plain_word(value)
+
+
+def looks_random(value: str) -> bool:
+    """Not if it is made of words and numbers, as `reserved_token_12` is."""
+    parts = re.findall(r"[A-Za-z0-9]+", value)
+    return len(value) >= 12 and not all(re.fullmatch(r"[A-Za-z]{,19}\d{,8}[A-Za-z]?", each) for each in parts)
+
+
+@lru_cache(maxsize=4096)
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name.rpartition(".")[2]).strip("_").lower()
 
 
 def variable(name: str) -> str:
     """What a spec holds for an environment variable: its value, or a placeholder if that is a secret."""
-    return (
-        f"<secret:{name}>"
-        if _secrets_of({name: os.environ[name]}) or is_secret_name(name)
-        else os.environ[name]
-    )
+    value = os.environ[name]
+    return f"<secret:{name}>" if _of_variable(name, value) or is_secret(name, value) else value
 
 
 def hidden(value: Any) -> tuple[Any, dict[str, str]]:
@@ -103,55 +149,61 @@ def _hide(value: Any, name_for: Callable[[tuple[str, ...], str], str], path: tup
     if isinstance(value, dict):
         return {key: v if key == "rename" else _hide(v, name_for, (*path, key)) for key, v in value.items()}
     if isinstance(value, list | tuple):
-        flags = [
-            "",
-            *(each if isinstance(each, str) and re.fullmatch(r"-[\w.-]+", each) else "" for each in value),
-        ]
+        if len(value) > 1 and _is_varied(path) and all(is_plain_word(str(each)) for each in value):
+            return [*value]  # Nobody compares passwords, unless they are a task's.
+        flags = ["", *(each if re.fullmatch(r"-[\w.-]+", str(each)) else "" for each in value)]
         return [
-            placeholder(each, flag)
-            if isinstance(each, str) and is_secret_name(flag) and _is_value(each) and each[0] != "-"
+            placeholder(str(each), flag)
+            if type(each) in (str, int) and is_secret(flag, str(each)) and str(each)[0] != "-"
             else _hide(each, name_for, path)
             for flag, each in zip(flags, value, strict=False)
         ]
+    if type(value) in (str, int) and _is_secret_at(path, str(value)):
+        return placeholder(str(value))
     if not isinstance(value, str):
         return value
-    if _holds_secrets(path) and not _NO_VALUE.fullmatch(value) and not PLACEHOLDER.search(value):
-        return placeholder(value)
-    spans = _spans(value)
-    names = [placeholder(value[start:end], name) for start, end, name in spans]
-    for (start, end, _), name in reversed(list(zip(spans, names, strict=True))):
+    found = spans(value)
+    names = [placeholder(value[start:end], name) for start, end, name in found]
+    for (start, end, _), name in reversed(list(zip(found, names, strict=True))):
         value = value[:start] + name + value[end:]
     return value
 
 
-def _holds_secrets(path: tuple[str, ...]) -> bool:
+def _is_varied(path: tuple[str, ...]) -> bool:
+    return bool(path) and path[0].partition(".")[0] in ("grid", "search", "parameters")
+
+
+def _is_secret_at(path: tuple[str, ...], value: str) -> bool:
     keys = [key for key in path[2 * (path[:1] == ("arms",)) :] if key not in ("choices", "values", "value")]
-    return bool(keys) and (is_secret_name(keys[-1]) or not {"secrets", "credentials"}.isdisjoint(keys))
+    groups = {"secrets", "credentials"}.intersection(".".join(keys).split("."))
+    return any(is_secret(key, value) for key in (*keys[-1:], *groups))
 
 
 def _is_value(text: str) -> bool:
-    return not (_NO_VALUE.fullmatch(text) or _NUMBER.fullmatch(text) or "<secret:" in text)
+    return not (_NO_VALUE.fullmatch(text) or "<secret:" in text)
 
 
-def _spans(text: str) -> list[tuple[int, int, str]]:
+def spans(text: str) -> list[tuple[int, int, str]]:
     """Where a command line or an address has secrets, and what it calls each."""
-    named = [
-        each for pattern in (_QUOTED_WORD, _ASSIGNED, _FLAGGED, _IN_JSON) for each in pattern.finditer(text)
-    ]
+    patterns = (_QUOTED_WORD, _ASSIGNED, _FLAGGED, _IN_JSON, _IN_QUERY)
+    named = [each for pattern in patterns for each in pattern.finditer(text)]
     whole = [] if re.search(r"\s(-|\S+=)", text) else filter(None, [_WHOLE_WORD.fullmatch(text)])
-    found = [each for each in (*whole, *named) if is_secret_name(each["name"]) and _is_value(each["value"])]
-    found += [
-        each
-        for pattern in _IN_TEXT
-        for each in pattern.finditer(text)
-        if _is_value(f"{each['value']}") or each["value"].isdigit()
-    ]
-    spans: list[tuple[int, int, str]] = []
-    for each in found:
-        start, end = each.span("value")
-        if all(end <= other[0] or other[1] <= start for other in spans):
-            spans.append((start, end, each.groupdict().get("name", "password")))
-    return sorted(spans)
+    found = [each for each in (*whole, *named) if is_secret(each["name"], each["value"])]
+    found += [each for each in _URL_PASSWORD.finditer(text) if _is_password(each["value"])]
+    found += [m for pattern in _RANDOM_IN_TEXT for m in pattern.finditer(text) if looks_random(m["value"])]
+    places = [(*each.span("value"), each.groupdict().get("name", "password")) for each in found]
+    # As a shell leaves `--set agent.login=$WANDB_API_KEY`.
+    own = (each for each in _secrets_of(os.environ) if each in text and looks_random(each))
+    places += [(*each.span(), "secret") for secret in own for each in re.finditer(re.escape(secret), text)]
+    kept: list[tuple[int, int, str]] = []
+    for start, end, name in places:
+        if all(end <= other[0] or other[1] <= start for other in kept):
+            kept.append((start, end, name))
+    return sorted(kept)
+
+
+def _is_password(text: str) -> bool:
+    return text != MASK and (_is_value(text) or text.isdigit())
 
 
 def reveal(text: str, values: Mapping[str, str]) -> str:
@@ -174,22 +226,30 @@ def _environment(folders: Iterable[str | Path]) -> dict[str, str]:
         if is_secret_file(path.name) and os.access(path, os.R_OK) and path.is_file():
             from dotenv import dotenv_values
 
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                own = {name: value for name, value in dotenv_values(stream=file).items() if value}
+            text = io.StringIO(decoded(path.read_bytes()), newline=None)
+            own = {name: value for name, value in dotenv_values(stream=text).items() if value}
             random = r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{12})[\w+=.-]{16,}"
             remember([*_secrets_of(own), *(value for value in own.values() if re.fullmatch(random, value))])
             found = own | found
     return found | dict(os.environ)
 
 
+def decoded(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
 def _secrets_of(variables: Mapping[str, str]) -> list[str]:
-    found = []
-    for name, value in variables.items():
-        if is_secret_name(name) or (name.endswith("_KEY") and len(value) >= 2 * DISTINCTIVE):
-            found += [value] * (len(value) >= 4 and _is_value(value) and not Path(value).is_absolute())
-        elif "://" in value:
-            found += [each["value"] for pattern in _IN_TEXT for each in pattern.finditer(value)]
-    return found
+    return [each for name, value in variables.items() for each in _of_variable(name, value)]
+
+
+@lru_cache(maxsize=4096)
+def _of_variable(name: str, value: str) -> list[str]:
+    if is_secret(name, value, loosely=True):
+        return [value] * (len(value) >= 4 and not Path(value).is_absolute())
+    found = [each["value"] for each in _URL_PASSWORD.finditer(value) if _is_password(each["value"])]
+    found += [each["value"] for each in _IN_QUERY.finditer(value) if is_secret(each["name"], each["value"])]
+    random = (each["value"] for pattern in _RANDOM_IN_TEXT for each in pattern.finditer(value))
+    return [*found, *filter(looks_random, random)]
 
 
 def remember(values: Iterable[str]) -> None:
@@ -222,8 +282,8 @@ def scrub(text: str) -> str:
     for form in spellings(known()):
         if form in text:
             alone = rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9])"
-            text = text.replace(form, MASK) if len(form) >= DISTINCTIVE else re.sub(alone, MASK, text)
-    return _IN_TEXT[0].sub(_masked_password, text) if "://" in text else text
+            text = text.replace(form, MASK) if is_distinctive(form) else re.sub(alone, MASK, text)
+    return _URL_PASSWORD.sub(_masked_password, text) if "://" in text else text
 
 
 def undecided(text: str) -> int:

@@ -89,6 +89,26 @@ def test_clean_and_delete_keep_and_name_what_the_user_saved_in_the_folder(tmp_pa
     assert sweep_names(Folder(tmp_path)) == []
 
 
+def test_clean_takes_runs_that_are_out_of_date_but_not_what_the_user_saved_in_them(tmp_path, capsys):
+    script = "open('model.pt', 'w').write('weights'); print('return=%d')"
+    put(
+        tmp_path / "project",
+        {"train.py": script % 1, "s.yaml": "agent: {command: python train.py}\nseeds: 1"},
+    )
+    first = trained(tmp_path / "project/s.yaml", tmp_path / "runs")
+    first.take_inventory([run := first.arms[0].runs[0].id])
+    put(first.path / "runs" / run, theirs := {"notes.md": b"the user's", "files/plot.png": b"the user's"})
+    put(tmp_path / "project", {"train.py": script % 2})
+    trained(tmp_path / "project/s.yaml", tmp_path / "runs").take_inventory([run])
+    [outdated] = (first.path / "outdated").iterdir()
+    afterwards.clean("s", yes=True, workspace=str(tmp_path / "runs"))
+    assert "1 run: out of date" in capsys.readouterr().out and contents(outdated) == theirs
+    assert [*contents(first.path / "sources").values()] == [(script % 2).encode()]
+    assert Sweep.open(tmp_path / "runs", "s").damage() == [] and (first.path / "runs" / run).exists()
+    afterwards.delete("s", yes=True, workspace=str(tmp_path / "runs"))
+    assert len(contents(first.path)) == 2 and contents(outdated) == theirs
+
+
 @pytest.mark.parametrize("linked", ["small", "small/runs"])
 def test_delete_refuses_a_linked_folder_whole(tmp_path, linked):
     trained(SMALL, tmp_path / "runs")

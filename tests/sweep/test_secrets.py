@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -15,8 +16,10 @@ from trustlab.errors import InputError, Notice
 from trustlab.spec.allowances import Limits
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.store.secrets import mask_files
+from trustlab.store.secrets import holds_secret, mask_files
 from trustlab.store.sweep import Sweep
+from trustlab.sweep.mend import Mender
+from trustlab.sweep.pack import new_record
 from trustlab.sweep.packing import missing
 from trustlab.sweep.prepare import check_runnable
 from trustlab.sweep.submit import stage
@@ -90,6 +93,49 @@ def test_settings_that_only_sound_like_secrets_stay():
     assert secrets.hidden(settings) == (settings, {})
 
 
+@pytest.mark.parametrize(
+    ("key", "one", "other"),
+    [
+        ("pool_token", "mean", "layer_12_mean"),
+        ("start_token", "reserved_token_12", "reserved_token_13"),
+        ("token", "X", "learned"),
+        ("secret", "red", "0110"),
+        ("secrets", ["red", "blue"], ["red", "green"]),
+        ("private_key", "privileged_obs", "state"),
+        ("client_key", "client_id", "user_id"),
+        ("cache_key", "3fa9c2d1e0b4a7f6", "4fa9c2d1e0b4a7f6"),
+        ("model", "sk-learn-random-forest-baseline", "sk-learn-gradient-boosting-v2"),
+        ("data", "https://host/data?key=cartpole", "https://host/data?key=pendulum"),
+        ("data", "abfss://the-first-data-container@host/x", "abfss://the-other-data-container@host/x"),
+        ("command", f"{RUN} --require-token a.yaml", f"{RUN} --require-token b.yaml"),
+    ],
+)
+def test_a_setting_with_a_name_like_a_secrets_is_part_of_the_id(key, one, other):
+    first, second = (load(spec({key: value})) for value in (one, other))
+    assert not first.secrets and first.arms[0].runs[0].id != second.arms[0].runs[0].id
+
+
+def test_a_task_whose_password_is_varied_keeps_it_as_a_setting():
+    arms = load(spec({}, grid={"agent.password": ["LRL", "RRL"]})).arms
+    assert [arm.settings.agent.password for arm in arms] == ["LRL", "RRL"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("password", 20481632),
+        ("password", "$ecret"),
+        ("secret", "hunter2"),
+        ("use_auth_token", "a1b2c3d4e5f6"),
+        ("login", "hf_" + "madeUp" * 5),
+        ("login", "0f1e2d3c4b5a6978"),
+    ],
+)
+def test_a_secret_is_also_known_by_its_value(monkeypatch, key, value):
+    monkeypatch.setenv("WANDB_API_KEY", "0f1e2d3c4b5a6978")
+    assert [*load(spec({key: value})).secrets.values()] == [str(value)]
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_the_run_gets_it_nothing_keeps_it_and_changing_it_retrains_nothing(tmp_path, way):
     agent, assignments, word = WAYS[way]
@@ -132,6 +178,84 @@ def test_what_a_function_prints_of_its_environment_or_dotenv_is_masked(tmp_path,
     sweep = trained({"name": "s", "agent": {"function": "teller:train"}, "seeds": 1}, tmp_path / "runs")
     assert b"DATA=some-folder" in sweep.runs.log(sweep.arms[0].runs[0].id).text
     assert not holding(tmp_path / "runs") and not holding(tmp_path / "runs", "from-the-dotenv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_dotenv_from_windows_is_read(project, encoding):
+    (project / ".env").write_bytes(f"HUB={KEY}\r\nOTHER=1\r\n".encode(encoding))
+    assert load(spec({"login": "<secret:HUB>"})).secrets == {"HUB": KEY}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", 'API_KEY = "%s"'),
+        ("a.py", "os.environ['HF_TOKEN'] = '%s'"),
+        ("a.py", 'wandb.login(key="%s")'),
+        ("a.py", 'parser.add_argument("--password", type=str, default="%s")'),
+        ("a.py", 'token: str = "%s"'),
+        ("a.py", 'connect("postgresql://me:%s@db/x")'),
+        ("a.ipynb", r'"source": ["api_key = \"%s\""]'),
+        ("a.sh", "export WANDB_API_KEY=%s"),
+        ("a.yaml", "command: python train.py --api-key %s"),
+        ("a.yaml", "# db: {password: %s}"),
+        ("a.toml", 'api_key = "%s"'),
+        ("a.json", '{"hub": {"token": "%s"}}'),
+    ],
+)
+def test_files_that_hold_a_secret(name, text):
+    assert holds_secret(name, (text % KEY).encode()) and holds_secret(name, (text % KEY).encode("utf-16"))
+
+
+def test_files_that_only_mention_secrets_hold_none(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    code = """
+        import postgres
+        Client(api_key=args.api_key, token=os.environ["HF_TOKEN"], password="EMPTY", key="layer1.conv2")
+        api_key = "OPENAI_API_KEY"; url = f"postgresql://{user}:{password}@db"  # or db://user:pass@host
+        parser.add_argument("--password", help="give --password to log in"); pad_token = "<|pad_1|>"
+    """
+    settings = (
+        "api_key: ${oc.env:KEY}\npassword: null\nhf_token: YOUR_HF_TOKEN\ntoken: cls\ncredentials: a.json"
+    )
+    assert not holds_secret("a.py", code.encode()) and not holds_secret("a.yaml", settings.encode())
+
+
+def test_a_secret_in_the_users_own_files_reaches_the_run_and_is_neither_stored_nor_sent(tmp_path, project):
+    Folder(project).write("config.yaml", f"lr: 1\napi_key: {KEY}\n")
+    Folder(project).write("login.py", 'PASSWORD = "an0ther-one"')
+    reading = "import login\nsys.argv += [open('config.yaml').read().split()[-1], login.PASSWORD]\ngiven = "
+    Folder(project).write("train.py", SCRIPT.replace("given = ", reading))
+    Folder(project).write("s.yaml", json.dumps(spec({})))
+    sweep = trained(project / "s.yaml", tmp_path / "runs")
+    assert got(sweep, KEY) and got(sweep, "an0ther-one") and holding(sweep.path / "sources", "import login")
+    stage(load(project / "s.yaml"), project / "s.yaml", [project], tmp_path / "parcel")
+    assert (tmp_path / "parcel/train.py").exists()
+    assert {*holding(tmp_path), *holding(tmp_path, "an0ther-one")} == {
+        project / "config.yaml",
+        project / "login.py",
+    }
+    assert not missing(stored("s", tmp_path / "runs"))
+    Folder(project).write("config.yaml", f"lr: 2\napi_key: {KEY}\n")
+    assert missing(stored(project / "s.yaml", tmp_path / "runs"))
+
+
+def test_a_script_that_holds_a_secret_is_submitted_only_when_named(tmp_path, project):
+    Folder(project).write("train.py", f'API_KEY = "{KEY}"')
+    Folder(project).write("s.yaml", json.dumps(spec({})))
+    with pytest.raises(InputError, match=r"train\.py holds a secret.*--include train\.py"):
+        stage(load(project / "s.yaml"), project / "s.yaml", [project], tmp_path / "parcel")
+    stage(load(project / "s.yaml"), project / "s.yaml", [project / "train.py"], tmp_path / "parcel")
+    assert holding(tmp_path / "parcel") == [tmp_path / "parcel/train.py"]
+
+
+def test_what_a_killed_run_wrote_is_masked_by_the_next_run_even_if_that_drops_it(tmp_path):
+    wide = stored(spec({"api_key": KEY}, seeds=2), tmp_path / "runs")
+    run = wide.arms[0].runs[1]
+    wide.runs.save(run.id, replace(new_record(run, {}), updated=1.0))
+    wide.runs.own_folder(run.id).write("work/config.json", KEY)
+    Mender(stored(spec({"api_key": KEY}), tmp_path / "runs"), {})
+    assert wide.runs.own_folder(run.id).read("work/config.json") == b"*" * len(KEY)
 
 
 def test_an_environment_gets_its_secret_and_no_checkpoint_or_error_keeps_it(tmp_path, project, capsys):

@@ -76,7 +76,7 @@ class Folder:
         """Removes the folder, if it is there."""
         with suppress(FileNotFoundError):
             if self.local:
-                shutil.rmtree(self.local)
+                _remove_tree(self.local)
             else:
                 _s3().delete_dir(self._fenced("").rstrip("/"))
 
@@ -153,6 +153,17 @@ class Folder:
 
     def _key(self, name: str) -> str:
         return f"{self.location.removeprefix('s3://')}/{name}"
+
+
+def _remove_tree(top: Path) -> None:
+    try:
+        shutil.rmtree(top)
+    except PermissionError:  # A killed run's overlay leaves a folder that even its owner may not open.
+        for parent, folders, _ in os.walk(top):
+            for path in (Path(parent, name) for name in folders):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(top)
 
 
 def _s3() -> Any:

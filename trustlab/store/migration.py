@@ -59,6 +59,7 @@ class _Migration:
                 secrets.remember(fit.groups())
                 hidden[place] = asked[place]
         self._changes = [(place, old, hidden[place]) for place, old in stored.items() if hidden[place] != old]
+        self._plain = {text for place, text in stored.items() if hidden[place] == text}
         self._spec = _replaced(sweep.manifest.spec, hidden)
         self._found = bool(self._changes)
 
@@ -115,7 +116,7 @@ class _Migration:
         hidden = dict(_texts(secrets.hidden(settings)[0]))
         for place, text in _texts(settings):
             fitting = (new for at, old, new in own if old == text and _last_key(at) == _last_key(place))
-            hidden[place] = next(fitting, hidden[place])
+            hidden[place] = next(fitting, text if text in self._plain else hidden[place])
         return _replaced(settings, hidden)
 
     def _mask_the_rest(self) -> None:

@@ -10,12 +10,15 @@ from typing import Any
 from trustlab.errors import InputError
 from trustlab.store import formats
 from trustlab.store.files import Folder
-from trustlab.store.inventory import INVENTORY, OUTPUTS, Inventory
+from trustlab.store.inventory import INVENTORY, OUTPUTS, Held, Inventory
 from trustlab.store.runs import FILES, RECORD, Runs
 
 RUN = re.compile(r"[0-9a-f]{16}")
 SET_ASIDE = ("damaged", "outdated")
+ADDED = ".added.json"
+"""In a run that has been set aside: the files that the user had put among its own."""
 
+_RUN_FOLDER = re.compile(rf"(runs|damaged/\d+/runs|outdated)/({RUN.pattern})(-[0-9a-f]{{8}})?/")
 _MARKS = {".driver", ".driver.lock", ".report-of", ".mirror.json"}
 """A driver makes one of these before anything else."""
 _DOCUMENTS = {
@@ -28,7 +31,7 @@ _BESIDE_RUNS = re.compile(
     re.DOTALL,
 )
 _IN_RUN = re.compile(
-    rf"(record|curves)\.json|checkpoint\.npz|log\.txt|MLmodel|(code|{FILES})/.*|\.[0-9a-f]{{32}}\.part",
+    rf"(record|curves|\.added)\.json|checkpoint\.npz|log\.txt|MLmodel|(code|{FILES})/.*|\.[0-9a-f]{{32}}\.part",
     re.DOTALL,
 )
 
@@ -57,6 +60,23 @@ def refuse_others(folder: Folder) -> None:
         )
 
 
+def note_additions(folder: Folder, run: str, inventory: Inventory) -> None:
+    """Before a run is set aside, after which the inventory no longer tells which of its files it wrote."""
+    own, held, runs = folder / f"runs/{run}", inventory.runs.get(run), Runs(folder)
+    if added := [name for name in own.changes() if _added_later(runs, run, held, name)]:
+        with suppress(ValueError):
+            added += formats.decode(own.read(ADDED) or b"", ADDED)["files"]
+        own.write(ADDED, formats.encode({"files": sorted({*added})}))
+
+
+def _added_later(runs: Runs, run: str, held: Held | None, name: str) -> bool:
+    """Whether it came into a run's `files` after that run had last trained."""
+    if not held or name in held.sizes or not name.startswith(f"{FILES}/") or "__pycache__/" in name:
+        return False
+    record = runs.record(run, quiet=True)
+    return record is None or held.trained_as_far(record)
+
+
 class Belongings:
     """The files in a sweep's folder, with their sizes, and which of them are the user's."""
 
@@ -67,7 +87,8 @@ class Belongings:
         self._videos = {video["file"] for video in self._index("videos.json").get("videos", ())}
         self.ours: dict[str, int] = {}
         self.theirs: list[str] = []
-        for name, (size, _) in sorted(folder.changes().items()):
+        self._files = folder.changes()
+        for name, (size, _) in sorted(self._files.items()):
             if self._made(name):
                 self.ours[name] = size
             else:
@@ -90,25 +111,21 @@ class Belongings:
                 Path(path).rmdir()
 
     def _made(self, name: str) -> bool:
-        if aside := re.match(rf"({'|'.join(SET_ASIDE)})/(\d{{1,9}}/)?(runs/)?({RUN.pattern}[^/]*/)?", name):
-            rest = name[aside.end() :]
-            known = _IN_RUN if aside[4] else _BESIDE_RUNS
-            return bool(known.fullmatch(rest) or rest.startswith(("figures/", "tables/")))
-        top, *rest_of = name.split("/", 2)
-        if top == "runs" and len(rest_of) == 2 and RUN.fullmatch(rest_of[0]):
-            return bool(_IN_RUN.fullmatch(rest_of[1])) and not self._added_later(*rest_of)
+        if run := _RUN_FOLDER.match(name):
+            inside = name[run.end() :]
+            held = self._inventory.runs.get(run[2]) if run[1] == "runs" else None
+            if not _IN_RUN.fullmatch(inside) or _added_later(self._runs, run[2], held, inside):
+                return False
+            return run[0] + ADDED not in self._files or inside not in self._index(run[0] + ADDED).get(
+                "files", ()
+            )
+        if aside := re.match(r"damaged/\d+/", name):
+            inside = name[aside.end() :]
+            return bool(_BESIDE_RUNS.fullmatch(inside) or inside.startswith(("figures/", "tables/")))
         if name in self._figures:  # One that was edited is the user's work.
             content = self._folder.read(name) or b""
             return hashlib.sha256(content).hexdigest().startswith(self._figures[name]["digest"])
         return name in self._videos or bool(_BESIDE_RUNS.fullmatch(name))
-
-    def _added_later(self, run: str, name: str) -> bool:
-        """Whether it came into a run's `files` after that run had last trained."""
-        held = self._inventory.runs.get(run)
-        if not held or name in held.sizes or not name.startswith(f"{FILES}/") or "__pycache__/" in name:
-            return False
-        record = self._runs.record(run, quiet=True)
-        return record is None or held.trained_as_far(record)
 
     def _index(self, name: str) -> dict[str, Any]:
         for content in (self._folder.read(name), self._inventory.spares.get(name)):

@@ -9,6 +9,7 @@ from trustlab.digests import digest
 from trustlab.places import cache
 from trustlab.project.copies import BORROWED
 from trustlab.store.files import Folder
+from trustlab.store.secrets import masked
 
 
 def own_files(folder: Folder) -> dict[str, tuple[int, int]]:
@@ -38,7 +39,7 @@ class RunFolder:
         """Stores what is new or changed. Called before a checkpoint is, which may rely on it."""
         for name, stamp in () if self._stored.local else own_files(self._copy).items():
             if self._sent.get(name) != stamp and (content := self._copy.read(name)) is not None:
-                self._stored.write(name, content)
+                self._stored.write(name, masked(name, content))
                 self._sent[name] = stamp
 
     def prune(self) -> None:

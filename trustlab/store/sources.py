@@ -7,7 +7,6 @@ its policy loaded, by the files that it was trained with.
 import hashlib
 import importlib
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,30 +20,17 @@ from trustlab.plugin import Run, RunSettings, installed
 from trustlab.project.inprocess import View, view_of
 from trustlab.project.layout import CODE, CONFIGURATION
 from trustlab.project.snapshot import Project
-from trustlab.secrets import is_secret_file, is_secret_name, scrub
+from trustlab.secrets import is_plain_word, remember
 from trustlab.spec.resolve import relocate
 from trustlab.store.files import Folder
+from trustlab.store.secrets import holds_secret, written_in
 
 MOST_FILES, LARGEST_FILE = 1000, 2**20
 """Of a project's code and configuration, which is kept and submitted whether or not a run has read it."""
-_QUOTED = re.compile(r"""([\w.-]{3,60})["'\]]{0,2}\s?[:=]\s?["'](?=[^\s"']*\d)([\w+/=.-]{8,})["']""")
-_PLAIN = re.compile(
-    r"""(?m)([\w.-]{3,60})["']? ?[:=] ?["']?(?!null|none|None|false|true|\d+\b)(\w[^\s"']{2,})"""
-)
 
 _imported: dict[str, str] = {}
 """The digest of each of the user's modules as this process last made it importable."""
-
-
-def holds_secret(name: str, content: bytes) -> bool:
-    """One that this process knows, or a value under a secret's name."""
-    text = content.decode(errors="replace")
-    pattern = (
-        _QUOTED if name.lower().endswith(CODE) else _PLAIN if name.lower().endswith(CONFIGURATION) else None
-    )
-    return scrub(text) != text or any(
-        is_secret_name(key) for key, _ in (pattern.findall(text) if pattern else ())
-    )
+_learnt: set[Path] = set()
 
 
 def program_files(project: Project) -> list[str]:
@@ -59,12 +45,26 @@ def program_files(project: Project) -> list[str]:
 
 def copies(project: Project, names: Iterable[str]) -> dict[str, Path]:
     """The snapshot's copies of those files that may be stored, by name."""
+    learn_secrets(project)
     found = ((name, project.copy_of(name)) for name in names)
     return {name: copy for name, copy in found if copy and not holds_secret(name, copy.read_bytes())}
 
 
+def learn_secrets(project: Project) -> None:
+    """Has this process mask those in the project's code and configuration, which a run may print or save."""
+    if project.place not in _learnt:
+        _learnt.add(project.place)
+        for name in program_files(project):
+            found = written_in(name, copy.read_bytes()) if (copy := project.copy_of(name)) else []
+            remember(each for each in found if not is_plain_word(each))
+
+
 def to_send(project: Project, settings: Iterable[RunSettings]) -> dict[str, Path]:
-    """For a job, by their places in it: the user's code and configuration, and `script.files`."""
+    """For a job, by their places in it: the user's code and configuration, and `script.files`.
+
+    Some may hold secrets.
+    """
+    learn_secrets(project)
     named = {name for each in settings for name in each.agent.local_files() if project.copy_of(name)}
     named |= {
         project.name(path)
@@ -72,11 +72,8 @@ def to_send(project: Project, settings: Iterable[RunSettings]) -> dict[str, Path
         for name in each.agent.further_files()
         for path in project.files_under(name)
     }
-    found = copies(project, [*program_files(project), *named])
-    found |= {
-        name: Path(project.path(name))
-        for name in named
-        if not project.copy_of(name) and not any(map(is_secret_file, Path(name).parts))
+    found = {
+        name: project.copy_of(name) or Path(project.path(name)) for name in [*program_files(project), *named]
     }
     return {
         os.path.relpath(path, home): copy
@@ -139,6 +136,8 @@ def running(
     sweep: Folder, project: Project | None, runs: Sequence[Run]
 ) -> Iterator[tuple[list[Run], View | None]]:
     """The runs of one pack, made to work in this process meanwhile; and the view that their code works in."""
+    if project:
+        learn_secrets(project)
     settings = [run.settings for run in runs]
     view = view_of(project) if project and any(each.loads_code for each in settings) else None
 

@@ -18,6 +18,7 @@ from trustlab.store.ownership import SET_ASIDE, Belongings, is_sweep
 from trustlab.store.runs import RECORD
 from trustlab.store.sweep import Sweep, sweep_names
 from trustlab.sweep.lineage import needed
+from trustlab.sweep.outdated import OUTDATED
 from trustlab.sweep.study import database
 from trustlab.wording import counted, shown, suggestion
 
@@ -53,12 +54,13 @@ def clean(sweep: Sweep, ask: Ask) -> str:
         if not going:
             _clean_mirror(sweep)
             return f"{sweep.name} holds nothing that its spec doesn't ask for."
-        kinds = Counter(_differences(sweep, run) for run in runs).most_common()
-        lines = [f"  {counted(n, 'run')}: {kind}" for kind, n in kinds[:MOST_KINDS]] + ["  and more"] * (
-            len(kinds) > MOST_KINDS
-        )
-        others = counted(sum(not name.startswith("runs/") for name in going), "unused or damaged file")
-        what = f"{counted(len(runs), 'run')} and {others} ({size(sum(going.values()))})"
+        outdated = {name.split("/")[1] for name in going if name.startswith(f"{OUTDATED}/")}
+        kinds = Counter([*(_differences(sweep, run) for run in runs), *["out of date"] * len(outdated)])
+        lines = [f"  {counted(n, 'run')}: {kind}" for kind, n in kinds.most_common(MOST_KINDS)]
+        lines += ["  and more"] * (len(kinds) > MOST_KINDS)
+        others = sum(not name.startswith(("runs/", f"{OUTDATED}/")) for name in going)
+        what = f"{counted(kinds.total(), 'run')} and {counted(others, 'unused or damaged file')}"
+        what += f" ({size(sum(going.values()))})"
         if not ask("\n".join([f"This removes {what} from {sweep.folder} and from MLflow:", *lines])):
             return "Nothing was removed."
         _clean_mirror(sweep)
@@ -99,9 +101,8 @@ def delete(workspace: Folder, name: str, ask: Ask) -> str:
             raise SweepError(
                 f"{name} is kept, since its mirrors could not be deleted: {cause(error)}"
             ) from None
-        Belongings(folder).remove(
-            "runs"
-        )  # The manifest goes last, so that a delete cut short can be repeated.
+        # The manifest goes last, so that a delete cut short can be repeated.
+        Belongings(folder).remove("runs")
     (files := Belongings(folder)).remove()
     return f"Deleted {name}.{_kept(folder, files.theirs)}"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
 
+from trustlab import secrets
 from trustlab.digests import file_digest
 from trustlab.errors import InputError
 from trustlab.plugin.run import Run
@@ -23,10 +24,12 @@ from trustlab.store.inventory import (
     release_outputs,
 )
 from trustlab.store.logs import Log
-from trustlab.store.ownership import refuse_others
-from trustlab.store.runs import CHECKPOINT, CURVES, FILES, LOG, RECORD
+from trustlab.store.ownership import note_additions, refuse_others
+from trustlab.store.run_folder import own_files
+from trustlab.store.runs import CHECKPOINT, CURVES, FILES, LOG, RECORD, Runs
+from trustlab.store.secrets import mask_files
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.outdated import Review
+from trustlab.sweep.outdated import OUTDATED, Review
 from trustlab.sweep.outputs import STAMP
 from trustlab.sweep.pack import new_record
 from trustlab.sweep.progress import say
@@ -60,8 +63,11 @@ class Mender:
     def __init__(self, sweep: Sweep, files: Mapping[str, Path], review: Review | None = None) -> None:
         """`files` are the originals of the sweep's sources, by digest."""
         self._sweep, self._folder, self._review = sweep, sweep.folder, review
-        self._now, found = Contents(sweep.folder), Inventory.read(sweep.folder)
+        found = Inventory.read(sweep.folder)
         self._before, self._seen, self._named = found or Inventory(), set[str](), 0
+        if sweep.folder.local and secrets.known():
+            self._mask_killed_runs()
+        self._now = Contents(sweep.folder)
         if not found and sweep.folder.read(INVENTORY) is not None:
             self._say(INVENTORY, "damaged", "it is written again")
         self._mend_databases()
@@ -87,6 +93,15 @@ class Mender:
     def take_inventory(self) -> None:
         """Of the runs that it has looked at: any other might have damage that would then pass for whole."""
         self._sweep.take_inventory(self._seen)
+
+    def _mask_killed_runs(self) -> None:
+        """A worker does that as a run stops, unless it is killed; and such a run may never go on."""
+        sweep, outdated = self._sweep, Runs(self._folder, OUTDATED)
+        stored = [(sweep.runs, run, sweep.record_by_id(run)) for run in sweep.runs.folder.names()]
+        stored += [(outdated, name, outdated.record(name, quiet=True)) for name in outdated.folder.names()]
+        for runs, name, record in stored:
+            if record and not record.ended and record.updated != self._before.runs.get(name, Held()).updated:
+                mask_files(own := runs.own_folder(name), own_files(own))
 
     def _mend_databases(self) -> None:
         workspace = self._sweep.workspace.local
@@ -156,6 +171,7 @@ class Mender:
             review.apply()
 
     def _restart(self, run: Run) -> None:
+        note_additions(self._folder, run.id, self._before)
         _set_aside(self._folder, f"runs/{run.id}")
         self._sweep.forget([run.id])
         self._folder.remove(STAMP)

@@ -17,6 +17,7 @@ from trustlab.project.changes import changes
 from trustlab.spec.sweep import Spec
 from trustlab.store import sources
 from trustlab.store.inventory import Inventory
+from trustlab.store.ownership import note_additions
 from trustlab.store.runs import Record, Runs
 from trustlab.store.sweep import Manifest, Sweep
 from trustlab.sweep.lineage import needed
@@ -114,6 +115,8 @@ class Review:
     def _forget(self, runs: list[str]) -> None:
         """Or they would be taken for lost."""
         if inventory := Inventory.read(self._sweep.folder):
+            for run in runs:
+                note_additions(self._sweep.folder, run, inventory)
             inventory.runs = {run: inventory.runs[run] for run in inventory.runs.keys() - {*runs}}
             inventory.write(self._sweep.folder)
 

@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -22,17 +22,21 @@ from trustlab import secrets
 from trustlab.digests import file_digest
 from trustlab.errors import InputError, SweepError
 from trustlab.places import PACKAGE, bundled
-from trustlab.spec.document import MAX_BYTES, as_yaml
-from trustlab.spec.load import find, load, secrets_in
+from trustlab.plugin import RunSettings
+from trustlab.spec.document import as_yaml
+from trustlab.spec.load import find, load
 from trustlab.spec.resolve import SHIPPED
 from trustlab.spec.sweep import Spec
 from trustlab.store import projects, provenance, sources
 from trustlab.store.files import Folder
 from trustlab.store.mirror.address import without_credentials
+from trustlab.store.secrets import holds_secret
 from trustlab.sweep import handover
 
 LARGEST_UPLOAD = 100 * 2**20
 """What Ray's job server accepts."""
+
+MOST_NAMED = 20
 
 PATIENCE = 120.0
 """Seconds without an answer after which a head counts as gone."""
@@ -55,7 +59,7 @@ def submit(
     """Gives the exit status of `trustlab run` on the cluster, or 0 once a detached job is accepted."""
     spec, address = load(source, assignments), _checked(address)
     for name, _, value in (text.partition("=") for text in environment):
-        if secrets.hidden({name: value})[1]:
+        if secrets.is_secret(name, value, loosely=True) or secrets.spans(value):
             raise InputError(
                 f"{name} holds a credential, and Ray shows a job's variables to all users: set it in the "
                 f"environment that the cluster is started with, or use <secret:{name}> in the spec"
@@ -64,10 +68,10 @@ def submit(
     values = spec.secrets | secrets.hidden(spec.document.value)[1]
     variables |= {handover.AWAITED: "1"} if values else {}
     command = ["python", "-m", "trustlab", "run", f"./{find(source).name}", "--workspace", folder.location]
-    if not _rewritten(spec, find(source)):
-        command += [word for each in assignments for word in ("--set", secrets.scrub(each))]
+    if not _rewritten(spec, find(source), assignments):
+        command += [word for each in assignments for word in ("--set", each)]
     with tempfile.TemporaryDirectory() as parcel:
-        variables[SHIPPED] = json.dumps(stage(spec, find(source), include, Path(parcel)))
+        variables[SHIPPED] = json.dumps(stage(spec, find(source), include, Path(parcel), assignments))
         variables[provenance.COMMIT] = json.dumps(provenance.commit(spec.folder))
         client, job = _send(address, spec.name, shlex.join(command), parcel, variables)
     print(f"{spec.name} is job {job} at {address}, and keeps its results in {folder}", file=sys.stderr)
@@ -87,7 +91,9 @@ def submit(
     return 0
 
 
-def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict[str, str]:
+def stage(
+    spec: Spec, file: Path, include: Sequence[Path], parcel: Path, assignments: Sequence[str] = ()
+) -> dict[str, str]:
     """Fills `parcel` with all that the job needs. Gives the place there of each data file, as it is written.
 
     trustlab itself always goes along, so that the same code gives the same bits there as here.
@@ -101,36 +107,30 @@ def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict
                 places[written] = f"data/{file_digest(path)}/{path.name}"
                 contents[places[written]] = path
     settings = [arm.settings for arm in spec.arms]
+    further: dict[str, Path] = {}
     if any(each.brings_code for each in settings) or spec.outline.search:
         homes = [*map(str, projects.homes(settings, spec.folder))]
         project = projects.take(Folder(parcel), settings, homes, str(Path.cwd()), str(file.resolve()))
-        contents = sources.to_send(project, settings) | contents
+        further = sources.to_send(project, settings)
     for path in include:
         if not path.exists():
             raise InputError(f"--include names {path}, which doesn't exist")
         inside = path.resolve().is_relative_to(spec.folder)
         found = _files(path, str(path.resolve().relative_to(spec.folder)) if inside else path.name)
-        withheld = [
-            name for name, each in found.items() if name not in contents and _holds_secrets(each, path)
-        ]
-        contents |= {name: each for name, each in found.items() if name not in withheld}
-        if withheld:
-            print(
-                f"Not sent unless --include names them, for their secrets: {', '.join(withheld[:20])}",
-                file=sys.stderr,
-            )
+        (further if path.is_dir() else contents).update(found)
+    further = {name: path for name, path in further.items() if name not in contents}
+    _refuse_too_much([*contents.values(), *further.values()])
+    withheld = [name for name, path in further.items() if holds_secret(name, path.read_bytes())]
+    _explain(withheld, settings)
+    contents |= {name: path for name, path in further.items() if name not in withheld}
     contents |= _files(PACKAGE, "trustlab")
     for name in ("tuning", "dashboards"):
         contents |= _files(bundled(name), f"trustlab/{name}")
-    if (size := sum(path.stat().st_size for path in contents.values())) > LARGEST_UPLOAD:
-        raise InputError(
-            f"the job's files come to {size / 2**20:.0f} MB, and Ray takes {LARGEST_UPLOAD // 2**20}: keep "
-            "the data where every node sees it, and use `ray job submit` or run the sweep on the head node"
-        )
+    _refuse_too_much(contents.values())
     for name, path in contents.items():
         (parcel / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, parcel / name)
-    if _rewritten(spec, file):
+    if _rewritten(spec, file, assignments):
         for name in (name for name, path in contents.items() if path.samefile(file)):
             Folder(parcel).write(name, as_yaml(secrets.hidden(spec.document.value)[0]))
     own = metadata.distribution("trustlab")  # Its entry points say where that code's plugins are.
@@ -139,24 +139,36 @@ def stage(spec: Spec, file: Path, include: Sequence[Path], parcel: Path) -> dict
     return places
 
 
-def _rewritten(spec: Spec, file: Path) -> bool:
+def _refuse_too_much(files: Iterable[Path]) -> None:
+    if (size := sum(path.stat().st_size for path in files)) > LARGEST_UPLOAD:
+        raise InputError(
+            f"the job's files come to {size / 2**20:.0f} MB, and Ray takes {LARGEST_UPLOAD // 2**20}: keep "
+            "the data where every node sees it, and use `ray job submit` or run the sweep on the head node"
+        )
+
+
+def _explain(withheld: list[str], settings: list[RunSettings]) -> None:
+    """Raises InputError if the spec itself names one of these files, since no run could then work."""
+    named = {os.path.normpath(name) for each in settings for name in each.agent.local_files()}
+    named |= {
+        f"{path.partition(':')[0].replace('.', '/')}.py" for each in settings for path in each.imports()
+    }
+    if needed := sorted(named.intersection(withheld)):
+        raise InputError(
+            f"{needed[0]} holds a secret, and all of the cluster's users can read what a job is sent: give "
+            f"the secret in the spec instead, or send the file all the same with --include {needed[0]}"
+        )
+    if withheld:
+        more = f" and {len(withheld) - MOST_NAMED:,} more" * (len(withheld) > MOST_NAMED)
+        names = ", ".join(withheld[:MOST_NAMED])
+        print(f"Not sent unless --include names them, for their secrets: {names}{more}", file=sys.stderr)
+
+
+def _rewritten(spec: Spec, file: Path, assignments: Sequence[str]) -> bool:
     """Whether the job gets the spec as it was loaded, with placeholders, and not its file and `--set`."""
-    text = file.read_text(errors="replace")
-    mentioned = any(map(secrets.is_secret_name, re.findall(r"([\w.-]+)\s*[:=]", text)))  # Even in a comment.
-    return (
-        mentioned
-        or secrets.scrub(text) != text
-        or bool(spec.secrets or secrets.hidden(spec.document.value)[1])
-    )
-
-
-def _holds_secrets(file: Path, included: Path) -> bool:
-    """Of a file that only comes along with its folder."""
-    if any(map(secrets.is_secret_file, file.relative_to(included).parts)):
-        return True
-    if file == included or file.suffix not in (".yaml", ".yml", ".json") or file.stat().st_size > MAX_BYTES:
-        return False
-    return bool(secrets_in(file))
+    given = [file.read_bytes(), *(each.encode() for each in assignments)]
+    has_own = spec.secrets or secrets.hidden(spec.document.value)[1]
+    return bool(has_own) or any(holds_secret("spec.yaml", each) for each in given)  # Even in a comment.
 
 
 def _strings(value: Any) -> Iterator[str]:
