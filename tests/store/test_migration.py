@@ -30,7 +30,9 @@ def project(tmp_path, monkeypatch, capfd):
 
 
 def released_results(name):
-    return pd.read_csv(RELEASED / "runs" / name / "results.csv", float_precision="round_trip")
+    return pd.read_csv(RELEASED / "runs" / name / "results.csv", dtype={"value": str}).astype(
+        {"value": float}
+    )
 
 
 def holding(project, text):

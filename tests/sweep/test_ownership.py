@@ -13,6 +13,7 @@ from trustlab.report.files import Files
 from trustlab.spec.load import load
 from trustlab.store.claim import claim
 from trustlab.store.files import Folder
+from trustlab.store.ownership import ADDED
 from trustlab.store.sweep import Sweep, sweep_names
 from trustlab.sweep.prepare import prepare
 
@@ -102,7 +103,9 @@ def test_clean_takes_runs_that_are_out_of_date_but_not_what_the_user_saved_in_th
     trained(tmp_path / "project/s.yaml", tmp_path / "runs").take_inventory([run])
     [outdated] = (first.path / "outdated").iterdir()
     afterwards.clean("s", yes=True, workspace=str(tmp_path / "runs"))
-    assert "1 run: out of date" in capsys.readouterr().out and contents(outdated) == theirs
+    assert "1 run: out of date" in capsys.readouterr().out and contents(outdated).keys() == {*theirs, ADDED}
+    afterwards.clean("s", yes=True, workspace=str(tmp_path / "runs"))
+    assert "holds nothing" in capsys.readouterr().out
     assert [*contents(first.path / "sources").values()] == [(script % 2).encode()]
     assert Sweep.open(tmp_path / "runs", "s").damage() == [] and (first.path / "runs" / run).exists()
     afterwards.delete("s", yes=True, workspace=str(tmp_path / "runs"))

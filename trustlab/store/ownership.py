@@ -87,13 +87,24 @@ class Belongings:
         self._videos = {video["file"] for video in self._index("videos.json").get("videos", ())}
         self.ours: dict[str, int] = {}
         self.theirs: list[str] = []
-        self._files = folder.changes()
-        for name, (size, _) in sorted(self._files.items()):
+        files = folder.changes()
+        self._added = {
+            note: {note.removesuffix(ADDED) + name for name in self._index(note).get("files", ())}
+            & files.keys()
+            for note in files
+            if (run := _RUN_FOLDER.match(note)) and note == run[0] + ADDED
+        }
+        """By each note of a run's additions, those that are still there."""
+        for name, (size, _) in sorted(files.items()):
             if self._made(name):
                 self.ours[name] = size
             else:
                 self.theirs.append(name)
         self._shared = {str(parent) for name in self.theirs for parent in Path(name).parents}
+
+    def is_needed(self, name: str) -> bool:
+        """Whether it is what tells that another file is the user's."""
+        return bool(self._added.get(name))
 
     def remove(self, inside: str = ".") -> None:
         """Removes our files from that folder of the sweep's, and the folders that this leaves empty."""
@@ -103,7 +114,9 @@ class Belongings:
         if inside not in self._shared:
             folder.remove_all()
             return
-        names = [name for name in self.ours if inside == "." or name.startswith(f"{inside}/")]
+        names = [
+            n for n in self.ours if inside == "." or (n.startswith(f"{inside}/") and not self.is_needed(n))
+        ]
         for name in sorted(names, key="sweep.json".__eq__):
             self._folder.remove(name)
         for path, _, _ in os.walk(folder.local, topdown=False) if folder.local else ():
@@ -114,11 +127,9 @@ class Belongings:
         if run := _RUN_FOLDER.match(name):
             inside = name[run.end() :]
             held = self._inventory.runs.get(run[2]) if run[1] == "runs" else None
-            if not _IN_RUN.fullmatch(inside) or _added_later(self._runs, run[2], held, inside):
+            if not _IN_RUN.fullmatch(inside) or name in self._added.get(run[0] + ADDED, ()):
                 return False
-            return run[0] + ADDED not in self._files or inside not in self._index(run[0] + ADDED).get(
-                "files", ()
-            )
+            return not _added_later(self._runs, run[2], held, inside)
         if aside := re.match(r"damaged/\d+/", name):
             inside = name[aside.end() :]
             return bool(_BESIDE_RUNS.fullmatch(inside) or inside.startswith(("figures/", "tables/")))

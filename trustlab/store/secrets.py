@@ -30,7 +30,8 @@ _HINTED_LINE = re.compile(
 )
 _NAMED = r"""(?<![\w.-])(?P<name>[\w.-]{3,60})"""
 _IN_CODE = re.compile(
-    rf"""(?={_NAMED}(?:\\?["']\]?)?\s*(?:: ?str ?=|[:=]|<-|,(?:[^"']*default\s?=)?)\s*\\?["'](?P<value>[^\s"'\\]+))"""
+    rf"""(?={_NAMED}(?:\\?["']\]?)?\s*(?:: ?str ?=|[:=]|<-|,(?:[^"']*default\s?=)?)"""
+    r"""\s*\\?["'](?P<value>[^\s"'\\]+))"""
 )
 _IN_CONFIGURATION = re.compile(rf"""(?={_NAMED}["']?\s*[:=]\s*["']?(?P<value>\w[^\s"',}}]*))""")
 _SHELL = (".sh", ".bash", ".slurm", ".sbatch")

@@ -51,6 +51,7 @@ def clean(sweep: Sweep, ask: Ask) -> str:
 
         sources = {name for name in files.ours if name.startswith("sources/") and name[8:] not in used}
         going = {name: length for name, length in files.ours.items() if name in sources or goes(name)}
+        going = {name: length for name, length in going.items() if not files.is_needed(name)}
         if not going:
             _clean_mirror(sweep)
             return f"{sweep.name} holds nothing that its spec doesn't ask for."
