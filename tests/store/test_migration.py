@@ -1,4 +1,7 @@
-"""A workspace that 54dea1e wrote, less its pictures and its MLflow database. It is never written again."""
+"""A workspace that 54dea1e wrote, less its pictures and its MLflow database. It is never written again.
+
+The sweep `earlier` in it is by 0071ed8.
+"""
 
 import json
 import shutil
@@ -9,15 +12,18 @@ import pytest
 
 import trustlab
 from tests.sweep.test_damage import Project
+from tests.sweeps import stored
 from trustlab.errors import Notice
 from trustlab.spec.load import load
 from trustlab.store import migration
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep
 from trustlab.sweep import driver
+from trustlab.sweep.pack import train_here
+from trustlab.sweep.packing import missing
 
 RELEASED = Path(__file__).with_name("format-1-with-scripts")
-SWEEPS = ["script", "keyed", "replay"]
+SWEEPS = ["script", "keyed", "replay", "function", "earlier"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*keeps the defaults")
 
 
@@ -45,7 +51,8 @@ def test_it_opens_whole_without_being_changed(project, name):
     before = Folder(project.workspace).changes()
     assert Sweep.open(project.workspace, name).damage() == []
     sweep = trustlab.load(name, project.workspace)
-    assert sweep.results.equals(released_results(name)) and not sweep.curves.empty
+    assert sweep.results.equals(released_results(name))
+    assert sweep.curves.empty == (name in ("function", "earlier"))
     assert Folder(project.workspace).changes() == before
 
 
@@ -62,9 +69,37 @@ def test_it_retrains_nothing_gains_checksums_and_takes_more_seeds(project, name)
     assert Sweep.open(project.workspace, name).damage() == [] and set(results.seed) == {0, 1}
 
 
+@pytest.mark.parametrize(
+    ("name", "read", "unread"),
+    [
+        ("script", "train.py", "scale.py"),
+        ("function", "scale.py", "train.py"),
+        ("earlier", "trial.py", "train.py"),
+    ],
+)
+def test_its_runs_go_out_of_date_with_an_edit_to_their_code_and_with_no_other(project, name, read, unread):
+    def run_with(file, text):
+        (project.folder / file).write_text(text)
+        before, (status, said) = project.trained, project.command("run", f"{name}.yaml")
+        assert status == 0, said
+        return project.trained - before, f"{file} changed" in said
+
+    original = (RELEASED / read).read_text()
+    assert run_with(read, f"{original}# An edit before the migration.") == (2, True)
+    assert run_with(read, original) == (0, False)
+    assert trustlab.load(name, project.workspace).results.equals(released_results(name))
+    assert run_with(unread, "raise SystemExit") == (0, False)
+    assert run_with(read, f"{original}# One after it.") == (2, True)
+
+
 def test_a_replay_run_goes_on_from_its_stored_checkpoint_and_replay(project):
-    status, said = project.command("run", "replay.yaml", "--set", "train.steps=96", "--dry-run")
-    assert status == 0 and "48" in said, said
+    sweep = stored("replay.yaml", project.workspace, ["train.steps=96"])
+    [job] = missing(sweep)
+    snapshot = sweep.runs.snapshot(job.start.id)
+    snapshot.curves["return"][0] = (1, 12345.0)  # It survives only in a run that really goes on from here.
+    sweep.runs.save(job.start.id, sweep.record(job.start), snapshot)
+    assert not train_here(sweep) and sweep.record(job.run).notes == []
+    assert sweep.runs.curves(job.run.id)["return"][0] == (1, 12345.0)
 
 
 @pytest.mark.parametrize("killed", [False, True])
