@@ -26,7 +26,7 @@ SMALL = 4 * 2**20
 
 _NEAR = re.compile(rb"(?i)key|token|secret|pass|pwd|auth|credential|://")
 _HINTED_LINE = re.compile(
-    r"(?i)key|token|secret|pass[wp]|_pass|pwd|auth|credential|bearer|://|hf_|sk[-_]|gh._|pat[-_]|xox|aiza"
+    r"key|token|secret|pass[wp]|_pass|pwd|auth|credential|bearer|://|hf_|sk[-_]|gh._|pat[-_]|xox|aiza"
 )
 _NAMED = r"""(?<![\w.-])(?P<name>[\w.-]{3,60})"""
 _IN_CODE = re.compile(
@@ -84,7 +84,7 @@ def written_in(name: str, content: bytes) -> list[str]:
     if len(content) > SMALL or not (is_code or name.lower().endswith(CONFIGURATION + _SHELL)):
         return []
     found = []
-    for line in filter(_HINTED_LINE.search, secrets.decoded(content).splitlines()):
+    for line in (each for each in secrets.decoded(content).splitlines() if _HINTED_LINE.search(each.lower())):
         named = (_IN_CODE if is_code else _IN_CONFIGURATION).finditer(line)
         found += [each["value"] for each in named if secrets.is_secret(*each.group("name", "value"), True)]
         for text in re.findall(r"""[^"']+""", line)[1::2] if is_code else [line]:
