@@ -13,7 +13,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from fnmatch import fnmatch
+from fnmatch import translate
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
@@ -31,6 +31,7 @@ _FILES = (
     *("secrets.json", "credentials", "credentials.json", "kaggle.json", "*.pem", "*.p12", "*.pfx"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
 )
+_FILE = re.compile("|".join(map(translate, _FILES)))
 _SERVICES = (
     "api|auth|wandb|openai|anthropic|gemini|hf|hub|huggingface|comet|neptune|aws|github|gh|gitlab|slack"
 )
@@ -76,8 +77,8 @@ _known: set[str] = set()
 
 def is_secret_file(name: str) -> bool:
     """Whether a file or a folder of that name is where credentials are usually kept."""
-    last = Path(name).name.lower()
-    return any(fnmatch(last, each) for each in _FILES) and not last.endswith((".example", ".sample"))
+    last = name.rpartition("/")[2].lower()
+    return bool(_FILE.match(last)) and not last.endswith((".example", ".sample"))
 
 
 def is_secret_name(name: str) -> bool:

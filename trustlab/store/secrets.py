@@ -103,7 +103,7 @@ def _is_credible(value: str, is_code: bool) -> bool:
 
 def holds_secret(name: str, content: bytes) -> bool:
     """Whether a file of the user's must be neither stored nor sent."""
-    if any(map(secrets.is_secret_file, Path(name).parts)):
+    if any(map(secrets.is_secret_file, name.split("/"))):
         return True
     forms = filter(secrets.is_distinctive, secrets.spellings(secrets.known()))
     return any(_bytes(form) in content for form in forms) or bool(written_in(name, content))

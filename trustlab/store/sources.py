@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from trustlab.digests import digest, file_digest
@@ -35,12 +36,14 @@ _learnt: set[Path] = set()
 
 def program_files(project: Project) -> list[str]:
     """The names of the project's code and configuration files, the code first. The spec is none of them."""
-    paths = (Path(path) for path in project.index.digests if path.lower().endswith(CODE + CONFIGURATION))
-    own = [path for path in paths if path.is_relative_to(project.root) and path != project.spec]
-    shown = [path for path in own if not any(part[0] == "." for part in path.relative_to(project.root).parts)]
-    small = [path for path in shown if Path(f"{project.copies}{path}").stat().st_size <= LARGEST_FILE]
-    ordered = sorted(small, key=lambda path: (not path.name.lower().endswith(CODE), len(path.parts)))
-    return [project.name(str(path)) for path in ordered[:MOST_FILES]]
+    root, spec, kept = f"{str(project.root).rstrip('/')}/", str(project.spec), project.copies
+    paths = (path for path in project.index.digests if path.lower().endswith(CODE + CONFIGURATION))
+    own = [
+        path for path in paths if path.startswith(root) and "/." not in path[len(root) - 1 :] and path != spec
+    ]
+    ordered = sorted(own, key=lambda path: (not path.lower().endswith(CODE), path.count("/")))
+    small = (path for path in ordered if Path(f"{kept}{path}").stat().st_size <= LARGEST_FILE)
+    return [*map(project.name, islice(small, MOST_FILES))]
 
 
 def copies(project: Project, names: Iterable[str]) -> dict[str, Path]:
