@@ -93,7 +93,7 @@ def test_its_runs_go_out_of_date_with_an_edit_to_their_code_and_with_no_other(pr
 
 
 def test_a_replay_run_goes_on_from_its_stored_checkpoint_and_replay(project):
-    sweep = stored("replay.yaml", project.workspace, ["train.steps=96"])
+    sweep = stored("replay.yaml", project.workspace, ["train.steps=96", "train.horizon=48"])
     [job] = missing(sweep)
     snapshot = sweep.runs.snapshot(job.start.id)
     snapshot.curves["return"][0] = (1, 12345.0)  # It survives only in a run that really goes on from here.
