@@ -64,20 +64,25 @@ def mirror(sweep: Sweep) -> None:
         pass
 
 
+def cpu_seconds() -> float:
+    """With the processes that have ended, such as the one that writes `mlflow.db`."""
+    return sum(os.times()[:4])
+
+
 def measure(what: str, runs: int, work: Callable[[], object], server: int | None = None) -> None:
     def server_seconds() -> float:
         family = psutil.Process(server).children(recursive=True) if server else []
         return sum(sum(process.cpu_times()[:2]) for process in family)
 
-    memory, served, began = psutil.Process().memory_info().rss, server_seconds(), time.process_time()
+    memory, served, began = psutil.Process().memory_info().rss, server_seconds(), cpu_seconds()
     work()
-    spent, grown = time.process_time() - began, psutil.Process().memory_info().rss - memory
+    spent, grown = cpu_seconds() - began, psutil.Process().memory_info().rss - memory
     elsewhere = f", and {(server_seconds() - served) / runs * 1000:.0f} ms in the server" if server else ""
     print(f"{what:<26}{spent / runs * 1000:6.2f} ms of CPU a run, memory {grown / 2**20:+.0f} MB{elsewhere}")
 
 
 def report(workspace: Folder, runs: int, server: int | None) -> None:
-    warm = make_sweep(workspace, "warm", SEEDS)  # Pays for imports and the database's tables.
+    warm = make_sweep(workspace, "warm", SEEDS)  # Pays for the database's tables.
     fill(warm)
     mirror(warm)
     sweep = make_sweep(workspace, "measured", runs)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from trustlab.store.mirror import names
+from trustlab.store.mirror import entries, names
 from trustlab.store.sweep import Sweep
 
 
@@ -15,12 +15,13 @@ def client_for(store):
 
 
 def runs_by_name(client, experiment):
-    """Its active runs, which must have different names. No run, even a deleted one, may be RUNNING."""
+    """Its present runs, which must have different names. No run, even a deleted one, may be RUNNING."""
     from mlflow.entities import ViewType
 
     found = client.search_runs([client.get_experiment_by_name(experiment).experiment_id], "", ViewType.ALL)
     assert [run.info.run_name for run in found if run.info.status == "RUNNING"] == []
     active = [run for run in found if run.info.lifecycle_stage == "active"]
+    active = [run for run in active if run.data.tags.get("level") not in ("earlier", "shelf")]
     assert [name for name, times in Counter(run.info.run_name for run in active).items() if times > 1] == []
     return {run.info.run_name: run for run in active}
 
@@ -39,8 +40,9 @@ def assert_mirrored(client, workspace, name):
             child = runs[f"{arm.name} · seed {run.seed}"]
             assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
             expected = {names.curve_key(key): points for key, points in sweep.runs.curves(run.id).items()}
+            last = entries.final_step(sweep, arm, [run])
             for condition, values in sweep.metrics(arm, run).items():
-                expected |= {names.metric_key(m, condition): [(arm.steps, v)] for m, v in values.items()}
+                expected |= {names.metric_key(m, condition): [(last, v)] for m, v in values.items()}
             for key, points in expected.items():
                 assert repr(history(client, child, key)) == repr(points), (child.info.run_name, key)
         scores = [score for score in sweep.scores(arm).values() if math.isfinite(score)]

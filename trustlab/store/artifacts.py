@@ -19,7 +19,7 @@ from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-from trustlab.store.databases import SHOWS, WHERE
+from trustlab.store.databases import SHOWS, STARTED, WHERE
 
 
 class WorkspaceArtifacts(ArtifactRepository):
@@ -97,7 +97,7 @@ class WorkspaceArtifacts(ArtifactRepository):
                     started = formats.decode(record.read_bytes(), str(record))["started"]
                 except ValueError:
                     continue
-                if int(started * 1000) == run.info.start_time:
+                if int(started * 1000) == int(run.data.tags.get(STARTED, run.info.start_time)):
                     return record.parent
         return None
 

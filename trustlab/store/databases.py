@@ -11,6 +11,8 @@ MLFLOW = "mlflow.db"
 NAMES = (MLFLOW, "optuna.db")
 SHOWS = "trustlab.folder"
 """Tags an MLflow run with the folder that it shows as its artifacts, by its path within the workspace."""
+STARTED = "trustlab.started"
+"""Tags a seed's run with the start, in milliseconds, of the latest training that gave its results."""
 WHERE = "/trustlab/workspace"
 """Where the server of `trustlab ui` says which workspace it shows."""
 READ_WHOLE = 32 * 2**20

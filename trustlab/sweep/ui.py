@@ -1,20 +1,32 @@
-"""`trustlab ui`: MLflow on a workspace, and optuna-dashboard if it is installed. Both on loopback only."""
+"""`trustlab ui`: MLflow on a workspace, and optuna-dashboard if it is installed.
 
+Both listen on loopback, behind a token. They run in this process, so that no port is without its guard and
+the token is in no command line.
+"""
+
+import html
+import logging
 import os
+import secrets
 import signal
-import subprocess
+import socket
 import sys
 import tempfile
+import threading
 import time
+import warnings
+import webbrowser
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 from trustlab.errors import InputError, SweepError
 from trustlab.extras import lacking
 from trustlab.store import databases, mirror
 from trustlab.store.claim import claim, holder
 from trustlab.store.files import Folder
-from trustlab.store.mirror import view
+from trustlab.store.mirror import view, workspace_database
 from trustlab.store.mirror.address import (
     DATABASE,
     NO_TELEMETRY,
@@ -25,68 +37,73 @@ from trustlab.store.mirror.address import (
 )
 from trustlab.store.mirror.link import Link
 from trustlab.store.sweep import Sweep, sweep_names
-from trustlab.sweep.processes import HOST, end, families, free_port, listens
+from trustlab.sweep.processes import HOST
+from trustlab.sweep.progress import say
 
 USUAL_PORT = 5000
 
-# Addresses go through the environment: they may hold a password, and any user can read a command line.
-_OPTUNA = (
-    "import os, optuna_dashboard as d; d.run_server(os.environ['TRUSTLAB_OPTUNA_URL'], '{host}', {port})"
-)
+_LEAN = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # It would be fetched from the internet.
+}
 
 
 def serve(workspace: Folder, name: str | None = None, port: int | None = None) -> None:
-    """Prints a link for each sweep, or for `name`, and serves until Ctrl-C or SIGTERM."""
+    """Prints a link for each sweep, or for `name`, opens the first, and serves until Ctrl-C or SIGTERM."""
     names = [Sweep.open(workspace.location, name).name] if name else sweep_names(workspace)
     if not names:
         raise InputError(f"{workspace} holds no sweep yet: run one first, or name another with --workspace")
     mirror.check(workspace)
     if workspace.local and (problem := databases.damage(workspace.local / "optuna.db")):
         raise SweepError(f"{workspace}/optuna.db is {problem}: run any sweep again, which sets it aside")
-    uri, studies = tracking_uri(workspace), _optuna_url(workspace)
-    served = without_credentials(uri).rstrip("/") if uri and uri.startswith("http") else None
-    port = None if served else _port(port)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    uri, studies, token = tracking_uri(workspace), _optuna_url(workspace), secrets.token_hex(24)
+    served = without_credentials(uri).rstrip("/") + "/" if uri and uri.startswith("http") else None
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        experiments = {each: _refresh(workspace, each) for each in names}
-        servers = [stack.enter_context(_mlflow(workspace, uri, port))] if port else []
-        lines = [_line(each, served or f"http://{HOST}:{port}", found) for each, found in experiments.items()]
+        listener = None if served else stack.enter_context(_listen(port))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        experiments, servers = {each: _refresh(workspace, each) for each in names}, []
+        if listener:
+            answers = {databases.WHERE: os.fsencode(workspace.location)}
+            servers.append(stack.enter_context(_serving(_mlflow(workspace, uri), listener, token, answers)))
+        home = _home(listener, token) if listener else str(served)
+        lines = [_line(each, home, found) for each, found in experiments.items()]
         if studies and (message := lacking("dashboard", "Showing the studies")):
             print(message, file=sys.stderr)
         elif studies:
-            other = free_port()
-            command = ["-c", _OPTUNA.format(host=HOST, port=other)]
-            servers.append(stack.enter_context(_server(command, {"TRUSTLAB_OPTUNA_URL": studies}, other)))
-            lines.append(f"Optuna's studies\n  http://{HOST}:{other}")
+            other = stack.enter_context(_listen(0))
+            servers.append(stack.enter_context(_serving(_optuna(studies), other, token, {})))
+            lines.append(f"Optuna's studies\n  {_home(other, token)}")
         print("\n".join(lines), flush=True)
         if servers:
+            stack.enter_context(_opened(view.link(home, experiments[names[0]], "arms")))
             print("Ctrl-C stops it.", file=sys.stderr)
-            while all(server.poll() is None for server in servers):
+            while all(server.is_alive() for server in servers):
                 time.sleep(0.5)
             raise SweepError("the server has stopped by itself")
 
 
 def _refresh(workspace: Folder, name: str) -> str:
     """Mirrors what MLflow lacks of a sweep, unless its driver is doing so. Gives its experiment's id."""
-    link = Link(workspace, name, trust_receipt=False)
     try:
-        if holder(workspace / name) is None:
-            with claim(workspace / name, name):
-                for _ in link.steps(None, live=False):
-                    pass
-        return link.experiment_id()
+        with closing(Link(workspace, name)) as link:
+            experiment = link.experiment().id()
     except InputError:
         raise
     except Exception as error:
         raise SweepError(f"can't bring MLflow up to date with {name}: {cause(error)}") from None
-    finally:
-        link.close()
+    if holder(workspace / name) is None:
+        with claim(workspace / name, name), mirror.mirroring(workspace, name, say):
+            pass
+    return experiment
 
 
-def _line(name: str, server: str, experiment: str) -> str:
-    return "\n".join(
-        [name, *(f"  {key:<6}{view.link(server, experiment, key)}" for key in ("arms", "seeds"))]
-    )
+def _line(name: str, home: str, experiment: str) -> str:
+    return "\n".join([name, *(f"  {key:<6}{view.link(home, experiment, key)}" for key in ("arms", "seeds"))])
+
+
+def _home(listener: socket.socket, token: str) -> str:
+    return f"http://{HOST}:{listener.getsockname()[1]}/?token={token}"
 
 
 def _optuna_url(workspace: Folder) -> str | None:
@@ -94,43 +111,73 @@ def _optuna_url(workspace: Folder) -> str | None:
     return os.environ.get("TRUSTLAB_OPTUNA_URL") or (sqlite_url(own) if own and own.exists() else None)
 
 
-def _port(wanted: int | None) -> int:
-    """By default the usual one, or else any."""
+def _listen(wanted: int | None) -> socket.socket:
+    """By default on the usual port, or else on any."""
     try:
-        return free_port(USUAL_PORT if wanted is None else wanted)
+        return socket.create_server((HOST, USUAL_PORT if wanted is None else wanted))
     except (OSError, OverflowError) as error:
         if wanted is None:
-            return free_port()
+            return socket.create_server((HOST, 0))
         raise InputError(f"port {wanted} can't be used ({error}): choose another with --port") from None
 
 
-@contextmanager
-def _mlflow(workspace: Folder, uri: str | None, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """One worker and no job runners: a fifth of the usual memory, and it ends when told to."""
-    settings = NO_TELEMETRY | {
-        "MLFLOW_BACKEND_STORE_URI": uri or sqlite_url(f"{workspace}/{DATABASE}"),
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_ENABLE_AI_GATEWAY": "false",
-        "MLFLOW_MODEL_CATALOG_URI": "",  # It would be fetched from the internet.
-    }
-    command = ["-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    with _server([*command, "--no-serve-artifacts"], settings, port) as process:
-        yield process
+def _mlflow(workspace: Folder, uri: str | None) -> Any:
+    """The application that `mlflow server` runs, without its job runners."""
+    os.environ.update(NO_TELEMETRY | _LEAN)
+    from mlflow.server import constants
+
+    store = uri or sqlite_url(f"{workspace}/{DATABASE}")
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = store
+    artifacts = f"{workspace}/.mlflow" if uri else workspace_database.OTHER_EXPERIMENTS
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = artifacts
+    from mlflow.server.fastapi_app import app
+
+    return app
+
+
+def _optuna(url: str) -> Any:
+    import optuna_dashboard
+    from uvicorn.middleware.wsgi import WSGIMiddleware
+
+    from trustlab.sweep.study.database import DatabaseError, open_url
+
+    try:
+        dashboard: Any = optuna_dashboard.wsgi(open_url(url))
+    except DatabaseError as error:
+        raise SweepError(str(error)) from None
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return WSGIMiddleware(dashboard)
 
 
 @contextmanager
-def _server(arguments: list[str], settings: dict[str, str], port: int) -> Iterator[subprocess.Popen[bytes]]:
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", *arguments], env=os.environ | settings, stdout=log, stderr=log
-        )
-        try:
-            while not listens(port):
-                if process.poll() is not None:
-                    log.seek(0)
-                    output = without_credentials(log.read().decode(errors="replace"))
-                    raise SweepError(f"the server did not start:\n{output[-1500:]}")
-                time.sleep(0.1)
-            yield process
-        finally:
-            end(families([process.pid]), grace=3)
+def _serving(
+    application: Any, listener: socket.socket, token: str, answers: dict[str, bytes]
+) -> Iterator[threading.Thread]:
+    import uvicorn
+
+    from trustlab.sweep.guard import Guard
+
+    logging.getLogger("uvicorn").setLevel(logging.CRITICAL)
+    guarded = Guard(application, token, answers)
+    # Its log of requests would hold the token.
+    options: dict[str, Any] = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 2}
+    server = uvicorn.Server(uvicorn.Config(guarded, lifespan="off", **options))
+    thread = threading.Thread(target=server.run, args=([listener],), name="server", daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        server.should_exit = True
+        thread.join(3)
+
+
+@contextmanager
+def _opened(link: str) -> Iterator[None]:
+    """Where there is a desktop. The browser gets a private file: any user can read its command line."""
+    desktop = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    with tempfile.TemporaryDirectory(prefix="trustlab-ui-") as folder:
+        if (desktop and sys.stdout.isatty()) or os.environ.get("BROWSER"):
+            page = Path(folder, "open.html")
+            page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">')
+            threading.Thread(target=webbrowser.open, args=(page.as_uri(),), daemon=True).start()
+        yield

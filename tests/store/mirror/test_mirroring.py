@@ -1,107 +1,26 @@
 """The mirror on made-up records, against the workspace's own database and a server on PostgreSQL."""
 
+import json
 import math
-import shutil
 import sqlite3
-import subprocess
-import sys
+import threading
 import time
 import uuid
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
-from tests.mirrored import assert_mirrored, client_for, history, runs_by_name
+from tests.mirrored import assert_mirrored, history, runs_by_name
+from tests.report.made_up import driven
 from tests.servers import PASSWORD, wait_for
+from tests.store.mirror.bench import Bench, ids
 from trustlab.errors import InputError
-from trustlab.plugin.state import Snapshot
-from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.store.mirror import address, background, check, database, delete, mirroring, names
-from trustlab.store.runs import Record
-from trustlab.sweep.prepare import prepare
+from trustlab.store.mirror import address, background, check, client, delete, mirroring, names
 from trustlab.sweep.processes import free_port
-
-MIRROR = """
-import sys
-from trustlab.store.files import Folder
-from trustlab.store.mirror import mirroring
-with mirroring(Folder(sys.argv[1]), sys.argv[2], print) as mirror:
-    mirror.changed()
-print("mlflow" in sys.modules)
-"""
-
-
-class Bench:
-    """A sweep whose runs are stored by hand: seed s scores s, and its curve is s + step."""
-
-    def __init__(self, workspace, store, name=None):
-        self.workspace, self.store, self.name = Folder(workspace), store, name or uuid.uuid4().hex
-        self.ask()
-
-    def ask(self, **keys):
-        spec = {"name": self.name, "env": {"id": "CartPole-v1"}, "train": {"steps": 30}, "seeds": 3}
-        self.sweep = prepare(load(spec | {"update": "torch", "arms": {"a": {}}} | keys), self.workspace)
-        self.sweep.update()
-
-    def train(self, steps=30, seeds=None, metrics=None, **fields):
-        for arm in self.sweep.arms:
-            for run in [run for run in arm.runs if seeds is None or run.seed in seeds]:
-                record = Record(
-                    run.seed, arm.settings.model_dump(mode="json"), 1e9, 1e9 + steps, steps, **fields
-                )
-                if steps == 30 and not fields.keys() & {"error", "diverged"}:
-                    record.tests[arm.result_key] = metrics or {"clean": {"return": float(run.seed)}}
-                curves = {"reward": [(step, run.seed + step) for step in range(10, steps + 1, 10)]}
-                self.sweep.runs.save(run.id, record, Snapshot(steps, {"weights": np.ones(2)}, curves))
-
-    def mirror(self):
-        warnings = []
-        with mirroring(self.workspace, self.name, warnings.append):
-            pass
-        assert warnings == []
-        return runs_by_name(self.client, self.name)
-
-    def check(self):
-        self.mirror()
-        return assert_mirrored(self.client, self.workspace.location, self.name)
-
-    def in_new_process(self):
-        command = [sys.executable, "-c", MIRROR, self.workspace.location, self.name]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-
-    @property
-    def client(self):
-        return client_for(self.store)
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(background, "PAUSE", 0.05)
-    monkeypatch.setattr(background, "NOTICE", 600)
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-
-
-@pytest.fixture
-def own(tmp_path):
-    return Bench(tmp_path / "runs", tmp_path / "runs")
-
-
-@pytest.fixture
-def served(tmp_path, tracking_server, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_server.url)
-    return Bench(tmp_path / "runs", tracking_server.url)
-
-
-@pytest.fixture(params=["own", "served"])
-def bench(request):
-    return request.getfixturevalue(request.param)
-
-
-def ids(runs):
-    return {name: run.info.run_id for name, run in runs.items()}
 
 
 def test_arm_has_mean_and_t_interval_and_seed_has_settings_and_checkpoint(bench, tmp_path):
@@ -109,7 +28,7 @@ def test_arm_has_mean_and_t_interval_and_seed_has_settings_and_checkpoint(bench,
     bench.train(provenance={"torch": "2", "git_commit": "abc", "git_dirty": "true"}, host="node1")
     runs = bench.check()
     arm, seed = runs["a lr=0.001"], runs["a lr=0.001 · seed 2"]
-    half = 4.302652729749462 / math.sqrt(3)  # Student's t at two degrees, and a deviation of 1.
+    half = 4.302652729749462 / math.sqrt(3) * 4 / 3  # Student's t at two degrees, widened by 1 / n.
     final = [arm.data.metrics[key] for key in ("return low", "return", "return high", "seeds done")]
     assert final == pytest.approx([1 - half, 1, 1 + half, 3])
     assert dict(history(bench.client, arm, "curve/reward high"))[20] == pytest.approx(21 + half)
@@ -150,20 +69,10 @@ def has_tables(workspace):
         return connection.execute("SELECT 1 FROM sqlite_master").fetchall()
 
 
-def test_more_seeds_replace_the_parent_and_keep_the_children(bench):
-    bench.train()
-    before = ids(bench.check())
-    bench.ask(seeds=5)
-    bench.train(seeds=[3, 4])
-    runs = bench.check()
-    assert runs["a"].data.metrics["return"] == 2
-    assert {name for name in before if ids(runs)[name] != before[name]} == {"a"}
-
-
 def test_changed_spec_and_retrained_run_leave_nothing_stale(bench):
     bench.train()
     bench.check()
-    bench.train(seeds=[0], metrics={"clean": {"return": 9.0}})
+    bench.train(seeds=[0], metrics={"clean": {"return": 9.0}}, started=2e9)
     assert bench.check()["a"].data.metrics["return"] == 4
     bench.ask(arms={"b": {"agent.lr": 0.5}, "same as b": {"agent.lr": 0.5}}, seeds=1)
     bench.train()
@@ -182,7 +91,7 @@ def test_failed_diverged_and_infinite_runs_are_counted_and_never_rank_best(bench
     counts = {"seeds done": 3, "seeds diverged": 1, "seeds failed": 1, "return n": 2, "return": 0.5}
     assert runs["a"].data.metrics.items() >= counts.items()
     assert [runs[f"a · seed {seed}"].info.status for seed in (3, 4)] == ["FAILED", "FAILED"]
-    assert runs["a · seed 4"].data.tags["notes"] == "OSError: postgresql://db/x"
+    assert runs["a · seed 4"].data.tags["notes"] == "OSError: postgresql://me:***@db/x"
     experiment = [runs["a"].info.experiment_id]
     best = bench.client.search_runs(experiment, "tags.level = 'seed'", order_by=["metrics.return DESC"])[0]
     assert best.info.run_name == "a · seed 1"
@@ -200,6 +109,9 @@ def test_odd_names_stay_distinct_and_long_settings_are_kept(bench, tmp_path):
         "x" * 400,
         "x" * 401,
         "return low",
+        "eval_seed*.csv::return",
+        "tensorboard/#2::loss",
+        "printed std::return",
     ]
     bench.ask(
         env={"id": "CartPole-v1", "text (long)": "é" * 10_000}, arms={"'; -- <b>" + "n" * 300: {}}, seeds=1
@@ -225,6 +137,28 @@ def test_advisor_runs_have_the_mean_over_reliabilities_and_the_slope(own):
     assert metrics.items() >= {"composite": 0.625, "slope": 0.25, "r:0.8/random/composite": 0}.items()
 
 
+def test_results_stand_at_the_steps_that_a_script_counted(own):
+    own.train(reported_steps=500)
+    own.train(seeds=[1], reported_steps=700)
+    runs = own.check()
+    found = [history(own.client, runs[name], "return") for name in ("a · seed 0", "a · seed 1", "a")]
+    assert found == [[(500, 0)], [(700, 1)], [(700, 1)]]
+
+
+def test_no_secret_of_a_spec_or_an_error_reaches_mlflow_or_optuna(own):
+    keys = [f"sk-{uuid.uuid4().hex}" for _ in range(4)]
+    env = {"id": "CartPole-v1", "api_key": keys[0], "feed": f"https://me:{keys[1]}@example.org"}
+    own.ask(env=env, grid={"env.hf_token": keys[2:]}, seeds=1)
+    own.train(error=f"PermissionError: {keys[0]} is refused")
+    seeds = [run.data for run in own.mirror().values() if run.data.tags["level"] == "seed"]
+    assert [seed.tags["notes"] for seed in seeds] == ["PermissionError: *** is refused"] * 2
+    search = {"env.hf_token": keys[2:], "agent.lr": [1e-3], "finalists": 1, "test_seeds": 2}
+    driven(own.store, {"env": env, "search": search, "seeds": 2})
+    stored = b"".join((own.store / name).read_bytes() for name in ("mlflow.db", "optuna.db"))
+    assert b"env.hf_token" in (own.store / "optuna.db").read_bytes()
+    assert [key for key in keys if key.encode() in stored] == []
+
+
 def test_report_and_figures_are_artifacts_of_the_sweep(bench):
     bench.train()
     bench.sweep.folder.write("report.html", "<p>")
@@ -237,7 +171,7 @@ def test_report_and_figures_are_artifacts_of_the_sweep(bench):
 def test_mirrored_sweep_changes_nothing_and_does_not_import_mlflow(bench):
     bench.train()
     before = bench.check()
-    assert bench.in_new_process().communicate()[0] == "False\n"
+    assert bench.in_new_process().communicate()[0] == "False 0\n"
     assert [run.to_dictionary() for run in bench.check().values()] == [
         r.to_dictionary() for r in before.values()
     ]
@@ -260,7 +194,6 @@ def test_another_store_gets_everything(own, tracking_server, monkeypatch):
 
 
 def test_database_named_by_its_url_keeps_artifacts_in_the_sweeps_folder(own, tmp_path, monkeypatch):
-    database.connect(tmp_path).close()
     own.store = f"sqlite:///{tmp_path}/mlflow.db"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", own.store)
     own.train()
@@ -280,34 +213,13 @@ def test_sweeps_of_one_name_from_two_workspaces_share_a_server_unmixed(served, t
     assert "theirs" in runs_by_name(served.client, theirs.name)
 
 
-def test_copied_workspace_serves_its_own_artifacts(own, tmp_path):
-    own.train()
-    before = ids(own.check())
-    moved = shutil.move(own.store, tmp_path / "moved é #1")
-    copy = Bench(moved, moved, own.name)
-    runs = copy.check()
-    assert ids(runs) == before
-    assert "checkpoint.npz" in [file.path for file in copy.client.list_artifacts(before["a · seed 0"])]
-
-
-def test_garbage_collection_of_deleted_runs_spares_the_folder(own):
-    from mlflow.cli import gc
-
-    own.train()
-    for run in own.check().values():
-        own.client.delete_run(run.info.run_id)
-    store = f"sqlite:///{own.store}/mlflow.db"
-    gc.main(["--backend-store-uri", store, "--tracking-uri", store], standalone_mode=False)
-    assert own.sweep.runs.snapshot(own.sweep.arms[0].runs[0].id).steps == 30
-    own.check()
-
-
 @pytest.mark.slow
 def test_sweeps_that_open_a_new_database_together_all_get_in(tmp_path):
     benches = [Bench(tmp_path, tmp_path) for _ in range(3)]
     for bench in benches:
         bench.train()
-    assert [process.communicate()[0] for process in [b.in_new_process() for b in benches]] == ["False\n"] * 3
+    said = [process.communicate()[0] for process in [bench.in_new_process() for bench in benches]]
+    assert said == ["False 1\n"] * 3
     for bench in benches:
         assert_mirrored(bench.client, tmp_path, bench.name)
 
@@ -372,15 +284,111 @@ def test_no_run_stays_running_after_an_interrupt_or_an_exception(own, error):
     assert len(runs_by_name(own.client, own.name)) == 5
 
 
-def test_sqlite_is_refused_on_s3_and_nfs_unless_a_server_is_named(tmp_path, monkeypatch):
-    mount = type("Mount", (), {"mountpoint": str(tmp_path.resolve()), "fstype": "nfs4"})
-    monkeypatch.setattr(address.psutil, "disk_partitions", lambda all: [mount])
-    for workspace, kind in ((Folder("s3://bucket/runs"), "S3"), (Folder(tmp_path / "runs"), "NFS")):
-        monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        with pytest.raises(InputError, match=f"is on {kind}.*MLFLOW_TRACKING_URI"):
-            check(workspace)
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:5000")
-        check(workspace)
+def mounted(monkeypatch, folder, kind, device="server:/x"):
+    mounts = [SimpleNamespace(mountpoint="/", fstype="ext4", device="/dev/sda")]
+    mounts.append(SimpleNamespace(mountpoint=str(folder.resolve()), fstype=kind, device=device))
+    monkeypatch.setattr(address.psutil, "disk_partitions", lambda all: mounts)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "nfs4",
+        "cifs",
+        "lustre",
+        "gpfs",
+        "beegfs",
+        "ceph",
+        "fuse.ceph-fuse",
+        "fuse.glusterfs",
+        "wekafs",
+        "panfs",
+    ],
+)
+def test_sqlite_is_refused_on_a_network_file_system_unless_a_server_is_named(kind, tmp_path, monkeypatch):
+    mounted(monkeypatch, tmp_path, kind)
+    with pytest.raises(InputError, match=f"is on {kind.removeprefix('fuse.').upper()}.*MLFLOW_TRACKING_URI"):
+        check(Folder(tmp_path / "runs"))
+    check(Folder(tmp_path.parent / "beside"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:5000")
+    check(Folder(tmp_path / "runs"))
+
+
+def test_sqlite_is_refused_on_s3_even_when_that_is_mounted(tmp_path, monkeypatch):
+    mounted(monkeypatch, tmp_path, "fuse", "mountpoint-s3")
+    for workspace in ("s3://bucket/runs", tmp_path):
+        with pytest.raises(InputError, match=r"is on \S*S3"):
+            check(Folder(workspace))
+
+
+@pytest.mark.parametrize("kind", ["xfs", "zfs", "apfs", "overlay", "tmpfs", "fuse.fuse-overlayfs"])
+def test_a_local_file_system_is_accepted(kind, tmp_path, monkeypatch):
+    mounted(monkeypatch, tmp_path, kind)
+    assert address.shared_storage(Folder(tmp_path)) is None
+
+
+def test_the_sqlite_that_mlflow_would_refuse_is_refused_before_training(tmp_path, monkeypatch):
+    from mlflow.exceptions import MlflowException
+    from mlflow.store.db.utils import _check_sqlite_version
+
+    def installed(*version):
+        monkeypatch.setattr(sqlite3, "sqlite_version_info", version)
+        monkeypatch.setattr(sqlite3, "sqlite_version", ".".join(map(str, version)))
+
+    major, minor = address.LEAST_SQLITE
+    installed(major, minor, 0)
+    _check_sqlite_version("sqlite:///mlflow.db")
+    check(Folder(tmp_path))
+    installed(major, minor - 1, 9)
+    with pytest.raises(MlflowException):
+        _check_sqlite_version("sqlite:///mlflow.db")
+    with pytest.raises(InputError, match=r"needs SQLite 3\.31.*has 3\.30\.9"):
+        check(Folder(tmp_path))
+
+
+@pytest.mark.slow
+def test_on_databricks_the_experiment_is_a_path_in_the_users_home(own, monkeypatch):
+    """Against a stand-in on loopback, with the real clients of both MLflow and Databricks."""
+    made = []
+
+    class Databricks(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, answer = 404, {"error_code": "RESOURCE_DOES_NOT_EXIST", "message": "none"}
+            if self.path.endswith("/Me"):
+                status, answer = 200, {"userName": "ada@example.org"}
+            elif self.path.endswith("experiments/search"):
+                status, answer = 200, {}
+            elif self.path.endswith("experiments/create"):
+                made.append(json.loads(body)["name"])
+                status, answer = 200, {"experiment_id": "7"}
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+        def do_POST(self):
+            self.do_GET()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Databricks) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("DATABRICKS_HOST", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("DATABRICKS_TOKEN", PASSWORD)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+        try:
+            assert background.Link(own.workspace, own.name).experiment().id() == "7"
+        finally:
+            server.shutdown()
+    assert made == [f"/Users/ada@example.org/{own.name}"]
+
+
+def test_a_long_catching_up_shows_its_progress(own, monkeypatch):
+    monkeypatch.setattr(background, "NOTICE", 0)
+    monkeypatch.setattr(background, "SECONDS_A_LINE", 0.001)
+    own.ask(seeds=6)
+    own.train()
+    with mirroring(own.workspace, own.name, (said := []).append):
+        pass
+    assert said[0].startswith("The results are stored") and "MLflow has 3 of 6 runs." in said
 
 
 @pytest.mark.parametrize("uri", ["file:///tmp/mlruns", "./mlruns", "localhost:5000"])
@@ -391,7 +399,7 @@ def test_store_that_mlflow_would_refuse_is_refused_at_once(uri, tmp_path, monkey
 
 
 def test_catching_up_goes_on_for_as_long_as_the_store_takes_something(own, monkeypatch):
-    write, used = database.DatabaseExperiment.write, []
+    write, used = client.Experiment.write, []
 
     def one_a_connection(experiment, *arguments):
         if experiment in used:
@@ -401,25 +409,13 @@ def test_catching_up_goes_on_for_as_long_as_the_store_takes_something(own, monke
         return write(experiment, *arguments)
 
     monkeypatch.setattr(background, "PATIENCE", 0.1)
-    monkeypatch.setattr(database.DatabaseExperiment, "write", one_a_connection)
+    monkeypatch.setattr(client.Experiment, "write", one_a_connection)
     own.train()
     monkeypatch.setattr(background.Mirroring, "_follow", lambda *_: None)
     with mirroring(own.workspace, own.name, (said := []).append):
         pass
     assert not [line for line in said if "behind" in line]
     assert_mirrored(own.client, own.workspace.location, own.name)
-
-
-def test_a_schema_that_is_not_known_is_written_by_mlflows_client_alone(own, monkeypatch):
-    monkeypatch.setattr(database, "KNOWN_SCHEMAS", ())
-    own.train()
-    own.check()
-    with closing(sqlite3.connect(own.store / "mlflow.db")) as opened:
-        assert not opened.execute("SELECT name FROM sqlite_master WHERE name LIKE 'trustlab%'").fetchall()
-
-
-def test_the_installed_mlflow_has_a_known_schema(tmp_path):
-    assert database.is_known(tmp_path)
 
 
 def test_deleting_a_sweeps_experiment_frees_its_name_and_spares_the_folder(bench):

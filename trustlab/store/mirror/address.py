@@ -2,16 +2,27 @@
 
 import os
 import re
+import sqlite3
 from pathlib import Path
 
 import psutil
 
 from trustlab.errors import InputError
 from trustlab.extras import require
+from trustlab.secrets import scrub
+from trustlab.store.databases import MLFLOW
 from trustlab.store.files import Folder
 
-DATABASE = "mlflow.db"
-NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "smbfs", "fuse.sshfs")
+DATABASE = MLFLOW
+LEAST_SQLITE = (3, 31)
+"""MLflow's tables have generated columns."""
+NETWORK_FILE_SYSTEMS = re.compile(
+    r"nfs\d?|cifs|smb\w*|afpfs|webdav|davfs|sshfs|afs|ncpfs|coda"  # File servers
+    r"|lustre|gpfs|mmfs|beegfs|fhgfs|ceph(fs|-fuse)?|glusterfs|panfs|wekafs\w*|pvfs2|orangefs"  # Clusters'
+    r"|dvs|daos|dfuse|cvfs|quobyte|mfs|moosefs|lizardfs|juicefs|seaweedfs|alluxio-fuse"
+    r"|s3fs|mountpoint-s3|goofys|geesefs|gcsfuse|blobfuse2?|rclone"  # Object stores
+)
+"""Their names in the table of mounts, less any `fuse.`. SQLite's locks can't be relied on there."""
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 """Must be in the environment before MLflow is imported."""
 SECRET_NAMES = re.compile(r"(MLFLOW_|AWS_|RAY_|PG)\w*(PASSWORD|TOKEN|ACCESS_KEY)")
@@ -42,6 +53,11 @@ def check(workspace: Folder) -> None:
             f"{workspace} is on {kind}, where MLflow's SQLite database can't be kept safely: "
             f"name a tracking server, {_EXAMPLE}"
         )
+    if (uri is None or uri.startswith("sqlite:")) and sqlite3.sqlite_version_info < LEAST_SQLITE:
+        raise InputError(
+            f"MLflow needs SQLite {'.'.join(map(str, LEAST_SQLITE))} or later, and this Python has "
+            f"{sqlite3.sqlite_version}: use a Python from uv or conda, or name a tracking server, {_EXAMPLE}"
+        )
     if uri and (uri.startswith("file:") or not ("://" in uri or uri == "databricks")):
         raise InputError(
             f"MLFLOW_TRACKING_URI must be the URL of a server or a database, {_EXAMPLE}; "
@@ -56,9 +72,15 @@ def shared_storage(workspace: Folder) -> str | None:
     if not workspace.local:
         return "S3"
     path = workspace.local.resolve()
-    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    kind = next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), "")
-    return kind.upper() if kind in NETWORK_FILE_SYSTEMS else None
+    mounts = {Path(mount.mountpoint): mount for mount in psutil.disk_partitions(all=True)}
+    mount = next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), None)
+    if mount is None:
+        return None
+    # Some FUSE drivers give their name as the device, and no type of their own.
+    kind = (
+        re.split(r"[#:]", mount.device)[0] if mount.fstype == "fuse" else mount.fstype.removeprefix("fuse.")
+    )
+    return kind.upper() if NETWORK_FILE_SYSTEMS.fullmatch(kind.lower()) else None
 
 
 def cause(error: Exception) -> str:
@@ -67,9 +89,6 @@ def cause(error: Exception) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Text fit for a log: without the user, password and query of any URL, or the environment's secrets."""
-    for name, secret in os.environ.items():
-        if len(secret) >= 8 and SECRET_NAMES.fullmatch(name):
-            text = text.replace(secret, "***")
-    text = re.sub(r"(?<=://)\S*@", "", text)
+    """Text fit for a log or a link: without secrets, and without the user of any URL."""
+    text = re.sub(r"(?<=://)\S*@", "", scrub(text))
     return re.sub(r"(?i)([?&][\w-]*(?:password|token|signature|key)=)[^&\s]+", r"\1***", text)

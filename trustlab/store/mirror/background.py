@@ -6,24 +6,31 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
 from trustlab.store.claim import LostClaim
 from trustlab.store.files import Folder
 from trustlab.store.mirror.address import DATABASE, cause, tracking_uri, without_credentials
 from trustlab.store.mirror.link import Link
 
 PAUSE = 2.0
-"""Seconds between batches, and between tries while the store is out of reach."""
+"""Seconds between tries while the store is out of reach."""
+BATCH = 0.25
+"""Seconds between looks at what has changed."""
 PATIENCE = 20.0
 """Seconds that a sweep which has ended waits for a store that takes nothing more."""
 HASTE = 3.0
 """Seconds that the mirror has after an interrupt."""
-NOTICE = 30.0
-"""Seconds of catching up after which the user is told what the wait is for."""
+NOTICE = 5.0
+"""Seconds of catching up after which its progress is shown."""
+SECONDS_A_LINE = 30.0
+"""Without a terminal, as in a job's log."""
 
 
 class Mirroring:
     def __init__(self, workspace: Folder, name: str, warn: Callable[[str], None]) -> None:
-        self._link = Link(workspace, name)
+        self._link = Link(workspace, name, apart=True)
         self._warn = warn
         self._store = without_credentials(tracking_uri(workspace) or f"{workspace}/{DATABASE}")
         self._changed: set[str] | None = set()
@@ -51,12 +58,24 @@ class Mirroring:
         try:
             self._thread.join(HASTE + 1 if hurry else NOTICE)
             if self._thread.is_alive() and not hurry:
-                self._warn("The results are stored, and MLflow is catching up. Ctrl-C leaves that for later.")
-                self._thread.join()
+                self._show_progress()
         except BaseException:
             if not hurry:
                 self.finish(hurry=True)
             raise
+
+    def _show_progress(self) -> None:
+        self._warn("The results are stored, and MLflow is catching up. Ctrl-C leaves that for later.")
+        console = Console(stderr=True, force_jupyter=False)
+        columns = "MLflow", BarColumn(24), MofNCompleteColumn(), "runs", TimeRemainingColumn()
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task("MLflow")
+            while self._thread.is_alive():
+                done, total = sync.progress if (sync := self._link.sync) else (0, 0)
+                bar.update(task, completed=done, total=total)
+                if total and not console.is_terminal:
+                    self._warn(f"MLflow has {done:,} of {total:,} runs.")
+                self._thread.join(BATCH if console.is_terminal else SECONDS_A_LINE)
 
     def _work(self) -> None:
         while not self._ended.is_set():
@@ -64,7 +83,7 @@ class Mirroring:
                 changed, self._changed = self._changed, None
             if changed is not None and not self._attempt(self._follow, changed):
                 self.changed()
-            self._ended.wait(PAUSE)
+            self._ended.wait(PAUSE if self._failures else BATCH)
         give_up, written = time.monotonic() + PATIENCE, self._link.written
         while not self.abandoned and not self._attempt(self._catch_up, None):
             if got_on := self._link.written > written:

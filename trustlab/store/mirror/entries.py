@@ -7,11 +7,12 @@ from collections import Counter, defaultdict
 from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
+from trustlab.secrets import scrub
 from trustlab.store import findings, sources
 from trustlab.store.meaning import meaning
 from trustlab.store.mirror import names
-from trustlab.store.mirror.address import without_credentials
 from trustlab.store.mirror.experiment import Entry, Measurement
+from trustlab.store.ownership import SET_ASIDE
 from trustlab.store.run_folder import own_files
 from trustlab.store.runs import CHECKPOINT, FILES, LOG, Outcome, Record
 from trustlab.store.scores import contrasts, score
@@ -27,7 +28,7 @@ _MODEL_TEXT = "flavors:\n  python_function:\n    loader_module: trustlab.sweep.m
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 """Okabe and Ito's, for the first arms. MLflow's own are random, and often alike."""
 
-_NOT_UPLOADED = ("runs", "sources", "mlflow")
+_NOT_UPLOADED = ("runs", "sources", "mlflow", *SET_ASIDE)
 
 
 def seed_entry(
@@ -40,7 +41,7 @@ def seed_entry(
     tags |= {"update": record.update} if record.update else {}
     remarks = [*record.notes, *([record.error] if record.error else [])]
     if remarks or record.attempts > 1:
-        tags["notes"] = names.value(without_credentials("\n".join(remarks)[-4000:]))
+        tags["notes"] = names.value(scrub("\n".join(remarks))[-4000:])
     uploads: tuple[str, ...] = (
         () if outcome == "training" else ("record.json", CHECKPOINT, LOG, *_written(sweep, run))
     )
@@ -53,8 +54,8 @@ def seed_entry(
         record.updated,
         params | {"seed": str(run.seed)},
         tags,
-        _curves(sweep, run, record.steps if trainer_of(arm.settings).needs_task else math.inf)
-        + _finals(sweep, arm, run),
+        _curves(sweep, run, record.steps if trainer_of(arm.settings).needs_task else math.inf),
+        _finals(sweep, arm, run, final_step(sweep, arm, [run])),
         f"runs/{run.id}",
         uploads,
     )
@@ -87,13 +88,20 @@ def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
         _place(sweep, arm, "arm")
         | {"seeds": names.value(arm.seeds), "score": names.value(meaning(sweep, [arm]))},
         _aggregates(sweep, arm) if complete else [],
+        summary=True,
     )
 
 
 def report_entry(sweep: Sweep, now: float) -> Entry:
     files = tuple(name for name in sweep.folder.names() if name not in _NOT_UPLOADED and name[0] != ".")
     tags = {"level": "sweep", "command": names.value(sweep.manifest.command)}
-    return Entry("report", now, now, {}, tags | _provenance(sweep.manifest.provenance), [], "", files)
+    tags |= _provenance(sweep.manifest.provenance)
+    return Entry("report", now, now, {}, tags, folder="", uploads=files, summary=True)
+
+
+def shelf_entry(now: float) -> Entry:
+    """The parent of the earlier runs, which folds them into one row of MLflow's table."""
+    return Entry("earlier runs", now, now, {}, {"level": "shelf"}, summary=True)
 
 
 def _curves(sweep: Sweep, run: Run, until: float) -> list[Measurement]:
@@ -106,7 +114,13 @@ def _curves(sweep: Sweep, run: Run, until: float) -> list[Measurement]:
     return sorted(points, key=lambda point: (point.step, point.key))
 
 
-def _finals(sweep: Sweep, arm: Arm, run: Run) -> list[Measurement]:
+def final_step(sweep: Sweep, arm: Arm, runs: list[Run]) -> int:
+    """Where these runs' results are logged. A script may count steps that its spec doesn't give."""
+    records = filter(None, map(sweep.record, runs)) if arm.fraction == 1 else ()
+    return max([arm.steps, *(record.reported_steps or 0 for record in records)])
+
+
+def _finals(sweep: Sweep, arm: Arm, run: Run, step: int) -> list[Measurement]:
     """Each metric over the arm's conditions, then under each, with those that were added later last."""
     metrics = sweep.metrics(arm, run)
     overall = dict.fromkeys(metric for values in metrics.values() for metric in values)
@@ -114,7 +128,7 @@ def _finals(sweep: Sweep, arm: Arm, run: Run) -> list[Measurement]:
     finals = {names.metric_key(metric): score(metrics, metric) for metric in overall}
     for found in (metrics, sweep.metrics(arm, run, extras=True)):
         finals |= {names.metric_key(m, c): value for c in found for m, value in found[c].items()}
-    return [Measurement(key, arm.steps, _finite(value)) for key, value in finals.items()]
+    return [Measurement(key, step, _finite(value)) for key, value in finals.items()]
 
 
 def _aggregates(sweep: Sweep, arm: Arm) -> list[Measurement]:
@@ -124,11 +138,11 @@ def _aggregates(sweep: Sweep, arm: Arm) -> list[Measurement]:
     outcomes = Counter(sweep.outcome(arm, run) for run in arm.runs)
     done = [run for run in arm.runs if sweep.outcome(arm, run) == "done"]
     samples: dict[tuple[str, int], list[float]] = defaultdict(lambda: [math.nan] * len(done))
-    until = arm.steps if arm.fraction < 1 else math.inf
+    until, last = arm.steps if arm.fraction < 1 else math.inf, final_step(sweep, arm, done)
     for index, run in enumerate(done):
-        for key, step, value in _curves(sweep, run, until) + _finals(sweep, arm, run):
+        for key, step, value in _curves(sweep, run, until) + _finals(sweep, arm, run, last):
             samples[key, step][index] = value
-    points = [Measurement(f"seeds {state}", arm.steps, float(outcomes[state])) for state in ENDED]
+    points = [Measurement(f"seeds {state}", last, float(outcomes[state])) for state in ENDED]
     if not samples:
         return points
     for (key, step), mean, low, high, n in zip(samples, *mean_interval(list(samples.values())), strict=True):
@@ -163,7 +177,7 @@ def _colour(sweep: Sweep, arm: Arm) -> str:
 
 def _provenance(provenance: dict[str, str]) -> dict[str, str]:
     special = {"git_commit": "mlflow.source.git.commit", "git_dirty": "mlflow.source.git.dirty", "cpu": "cpu"}
-    return {special.get(name, f"version.{name}"): value for name, value in provenance.items()}
+    return {special.get(name, f"version.{name}"): names.value(value) for name, value in provenance.items()}
 
 
 def _short(name: str) -> str:

@@ -1,18 +1,22 @@
-"""What the mirror needs of an MLflow experiment, wherever that is kept."""
+"""The mirror's words for the runs of an MLflow experiment: as they should be, and as they are."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
+State = Literal["shown", "earlier", "deleted"]
+"""An earlier run is one that the sweep has no use for now. It is kept, out of the saved views."""
 
 # The mirror keeps its place in three tags on each MLflow run, and nowhere else.
 KEY = "trustlab.key"
 """Which arm, or which seed of which arm, the run stands for."""
 SENT = "trustlab.sent"
-"""How many points it has, and a digest of those and its parameters. Written before them."""
+"""How many points it has, and a digest of those."""
 STAMP = "trustlab.stamp"
-"""A digest of what it was made from. Written last, and empty while a write is under way."""
+"""A digest of what it was made from, written last. For an earlier run, the time when it became one."""
+
+CURVES = "curve"
+"""The keys of training curves start with this and a slash."""
 
 
 class Measurement(NamedTuple):
@@ -32,10 +36,14 @@ class Entry:
     tags: dict[str, str]
     points: list[Measurement] = field(default_factory=list)
     """In an order that only grows at its end as training goes on."""
+    finals: list[Measurement] = field(default_factory=list)
+    """Results that a later evaluation may supersede."""
     folder: str | None = None
     """Where its artifacts are, within the sweep's folder."""
     uploads: tuple[str, ...] = ()
     """The files and folders there that a store which can't point at them is sent."""
+    summary: bool = False
+    """It sums up other runs, as an arm does, so all its points and parameters must still be true."""
 
 
 class Stored(NamedTuple):
@@ -43,33 +51,17 @@ class Stored(NamedTuple):
 
     id: str
     key: str
-    sent: str
     stamp: str
     status: str
+    state: State = "shown"
 
 
-class Experiment(Protocol):
-    id: str
-    writers: int
-    """How many threads may write different runs at once."""
+class Target(NamedTuple):
+    """Which experiment mirrors a sweep."""
 
-    def runs(self) -> Iterator[Stored]:
-        """Those that the mirror wrote, unless they were deleted."""
-
-    def write(self, run: str | None, entry: Entry, marks: dict[str, str], known: int, status: Status) -> str:
-        """Makes a run, or adds to one that has the entry's first `known` points. Gives its id."""
-
-    def set_status(self, run: str, status: Status) -> None: ...
-
-    def delete(self, run: str) -> None: ...
-
-    def set_tags(self, tags: dict[str, str]) -> None: ...
-
-    def remove(self) -> None:
-        """The whole experiment."""
-
-    def close(self) -> None: ...
-
-
-def milliseconds(seconds: float) -> int:
-    return int(seconds * 1000)
+    uri: str | None
+    """None for the workspace's own database."""
+    workspace: str
+    name: str
+    origin: str = ""
+    """Tells it from other folders' experiments in a store that is not the workspace's own."""

@@ -1,34 +1,38 @@
 """The link between one sweep's folder and its experiment."""
 
+import sys
 import uuid
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import closing
-from pathlib import Path
+from contextlib import suppress
+from typing import Any, cast
 
 from trustlab.digests import digest
-from trustlab.errors import Notice
+from trustlab.errors import InputError, Notice
 from trustlab.store import databases, formats
 from trustlab.store.files import Folder
-from trustlab.store.mirror.address import DATABASE, sqlite_url, tracking_uri, without_credentials
-from trustlab.store.mirror.database import DatabaseExperiment, is_known
-from trustlab.store.mirror.experiment import Experiment
-from trustlab.store.mirror.server import ServerExperiment
+from trustlab.store.mirror.address import DATABASE, tracking_uri, without_credentials
+from trustlab.store.mirror.client import Experiment, is_served
+from trustlab.store.mirror.experiment import Target
+from trustlab.store.mirror.process import ExperimentProcess
 from trustlab.store.mirror.sync import Sync, version
 from trustlab.store.sweep import MANIFEST, Sweep
 
 RECEIPT = ".mirror.json"
-"""What a tracking server was last known to hold. While that is all there is, it is left in peace."""
+"""What the store was last known to hold. While that is all there is, MLflow isn't even imported."""
 
 
 class Link:
     """Connects when there is first something to send. For one thread."""
 
-    def __init__(self, workspace: Folder, name: str, trust_receipt: bool = True) -> None:
+    def __init__(self, workspace: Folder, name: str, trust_receipt: bool = True, apart: bool = False) -> None:
+        """With `apart`, a database is written by another process, unless this one has MLflow loaded."""
         self.workspace, self.name = workspace, name
         self.sync: Sync | None = None
         self._uri = tracking_uri(workspace)
         self._trust_receipt = trust_receipt
+        self._apart = apart and not is_served(self._uri) and "mlflow" not in sys.modules
+        self._process: ExperimentProcess | None = None
         self._manifest: bytes | None = None
         self._sweep: Sweep | None = None
         self._written = 0
@@ -44,27 +48,38 @@ class Link:
         if sweep is None:
             return
         if self.sync is None:
-            if self._uri and self._trust_receipt and self._receipt(sweep).get("holds") == self._holds(sweep):
+            holds = _receipt(sweep.folder).get("holds")
+            if self._trust_receipt and holds and holds == self._holds(sweep):
                 return
             self._trust_receipt = False
-            self.sync, changed = Sync(self._experiment(sweep)), None
+            # A run costs a server over three times what it costs us.
+            self.sync, changed = Sync(self.experiment(), 4 if is_served(self._uri) else 1), None
         yield from self.sync.steps(sweep, changed, live)
-        if self._uri and changed is None and not live:
-            sweep.write(RECEIPT, self._receipt(sweep) | {"holds": self._holds(sweep)})
+        if changed is None and not live:
+            holds = None if self.sync.interrupted else self._holds(sweep)  # Those runs must go on at once.
+            sweep.write(RECEIPT, _receipt(sweep.folder) | {"holds": holds})
 
-    def experiment_id(self) -> str:
-        """Writes no run, so it may be asked while a driver is at work."""
+    def experiment(self) -> Experiment:
+        """Writes no run, so it may be asked for while a driver is at work."""
         if self.sync:
-            return self.sync.experiment.id
-        with closing(
-            self._experiment(Sweep.open(self.workspace.location, self.name, checked=False))
-        ) as experiment:
-            return experiment.id
+            return self.sync.experiment
+        if self._uri is None and self.workspace.local:
+            if message := databases.set_aside(self.workspace.local / DATABASE):
+                warnings.warn(f"{message}.", Notice, stacklevel=1)
+            target = Target(None, self.workspace.location, self.name)
+        else:
+            target = Target(
+                self._uri, self.workspace.location, self.name, _origin(self.workspace / self.name)
+            )
+        if not self._apart:
+            return Experiment(target)
+        self._process = ExperimentProcess(target)
+        return cast(Experiment, self._process)
 
     def close(self) -> None:
-        if self.sync:
-            self.sync.experiment.close()
-        self._written, self.sync = self.written, None
+        if self._process:
+            self._process.close()
+        self._written, self.sync, self._process = self.written, None, None
 
     def recover(self, error: Exception) -> str | None:
         """Sets the workspace's database aside, and says so, if this error shows it to be damaged."""
@@ -79,40 +94,57 @@ class Link:
             self._manifest = manifest
         return self._sweep
 
-    def _experiment(self, sweep: Sweep) -> Experiment:
-        if self._uri is None:
-            assert self.workspace.local
-            if message := databases.set_aside(self.workspace.local / DATABASE):
-                warnings.warn(f"{message}.", Notice, stacklevel=1)
-            return _own_experiment(self.workspace.local, self.name)
-        origin = self._receipt(sweep).get("origin") or uuid.uuid4().hex
-        sweep.write(RECEIPT, {"origin": origin})
-        return ServerExperiment(self._uri, sweep.folder, self.name, origin)
-
-    def _receipt(self, sweep: Sweep) -> dict[str, str]:
-        return sweep.read(RECEIPT) or {}
-
     def _holds(self, sweep: Sweep) -> str:
-        return digest([without_credentials(self._uri or ""), self.name, version(sweep)])
+        store = without_credentials(self._uri) if self._uri else self.workspace.stamp(DATABASE)
+        return digest([store, sweep.folder.location, version(sweep)])
+
+
+def earlier(workspace: Folder, name: str) -> int:
+    """How many MLflow runs the sweep's latest spec has no use for."""
+    sync = _caught_up(workspace, name)
+    return len(sync.earlier()) if sync else 0
+
+
+def clean(workspace: Folder, name: str) -> None:
+    """Deletes those runs."""
+    if sync := _caught_up(workspace, name):
+        sync.clean()
 
 
 def delete(workspace: Folder, name: str) -> None:
-    """Removes the sweep's experiment, and none of its files. Its folder must still be there."""
-    uri, folder = tracking_uri(workspace), workspace / name
-    if uri and (receipt := folder.read(RECEIPT)):
-        experiment: Experiment = ServerExperiment(
-            uri, folder, name, formats.decode(receipt, RECEIPT)["origin"]
-        )
-    elif not uri and workspace.local and workspace.stamp(DATABASE):
-        databases.set_aside(workspace.local / DATABASE)
-        experiment = _own_experiment(workspace.local, name)
-    else:
-        return
-    with closing(experiment):
-        experiment.remove()
+    """Removes the sweep's experiment, and none of its results. Its folder must still be there."""
+    if _is_mirrored(workspace, name):
+        Link(workspace, name).experiment().remove()
 
 
-def _own_experiment(workspace: Path, name: str) -> Experiment:
-    if is_known(workspace):
-        return DatabaseExperiment(workspace, name)
-    return ServerExperiment(sqlite_url(workspace / DATABASE), Folder(workspace / name), name, "workspace")
+def _caught_up(workspace: Folder, name: str) -> Sync | None:
+    link = Link(workspace, name, trust_receipt=False)
+    for _ in link.steps(None, live=False) if _is_mirrored(workspace, name) else ():
+        pass
+    return link.sync
+
+
+def _is_mirrored(workspace: Folder, name: str) -> bool:
+    if tracking_uri(workspace):
+        return "origin" in _receipt(workspace / name)
+    return bool(workspace.local and workspace.stamp(DATABASE))
+
+
+def _receipt(folder: Folder) -> dict[str, Any]:
+    with suppress(ValueError):
+        return formats.decode(folder.read(RECEIPT) or b"", RECEIPT)
+    return {}
+
+
+def _origin(folder: Folder) -> str:
+    """What marks a folder's experiment in a shared store. A moved folder keeps it, and a copy doesn't."""
+    receipt, place = _receipt(folder), str(folder.local.resolve()) if folder.local else folder.location
+    origin, before = receipt.get("origin"), receipt.get("place", place)
+    if before != place:
+        with suppress(OSError, InputError):
+            other = Folder(before)
+            same = folder.local and other.local and folder.local.samefile(other.local)
+            origin = None if not same and _receipt(other).get("origin") == origin else origin
+    origin = origin or uuid.uuid4().hex
+    folder.write(RECEIPT, formats.encode({"origin": origin, "place": place}))
+    return str(origin)

@@ -8,9 +8,9 @@ from typing import Any
 
 from trustlab.digests import digest
 from trustlab.plugin.arm import Arm
-from trustlab.store.mirror.address import without_credentials
+from trustlab.secrets import scrub
+from trustlab.store.mirror.experiment import CURVES
 
-CURVES = "curve"
 LONGEST_VALUE = 6000
 """MLflow's limit for a parameter."""
 
@@ -38,7 +38,7 @@ def metric_key(metric: str, condition: str | None = None) -> str:
 def value(setting: Any) -> str:
     """Cut to fit. The run's `record.json` has the whole."""
     text = setting if isinstance(setting, str) else json.dumps(setting, ensure_ascii=False)
-    text = without_credentials(text) if "://" in text else text
+    text = scrub(text) if "://" in text else text
     text = text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
     if len(text) <= LONGEST_VALUE:
         return text

@@ -20,9 +20,9 @@ MOST_SHOWN = 12
 BY_NAME = {"orderByKey": "params.`arm`", "orderByAsc": True}
 
 
-def link(server: str, experiment: str, view: str) -> str:
+def link(home: str, experiment: str, view: str) -> str:
     query = f"viewStateShareKey={view}&compareRunsMode=CHART&workflowType=machine_learning"
-    return f"{server}/#/experiments/{experiment}/runs?{query}"
+    return f"{home}#/experiments/{experiment}/runs?{query}"
 
 
 def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:

@@ -91,10 +91,24 @@ class _Storage:
         if self._file:
             with FileLock(f"{self._file}.lock"):  # Two studies that make the tables together crash.
                 return RDBStorage(sqlite_url(self._file), engine_kwargs={"connect_args": {"timeout": 30}})
-        driver = "psycopg2" if find_spec("psycopg2") and not find_spec("psycopg") else "psycopg"
-        url = re.sub(r"^postgres(ql)?://", f"postgresql+{driver}://", self._url or "")
-        waiting = {"connect_timeout": 10} if url.startswith("postgresql+psycopg") else {}
-        return RDBStorage(url, engine_kwargs={"connect_args": waiting})
+        return _connect_url(self._url or "")
+
+
+def _connect_url(url: str) -> "optuna.storages.RDBStorage":
+    from optuna.storages import RDBStorage
+
+    driver = "psycopg2" if find_spec("psycopg2") and not find_spec("psycopg") else "psycopg"
+    url = re.sub(r"^postgres(ql)?://", f"postgresql+{driver}://", url)
+    waiting = {"connect_timeout": 10} if url.startswith("postgresql+psycopg") else {}
+    return RDBStorage(url, engine_kwargs={"connect_args": waiting})
+
+
+def open_url(url: str) -> "optuna.storages.RDBStorage":
+    """Raises DatabaseError."""
+    try:
+        return _connect_url(url)
+    except Exception as error:
+        raise DatabaseError(f"the studies' database can't be used ({_cause(error)})") from None
 
 
 def delete(workspace: Folder, name: str) -> None:
