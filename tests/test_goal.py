@@ -90,8 +90,8 @@ def test_an_unclear_goal_is_asked_for_before_anything_is_written(tmp_path, keys,
 def test_a_sweep_from_before_names_counted_keeps_its_goal_and_says_so_once(tmp_path, metric):
     path = stored(tmp_path, {"metric": metric, "goal": "max"}, errors, None).path / "sweep.json"
     manifest = json.loads(path.read_text())
-    del manifest["defaults"], manifest["spec"]["goal"]
-    path.write_text(json.dumps(manifest))
+    del manifest["defaults"], manifest["spec"]["goal"], manifest["checksum"]
+    path.write_text(json.dumps(manifest | {"format": 1}))
     spec = CARTPOLE | {"metric": metric, "update": "torch"}
     with pytest.warns(Notice, match=f"the goal of {metric} is max"):
         prepare(load(spec), Folder(tmp_path)).update()

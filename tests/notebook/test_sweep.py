@@ -20,6 +20,7 @@ SPEC = {
     "env": "Blackjack-v1",
     "agent": {"rollout": 64, "epochs": 1, "eval_every": 64, "eval_episodes": 5},
     "train": {"steps": 192},
+    "eval": {"score": {"last": 10}},
     "seeds": [4, 7, 9],
     "arms": {"narrow": {"agent.hidden": [8]}, "<i>": {}},
     "grid": {"agent.lr": [1e-4, 1e-2]},

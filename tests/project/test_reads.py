@@ -63,7 +63,8 @@ def started(sweep):
 
 
 def reads(sweep):
-    return list(sweep.record(sweep.arms[0].runs[0]).reads)
+    """A warning's traceback may have the tests' own source read in this process."""
+    return [name for name in sweep.record(sweep.arms[0].runs[0]).reads if name[0] != "/"]
 
 
 def dry_run(spec, capsys, keep=False):
@@ -248,7 +249,7 @@ def test_a_file_that_mujoco_includes_counts(home, monkeypatch, capsys):
         home,
         {"s.yaml": json.dumps({"env": env, "agent": {"rollout": 64}, "train": {"steps": 32}, "seeds": 1})},
     )
-    assert [name for name in reads(trained(home / "s.yaml", "runs")) if name[0] != "/"] == ["models/part.xml"]
+    assert reads(trained(home / "s.yaml", "runs")) == ["models/part.xml"]
     make(home, {"models/part.xml": "<mujoco><custom></custom></mujoco>"})
     assert "models/part.xml changed, so 1 run is out of date" in dry_run(home / "s.yaml", capsys)
     stored(home / "s.yaml", "runs", keep_runs=True)

@@ -50,8 +50,8 @@ def test_report_opens_with_the_winner_its_lead_and_how_sure_that_is(tmp_path):
     assert opening(sweep).startswith("fast has the highest mean return: 13 (6.376 to 19.62) over 3 seeds.")
     assert "fast is better than slow: the difference is 11 (8.516 to 13.48)" in opening(sweep)
     assert table(sweep, "arms").rows == [
-        ["fast", "3", "13.000", "[8.032, 17.968]"],
-        ["slow", "3", "2.000", "[-0.484, 4.484]"],
+        ["fast", "3", "13.000", "[6.376, 19.624]"],
+        ["slow", "3", "2.000", "[-1.312, 5.312]"],
     ]
 
 
@@ -115,7 +115,8 @@ def test_a_curve_averages_the_seeds_that_got_that_far(tmp_path):
 @pytest.mark.parametrize(
     ("score", "said", "marked"),
     [
-        (None, "the mean of its last 10 or fewer evaluations in training", [82_000]),
+        (None, "the mean over new episodes of its final policy", []),
+        ({"last": 10}, "the mean of its last 10 or fewer evaluations in training", [82_000]),
         ({"share": 0.5}, "the mean of the last 50% of its evaluations in training", [52_000]),
         ("last", "its last evaluation in training", []),
         ("best", "its highest evaluation in training", []),
@@ -137,7 +138,7 @@ def test_scores_of_other_kinds_are_explained_as_what_they_are(tmp_path):
         meaning(tested, tested.arms, "slope") == "A run's slope is its composite at r=0.8 less that at r=0.2."
     )
     plain = stored(tmp_path)
-    assert "the least of its last 10" in meaning(plain, plain.arms, "worst_return")
+    assert "the least over new episodes" in meaning(plain, plain.arms, "worst_return")
 
 
 def test_a_script_beside_ppo_shows_its_own_curves_and_says_that_its_score_differs(tmp_path):
@@ -147,7 +148,7 @@ def test_a_script_beside_ppo_shows_its_own_curves_and_says_that_its_score_differ
     spec = {"arms": {"ppo": {}, "mine": {"agent.command": "true"}}, "seeds": 2}
     sweep = stored(tmp_path, spec, lambda arm, run: {"clean": {"return": run.seed}}, curves)
     assert [panel.y_label for panel in chart(sweep, "curves").panels] == ["entropy (nats)", "my loss"]
-    assert table(sweep, "arms").caption.endswith("in training (ppo); its last reported value (mine).")
+    assert "its final policy (ppo); the mean of its reported values" in table(sweep, "arms").caption
 
 
 def test_a_heat_map_puts_each_arm_in_its_own_cell(tmp_path):

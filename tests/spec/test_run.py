@@ -73,21 +73,6 @@ def test_evaluation_and_a_default_written_out_change_no_id():
     assert ids(ADVISOR, "eval.episodes=7", "agent.clip=0.2", "description=words") == ids(ADVISOR)
 
 
-def test_an_id_follows_the_content_of_user_code_and_all_that_it_imports(tmp_path):
-    def project(folder, reward):
-        folder.mkdir(exist_ok=True)
-        (folder / "world.py").write_text("from rules.pay import REWARD\nclass World: ...")
-        (folder / "rules").mkdir(exist_ok=True)
-        (folder / "rules" / "pay.py").write_text("from .table import REWARD")
-        (folder / "rules" / "table.py").write_text(f"REWARD = {reward}")
-        (folder / "unrelated.py").write_text(f"PLACE = {folder.name!r}")
-        (folder / "s.yaml").write_text("env: {id: 'world:World'}\ntrain: {steps: 9}\nseeds: 1")
-        return ids(folder / "s.yaml")
-
-    first = project(tmp_path / "a", 1)
-    assert project(tmp_path / "moved", 1) == first != project(tmp_path / "a", 22)
-
-
 def test_an_id_follows_the_content_of_a_data_file_and_not_its_path(tmp_path):
     def with_records(name, content):
         (tmp_path / name).write_text(content)

@@ -11,6 +11,7 @@ from tests.sweep.test_study import BONUS, RANGES, Killed, drive, hill, points, s
 from tests.sweeps import stored
 from trustlab.errors import InputError, Notice
 from trustlab.plugin.blocks import Chart, Table
+from trustlab.plugin.defaults import Defaults
 from trustlab.report import searches
 from trustlab.report.compare_scores import sweep_scores
 from trustlab.spec.load import load
@@ -168,7 +169,7 @@ def test_the_answer_names_every_objective_and_shows_the_winner_beside_the_defaul
     sweep, _ = drive(tmp_path, study({BONUS: [0, 1, 1.5]}, objectives=["composite", "step_accuracy"]))
     confirmation, found = document(sweep)["confirmation"], blocks(sweep)
     assert "better in composite" in confirmation["sentence"] and not confirmation["beats_defaults"]
-    assert "worse in step_accuracy (-1.500 against -0.700)" in confirmation["sentence"]
+    assert "worse in step_accuracy (-1.500 against -0.700; higher is better)" in confirmation["sentence"]
     assert found["study-winner"].rows == [[BONUS, "1.5", "0.7"]]
     assert sorted(found["study-pareto"].panels[0].series[-1].labels) == ["0", "1", "2"]
 
@@ -296,7 +297,10 @@ def test_a_study_stored_in_format_1_keeps_its_points_and_its_place_in_optuna(tmp
     search = ranges | {"budget": 1, "batch": 4, "test_seeds": 2, "finalists": 1}
     written = study() | {"train": {"steps": 320}, "seeds": 4, "search": search}
     point = {"agent.lr": 0.00123, "env.mask": []}
-    stored(written, tmp_path).write("proposals.json", {"searches": {"a057cb94bbd432e6": [[point]]}})
+    sweep = stored(written, tmp_path)
+    sweep.update(defaults=Defaults())  # As format 1 has them.
+    sweep.runs.folder.write("0123456789abcdef/log.txt", "")
+    sweep.write("proposals.json", {"searches": {"a057cb94bbd432e6": [[point]]}})
     assert points(drive(tmp_path, written)[0])[0]["settings"] == point
     found = optuna.load_study(study_name="s", storage=f"sqlite:///{tmp_path}/optuna.db")
     assert found.user_attrs["trustlab_search"] == "f4a4248dda8b901a"

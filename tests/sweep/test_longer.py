@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from tests.project_files import make
 from tests.sweeps import ADVISOR, stored, trained
 from trustlab.errors import InputError, Notice
 from trustlab.spec.load import load
@@ -150,8 +151,7 @@ def test_a_change_takes_effect_at_its_step_and_no_sooner(tmp_path):
 
 @pytest.fixture
 def counter(tmp_path, monkeypatch):
-    (tmp_path / "counter.py").write_text(COUNTER)
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(make(tmp_path / "a/b/project", {"counter.py": COUNTER, "script.py": SCRIPT}))
     agent = {"function": "counter:count", "rate": 1, "calls": str(tmp_path / "calls")}
     return {"name": "s", "agent": agent, "seeds": [7]}
 
@@ -164,7 +164,6 @@ def test_a_function_goes_on_in_a_copy_of_its_folder_only_under_a_horizon(tmp_pat
 
 
 def test_a_script_goes_on_in_a_copy_of_its_folder_under_a_horizon(tmp_path, counter):
-    (tmp_path / "script.py").write_text(SCRIPT)
     script = counter | {
         "agent": {"command": f"{sys.executable} script.py {{steps}} {{seed}} {tmp_path}/calls"}
     }

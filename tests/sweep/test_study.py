@@ -28,11 +28,10 @@ from trustlab.report.compare_scores import sweep_scores
 from trustlab.report.study_view import outcome
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.store.runs import Record
 from trustlab.store.sweep import Sweep
 from trustlab.streams import stream
 from trustlab.sweep.driver import plan
-from trustlab.sweep.pack import train_here
+from trustlab.sweep.pack import new_record, train_here
 from trustlab.sweep.packing import missing
 from trustlab.sweep.prepare import prepare
 
@@ -73,7 +72,7 @@ def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None):
         for job in shuffled(sweep, failed, shuffle):
             if len(done) == kill_after:
                 raise Killed
-            record, value = sweep.record(job.run) or Record(job.run.seed, {}, 0), formula(job.run)
+            record, value = sweep.record(job.run) or new_record(job.run, {}), formula(job.run)
             record.error = "raised" if value is None else None
             if value is None:
                 failed.add(job.run.id)

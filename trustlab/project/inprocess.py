@@ -136,8 +136,8 @@ class View:
         if way in "wu" and self._is_the_users(path):
             raise PermissionError(
                 f"{os.path.realpath(path)} is your own, and a run has a copy only of small files, by their "
-                "relative paths: write to the folder that TRUSTLAB_RUN_DIR names, or sweep a script with "
-                "agent.script.shared"
+                "relative paths: write to the folder that TRUSTLAB_RUN_DIR names or outside the project, or "
+                "sweep a script with agent.script.shared"
             )
         if "-packages/" in path:
             site, _, rest = path.rpartition("-packages/")
@@ -152,9 +152,8 @@ class View:
             return False
         if self._original(path):
             return True
-        return os.path.isfile(real) and (
-            real in self.project.index.digests or bool(inside(real, layout.large))
-        )  # noqa: PTH113
+        known = real in self.project.index.digests or inside(real, layout.large)
+        return bool(known) and Path(real).is_file()
 
     def _leave(self, arm: Hashable, folder: Path | None) -> None:
         files = self.read()

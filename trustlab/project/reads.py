@@ -184,7 +184,9 @@ def _distributions(folder: str) -> dict[str, tuple[str, str]]:
     for info in Path(folder).glob("*.dist-info"):
         name, _, version = info.stem.rpartition("-")
         listed = metadata.PathDistribution(info).read_text("RECORD") or ""
-        modules = {line.partition("/")[0].partition(".")[0] for line in listed.splitlines()}
+        modules = {
+            line.partition("/")[0].partition(".")[0] for line in listed.splitlines() if "-info/" not in line
+        }
         found |= dict.fromkeys(modules - {"", "__pycache__"}, (name.lower().replace("_", "-"), version))
     return found
 
