@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from trustlab.plugin.arm import Arm
 from trustlab.plugin.blocks import Block, Listing, Table
 from trustlab.report.seeds import LOST
 from trustlab.spec.document import as_yaml
@@ -38,6 +39,12 @@ def _records(sweep: Sweep) -> dict[str, Record]:
     return {run.id: record for arm in sweep.arms for run in arm.runs if (record := sweep.record(run))}
 
 
+def _steps(arm: Arm, records: list[Record]) -> str:
+    """Blank for code that reports none, and is told of none."""
+    steps = sum(record.reported_steps or record.steps * (arm.steps > 1) for record in records)
+    return f"{steps:,}" if steps or arm.steps > 1 else ""
+
+
 def lost_runs(sweep: Sweep) -> Iterator[Block]:
     rows, tracebacks = [], Counter[str]()
     for arm in sweep.arms:
@@ -47,7 +54,7 @@ def lost_runs(sweep: Sweep) -> Iterator[Block]:
                 # A path in a traceback may hold bytes that are no text.
                 error = (record.error or "").strip().encode(errors="replace").decode()
                 cause = error.rpartition("\n")[2] if outcome == "failed" else " ".join(record.notes)
-                rows.append([arm.name, str(run.seed), outcome, f"{record.steps:,}", cause[:300]])
+                rows.append([arm.name, str(run.seed), outcome, _steps(arm, [record]), cause[:300]])
                 tracebacks.update([error] if outcome == "failed" else [])
     if rows:
         caption = "Running the sweep again retries the failed ones." if tracebacks else ""
@@ -66,10 +73,10 @@ def cost(sweep: Sweep) -> Iterator[Block]:
     rows = []
     for arm in sweep.arms:
         if begun := [record for run in arm.runs if (record := sweep.record(run))]:
-            seconds, steps = sum(r.cpu_seconds for r in begun), sum(r.steps for r in begun)
+            seconds = sum(r.cpu_seconds for r in begun)
             paths = ", ".join(sorted({r.update for r in begun if r.update}))
             times = duration(seconds), duration(seconds / len(begun))
-            rows.append([arm.name, str(len(begun)), f"{steps:,}", *times, paths])
+            rows.append([arm.name, str(len(begun)), _steps(arm, begun), *times, paths])
     header = ["Arm", "Runs", "Steps", "CPU time", "A run", "Update path"]
     caption = "Runs that train side by side share their time evenly. Start-up and MLflow are not counted."
     yield Table("cost", "Cost of each arm", caption, header, rows, "lrrrrl")

@@ -10,7 +10,7 @@ from trustlab.plugin.arm import Arm
 from trustlab.report import arms as naming
 from trustlab.store import findings
 from trustlab.store.meaning import meaning
-from trustlab.store.scores import contrasts
+from trustlab.store.scores import ambiguous, contrasts
 from trustlab.store.sweep import Sweep
 from trustlab.wording import suggestion
 
@@ -51,7 +51,9 @@ def higher_is_better(sweep: Sweep, metric: str) -> bool | None:
 
 def check_metric(sweep: Sweep, arms: Sequence[Arm], metric: str, condition: str | None) -> None:
     """Refuses a metric or condition that finished runs don't have, lest they all read as failed."""
-    found = [sweep.metrics(arm, run, extras=bool(condition)) for arm in arms for run in arm.runs]
+    found = [sweep.metrics(arm, run, bool(condition), metric) for arm in arms for run in arm.runs]
+    if problem := ambiguous(found, metric):
+        raise InputError(f"in {sweep.name}, {problem}")
     conditions = {name: None for metrics in found for name in metrics}
     if condition and conditions and condition not in conditions:
         raise InputError(f'{sweep.name} has no condition "{condition}"{suggestion(condition, conditions)}')
@@ -101,7 +103,7 @@ def _studied(sweep: Sweep) -> dict[str, bool]:
 
 
 def _measures(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> bool:
-    done = [metrics for run in arm.runs if (metrics := sweep.metrics(arm, run, extras=bool(condition)))]
+    done = [metrics for run in arm.runs if (metrics := sweep.metrics(arm, run, bool(condition), metric))]
     cells = (values for metrics in done for at, values in metrics.items() if condition in (None, at))
     return not done or any(metric in values for values in cells) or any(metric in contrasts(m) for m in done)
 

@@ -14,6 +14,7 @@ from trustlab.plugin.run import Run
 from trustlab.plugin.state import Metrics
 from trustlab.report.compare_scores import Scores
 from trustlab.store.runs import Outcome
+from trustlab.store.scores import named
 from trustlab.store.sweep import COLUMNS, MANIFEST, Sweep
 
 TASK = ("task", "env", "environment", "game", "env_id", "env_name", "task_name", "gym_id")
@@ -39,7 +40,7 @@ class Tabled(Sweep):
     def metrics(self, arm: Arm, run: Run, extras: bool = False, wanted: str | None = None) -> Metrics:
         if self.outcome(arm, run) != "done":
             return {}
-        metrics = self._measured[arm.name, run.seed]
+        metrics = named(self._measured[arm.name, run.seed], wanted or self.manifest.metric)
         # The table has the conditions of `trustlab evaluate` too, and only a run's record tells them apart.
         if self.manifest.extra_evaluations and not extras and (own := super().metrics(arm, run)):
             return {at: {n: v for n, v in metrics[at].items() if n in own[at]} for at in metrics if at in own}

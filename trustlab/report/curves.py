@@ -11,6 +11,7 @@ from trustlab.plugin import task_of, trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.blocks import BANDS, MOST_COLOURED, MOST_PANELS, Chart, Lines, Mark, Series
 from trustlab.plugin.run import Run
+from trustlab.plugin.score import matches
 from trustlab.report import arms as naming
 from trustlab.report import seeds
 from trustlab.stats.intervals import FloatArray, mean_interval
@@ -41,6 +42,8 @@ class StoredCurves:
 
     def _read(self, run: Run) -> dict[str, FloatArray]:
         stored = self.sweep.runs.curves(run.id) if self.sweep.record(run) else {}
+        if len(found := matches(metric := self.sweep.manifest.metric, stored)) == 1:
+            stored[metric] = stored.pop(found[0])  # It may have been named since the run was trained.
         return {name: np.array(points, dtype=np.float64) for name, points in stored.items() if points}
 
     def of(self, arm: Arm) -> dict[str, dict[int, FloatArray]]:

@@ -26,7 +26,7 @@ from trustlab.plugin import (
     Trainer,
     Training,
 )
-from trustlab.trainers.history import NO_HORIZON, History, numbers, scores, summarise
+from trustlab.trainers.history import NO_HORIZON, History, numbers, origins, scores, summarise
 from trustlab.usercode import find_code, no_arguments
 
 
@@ -59,6 +59,7 @@ class Call(Training):
         self._history, self._offspring = History(run.folder), Offspring()
         self._reports = _reports(run, self._offspring.mark)
         self._stored, self._reached, self._finished = stored, 0, False
+        self._gives_steps = False
         self._passed_over: dict[str, None] = {}
         self.steps = stored.steps if stored else 0
 
@@ -84,6 +85,7 @@ class Call(Training):
         leaves = dict(numbers(report))
         self._passed_over |= {name: None for name, value in leaves.items() if value is None}
         metrics = {name: value for name, value in leaves.items() if value is not None}
+        self._gives_steps |= "steps" in metrics
         reached = metrics.pop("steps", self._reached + 1)
         if not self._reached <= reached < math.inf:
             raise InputError(
@@ -101,7 +103,9 @@ class Call(Training):
         ]
         latest = self._history.latest() if self._finished else {}
         broken = [f'Diverged: "{name}" ended as {x}.' for name, x in latest.items() if not math.isfinite(x)]
-        return Snapshot(self.steps, *summarise(history, self._end), bool(broken), notes + broken)
+        state, curves = summarise(history, self._end)
+        taken = self._reached if self._gives_steps or self._end == 1 < self._reached else None
+        return Snapshot(self.steps, state, curves, bool(broken), notes + broken, taken, origins(history))
 
     def close(self) -> None:
         try:

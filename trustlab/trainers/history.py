@@ -2,8 +2,6 @@
 
 import json
 import math
-from array import array
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,19 +14,18 @@ import numpy as np
 from trustlab.errors import InputError
 from trustlab.plugin import Curves, Evaluation, Metrics, Snapshot, State
 from trustlab.plugin.score import FEW_VALUES, FROM, SHORTEST_STRETCH, STRETCH, matches, short_name
-from trustlab.trainers.sources import KINDS, Source, agree, labels, predecessor
+from trustlab.trainers.series import Series
+from trustlab.trainers.sources import KINDS, RANKED, Source, agree, labels, predecessor
 
 JOURNAL = ".reports.jsonl"
 NO_HORIZON = 'only "train.horizon" says that the code goes on from its folder, whatever "train.steps" is'
 _POINTS, _MOST_CURVES = 50, 100
 _FUNCTION = Source()
 _RULES: dict[str, Callable[[Any], Any]] = {
-    **{"max": np.max, "min": np.min, "mean": np.mean},
+    **{"max": np.fmax.reduce, "min": np.fmin.reduce, "mean": np.mean},
     **{"first": lambda values: values[0], "last": lambda values: values[-1]},
 }
 """The summaries of W&B's `define_metric`."""
-_FORMAT_1 = [Source("printed"), Source("csv"), Source("tensorboard"), Source("wandb", "or mlflow")]
-"""Its journals have only the number of a source's kind."""
 
 
 class Report(NamedTuple):
@@ -37,92 +34,8 @@ class Report(NamedTuple):
     source: Source
     how: Literal["", "automatic", "summary", "rewind", "rules"] = ""
     """`automatic`: a tracker counted the step. `summary`: the values are results, and no points of a curve.
-    `rewind`: the source takes back what it gave in this attempt. `rules`: the metrics have those `rules`."""
+    `rewind`: this attempt's values of those metrics are taken back. `rules`: they have those `rules`."""
     rules: Sequence[str] = ()
-
-
-class Series:
-    """One source's values of one metric.
-
-    An attempt's first value replaces those from its step on. So code that goes on from a checkpoint of its
-    own, or starts again, leaves one curve. Values without steps follow the earlier ones, unless they repeat
-    them or there was nothing to go on from.
-    """
-
-    def __init__(self, kind: str) -> None:
-        self.values, self._steps, self._kind = array("d"), array("d"), kind
-        self.summary: float | None = None
-        self.rules: Sequence[str] = ()
-        self.heard = 0
-        """The number of the latest report that it was in."""
-        self._start: int | None = None
-        """Where this attempt's values begin, once it has any."""
-        self._repeated: list[tuple[float | None, float]] | None = None
-        """This attempt's values, for as long as they are the earlier ones over again."""
-        self._offset, self._stepless = 0.0, False
-
-    @property
-    def counted(self) -> bool:
-        """Whether it has no steps. TensorBoard and MLflow make 0 of one that is left out."""
-        left_out = self._stepless or (self._kind in ("tensorboard", "mlflow") and len(self.values) > 1)
-        return not self.values or (left_out and not self._steps[-1])
-
-    @property
-    def steps(self) -> Sequence[float]:
-        return range(1, len(self.values) + 1) if self.counted else self._steps
-
-    def points(self) -> np.ndarray:
-        if not self.values:
-            return np.array([] if self.summary is None else [[0, self.summary]]).reshape(-1, 2)
-        steps = np.arange(1, len(self.values) + 1) if self.counted else self._steps
-        return np.column_stack([steps, self.values])
-
-    def add(self, step: float | None, value: float, automatic: bool, may_go_on: bool) -> None:
-        self.summary = None
-        if self._start is None:
-            if may_go_on and self.values and (automatic or step is None or (self.counted and not step)):
-                self._repeated, self._offset = [], (self._steps[-1] + 1) * automatic
-            else:
-                self._cut(bisect_left(self._steps, step or 0))
-            self._start = len(self.values)
-        if self._repeated is None:
-            self._append(step, value)
-            return
-        self._repeated.append((step, value))
-        earlier = self.values[len(self._repeated) - 1]
-        if value != earlier and not (math.isnan(value) and math.isnan(earlier)):
-            self.settle()
-        elif len(self._repeated) == len(self.values):
-            self._repeated, self._offset, self._start = None, 0, 0
-
-    def settle(self) -> None:
-        """Takes what seemed a repetition as new."""
-        repeated, self._repeated = self._repeated or [], None
-        for step, value in repeated:
-            self._append(step, value)
-
-    def expect_attempt(self) -> None:
-        self._start, self._repeated, self._offset = None, None, 0
-
-    def rewind(self) -> None:
-        if self._start is not None:
-            self._cut(self._start)
-        self.expect_attempt()
-
-    def _cut(self, length: int) -> None:
-        del self._steps[length:], self.values[length:]
-
-    def _append(self, step: float | None, value: float) -> None:
-        last, place = self._steps[-1] if self._steps else 0, len(self._steps)
-        if step is None:
-            step, self._stepless = last and last + 1, True
-        elif (step := step + self._offset) < last and self._steps:
-            if self._kind == "mlflow":  # Its latest value is that of the highest step.
-                place = bisect_right(self._steps, step)
-            else:
-                step = last + 1
-        self._steps.insert(place, step)
-        self.values.insert(place, value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +55,12 @@ class Reported:
         return float(self.points[-1, 1]) if self.summary is None else self.summary
 
     @property
+    def summarised(self) -> float:
+        """As W&B has it."""
+        by_rule = self.rule and self.summary is None and _RULES[self.rule]
+        return float(by_rule(self.points[:, 1])) if by_rule else self.latest
+
+    @property
     def scoring(self) -> str:
         """`summary`, `summary RULE`, `stretch` or `last`."""
         if self.summary is not None or self.rule:
@@ -150,15 +69,18 @@ class Reported:
 
 
 class History:
-    """Each report goes to a journal in the run's `folder` at once, so that a kill loses none."""
+    """Each report goes to a journal in the run's `folder` at once, so that a kill loses none.
 
-    def __init__(self, folder: Path | None) -> None:
+    If its sources are `ranked`, they are those of `RANKED`, and the most exact one gives a name's values.
+    """
+
+    def __init__(self, folder: Path | None, ranked: bool = False) -> None:
         self._series: dict[str, dict[Source, Series]] = {}
         self._earlier: dict[Source, None] = {}
         """The sources that only earlier attempts have used."""
         self._heard: set[Source] = set()
         self._long_names: dict[str, tuple[Source, Series]] = {}
-        self._may_go_on, self._reports = False, 0
+        self._ranked, self._goes_on = ranked, False
         self.ended: int | None = None
         self._path = folder and folder / JOURNAL
         self._journal: Any = None
@@ -167,8 +89,6 @@ class History:
                 for line in file:
                     with suppress(ValueError):  # A line that a kill cut short.
                         self._apply(json.loads(line))
-        self.has_checkpoint = False
-        """Set before the first report, if the code has left files that it may go on from."""
 
     def add(self, values: dict[str, float], step: int | None) -> None:
         """A function's report."""
@@ -178,13 +98,19 @@ class History:
         """Without a step, each metric counts its own."""
         self._record(report if report.how else report[:3])
 
+    def go_on(self) -> None:
+        """Notes that this attempt goes on from a checkpoint, and doesn't start over."""
+        self._record({"goes_on": True})
+
     def end(self, steps: int) -> None:
         """Notes that a run of that many `steps` has finished. A longer one may go on from its folder."""
         self._record({"ended": steps})
 
     def close(self) -> None:
+        """Any further report begins a new attempt."""
         if self._journal:
             self._journal.close()
+        self._journal = None
 
     @property
     def names(self) -> list[str]:
@@ -207,40 +133,39 @@ class History:
         curves = [names[name] for name in meant if names[name][1].values]
         return max(curves, key=lambda curve: _exactness(curve[0]))[1].steps if curves else ()
 
-    def until(self, step: float = math.inf, ranked: bool = False) -> dict[str, Reported]:
+    def until(self, step: float = math.inf) -> dict[str, Reported]:
         """Each metric up to that step, under its long names, and under its short one if that is clear."""
         found, finished = {}, self.ended is not None and step == math.inf
         for name, sources in self._series.items():
             curves = {source: points for source, each in sources.items() if len(points := each.points())}
-            if not curves:
-                continue
             named = {}
             for source, label in labels(curves).items():
                 series, points = sources[source], curves[source]
                 points = points[: np.searchsorted(points[:, 0], step, "right")]
                 summary = series.summary if step == math.inf or not series.values else None
-                rule = series.rules[0] if len(series.rules) == 1 and not ranked else None
+                rule = series.rules[0] if len(series.rules) == 1 else None
                 if len(points):
                     named[source] = Reported(points, label, series.counted, summary, rule)
-            meant = _first(sources, curves) if ranked else _meant(sources, curves, finished)
-            found |= {name: named[meant]} if meant in named else {}
+            if not named:
+                continue
+            meant = max(curves, key=_exactness) if self._ranked else _meant(sources, curves, finished)
+            if meant and meant in named:
+                found[name] = named[meant]
+            alone = sum(bool(series.rules) for series in sources.values()) == 1
             for source, each in named.items():
                 found[_long(each.source, name)] = each
-                for rule in sources[source].rules:
-                    value = float(_RULES[rule](each.points[:, 1]))
-                    one = replace(
-                        each, points=np.array([[each.points[-1, 0], value]]), summary=None, rule=rule
-                    )
+                for rule in sources[source].rules:  # W&B has these as `return.max`.
+                    point = [each.points[-1, 0], _RULES[rule](each.points[:, 1])]
+                    one = replace(each, points=np.array([point]), summary=None, rule=rule)
                     found[_long(each.source, f"{name}.{rule}")] = one
-                    if sum(bool(other.rules) for other in sources.values()) == 1:
-                        found[f"{name}.{rule}"] = one
+                    found |= {f"{name}.{rule}": one} if alone else {}
         return found
 
     def _record(self, entry: Any) -> None:
         if self._path and not self._journal:
             self._journal = self._path.open("a", buffering=1)
             self._journal.write("\n")
-            self._record({"attempt": True, "checkpoint": self.has_checkpoint})
+            self._record({"attempt": True})
         if self._journal:
             self._journal.write(json.dumps(entry) + "\n")
         self._apply(entry)
@@ -249,14 +174,16 @@ class History:
         self.ended = None
         if not isinstance(entry, dict):
             self._take(entry[0], entry[1], Source(*entry[2]), *entry[3:])
-        elif "values" in entry:
-            self._take(entry["values"], entry["step"], _FORMAT_1[entry["source"]])
+        elif "values" in entry:  # Format 1.
+            self._take(entry["values"], entry["step"], RANKED[entry["source"]] if self._ranked else _FUNCTION)
+        elif "goes_on" in entry:
+            self._goes_on = True
         elif "ended" in entry:
             self.ended = entry["ended"]
             for _, series in self._all():
                 series.settle()
         else:
-            self._may_go_on, self._earlier, self._heard = entry.get("checkpoint", False), {}, set()
+            self._goes_on, self._earlier, self._heard = False, {}, set()
             for source, series in self._all():
                 self._earlier[source] = None
                 series.expect_attempt()
@@ -269,39 +196,26 @@ class History:
     ) -> None:
         if source not in self._heard:
             self._first_heard(source)
-        if how == "rewind":
-            for series in (series for each, series in self._all() if each == source):
-                series.rewind()
-        self._reports += 1
         for name, value in values.items():
             found = self._series.setdefault(name, {})
             if source not in found:
-                found[source], self._long_names = self._from_format_1(source, name) or Series(source.kind), {}
+                found[source], self._long_names = Series(source.kind), {}
             series = found[source]
-            if how == "rules":
+            if how == "rewind":
+                series.rewind()
+            elif how == "rules":
                 series.rules = [rule for rule in rules if rule in _RULES]
             elif how == "summary":
                 series.summary = value
             else:
-                series.add(step, value, how == "automatic", self._may_go_on)
-                series.heard = self._reports
+                series.add(step, value, how == "automatic", self._goes_on)
 
     def _first_heard(self, source: Source) -> None:
         self._heard.add(source)
-        old = source if source in self._earlier else predecessor(source, self._earlier)
-        if old and old not in _FORMAT_1[1:]:
+        if old := source if source in self._earlier else predecessor(source, self._earlier):
             del self._earlier[old]
             for found in (found for found in self._series.values() if old in found):
                 found[source], self._long_names = found.pop(old), {}
-
-    def _from_format_1(self, source: Source, name: str) -> Series | None:
-        """What a run that began under that format had of this metric. It named W&B's nested ones with `/`."""
-        kind = {"": "printed", "mlflow": "wandb"}.get(source.kind, source.kind)
-        for old in (each for each in _FORMAT_1 if each.kind == kind != "printed" or not source.kind):
-            for found in (self._series.get(each, {}) for each in (name, name.replace(".", "/"))):
-                if old in found and old in self._earlier:
-                    return found.pop(old)
-        return None
 
 
 def _long(label: str, name: str) -> str:
@@ -329,24 +243,13 @@ def _meant(series: dict[Source, Series], curves: dict[Source, np.ndarray], finis
     return max(rivals, key=merit)
 
 
-def _first(series: dict[Source, Series], curves: dict[Source, np.ndarray]) -> Source:
-    """As `agent.script.sources: ranked` has it: of files of one kind the first, and else the latest word."""
-    order = ("printed", "csv", "tensorboard", "wandb")
-
-    def merit(source: Source) -> tuple[int, int]:
-        kind = order.index(
-            {"tqdm": "printed", "": "printed", "mlflow": "wandb"}.get(source.kind, source.kind)
-        )
-        return kind, 0 if source.kind in order[1:3] else series[source].heard
-
-    return max(curves, key=merit)
-
-
-def numbers(report: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float | None]]:
+def numbers(
+    report: Mapping[Any, Any], prefix: str = "", joint: str = "/"
+) -> Iterator[tuple[str, float | None]]:
     """The leaves of nested mappings, named like `eval/return`, with None for what is not one number."""
     for name, value in report.items():
         if isinstance(value, Mapping):
-            yield from numbers(value, f"{prefix}{name}/")
+            yield from numbers(value, f"{prefix}{name}{joint}", joint)
             continue
         while isinstance(value, list | tuple) and len(value) == 1:
             value = value[0]
@@ -368,9 +271,7 @@ def summarise(history: dict[str, Reported], end: int, wanted: str = "") -> tuple
     state = {
         "metrics": {name: history[name].latest for name in kept},
         "summaries": {
-            name: float(_RULES[each.rule](each.points[:, 1])) if each.summary is None else each.summary
-            for name, each in history.items()
-            if each.rule or each.summary is not None
+            name: each.summarised for name, each in history.items() if each.rule or each.summary is not None
         },
         "history": [
             {"name": name, "also": also, "points": each.points}

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 KINDS = ("", "tqdm", "printed", "csv", "tensorboard", "mlflow", "wandb")
 """From the least exact to the most. A function's values have the first."""
 FILES = ("csv", "tensorboard")
-_DIGITS = re.compile(r"(\d+)")
+_DIGITS = re.compile(r"(?<![#\d])(\d+)")
 _EVIDENCE = 5
 """So many different values don't coincide by chance."""
 
@@ -21,6 +22,10 @@ class Source(NamedTuple):
     place: str = ""
     """A file's or folder's path, a tracker's run after the first, or what sets printed lines apart."""
     rank: int = 0
+
+
+RANKED = (Source("printed"), Source("csv"), Source("tensorboard"), Source("wandb", "or MLflow"))
+"""All that `agent.script.sources: ranked` tells apart. Journals of format 1 name one by its place here."""
 
 
 def labels(sources: Iterable[Source]) -> dict[Source, str]:
@@ -43,12 +48,14 @@ def _below_common(paths: Sequence[str]) -> list[str]:
 
 def _masked(paths: Sequence[str]) -> list[str]:
     """With `*` for each number, which may be a seed or a time, unless it tells two of the paths apart."""
-    parts, masked = [_DIGITS.split(path) for path in paths], []
+    parts, seen = [_DIGITS.split(path) for path in paths], defaultdict[tuple[str | int, ...], set[str]](set)
     for own in parts:
-        alike = [other for other in parts if other[::2] == own[::2]]
-        same = [index % 2 and all(other[index] == part for other in alike) for index, part in enumerate(own)]
-        masked.append("".join("*" if hidden else part for part, hidden in zip(own, same, strict=True)))
-    return masked
+        for index in range(1, len(own), 2):
+            seen[index, *own[::2]].add(own[index])
+    return [
+        "".join("*" if len(seen[index, *own[::2]]) == 1 else part for index, part in enumerate(own))
+        for own in parts
+    ]
 
 
 def predecessor(source: Source, earlier: Iterable[Source]) -> Source | None:
@@ -67,8 +74,8 @@ def agree(one: tuple[Source, NDArray], other: tuple[Source, NDArray], finished: 
     Either may be rounded, hold only some of the values, or lack the last few for want of a flush.
     """
     (kind, few), (other_kind, many) = sorted(((s.kind, p) for s, p in (one, other)), key=lambda c: len(c[1]))
-    if not finished:  # Files lag behind, so only the beginning says anything.
-        few = few[:_EVIDENCE]
+    if not finished:  # Files lag behind, so the latest values say nothing.
+        few = few[: max(_EVIDENCE, len(few) // 2)]
     a, b = few[:, 1], many[:, 1]
     slack_a, slack_b = _rounding(a, kind, other_kind), _rounding(b, other_kind, kind)
 

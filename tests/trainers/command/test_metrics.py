@@ -3,9 +3,10 @@
 import sys
 import time
 import venv
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
-from trustlab.trainers.command.workplace import Workplace
 
 from tests.network import packets_sent
 from tests.sweeps import stored, trained
@@ -13,9 +14,6 @@ from tests.trainers.command.scripts import curves, first, folder_of, received, s
 from trustlab.places import PACKAGE
 from trustlab.plugin import Engine
 from trustlab.store import logs
-from trustlab.store.files import Folder
-from trustlab.store.run_folder import own_files
-from trustlab.sweep.pack import train_here
 from trustlab.trainers.command import Command, printed
 
 
@@ -36,6 +34,9 @@ from trustlab.trainers.command import Command, printed
         ("return=1 return=2", {"return": 1, "#2::return": 2}),
         ('{"phase": "eval", "return": 2}', {"eval::return": 2}),
         ("episode 5 finished, return=3", {"return": 3}),
+        ("policy loss: 1", {"policy::loss": 1}),
+        ("Eval mean episode return=2", {"eval mean episode::return": 2}),
+        ("INFO return=3 outcome: won length=4 level=easy lives=1", {"return": 3, "length": 4, "lives": 1}),
         ("12:30:45 train.py:23: on cuda:0, see http://host:80", {}),
         ('{"eval": {"return": 2}, "phase": "warm-up", "best": null}', {"eval/return": 2}),
         ("took=3s total=1,23 date=2026-01-02 v=1.2.3 sizes=[1, 2] name=info", {}),
@@ -84,15 +85,14 @@ def test_metrics_arrive_while_it_runs_and_a_rung_ends_at_the_first_report_past_i
     begin, log = LOGGERS[logger]
     source = f"import time\n{begin}\nfor step in (10, 20, 30, 40):\n    {log}\ntime.sleep(600)"
     sweep = stored(write(tmp_path, source, train={"steps": 100}), tmp_path / "runs")
-    run = sweep.local_run(sweep.arms[0], None)
-    training = Command().start([type(run)(run.settings, 0, tmp_path / "runs/own", run.homes)], None, Engine())
-    try:
+    with (
+        sweep.trying(sweep.arms[0].runs[0]) as run,
+        closing(Command().start([replace(run, folder=tmp_path / "runs/own")], None, Engine())) as training,
+    ):
         deadline = time.monotonic() + 240
         while training.steps < 25 and time.monotonic() < deadline:
             training.advance(25)
         snapshot = training.snapshot(0)
-    finally:
-        training.close()
     assert (snapshot.steps, snapshot.curves) == (30, {"return": [(10, 1), (20, 2), (30, 3)]})
 
 
@@ -165,50 +165,10 @@ def test_a_script_goes_on_from_its_own_checkpoint_with_one_point_a_step(tmp_path
     assert sweep.runs.log(sweep.arms[0].runs[0].id).text.count(b"\n") == 8
 
 
-def test_runs_read_the_projects_files_and_write_their_own(tmp_path):
-    project = tmp_path / "project"
-    files = {"data/x.txt": "3", "model.pt": "the user's", "logs/log.csv": "old\n99\n", "../outer.txt": "4"}
-    for name, text in files.items():
-        (project / name).parent.mkdir(exist_ok=True, parents=True)
-        (project / name).write_text(text)
-    source = """
-        import os, pathlib
-        seed, read = os.environ["TRUSTLAB_SEED"], lambda name: pathlib.Path(name).read_text()
-        assert read("model.pt") == "the user's"
-        pathlib.Path("model.pt").write_text(seed)
-        os.makedirs("runs/fixed")
-        print(f"{seed}", file=open("logs/log.csv", "a"))
-        print(f"return={read('data/x.txt')}{read('../outer.txt')}")
-    """
-    sweep = swept(project, source, seeds=2)
-    assert {name: (project / name).read_text() for name in files} == files
-    for seed in (0, 1):
-        assert first(sweep, seed) == {"return": 34, "old": seed} and curves(sweep, seed) == {}
-        kept = {str(path.relative_to(folder_of(sweep, seed))) for path in folder_of(sweep, seed).rglob("*")}
-        assert kept == {
-            ".reports.jsonl",
-            ".unpacked.json",
-            "model.pt",
-            "logs",
-            "logs/log.csv",
-            "runs",
-            "runs/fixed",
-        }
-        assert (folder_of(sweep, seed) / "model.pt").read_text() == str(seed)
-
-
-def test_editing_the_script_or_what_it_imports_makes_new_runs_and_a_begun_sweep_keeps_its_own(tmp_path):
-    (tmp_path / "src").mkdir()
-    (tmp_path / "src/main.py").write_text("import gains\nprint(f'return={gains.GAIN}{open(\"x\").read()}')")
-    (tmp_path / "x").write_text("5")
-    spec, ids = write(tmp_path, "", {"command": [sys.executable, "src/main.py"]}), set()
-    for name, text in (("src/gains.py", "GAIN = 1"), ("src/gains.py", "GAIN = 22"), ("unused.py", "")):
-        (tmp_path / name).write_text(text)
-        ids.add((sweep := stored(spec, tmp_path / "runs")).arms[0].runs[0].id)
-    assert len(ids) == 2
-    (tmp_path / "src/gains.py").write_text("GAIN = 333")
-    train_here(sweep)
-    assert first(sweep) == {"return": 225}
+def test_rows_that_the_users_own_file_had_are_no_values_of_a_run(tmp_path):
+    (tmp_path / "log.csv").write_text("return\n99\n")
+    sweep = swept(tmp_path, "print(1, 2, sep='\\n', file=open('log.csv', 'a'))")
+    assert curves(sweep) == {"return": [(1, 1), (2, 2)]}
 
 
 def test_it_runs_in_another_virtual_environment_whose_own_sitecustomize_still_runs(tmp_path):
@@ -228,16 +188,6 @@ def test_rl_zoos_own_trainer_is_swept_unchanged(tmp_path):
     assert 8 <= first(sweep)["eval/mean_reward"] <= 500
     assert [step for step, _ in curves(sweep)["eval/mean_reward"]] == [200, 400, 600]
     assert list(folder_of(sweep).glob("logs/a2c/CartPole-v1_1/CartPole-v1.zip"))
-
-
-def test_the_projects_files_are_no_part_of_what_a_run_under_way_stores(tmp_path):
-    (tmp_path / "project").mkdir()
-    for name in (".env", "edited", "../sibling"):
-        (tmp_path / "project" / name).write_text("secret")
-    place = Workplace(tmp_path / "run", [tmp_path / "project"])
-    (place.path / "edited").write_text("the run's")
-    assert (place.path / ".env").exists() and (place.path / "../sibling").exists()
-    assert [name.rpartition("/")[2] for name in own_files(Folder(tmp_path / "run"))] == ["edited"]
 
 
 @pytest.mark.slow

@@ -1,18 +1,25 @@
 """A metric has one source, and we know which."""
 
+import io
 import json
+import shutil
+from pathlib import Path
 from statistics import fmean
 
 import pytest
+from rich.console import Console
 
 from tests.sweeps import trained
 from tests.trainers.command.scripts import curves, first, swept
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
+from trustlab.report.account import cost
 from trustlab.report.compare_scores import sweep_scores
+from trustlab.report.curves import StoredCurves
 from trustlab.store.meaning import meaning
 from trustlab.sweep.cautions import unmeasured
+from trustlab.sweep.status import show_status
 from trustlab.trainers.command.written import Written
-from trustlab.trainers.history import JOURNAL, History, Report
+from trustlab.trainers.history import History, Report
 from trustlab.trainers.sources import Source, labels
 
 TRAIN_AND_EVAL = """
@@ -29,6 +36,11 @@ def record(sweep):
     return sweep.record(sweep.arms[0].runs[0])
 
 
+def status(sweep):
+    show_status(sweep.workspace, sweep.name, Console(file=(text := io.StringIO())))
+    return text.getvalue()
+
+
 def test_a_name_in_two_files_is_refused_with_both_and_correcting_it_trains_nothing(tmp_path):
     """On seed 0 the files happen to agree."""
     sweep = swept(tmp_path, TRAIN_AND_EVAL, seeds=2)
@@ -36,23 +48,37 @@ def test_a_name_in_two_files_is_refused_with_both_and_correcting_it_trains_nothi
     with pytest.raises(InputError, match=both):
         sweep_scores(sweep)
     run = sweep.arms[0].runs[1]
-    assert "could mean" in next(unmeasured(sweep, run, sweep.record(run)))
+    assert "could mean" in next(unmeasured(sweep, run, sweep.record(run))) and "could mean" in status(sweep)
     for metric, expected in (("eval_seed*.csv::return", [2, 4]), ("train*::return", [2, 2])):
         sweep = swept(tmp_path, TRAIN_AND_EVAL, seeds=2, metric=metric)
         assert [row.value for row in sweep_scores(sweep).rows] == expected and record(sweep).attempts == 1
-    assert meaning(sweep, sweep.arms).endswith("is its last reported value. It comes from train_seed*.csv.")
+    assert "is its last reported value. It comes from train_seed*.csv." in status(sweep)
+    assert StoredCurves(sweep).of(sweep.arms[0])["train*::return"][1].tolist() == [[10, 1], [20, 2]]
 
 
-def test_a_sweep_that_ranks_its_sources_takes_the_first_file(tmp_path):
-    assert first(swept(tmp_path, TRAIN_AND_EVAL, {"script": {"sources": "ranked"}}, seeds=[3])) == {
-        "return": 8
-    }
+def test_a_sweep_that_a_release_stored_resumes_and_takes_more_seeds_by_its_old_rules(tmp_path):
+    """Seed 0 had finished and seed 1 had failed half-way. By today's rules the name would be ambiguous."""
+    folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "tmp/project")
+    with pytest.warns(Notice, match=r"sources is .?ranked.*final_stretch is false"):
+        sweep = trained(folder / "script.yaml", folder / "runs", ["seeds=3"])
+    assert sweep.scores(sweep.arms[0]) == {0: 120, 1: 121, 2: 122}
+    assert [sweep.record(run).attempts for run in sweep.arms[0].runs] == [1, 2, 1]
+    for name in ("return", "length"):
+        assert len({tuple(step for step, _ in curves(sweep, seed)[name]) for seed in range(3)}) == 1
+    sweep = trained(folder / "function.yaml", folder / "runs", ["seeds=3"])
+    assert sweep.scores(sweep.arms[0]) == {0: 120, 1: 121, 2: 122}
+    assert curves(sweep, 1)["return"][:2] == [(1, 2), (2, 3)] and first(sweep, 1).keys() == {"return"}
 
 
 def test_a_mean_and_a_deviation_are_both_named(tmp_path):
     sweep = swept(tmp_path, "print('\\x1b[32mmean return=200\\x1b[0m std return=12')")
     assert first(sweep) == {"printed mean::return": 200, "printed std::return": 12}
     assert sweep.scores(sweep.arms[0], "mean return") == {0: 200}
+
+
+def test_the_word_before_a_name_keeps_lines_apart(tmp_path):
+    sweep = swept(tmp_path, "print('policy loss: 1\\nvalue loss: 2\\nTotal return: 3')")
+    assert first(sweep) == {"printed policy::loss": 1, "printed value::loss": 2, "return": 3}
 
 
 def test_a_curve_and_a_summary_are_both_kept(tmp_path):
@@ -176,13 +202,24 @@ def followed(folder, versions):
         (["return\n1\n", "return,loss\n1,\n2,5\n"], [1, 2]),
         (['note,return\n"a\n', 'note,return\n"a\nb",1\n'], [1]),
         (["\ufeffreturn; loss\r\n1; 2\r\n"], [1]),
+        (["step;return\n1;1\n2;1,234\n"], [1, 1.234]),
+        (['return\n"1,234.5"\n85%\n[2.]\n"tensor(3., grad_fn=<Mean>)"\nNone\n'], [1234.5, 85, 2, 3]),
+        (["My run\n\nnote,return\nwarming up,\ngo,1\n"], [1]),
         (['# a title\nnote,return\n"' + "x" * 200_000 + '",1\ny,2\n'], [2]),
         (["return,note\n" + f"1,{'x' * 100_000}\n" * 530 + "2,\n"], [1] * 530 + [2]),
     ],
-    ids=["no last newline", "rewritten", "new column", "quoted", "spreadsheet", "huge cell", "over 50 MB"],
+    ids=[
+        *("no last newline", "rewritten", "new column", "quoted", "spreadsheet"),
+        *("decimal comma", "as printed", "title", "huge cell", "over 50 MB"),
+    ],
 )
 def test_a_csv_file_is_read_to_its_last_row(tmp_path, versions, expected):
     assert followed(tmp_path, versions) == expected
+
+
+def test_a_csv_file_that_cant_be_read_is_named(tmp_path):
+    sweep = swept(tmp_path, "open('log.csv', 'w', encoding='utf-16').write('return\\n1\\n')")
+    assert "log.csv isn't read: write it in UTF-8" in record(sweep).error
 
 
 def reported(**sources):
@@ -302,8 +339,25 @@ SAVES_ON_SIGTERM = """
 
 
 def test_a_script_that_exits_with_0_on_sigterm_resumes_and_keeps_its_values_without_steps(tmp_path):
-    assert "SIGTERM interrupted it" in record(swept(tmp_path, SAVES_ON_SIGTERM)).error
-    assert curves(swept(tmp_path, SAVES_ON_SIGTERM)) == {"return": [(1, 0), (2, 0), (3, 0), (4, 1)]}
+    sweep = swept(tmp_path, SAVES_ON_SIGTERM)
+    assert first(sweep) == {"return": 1} and "SIGTERM interrupted" in record(sweep).notes[0]
+    assert curves(sweep) == {"return": [(1, 0), (2, 0), (3, 0), (4, 1)]}
+
+
+def test_a_script_that_sigterm_keeps_interrupting_has_not_finished(tmp_path):
+    sweep = swept(tmp_path, SAVES_ON_SIGTERM.replace("epoch == 3", "True"))
+    assert sweep.counts["failed"] == 1 and "run the sweep again to resume" in record(sweep).error
+
+
+@pytest.mark.parametrize(("loading", "expected"), [("cat saved", [1, 2, 3, 4]), ("true", [3, 4])])
+def test_values_without_steps_go_on_only_if_the_script_reads_what_it_saved(tmp_path, loading, expected):
+    (tmp_path / "train.sh").write_text(
+        f"if [ -e saved ]; then {loading}; echo b > new; mv new saved; echo return=3; echo return=4; "
+        "else echo a > saved; echo return=1; echo return=2; exit 1; fi"
+    )
+    for _ in range(2):
+        sweep = swept(tmp_path, "", {"command": "sh train.sh"})
+    assert [value for _, value in curves(sweep)["return"]] == expected
 
 
 def test_ending_its_own_workers_does_not_interrupt_a_script(tmp_path):
@@ -326,27 +380,13 @@ def test_ending_its_own_workers_does_not_interrupt_a_script(tmp_path):
 def test_values_without_steps_go_on_unless_the_script_started_over(tmp_path, checkpoint, second, expected):
     for values in ([1, 2], second):
         history = History(tmp_path)
-        history.has_checkpoint = checkpoint
+        if checkpoint:
+            history.go_on()
         for value in values:
             history.take(Report({"return": value}, None, Source("printed")))
         history.end(1)
         history.close()
     assert History(tmp_path).until()["return"].points[:, 1].tolist() == expected
-
-
-def test_a_journal_of_format_1_goes_on(tmp_path):
-    old = [({"a": 1}, 0), ({"b": 1}, 1), ({"c": 1}, 2), ({"d/e": 1}, 3)]
-    entries = [{"attempt": True}, *({"values": values, "step": 1, "source": kind} for values, kind in old)]
-    (tmp_path / JOURNAL).write_text("".join(json.dumps(entry) + "\n" for entry in entries))
-    history = History(tmp_path)
-    new = {"a": ("printed",), "b": ("csv", "x.csv"), "c": ("tensorboard", "runs/1"), "d.e": ("wandb",)}
-    for name, source in new.items():
-        history.take(Report({name: 2}, 2, Source(*source)))
-    history.close()
-    found = {
-        name: each.points.tolist() for name, each in History(tmp_path).until().items() if ":" not in name
-    }
-    assert found == {name: [[1, 1], [2, 2]] for name in new}
 
 
 def test_a_script_that_is_killed_gets_a_hint_of_memory(tmp_path):
@@ -356,7 +396,8 @@ def test_a_script_that_is_killed_gets_a_hint_of_memory(tmp_path):
 
 def test_a_scripts_steps_are_those_that_it_reported(tmp_path):
     source = "print('steps=9999 lr=1')\nfor step in (100, 200): print(f'step={step} return=1')"
-    assert record(swept(tmp_path, source)).reported_steps == 200
+    _, table = cost(swept(tmp_path, source, seeds=2))
+    assert table.rows[0][table.header.index("Steps")] == "400"
 
 
 def test_hundreds_of_values_are_scored_by_their_final_stretch_and_few_by_the_last(tmp_path):
@@ -379,4 +420,6 @@ def test_a_function_is_scored_by_its_final_stretch_too(tmp_path):
         "def f(settings, seed):\n    yield from ({'return': n} for n in range(300))"
     )
     (tmp_path / "f.yaml").write_text("agent: {function: 'many:f'}\nseeds: 1")
-    assert first(trained(tmp_path / "f.yaml", tmp_path / "runs")) == {"return": fmean(range(270, 300))}
+    sweep = trained(tmp_path / "f.yaml", tmp_path / "runs")
+    assert first(sweep) == {"return": fmean(range(270, 300))} and record(sweep).reported_steps == 300
+    assert meaning(sweep, sweep.arms).endswith("in the last tenth of its steps.")

@@ -5,30 +5,31 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-from trustlab.trainers.history import Report
+from trustlab.trainers.history import Report, numbers
 from trustlab.trainers.sources import Source
 
 
 class WandbRun:
-    """Makes rows of a run's calls as W&B does."""
+    """Makes rows of a run's calls as W&B does. It shows nested names with "." as their `joint`."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._step, self._gives_steps = source, 0, False
+    def __init__(self, source: Source, joint: str) -> None:
+        self._source, self._joint, self._step, self._gives_steps = source, joint, 0, False
         self._row: dict[str, float] = {}
         self._latest: dict[str, float] = {}
         self._definitions: dict[str, tuple[str | None, list[str]]] = {}
         """A step metric and summaries, by a metric's name or by `prefix*`."""
         self._axes: dict[str, str | None] = {}
 
-    def log(self, values: dict[str, float], step: int | None, commit: bool | None) -> Iterator[Report]:
+    def log(self, values: dict[str, Any], step: int | None, commit: bool | None) -> Iterator[Report]:
         if step is not None:
             if step < self._step:
                 return
             if step > self._step:
                 yield from self.commit()
             self._step, self._gives_steps = step, True
-        self._row |= values
+        self._row |= self._flat(values)
         if commit or (commit is None and step is None):
             yield from self.commit()
             self._step += 1
@@ -53,10 +54,14 @@ class WandbRun:
         for each in [each for each in self._axes if _covers(name, each)]:
             yield from self._look_up(each)
 
-    def summarise(self, values: dict[str, float]) -> Iterator[Report]:
+    def summarise(self, values: dict[str, Any]) -> Iterator[Report]:
+        values = self._flat(values)
         if values.keys() & self._row.keys():
             yield from self.commit()
         yield Report(values, None, self._source, "summary")
+
+    def _flat(self, values: dict[str, Any]) -> dict[str, float]:
+        return {name: value for name, value in numbers(values, joint=self._joint) if value is not None}
 
     def _look_up(self, name: str) -> Iterator[Report]:
         fitting = (each for each in self._definitions if _covers(each, name))
@@ -73,8 +78,8 @@ def _covers(definition: str, name: str) -> bool:
 class Logged:
     """Follows the lines of `hooks/trustlab_hooks`. `claim` is told who is about to print a line."""
 
-    def __init__(self, path: Path, claim: Callable[[int, str, str], None]) -> None:
-        self._path, self._claim, self._offset = path, claim, 0
+    def __init__(self, path: Path, claim: Callable[[int, str, str], None], joint: str) -> None:
+        self._path, self._claim, self._joint, self._offset = path, claim, joint, 0
         self._sources: dict[tuple[str, str, int], Source] = {}
         self._runs = Counter[tuple[str, int]]()
         self._wandb: dict[Source, WandbRun] = {}
@@ -93,7 +98,7 @@ class Logged:
             else:
                 run, call, *arguments = details
                 if (source := self._source("wandb", run, rank)) not in self._wandb:
-                    self._wandb[source] = WandbRun(source)
+                    self._wandb[source] = WandbRun(source, self._joint)
                 yield from getattr(self._wandb[source], call)(*arguments)
         for each in self._wandb.values() if last else ():
             yield from each.commit()

@@ -18,13 +18,17 @@ STEP_NAMES = (
 _MOST_CLAIMS = 100_000
 
 _NUMBER = r"[+-]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)"
-_PAIR = re.compile(
-    r"""(?<![\w./-])([^\W\d][\w./-]{0,200}+)['"]?[ \t]{0,40}+[=:][ \t]*+"""
-    rf"(?:(?:[\w.]{{1,20}}\()?\[ *({_NUMBER}) *\]"  # [1.5] and array([1.5])
+_WRAPPED = (
+    rf"(?:[\w.]{{1,20}}\()?\[ *({_NUMBER}) *\]"  # [1.5] and array([1.5])
     rf"|[\w.]{{1,20}}\(({_NUMBER})(?:\)|, \w+=)"  # tensor(1.5) and np.float64(1.5)
-    rf"|({_NUMBER})(/\d+)?(?![\w/-]|[.,]\d|:\S))",
+)
+_PAIR = re.compile(
+    r"""(?<![\w./-])([^\W\d][\w./-]{0,200}+)['"]?[ \t]{0,40}+([=:])[ \t]*+"""
+    rf"(?:{_WRAPPED}|({_NUMBER})(/\d+)?(?![\w/-]|[.,]\d|:\S))",
     re.IGNORECASE,
 )
+_ALONE = re.compile(rf"{_WRAPPED}|({_NUMBER}) ?%?$", re.IGNORECASE)
+_WORD_BEFORE = re.compile(r"(?<![^\s\[(|])(?<![=:] )[A-Za-z]{2,40}(?= $)")
 _NO_NAME = re.compile(r"cuda|DEBUG|INFO|WARNING|ERROR|.*\.py")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PHASES = "train|training|eval|evaluation|test|testing|val|valid|validation"
@@ -36,8 +40,9 @@ _BAR = re.compile(r"(?:\d+%\|[^|]*\| *)?\S{1,40} \[\d[\d:]+(?:<[\d:?]+)?, +[^,\]
 
 
 class Printed:
-    def __init__(self, pattern: str | None) -> None:
-        self._pattern = pattern
+    def __init__(self, pattern: str | None, ranked: bool = False) -> None:
+        """With `ranked`, all lines are one source, and a colon makes no pair."""
+        self._pattern, self._ranked = pattern, ranked
         self._claims: dict[str, deque[tuple[int, str]]] = {}
         self._shown: dict[tuple[Source, str], float] = {}
 
@@ -54,6 +59,9 @@ class Printed:
             if not claims:
                 del self._claims[line]
         line = _ESCAPES.sub("", line).strip()
+        if self._ranked:
+            yield Report(parse(line, self._pattern, "="), None, Source("printed"))
+            return
         if not rank and (said := _RANK.search(line)):
             rank = int(said[1])
         if "/" in line and (bar := _BAR.search(line)):
@@ -70,7 +78,7 @@ class Printed:
         return Report(steps | new if new.keys() - steps.keys() else {}, None, source)
 
 
-def parse(line: str, pattern: str | None) -> dict[str, float]:
+def parse(line: str, pattern: str | None, signs: str = "=:") -> dict[str, float]:
     """From a line of JSON, pairs such as `name=value` and `name: value`, or the named groups of `pattern`.
 
     Words that set a value apart from others of its name come before that: `std return=1` is `std::return`.
@@ -86,20 +94,30 @@ def parse(line: str, pattern: str | None) -> dict[str, float]:
             phases = (x for x in found.values() if isinstance(x, str) and _PHASE.fullmatch(x))
             phase = next(phases, "").lower()
             return {_qualified(name, phase): value for name, value in numbers(found) if value is not None}
-    return _pairs(line) if "=" in line or ":" in line else {}
+    return _pairs(line, signs) if "=" in line or ":" in line else {}
 
 
-def _pairs(line: str) -> dict[str, float]:
+def lone_number(text: str) -> float | None:
+    """Of a text that is one number, in any of the ways that Python prints one."""
+    found = _ALONE.match(text.replace("\N{MINUS SIGN}", "-").strip())
+    return _number(found[1] or found[2] or found[3]) if found else None
+
+
+def _pairs(line: str, signs: str) -> dict[str, float]:
     pairs, end, phase = [], 0, ""
     for found in _PAIR.finditer(line):
-        name, before = found[1], line[end : found.start()].strip(" ,|")
-        if _NO_NAME.fullmatch(name) or (found[5] and name.lower() not in STEP_NAMES):
+        name, sign, listed, wrapped, bare, total = found.groups()
+        if sign not in signs or _NO_NAME.fullmatch(name) or (total and name.lower() not in STEP_NAMES):
             continue
-        words = ""
-        if before:
+        words, before = [], line[end : found.start()]
+        if before.strip(" ,|"):
             phase = [phase, *_PHASE.findall(before)][-1]
-            words = " ".join(_STATISTIC.findall(before))
-        pairs.append((name, phase, words, before, _number(found[2] or found[3] or found[4])))
+            words = _STATISTIC.findall(before)
+            nearest = _WORD_BEFORE.findall(before[-50:])
+            words += [
+                word for word in nearest if word not in (phase, *words) and not _NO_NAME.fullmatch(word)
+            ]
+        pairs.append((name, phase, " ".join(words), before, _number(listed or wrapped or bare)))
         end = found.end()
     after = late[1] if end < len(line) and (late := _PHASE_AFTER.search(line, end)) else ""
     keys = [_qualified(name, f"{phase or after} {words}".strip().lower()) for name, phase, words, *_ in pairs]

@@ -11,7 +11,7 @@ import time
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import cast
 
@@ -19,16 +19,21 @@ from trustlab.errors import InputError
 from trustlab.plugin import Run, Snapshot, Training
 from trustlab.plugin.score import FROM, matches, short_name
 from trustlab.project.sandbox import Sandbox
-from trustlab.trainers.command.line import SETTINGS_FILE, CommandLine
+from trustlab.trainers.command.leftovers import Leftovers
+from trustlab.trainers.command.line import CommandLine
 from trustlab.trainers.command.logged import Logged
 from trustlab.trainers.command.printed import STEP_NAMES, Printed
 from trustlab.trainers.command.process import Process, ending
+from trustlab.trainers.command.ranked import Pools
 from trustlab.trainers.command.settings import CommandSettings
-from trustlab.trainers.command.written import TRACKERS_FOLDERS, Written, holds_metrics
+from trustlab.trainers.command.written import Written
 from trustlab.trainers.history import JOURNAL, History, Report, Reported, origins, summarise
+from trustlab.trainers.sources import Source
 
-MOST_METRICS = 300
-"""Of each kind of source."""
+MOST_METRICS = 1000
+"""Of each kind of source. One name in two files counts twice."""
+MOST_RESTARTS = 2
+"""Of a program that SIGTERM interrupts, before its run counts as failed."""
 POLL = 0.25
 OBSERVED = ".observed.json"
 """What the program read and loaded. It is written before the journal says that the program has ended."""
@@ -44,19 +49,23 @@ class Script(Training):
         run.folder.mkdir(parents=True, exist_ok=True)
         self._run, self._folder, self._metric = run, run.folder, metric
         self._settings, self._end = cast(CommandSettings, run.settings.agent), run.settings.train.steps
-        self._history, self._lock, self._stack = History(run.folder), threading.Lock(), ExitStack()
-        self._stack.callback(self._history.close)
+        self._ranked = self._settings.script.sources == "ranked"
+        self._history, self._lock = History(run.folder, self._ranked), threading.Lock()
+        self._stack, self._interrupted = ExitStack(), False
         self._changed, self._stopping = threading.Event(), threading.Event()
         self._follower: threading.Thread | None = None
-        self._place: Sandbox | None = None
+        self._places: list[Sandbox] = []
+        """One for each time that the program was started."""
         self._error: BaseException | None = None
         self._notes: dict[str, None] = {}
-        self._names: dict[str, set[str]] = defaultdict(set)
-        """By the kind of source."""
         self._until, self._heard, self._last_lines = self._end, False, deque([""], maxlen=20)
 
     def advance(self, until: int) -> None:
         self._until = until
+        if self._interrupted and self._follower:
+            self._follower.join()
+            self._stack.close()
+            self._follower, self._interrupted = None, False
         if self._progress() < until and not self._follower:
             self._start()
         if self._progress() < until:
@@ -71,7 +80,7 @@ class Script(Training):
             steps = self._history.steps(self._metric)
             at_rung = self._until <= self.steps < self._end
             step = steps[bisect_left(steps, self._until)] if at_rung else math.inf
-            history = self._history.until(step, ranked=self._settings.script.sources == "ranked")
+            history = self._history.until(step)
         # Curves go first, ahead of the settings that many programs print as they start.
         history = dict(sorted(history.items(), key=lambda item: len(item[1].points) == 1))
         meant = [history[name] for name in matches(self._metric, history)]
@@ -82,8 +91,8 @@ class Script(Training):
         return Snapshot(self.steps, state, curves, diverged, notes, taken, origins(history))
 
     def observed(self) -> tuple[dict[str, str], dict[str, str]]:
-        if self._place:
-            return self._place.read(), self._place.reads.versions
+        if places := list(self._places):
+            return dict(item for place in places for item in place.read().items()), places[-1].reads.versions
         with suppress(FileNotFoundError, ValueError):
             reads, versions = json.loads((self._folder / OBSERVED).read_bytes())
             return reads, versions
@@ -112,15 +121,18 @@ class Script(Training):
 
     def _start(self) -> None:
         scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="trustlab-")))
-        self._history.has_checkpoint = _holds_more_than_logs(self._folder)
-        self._printed, line = Printed(self._settings.script.pattern), CommandLine(self._run)
-        self._logged = Logged(scratch / "logged", self._printed.claim)
+        self._stack.callback(self._history.close)
+        self._leftovers, self._pools = self._stack.enter_context(closing(Leftovers(self._folder))), Pools()
+        self._names: dict[str, set[tuple[Source, str]]] = defaultdict(set)
+        """This attempt's, by the kind of source."""
+        self._printed, line = Printed(self._settings.script.pattern, self._ranked), CommandLine(self._run)
+        self._logged = Logged(scratch / "logged", self._printed.claim, "/" if self._ranked else ".")
         process = Process(line, self._run, scratch)
         self._stack.callback(process.place.close)
         self._stack.callback(process.place.read)  # While its list of them is there.
         self._written = Written(self._folder, process.place.path, process.place.users_copy)
         process.start()
-        self._place = process.place
+        self._places.append(process.place)
         self._follower = threading.Thread(target=self._follow, args=(process, line), daemon=True)
         self._follower.start()
 
@@ -156,7 +168,13 @@ class Script(Training):
             last, advice = self._last_lines[-1][:300], place.advice("\n".join(self._last_lines))
             raise InputError(f"{command}\nIt {ending(status)}{': ' * bool(last)}{last}\n{advice}".strip())
         if self._logged.interrupted:
-            raise InputError(f"{command}\nSIGTERM interrupted it; run the sweep again to resume it")
+            if len(self._places) > MOST_RESTARTS:
+                raise InputError(
+                    f"{command}\nSIGTERM keeps interrupting it; run the sweep again to resume it"
+                )
+            self._notes["SIGTERM interrupted the program, so it was started again."] = None
+            self._interrupted = True
+            return
         if not self._history.names:
             raise InputError(
                 f"{command}\n{''.join(f'{note}. ' for note in self._notes)}It gave no metric: have it "
@@ -178,7 +196,7 @@ class Script(Training):
         heard = False
         for report in reports:
             heard |= bool(report.values)
-            for each in _by_qualifier(self._with_step(report)):
+            for each in (self._pools.pooled if self._ranked else _by_qualifier)(self._with_step(report)):
                 self._keep(each)
         self._heard |= heard
         if heard and self._until < self._end and self._progress() >= self._until:
@@ -200,15 +218,19 @@ class Script(Training):
         return report
 
     def _keep(self, report: Report) -> None:
-        known = self._names[report.source.kind]
-        for name in [name for name in report.values if name not in known]:
+        values, source, known = report.values, report.source, self._names[report.source.kind]
+        new = [name for name in values if (source, name) not in known]
+        for name in new:
             if len(known) < MOST_METRICS or matches(short_name(self._metric), [name]):
-                known.add(name)
+                known.add((source, name))
             else:
-                del report.values[name]
-                self._notes[f"Only the first {MOST_METRICS} of the program's metrics are kept."] = None
-        if report.values or report.how == "rewind":
-            with self._lock:
+                del values[name]
+                self._notes[f"Only the first {MOST_METRICS:,} of the program's metrics are kept."] = None
+        with self._lock:
+            if new and self._leftovers.read():
+                self._leftovers.close()
+                self._history.go_on()
+            if values:
                 self._history.take(report)
 
 
@@ -228,16 +250,6 @@ def _last_step(every: Iterable[Reported], meant: list[Reported], or_count: bool)
     curves = [*meant, *(each for each in every if len(each.points) > 1)]
     given = max((each.points[-1, 0] for each in curves if not each.counted), default=0)
     return int(given or max((len(each.points) for each in meant if or_count), default=0)) or None
-
-
-def _holds_more_than_logs(folder: Path) -> bool:
-    """Whether an earlier attempt has left anything that the program could go on from."""
-    for place, inside, names in os.walk(folder):
-        inside[:] = {name for name in inside if name[0] != "."} - {*TRACKERS_FOLDERS, "__pycache__"}
-        own = (name for name in names if name[0] != "." or place != str(folder))
-        if any(not holds_metrics(name) and name not in (SETTINGS_FILE, "mlflow.db") for name in own):
-            return True
-    return False
 
 
 def _sizes(folder: Path) -> dict[Path, int]:

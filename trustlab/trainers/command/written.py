@@ -2,19 +2,23 @@
 
 import csv
 import os
+import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from trustlab.extras import lacking
+from trustlab.trainers.command.printed import lone_number
 from trustlab.trainers.history import Report
 from trustlab.trainers.sources import Source
 
 TRACKERS_FOLDERS = {"wandb", "mlruns"}
-_SAMPLE = 4096
+_SAMPLE, _HEADER_WITHIN = 4096, 10
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?", re.IGNORECASE)
 
 
 class Beginning(NamedTuple):
@@ -49,7 +53,9 @@ class CsvReader:
     def __init__(self, path: Path, source: Source, before: Before | None) -> None:
         self._path, self._source, self._before = path, source, before
         self._read = before.content if before else Beginning()
-        self._rewritten = False
+        self._rewritten, self._decimal_comma = False, False
+        self._given: dict[str, float] = {}
+        self.problem: str | None = None
 
     def read(self, finished: bool) -> Iterator[Report]:
         """Only once the program has `finished` is a row without a line end known to be whole."""
@@ -58,26 +64,50 @@ class CsvReader:
             again = now and self._before and now != self._before and now.content == self._before.content
             if again or Beginning.of(file, self._read.size) != self._read:
                 self._read, self._rewritten = Beginning(), True
-            header = next((line for line in file if line.strip() and not line.startswith(b"#")), b"")
-            if not header.endswith(b"\n"):
+            start = os.pread(file.fileno(), _SAMPLE, 0)
+            if b"\0" in start[:4] or (finished and b"\r" in start.strip() and b"\n" not in start):
+                self.problem = (
+                    f"{self._source.place} isn't read: write it in UTF-8, with LF or CRLF line ends"
+                )
                 return
-            text = header.decode("utf-8-sig", "replace")
-            delimiter = max(",;\t", key=text.count)
-            names, end = _columns(text, delimiter), max(file.tell(), self._read.size)
-            file.seek(end)
+            if not (header := _header(file)):
+                return
+            names, delimiter, end = header
+            self._decimal_comma |= delimiter == ";"
+            file.seek(end := max(end, self._read.size))
             for row in _rows(file, delimiter, finished):
                 end, values = file.tell(), {}
                 for name, cell in zip(names, row, strict=False):
-                    try:
-                        values[name] = float(cell)
-                    except ValueError:
-                        continue
-                values.pop("", None)
-                if self._rewritten:
+                    if name and cell and (value := self._number(cell)) is not None:
+                        values[name] = value
+                if self._rewritten and values:
                     self._rewritten = False
-                    yield Report({}, None, self._source, "rewind")
+                    yield Report(dict(self._given), None, self._source, "rewind")
+                self._given |= values
                 yield Report(values, None, self._source)
             self._read = Beginning.of(file, end)
+
+    def _number(self, cell: str) -> float | None:
+        try:
+            return float(cell)
+        except ValueError:
+            value = lone_number(cell)
+        if _DECIMAL_COMMA.fullmatch(cell := cell.strip()) and (self._decimal_comma or value is None):
+            self._decimal_comma = True
+            return float(cell.replace(",", "."))
+        return value
+
+
+def _header(file: BinaryIO) -> tuple[list[str], str, int] | None:
+    """The columns, the delimiter and the end of the widest line above the numbers, which may be a title."""
+    found: list[tuple[list[str], str, int]] = []
+    lines = (line.decode("utf-8-sig", "replace") for line in file if line.endswith(b"\n"))
+    for line in islice((line for line in lines if line.strip() and line[0] != "#"), _HEADER_WITHIN):
+        names = _columns(line, delimiter := max(",;\t", key=line.count))
+        if found and any(lone_number(name) is not None for name in re.split("[\t;,]", line.replace('"', ""))):
+            break
+        found.append((names, delimiter, file.tell()))
+    return max(found, key=lambda each: sum(map(bool, each[0])), default=None)
 
 
 def _columns(header: str, delimiter: str) -> list[str]:
@@ -187,7 +217,8 @@ class Written:
                 theirs = self._users_copy(path)
                 before = self._before.pop(path, None) or (Before.of(theirs) if theirs else None)
                 self._tables[path] = CsvReader(path, Source("csv", str(relative)), before)
-            yield from self._tables[path].read(finished)
+            yield from (table := self._tables[path]).read(finished)
+            self.notes |= {table.problem: None} if table.problem else {}
         elif path.parent not in self._folders and (
             message := lacking("tensorboard", "Reading the TensorBoard files that the program writes")
         ):

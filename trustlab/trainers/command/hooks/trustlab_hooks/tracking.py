@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _numbers(values: Any, prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Nested ones are named as W&B shows them: `eval.reward`."""
+def _numbers(values: Any) -> Iterator[tuple[str, Any]]:
+    """Those items that are numbers, or mappings of them."""
     for name, value in values.items():
         if isinstance(value, (str, bytes)) or str(name).startswith("_"):
             continue
         if hasattr(value, "items"):
-            yield from _numbers(value, f"{prefix}{name}.")
+            yield str(name), dict(_numbers(value))
             continue
         try:
-            yield f"{prefix}{name}", float(value.item() if hasattr(value, "item") else value)
+            yield str(name), float(value.item() if hasattr(value, "item") else value)
         except (TypeError, ValueError, RuntimeError, OverflowError):
             continue
 

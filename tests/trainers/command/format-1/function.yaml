@@ -1,0 +1,3 @@
+agent: {function: "own:train"}
+train: {steps: 120}
+seeds: 2

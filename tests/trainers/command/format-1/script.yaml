@@ -1,0 +1,2 @@
+agent: {command: python train.py}
+seeds: 2
