@@ -1,6 +1,5 @@
 import itertools
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
@@ -179,11 +178,13 @@ for step in range(first + 100, 1001, 100):
     ],
 )
 def test_the_spec_chooses_the_score_and_nothing_trains_again(spec_of, tmp_path, score, expected):
-    spec = spec_of("for i, x in enumerate([1, 9, 6, 4, 2], 1): yield {'return': x, 'i': i}")
+    spec = spec_of("print('called')\nfor i, x in enumerate([1, 9, 6, 4, 2], 1): yield {'return': x, 'i': i}")
     trained(spec, tmp_path / "runs")
-    [module] = tmp_path.glob("*.py")
-    with patch(f"{module.stem}.train", None):
-        assert tuple(results(trained(spec, tmp_path / "runs", [f"eval.score={score}"])).values()) == expected
+    sweep = trained(spec, tmp_path / "runs", [f"eval.score={score}"])
+    assert (
+        tuple(results(sweep).values()) == expected
+        and sweep.runs.log(sweep.arms[0].runs[0].id).text == b"called\n"
+    )
 
 
 def test_a_functions_own_keys_may_be_named_like_other_trainers(spec_of):

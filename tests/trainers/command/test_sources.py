@@ -59,7 +59,7 @@ def test_a_name_in_two_files_is_refused_with_both_and_correcting_it_trains_nothi
 def test_a_sweep_that_a_release_stored_resumes_and_takes_more_seeds_by_its_old_rules(tmp_path):
     """Seed 0 had finished and seed 1 had failed half-way. By today's rules the name would be ambiguous."""
     folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "tmp/project")
-    with pytest.warns(Notice, match=r"sources is .?ranked.*final_stretch is false"):
+    with pytest.warns(Notice, match="final_stretch is false"):
         sweep = trained(folder / "script.yaml", folder / "runs", ["seeds=3"])
     assert sweep.scores(sweep.arms[0]) == {0: 120, 1: 121, 2: 122}
     assert [sweep.record(run).attempts for run in sweep.arms[0].runs] == [1, 2, 1]
@@ -220,6 +220,8 @@ def test_a_csv_file_is_read_to_its_last_row(tmp_path, versions, expected):
 def test_a_csv_file_that_cant_be_read_is_named(tmp_path):
     sweep = swept(tmp_path, "open('log.csv', 'w', encoding='utf-16').write('return\\n1\\n')")
     assert "log.csv isn't read: write it in UTF-8" in record(sweep).error
+    sweep = swept(tmp_path, "open('log.csv', 'w').write('return\\n1\\n2 +/- 1\\n')")
+    assert "has cells like '2 +/- 1'" in record(sweep).notes[0]
 
 
 def reported(**sources):

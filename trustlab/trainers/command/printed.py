@@ -34,7 +34,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PHASES = "train|training|eval|evaluation|test|testing|val|valid|validation"
 _PHASE = re.compile(rf"(?<![\w/.-])({_PHASES})(?![\w/-]|\.\w)", re.I)
 _PHASE_AFTER = re.compile(rf"""[=:] ?['"]?({_PHASES})(?![\w/.-])""", re.I)
-_STATISTIC = re.compile(r"(?<![\w/.-])(?:mean|avg|average|median|std|min|max|best|worst|final)\b", re.I)
+_STATISTIC = re.compile(r"(?<![\w/.<-])(?:mean|avg|average|median|std|min|max|best|worst|final)\b", re.I)
 _RANK = re.compile(r"(?:^\W*rank[ =:_]*|^\[default|\[rank[ =:]*)(\d{1,6})\b", re.I)
 _BAR = re.compile(r"(?:\d+%\|[^|]*\| *)?\S{1,40} \[\d[\d:]+(?:<[\d:?]+)?, +[^,\]]*/[^,\]]*(?:, (.*))?\]")
 

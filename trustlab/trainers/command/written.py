@@ -80,6 +80,9 @@ class CsvReader:
                 for name, cell in zip(names, row, strict=False):
                     if name and cell and (value := self._number(cell)) is not None:
                         values[name] = value
+                    elif name in self._given and not self.problem and any(map(str.isdigit, cell)):
+                        where = f'In {self._source.place}, "{name}"'
+                        self.problem = f"{where} has cells like {cell[:40]!r}, which are passed over"
                 if self._rewritten and values:
                     self._rewritten = False
                     yield Report(dict(self._given), None, self._source, "rewind")
