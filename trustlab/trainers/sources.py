@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ FILES = ("csv", "tensorboard")
 _DIGITS = re.compile(r"(?<![#\d])(\d+)")
 _EVIDENCE = 5
 """So many different values don't coincide by chance."""
+_SAMPLE = 10_000
 
 
 class Source(NamedTuple):
@@ -79,33 +80,40 @@ def agree(one: tuple[Source, NDArray], other: tuple[Source, NDArray], finished: 
     a, b = few[:, 1], many[:, 1]
     slack_a, slack_b = _rounding(a, kind, other_kind), _rounding(b, other_kind, kind)
 
-    def same(at: NDArray | slice | int, of: slice | int = slice(None)) -> bool:
-        slack = np.maximum(slack_a[of], slack_b[at])
-        return bool(np.isclose(a[of], b[at], rtol=1e-6, atol=slack, equal_nan=True).all())
+    def same(x: NDArray, y: NDArray) -> bool:
+        slack = np.maximum(slack_a(x), slack_b(y))
+        return bool(np.isclose(x, y, rtol=1e-6, atol=slack, equal_nan=True).all())
 
-    places = np.minimum(np.searchsorted(many[:, 0], few[:, 0]), len(b) - 1)
-    if (len(a) > 1 or not finished) and (
-        same(slice(len(a))) or ((many[places, 0] == few[:, 0]).all() and same(places))
-    ):
-        return True
-    if not (same(-1, -1) or len(np.unique(a)) >= _EVIDENCE or not finished):
+    if len(a) > 1 or not finished:
+        some = np.linspace(0, len(a) - 1, min(len(a), _SAMPLE)).round().astype(int)
+        places = np.minimum(np.searchsorted(many[:, 0], few[some, 0]), len(b) - 1)
+        if same(a[some], b[some]) or ((many[places, 0] == few[some, 0]).all() and same(a[some], b[places])):
+            return True
+    if finished and not same(a[-1:], b[-1:]) and len(np.unique(a)) < _EVIDENCE:
         return False
-    rest = zip(b.data, slack_b.data, strict=True)
+    rest = zip(b.data, slack_b(b).data, strict=True)
     return all(
-        any(abs(x - y) <= max(own, slack) + 1e-6 * abs(y) or x == y or x != x and y != y for y, slack in rest)  # noqa: RUF021
-        for x, own in zip(a.data, slack_a.data, strict=True)
+        any(abs(x - y) <= max(own, slack) + 1e-6 * abs(y) or repr(x) == repr(y) for y, slack in rest)
+        for x, own in zip(a.data, slack_a(a).data, strict=True)
     )
 
 
-def _rounding(values: NDArray, kind: str, beside: str) -> NDArray:
-    """How far each value may lie from what the program had, judging by the digits that all of them show."""
-    slack, finite = np.zeros(len(values)), np.isfinite(values)
+def _rounding(values: NDArray, kind: str, beside: str) -> Callable[[NDArray], NDArray]:
+    """How far such values may lie from what the program had, judging by the digits that all of them show."""
     if kind not in ("tqdm", "printed", "csv") or kind == beside == "csv":
-        return slack
-    known = values[finite]
-    power = np.floor(np.log10(np.abs(known), out=np.full(len(known), -30.0), where=known != 0))
+        return np.zeros_like
+    known = values[-_SAMPLE:][np.isfinite(values[-_SAMPLE:])]
+
+    def fits(unit: float | NDArray) -> bool:
+        return np.allclose(known / unit, np.round(known / unit), rtol=0, atol=1e-6)
+
     fewest = 2 if kind == "csv" else 1 if len(known) < _EVIDENCE else 0
-    for units in ([10.0**-n for n in range(fewest, 7)], (10.0 ** (power - n) for n in range(2, 6))):
-        fitting = (u for u in units if np.allclose(known / u, np.round(known / u), rtol=0, atol=1e-6))
-        slack[finite] = np.maximum(slack[finite], 0.500001 * next(fitting, 0.0))
-    return slack
+    unit = next((10.0**-n for n in range(fewest, 7) if fits(10.0**-n)), 0.0)
+    share = next((10.0**-n for n in range(2, 6) if fits(_magnitude(known) * 10.0**-n)), 0.0)
+    return lambda some: 0.500001 * np.maximum(unit, share * _magnitude(some))
+
+
+def _magnitude(values: NDArray) -> NDArray:
+    """The power of ten of each one's first digit."""
+    usable = np.isfinite(values) & (values != 0)
+    return 10.0 ** np.floor(np.log10(np.abs(values), out=np.full(len(values), -30.0), where=usable))

@@ -307,11 +307,12 @@ def test_mlflow_is_scored_as_mlflow_scores_it_and_its_runs_are_kept_apart(tmp_pa
 
 
 @pytest.mark.slow
-def test_stable_baselines3s_three_logs_are_one_metric(tmp_path):
-    source = """
+@pytest.mark.parametrize("logs", [["stdout"], ["stdout", "csv", "tensorboard"]])
+def test_stable_baselines3s_logs_are_one_metric(tmp_path, logs):
+    source = f"""
         import numpy as np
         from stable_baselines3.common.logger import configure
-        logger = configure("logs", ["stdout", "csv", "tensorboard"])
+        logger = configure("logs", {logs})
         for step, value in enumerate(np.random.default_rng(0).normal(size=8), 1):
             logger.record("rollout/ep_rew_mean", value), logger.record("time/total_timesteps", 100 * step)
             if step > 2:
@@ -320,7 +321,8 @@ def test_stable_baselines3s_three_logs_are_one_metric(tmp_path):
         logger.close()
     """
     sweep = swept(tmp_path, source, metric="rollout/ep_rew_mean")
-    assert first(sweep).keys() == {"rollout/ep_rew_mean", "time/total_timesteps", "train/loss"}
+    assert first(sweep).keys() - {"time/total_timesteps"} == {"rollout/ep_rew_mean", "train/loss"}
+    assert first(sweep)["rollout/ep_rew_mean"] == pytest.approx(0.947 if len(logs) == 1 else 0.94708096)
     assert len(curves(sweep)["rollout/ep_rew_mean"]) == 8 and record(sweep).reported_steps == 800
 
 

@@ -37,6 +37,7 @@ _PHASE_AFTER = re.compile(rf"""[=:] ?['"]?({_PHASES})(?![\w/.-])""", re.I)
 _STATISTIC = re.compile(r"(?<![\w/.<-])(?:mean|avg|average|median|std|min|max|best|worst|final)\b", re.I)
 _RANK = re.compile(r"(?:^\W*rank[ =:_]*|^\[default|\[rank[ =:]*)(\d{1,6})\b", re.I)
 _BAR = re.compile(r"(?:\d+%\|[^|]*\| *)?\S{1,40} \[\d[\d:]+(?:<[\d:?]+)?, +[^,\]]*/[^,\]]*(?:, (.*))?\]")
+_CELLS = re.compile(r"\| ( *+)([^|]+)\|([^|]*)\|")
 
 
 class Printed:
@@ -45,6 +46,8 @@ class Printed:
         self._pattern, self._ranked = pattern, ranked
         self._claims: dict[str, deque[tuple[int, str]]] = {}
         self._shown: dict[tuple[Source, str], float] = {}
+        self._tables: dict[Source, dict[str, float]] = {}
+        self._section = ""
 
     def claim(self, rank: int, process: str, line: str) -> None:
         """Notes which of several processes is about to print that line."""
@@ -64,11 +67,24 @@ class Printed:
             return
         if not rank and (said := _RANK.search(line)):
             rank = int(said[1])
+        if not self._pattern and (cells := _CELLS.fullmatch(line)):
+            self._add_row(Source("printed", process, rank), *cells.groups())
+            return
+        if self._tables:
+            yield from (Report(values, None, source) for source, values in self._tables.items())
+            self._tables, self._section = {}, ""
         if "/" in line and (bar := _BAR.search(line)):
             text = line[: bar.end()] if self._pattern else f"{line[: bar.start()]} | {bar[1] or ''}"
             yield self._repainted(parse(text, self._pattern), Source("tqdm", process, rank))
             line = line[bar.end() :]  # What is printed while a bar shows lands behind it.
         yield Report(parse(line, self._pattern), None, Source("printed", process, rank))
+
+    def _add_row(self, source: Source, indent: str, name: str, text: str) -> None:
+        """Of a table such as Stable-Baselines3 prints, which is one report once a rule has closed it."""
+        if (value := lone_number(text)) is not None:
+            self._tables.setdefault(source, {})[self._section * bool(indent) + name.strip()] = value
+        elif name.strip().endswith("/"):
+            self._section = name.strip()
 
     def _repainted(self, values: dict[str, float], source: Source) -> Report:
         """A bar shows a value many times over."""
