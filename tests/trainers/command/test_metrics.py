@@ -52,6 +52,10 @@ def test_a_pattern_reads_any_other_line(tmp_path):
     assert first(sweep) == {"return": 5} and curves(sweep) == {"return": [(10, 2.5), (20, 5)]}
 
 
+def test_a_printed_password_is_no_metric(tmp_path):
+    assert first(swept(tmp_path, "print('password=20481632 tokens=20481632')")) == {"tokens": 20481632}
+
+
 def test_any_program_will_do(tmp_path):
     (tmp_path / "train.sh").write_text('#!/bin/sh\necho "return=${1#--seed=}" >&2\n')
     sweep = swept(tmp_path, "", {"command": "./train.sh"}, seeds=[6])

@@ -65,7 +65,8 @@ def test_a_sweep_that_a_release_stored_resumes_and_takes_more_seeds_by_its_old_r
     assert [sweep.record(run).attempts for run in sweep.arms[0].runs] == [1, 2, 1]
     for name in ("return", "length"):
         assert len({tuple(step for step, _ in curves(sweep, seed)[name]) for seed in range(3)}) == 1
-    sweep = trained(folder / "function.yaml", folder / "runs", ["seeds=3"])
+    with pytest.warns(Notice, match="final_stretch is false"):
+        sweep = trained(folder / "function.yaml", folder / "runs", ["seeds=3"])
     assert sweep.scores(sweep.arms[0]) == {0: 120, 1: 121, 2: 122}
     assert curves(sweep, 1)["return"][:2] == [(1, 2), (2, 3)] and first(sweep, 1).keys() == {"return"}
 
@@ -153,6 +154,7 @@ def test_processes_without_ranks_are_named(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_tensorboard_folders_and_writers_that_overlap_are_kept_apart(tmp_path):
     source = """
         from tensorboardX import SummaryWriter
@@ -169,6 +171,7 @@ def test_tensorboard_folders_and_writers_that_overlap_are_kept_apart(tmp_path):
     assert found.keys() == {"tensorboard::loss", "tensorboard/#2::loss"} and {*found.values()} == {2, -2}
 
 
+@pytest.mark.slow
 def test_a_retrys_folder_replaces_the_old(tmp_path):
     source = """
         import os, sys

@@ -19,6 +19,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import Run, Snapshot, Training
 from trustlab.plugin.score import FROM, matches, short_name
 from trustlab.project.sandbox import Sandbox
+from trustlab.secrets import is_secret
 from trustlab.trainers.command.leftovers import Leftovers
 from trustlab.trainers.command.line import CommandLine
 from trustlab.trainers.command.logged import Logged
@@ -221,7 +222,9 @@ class Script(Training):
         values, source, known = report.values, report.source, self._names[report.source.kind]
         new = [name for name in values if (source, name) not in known]
         for name in new:
-            if len(known) < MOST_METRICS or matches(short_name(self._metric), [name]):
+            if is_secret(name, f"{values[name]:.0f}"):
+                del values[name]
+            elif len(known) < MOST_METRICS or matches(short_name(self._metric), [name]):
                 known.add((source, name))
             else:
                 del values[name]
