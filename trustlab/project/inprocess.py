@@ -261,6 +261,15 @@ def as_the_users(text: str) -> str:
     return _VIEW.sub("", text)
 
 
+def explained(error: str) -> str:
+    """A run's traceback, with the user's own paths, and with the cause of a write that Landlock refused."""
+    cause = (
+        "To guard your project's large files, a run can't change those, nor make anything new directly in a "
+        "folder above them: make that folder first, or write to the one that TRUSTLAB_RUN_DIR names.\n"
+    )
+    return as_the_users(error) + cause * (kernel.confined and "Permission denied" in error)
+
+
 def _file(module: object) -> str:
     """A package without a file of its own goes by its folder. A lazy module is not woken."""
     members = vars(module) if isinstance(module, ModuleType) else {}

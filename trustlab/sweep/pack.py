@@ -19,7 +19,7 @@ from trustlab.errors import SweepError
 from trustlab.plugin import Training, trainer_of
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
-from trustlab.project.inprocess import as_the_users
+from trustlab.project.inprocess import explained
 from trustlab.store import provenance, sources
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.files import Folder
@@ -125,7 +125,7 @@ class Pack:
                 yield from self._train_or_isolate([replace(j, start=None) for j in self._unfinished(jobs)])
                 return
             except (Exception, SystemExit, OverLimit) as raised:
-                error = as_the_users(describe(raised, watch.printed))
+                error = explained(describe(raised, watch.printed))
                 shared |= isinstance(raised, OverLimit) and raised.key == "time"
         left = self._unfinished(jobs)
         for job in left if shared else ():
