@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.score import FEW_VALUES, Score, matches
-from trustlab.store.scores import contrasts
+from trustlab.store.scores import ambiguous, contrasts
 from trustlab.store.sweep import Sweep
 
 MOST_NAMED = 3
@@ -25,6 +25,9 @@ def meaning(
 ) -> str:
     """Such as "A run's return is its highest evaluation in training." Empty without scores."""
     metric = metric or sweep.manifest.metric
+    own = (arm for arm in arms if not trainer_of(arm.settings).needs_task)
+    if problem := ambiguous((sweep.metrics(a, run, wanted=metric) for a in own for run in a.runs), metric):
+        return f"{problem}."
     groups: dict[str, list[str]] = {}
     for arm in arms:
         if phrase := _phrase(sweep, arm, metric, condition):

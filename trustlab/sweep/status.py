@@ -13,7 +13,6 @@ from trustlab.store import findings
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
 from trustlab.store.meaning import meaning
-from trustlab.store.scores import ambiguous
 from trustlab.store.sweep import MOST_NAMED, Sweep, sweep_names
 from trustlab.sweep.outputs import written
 from trustlab.sweep.progress import STATUS
@@ -46,7 +45,7 @@ def show_status(workspace: Folder, name: str | None, console: Console, sizes: bo
             lines += [f"{each}: {Silent(*pack).describe(sweep)}" for pack in (status or {}).get("silent", ())]
     console.print(table)
     if name:
-        lines = [*filter(None, [_score(sweep)]), *lines, *_lost(sweep)]
+        lines = [*filter(None, [meaning(sweep, findings.comparable(sweep))]), *lines, *_lost(sweep)]
     for line in lines:
         console.print(literal(line), soft_wrap=True)
 
@@ -82,12 +81,6 @@ def _row(sweep: Sweep, status: dict[str, Any] | None) -> list[str]:
         counts["diverged"],
     )
     return [sweep.name, *map(str, numbers), state]
-
-
-def _score(sweep: Sweep) -> str:
-    found = (sweep.metrics(arm, run) for arm in sweep.arms for run in arm.runs)
-    problem = ambiguous(found, sweep.manifest.metric)
-    return f"{problem}." if problem else meaning(sweep, findings.comparable(sweep))
 
 
 def _lost(sweep: Sweep) -> list[str]:
