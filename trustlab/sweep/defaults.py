@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trustlab.errors import InputError, Notice
+from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.spec.document import given
 from trustlab.spec.overrides import flatten
@@ -56,7 +57,14 @@ def _differences(then: Arm, now: Arm) -> Iterator[str]:
         flatten(given(each.settings.model_dump(mode="json") | {"eval": each.evaluation.model_dump()}, ""))
         for each in (then, now)
     )
-    for key in (key for key in old | new if key.startswith(("env.", "agent.", "eval."))):
+    for key in (key for key in old | new if _matters(key, trainer_of(then.settings).needs_task)):
         was, today = (each[key].value if key in each else None for each in (old, new))
         if was != today:
             yield f"{key} is {shown(was)} (now {shown(today)})"
+
+
+def _matters(key: str, opens_task: bool) -> bool:
+    """A script or a function is only told of its task, and is scored by what it reports."""
+    if key == "eval.final_stretch":
+        return not opens_task
+    return key.startswith(("agent.", "env.", "eval.") if opens_task else "agent.")
