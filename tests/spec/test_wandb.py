@@ -3,7 +3,9 @@
 import json
 import math
 
+import numpy as np
 import pytest
+import yaml
 
 from tests.trainers.command.scripts import words
 from trustlab.errors import InputError, Notice
@@ -122,6 +124,8 @@ def test_each_distribution_has_its_quartiles(file, parameter, quartiles):
         ({"max_iter": 27, "s": 3}, [1, 3, 9]),
         ({"min_iter": 3, "eta": 2}, [3, 6, 12, 24]),
         ({"min_iter": 2, "max_iter": 7}, [2, 6]),
+        ({"min_iter": 2, "max_iter": 27, "s": 2}, [3, 9]),
+        ({"min_iter": 1, "s": 2}, [1, 3, 9, 27]),
     ],
 )
 def test_hyperbands_brackets_are_the_rungs(file, keys, brackets):
@@ -152,6 +156,48 @@ def test_hyperbands_brackets_are_the_rungs(file, keys, brackets):
 def test_what_cannot_be_honoured_is_refused_by_name(file, keys, message):
     with pytest.raises(InputError, match=f"^tuned.yml.*{message}"):
         load(file(**keys))
+
+
+def test_values_are_those_that_wandbs_yaml_reader_gives(tmp_path):
+    values = "[yes, No, ON, off, y, n, 'no', !!str on, &a on, *a, 010, 09, 1:30, 1_000, 0.5, ~]"
+    (file := tmp_path / "sweep.yaml").write_text(
+        f"program: train.py\nmethod: grid\nparameters:\n  x: {{value: {values}}}\n  lr: {{value: 1e-4}}\n"
+    )
+    given = load(file).arms[0].settings.agent.keywords
+    assert repr(given["x"]) == repr(yaml.safe_load(values)) and given["lr"] == 0.0001
+
+
+@pytest.mark.parametrize(
+    ("bounds", "values"), [((1, 8, 2), [1, 3, 5, 7]), ((0, 1, 0.25), [0, 0.25, 0.5, 0.75])]
+)
+def test_a_grid_counts_q_uniform_from_its_min_and_stops_before_its_max(file, bounds, values):
+    x = dict(zip(("min", "max", "q"), bounds, strict=True), distribution="q_uniform")
+    assert [arm.settings.agent.keywords["x"] for arm in load(file({"x": x}, method="grid")).arms] == values
+
+
+def test_bayes_scores_a_run_by_its_best_value(file):
+    curves = {"loss": [[1, 5.0], [2, 1.0], [3, 3.0]]}
+    assert load(file()).arms[0].evaluation.score.values(curves, "loss") == [1.0]
+    highest = load(file(metric={"name": "loss", "goal": "maximize"})).arms[0].evaluation.score
+    assert highest.values(curves, "loss") == [5.0]
+    assert load(file(method="random")).arms[0].evaluation.score is None
+
+
+def test_a_random_sweep_needs_no_metric_and_a_higher_cap_adds_to_its_settings(file):
+    parameters = {
+        "lr": {"distribution": "log_uniform_values", "min": 1e-5, "max": 1e-1},
+        "shift": {"distribution": "normal", "mu": 10, "sigma": 2},
+    }
+
+    def drawn(cap, *assignments):
+        spec = load(file(parameters, method="random", metric=None, run_cap=cap), assignments)
+        return spec, [[arm.settings.agent.keywords[key] for key in parameters] for arm in spec.arms]
+
+    (spec, few), (_, many) = drawn(3, "metric=loss"), drawn(200)
+    assert few == many[:3] and len(many) == 200 and not spec.higher_is_better(spec.metric)
+    rates, shifts = np.transpose(many)
+    assert np.quantile(np.log10(rates), [0.25, 0.75]) == pytest.approx([-4, -2], abs=0.35)
+    assert (shifts.mean(), shifts.std()) == pytest.approx((10, 2), abs=0.4)
 
 
 def test_init_converts_it_to_a_spec_of_the_same_sweep(file, tmp_path):

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, ScalarEvent
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from trustlab.errors import InputError
@@ -58,13 +58,17 @@ def given(value: Any, source: str) -> Document:
     return Document(value, {(): source})
 
 
-def parse(text: bytes | str, source: str) -> Document:
+def parse(text: bytes | str, source: str, yaml_1_1: bool = False) -> Document:
+    """In YAML 1.1, `yes` and `off` are booleans, `010` is 8 and `1:30` is 90. `1e-4` is a number in both."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{source}: a spec may be at most {MAX_BYTES:,} bytes")
     try:
         _scan(text, source)
         places: dict[Key, str] = {(): source}
-        _locate(_yaml().compose(text), (), source, places)
+        _locate(root := _yaml().compose(text), (), source, places)
+        if yaml_1_1:
+            _read_as_1_1(root)
+            return Document(_plain(_yaml().constructor.construct_document(root)), places)
         return Document(_plain(_yaml().load(text)), places)
     except DuplicateKeyError as error:
         key = error.problem.split('"')[1]
@@ -125,6 +129,28 @@ def _locate(node: Node | None, key: Key, source: str, places: dict[Key, str]) ->
         if (*key, name) not in places:  # Loading reports the duplicate.
             places[*key, name] = f"{source} line {marked.start_mark.line + 1}"
             _locate(child, (*key, name), source, places)
+
+
+def _read_as_1_1(node: Node) -> None:
+    """Values only, since keys are text."""
+    if not isinstance(node, ScalarNode):
+        for child in node.value:
+            _read_as_1_1(child[1] if isinstance(node, MappingNode) else child)
+        return
+    if (
+        node.style
+        or node.end_mark.index - node.start_mark.index > len(node.value) + len(node.anchor or "") + 2
+    ):
+        return  # It is quoted, or has a tag.
+    kind, text, digits = "", node.value, node.value.replace("_", "")
+    if re.fullmatch("[yY]es|YES|[nN]o|NO|[oO]n|ON|[oO]ff|OFF", text):
+        kind, text = "bool", str(text.lower() in ("yes", "on"))
+    elif re.fullmatch("[-+]?0[0-9_]+", text):
+        kind, text = ("str", text) if {"8", "9"} & {*text} else ("int", str(int(digits, 8)))
+    elif re.fullmatch("[1-9][0-9_]*(:[0-5]?[0-9])+", text):
+        kind, text = "int", str(sum(int(part) * 60**n for n, part in enumerate(digits.split(":")[::-1])))
+    if kind:
+        node.tag, node.value = f"tag:yaml.org,2002:{kind}", text
 
 
 def _plain(value: Any) -> Any:

@@ -106,11 +106,13 @@ def _as_json(mapping: Mapping[str, Any]) -> Any:
 def read(path: Path) -> Document:
     try:
         with path.open("rb") as file:
-            document = parse(file.read(MAX_BYTES + 1), path.name)
+            document = parse(text := file.read(MAX_BYTES + 1), path.name)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     if not isinstance(document.value, dict):
         raise document.refuse((), "a spec is lines of `key: value`, such as `env: {id: CartPole-v1}`")
+    if wandb.is_sweep_file(document.value):
+        document = parse(text, path.name, yaml_1_1=True)
     return Document({"name": path.stem} | document.value, document.places)
 
 

@@ -26,7 +26,8 @@ def swept(folder, source="", agent=None, **keys):
 def words(spec, assignments=()):
     """What follows the script on the first run's command line."""
     sweep = prepare(load(spec, assignments), Folder(spec.parent / "runs"))
-    return CommandLine(sweep.local_run(sweep.arms[0], None)).words[2:]
+    with sweep.trying(sweep.arms[0].runs[0]) as run:
+        return CommandLine(run).words[2:]
 
 
 def first(sweep, index=0):

@@ -2,17 +2,19 @@
 
 import math
 import os
+import random
 import re
 import warnings
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import islice, product, takewhile
 from typing import Any
 
+from trustlab import secrets
 from trustlab.errors import Notice
 from trustlab.spec.document import Document, Key
 from trustlab.spec.overrides import selectors
 from trustlab.spec.search import Search
-from trustlab.spec.wandb.parameters import Parameter, read_parameters, refuse_others
+from trustlab.spec.wandb.parameters import MOST_VALUES, Parameter, read_parameters, refuse_others
 from trustlab.wording import shown, suggestion
 
 SAMPLERS = {"grid": "grid", "random": "random", "bayes": "tpe"}
@@ -54,6 +56,7 @@ class _Conversion:
             ("agent", "command"): file.place(("command",)),
             ("search", "budget"): file.place(("run_cap",)),
         }
+        self.spec["eval"] = {"final_stretch": False}  # W&B goes by a run's summary.
         self.script: dict[str, Any] = {}
         self.agent = self.spec["agent"] = {"command": self._command()}
         parameters = read_parameters(file["parameters"]) if file.value.get("parameters") else []
@@ -76,7 +79,7 @@ class _Conversion:
                 raise self.file.refuse(("command",), f"the command needs the variable {found[1][7:]}: set it")
             if found[1] == "program" and not isinstance(program, str):
                 raise self.file.refuse(("program",), '"program" is missing: name the script to run')
-            value = os.environ[found[1][7:]] if found[1].startswith("envvar:") else known.get(found[1])
+            value = secrets.variable(found[1][7:]) if found[1].startswith("envvar:") else known.get(found[1])
             if value is None:
                 raise self.file.refuse(
                     ("command",), f'the macro "{found[0]}" is unknown, or is not a whole word'
@@ -183,9 +186,11 @@ class _Conversion:
             self.spec |= {"grid": ranges} if varied else {}
             return
         if "metric" not in self.spec:
-            raise self.file.refuse(
-                ("method",), f'a {method} search needs a "metric", to choose its winner by'
-            )
+            if method == "bayes" or stops_early:
+                what = "early_terminate" if stops_early else "a bayes search"
+                raise self.file.refuse(("method",), f'{what} needs a "metric", to compare settings by')
+            self._draw(varied, ranges if method == "grid" else None, cap)
+            return
         search = self.spec["search"] = {
             "sampler": SAMPLERS[method],
             **({"budget": cap} if cap is not None else {}),
@@ -201,10 +206,31 @@ class _Conversion:
             self.remarks.append(
                 f'The search ends after {defaults.budget} settings. Change that with "run_cap".'
             )
-        self.remarks += ["bayes is Optuna's TPE, not a Gaussian process."] * (method == "bayes")
+        if method == "bayes":
+            self.spec["eval"] = {"score": "best"}
+            self.remarks.append(
+                "bayes is Optuna's TPE, not a Gaussian process. As in W&B, a run is scored by its best value."
+            )
         self.remarks.append(
             f"The best {defaults.finalists} settings, and the ranges' middle as defaults, then run on "
             f"{defaults.test_seeds} new seeds."
+        )
+
+    def _draw(self, varied: dict[str, Parameter], grid: dict[str, Any] | None, cap: Any) -> None:
+        """With nothing to optimise, the settings are arms. A higher cap adds to the same ones."""
+        count = Search.model_construct().budget if cap is None else cap
+        if not isinstance(count, int) or not 0 < count <= MOST_VALUES:
+            raise self.file.refuse(("run_cap",), f'"run_cap" can\'t be {shown(cap)}')
+        chance = random.Random(0)
+        drawn = (tuple(each.draw(chance) for each in varied.values()) for _ in range(count))
+        points = {repr(point): point for point in (islice(product(*grid.values()), count) if grid else drawn)}
+        self.spec["arms"] = {
+            f"setting-{number}": dict(zip(varied, point, strict=True))
+            for number, point in enumerate(points.values(), 1)
+        }
+        self.remarks.append(
+            f"There is no metric, so {len(points)} settings are run as arms. To compare them by one: "
+            "--set metric=NAME"
         )
 
     def _hyperband(self, given: Document) -> dict[str, Any]:
@@ -217,6 +243,9 @@ class _Conversion:
                 raise given.refuse((key,), f'"early_terminate.{key}" can\'t be {shown(keys[key])}')
         if not (brackets := sorted(set(_brackets(keys)) - {0})):
             raise given.refuse((), 'hyperband needs "min_iter", or else "max_iter" and "s"')
+        if {"min_iter", "s"} <= keys.keys():
+            unused = "min_iter" if "max_iter" in keys else "s"
+            self.remarks.append(f"As in W&B, early_terminate.{unused} has no effect beside the other keys.")
         eta = keys.get("eta", 3)
         end = math.ceil(brackets[-1] * eta)
         self.spec["train"], self.script["step"] = {"steps": end}, "reports"
@@ -233,11 +262,8 @@ class _Conversion:
 
 def _brackets(keys: dict[str, Any]) -> Iterator[int]:
     eta = keys.get("eta", 3)
-    if "min_iter" in keys:
-        rising = (
-            keys["min_iter"] * eta**power
-            for power in range(int(keys.get("s", 20 if "max_iter" in keys else BRACKETS)))
-        )
-        yield from map(int, takewhile(lambda each: each <= keys.get("max_iter", 1e9), rising))
-    elif {"max_iter", "s"} <= keys.keys():
+    if {"max_iter", "s"} <= keys.keys():
         yield from (int(keys["max_iter"] / eta**power) for power in range(1, min(int(keys["s"]), 30) + 1))
+    elif "min_iter" in keys:
+        rising = (keys["min_iter"] * eta**power for power in range(20 if "max_iter" in keys else BRACKETS))
+        yield from map(int, takewhile(lambda each: each <= keys.get("max_iter", 1e9), rising))

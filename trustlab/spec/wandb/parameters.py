@@ -1,6 +1,7 @@
 """The `parameters` of a Weights & Biases sweep file, as ranges."""
 
 import math
+import random
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,8 @@ class Parameter:
     range: dict[str, Any]
     """As a study's `search` writes it."""
     place: str
+    spacing: tuple[float, float, float] | None = None
+    """The `min`, `max` and `q` of a `q_uniform`."""
 
     @property
     def name(self) -> str:
@@ -67,20 +70,32 @@ class Parameter:
         )
 
     def values(self) -> Sequence[Any] | None:
-        """All of them, if they are listed or evenly spaced."""
+        """Those that a grid has. For `q_uniform`, W&B counts from `min` and stops before `max`."""
+        if self.spacing and not self.choices:
+            low, high, step = self.spacing
+            count = min(math.ceil((high - low) / step), MOST_VALUES)
+            return [round(low + index * step, 12) for index in range(count)]
+        if self.range.get("int"):
+            low, high = int(self.range["low"]), int(self.range["high"])
+            return range(low, min(high, low + MOST_VALUES) + 1)
+        return self.choices
+
+    def draw(self, chance: random.Random) -> Any:
         bounds = Range.model_validate(self.range)
-        if bounds.choices or bounds.low is None or bounds.high is None:
-            return self.choices
+        if bounds.choices:
+            return chance.choices(bounds.choices, bounds.weights)[0]
+        assert bounds.low is not None and bounds.high is not None
         if bounds.int:
-            return range(int(bounds.low), int(min(bounds.high, bounds.low + MOST_VALUES)) + 1)
-        if not bounds.round or bounds.log or bounds.shaped:
-            return None
-        count = min(
-            round((bounds.nearest(bounds.high) - bounds.nearest(bounds.low)) / bounds.round), MOST_VALUES
-        )
-        return [
-            bounds.nearest(bounds.nearest(bounds.low) + index * bounds.round) for index in range(count + 1)
-        ]
+            return chance.randint(int(bounds.low), int(bounds.high))
+        low, high = (math.log(end) if bounds.log else end for end in (bounds.low, bounds.high))
+        if bounds.normal:
+            value = min(max(chance.gauss(*bounds.normal), low), high)
+        else:
+            value = low + (high - low) * (
+                chance.betavariate(*bounds.beta) if bounds.beta else chance.random()
+            )
+        value = math.exp(value) if bounds.log else value
+        return bounds.nearest(value) if bounds.round else float(f"{value:.12g}")
 
 
 def read_parameters(section: Document) -> list[Parameter]:
@@ -111,7 +126,9 @@ def _leaves(section: Document, above: tuple[str, ...]) -> Iterator[Parameter]:
         else:
             written = _range(given, ".".join(path))
             validate(Range, Document(written, {(): given.place(())}), f"parameters.{'.'.join(path)}")
-            yield Parameter(path, written, given.place(()))
+            spaced = keys.get("distribution") == "q_uniform"
+            spacing = (keys["min"], keys["max"], keys.get("q", 1)) if spaced else None
+            yield Parameter(path, written, given.place(()), spacing)
 
 
 def _range(given: Document, name: str) -> dict[str, Any]:
