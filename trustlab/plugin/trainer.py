@@ -100,6 +100,13 @@ class Trainer(ABC):
         """In place of `check`, for a trainer that needs the user's files too: `run` is an arm's first."""
         self.check(run.settings)
 
+    def confirm(self, runs: Sequence[Run]) -> list[str]:
+        """A costly check of many arms at once, before any trains. Gives a `preview` of each of `runs`.
+
+        They are the first of each arm that has runs to train, and stand-ins for a study's points.
+        """
+        return [self.preview(run) or "" for run in runs]
+
     def cannot_continue(self, settings: RunSettings) -> str | None:
         """Why no other run can go on from a finished one with these `settings`, or None if one can.
 

@@ -1,8 +1,11 @@
 """Checks of a study that take the whole spec: its tasks, the ends of its ranges, and what PBT can vary."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from trustlab.errors import InputError
 from trustlab.plugin import Train, trainer_of
+from trustlab.plugin.arm import Arm
 from trustlab.spec.contenders import Contender
 from trustlab.spec.stages import WHAT_MAY_CHANGE, may_change
 from trustlab.wording import suggestion
@@ -27,6 +30,20 @@ def check_study(spec: "Spec") -> None:
     for contender in spec.contenders:
         for task in spec.tasks:
             _check_ranges(spec, contender, task)
+
+
+def range_ends(spec: "Spec") -> list[Arm]:
+    """Stand-ins for the points that a study has yet to propose: each choice, and the ends of each range."""
+    arms = []
+    for contender in spec.contenders if spec.outline.search else ():
+        ends = contender.search.extremes()
+        for key, values in ends.items():
+            for value in values:
+                point = {other: each[0] for other, each in ends.items()} | contender.search.context(key)
+                with suppress(InputError):  # A study doesn't train a combination that is invalid.
+                    overrides = contender.search.applying(point | {key: value})
+                    arms.append(spec.arm("", overrides, arm=contender.arm, task=spec.tasks[0]))
+    return arms
 
 
 def _check_ranges(spec: "Spec", contender: Contender, task: str | None) -> None:

@@ -19,6 +19,7 @@ from trustlab.store.scores import ambiguous, contrasts
 from trustlab.store.stale import PATIENCE, catches_up
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.cautions import ignored_seeds, mixed_versions
+from trustlab.sweep.confirm import confirm
 from trustlab.sweep.mend import Mender, restore_documents
 from trustlab.sweep.outdated import Review
 from trustlab.sweep.outputs import failures, write_outputs
@@ -47,6 +48,7 @@ def run(
     mirror.check(workspace)
     if missing(sweep):
         check_runnable(sweep)
+    confirm(spec, sweep)
     try:
         with _signals_call(_stop_now), claim(sweep.folder, sweep.name):
             sweep.forget()

@@ -14,6 +14,7 @@ from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reusable
 from trustlab.store.sweep import Sweep, read_manifest
+from trustlab.sweep.confirm import confirm
 from trustlab.sweep.cores import cores
 from trustlab.sweep.forecast import Forecast
 from trustlab.sweep.lineage import Lengths, ancestors
@@ -30,6 +31,7 @@ START_SECONDS = 20
 def preview(spec: Spec, workspace: Folder, console: Console, keep_runs: bool = False) -> None:
     sweep = prepare(spec, workspace, keep_runs=keep_runs)
     check_runnable(sweep)
+    confirmed = confirm(spec, sweep, every_arm=True)
     jobs = _whole(sweep, missing(sweep, reusable(sweep) if spec.outline.reuse else ()))
     to_do = {job.run.id for job in jobs}
     table = Grid("arm", "env", "steps", "seeds", "to do", box=None, pad_edge=False)
@@ -42,7 +44,7 @@ def preview(spec: Spec, workspace: Folder, console: Console, keep_runs: bool = F
         console.print(f"and {len(sweep.arms) - MOST_ROWS:,} more arms")
     for arm in sweep.arms[:MOST_ROWS]:
         with sweep.trying(Run(arm.settings, arm.pick(None))) as run:
-            line = trainer_of(arm.settings).preview(run)
+            line = confirmed.get(arm.name) or trainer_of(arm.settings).preview(run)
         if line:
             console.print(literal(line), soft_wrap=True)
     for line in _continuations(sweep, _lengthened(spec, sweep) if spec.outline.search else jobs):

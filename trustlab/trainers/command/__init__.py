@@ -50,6 +50,11 @@ class Command(Trainer):
                 f'"{program}" is not told of "env": write {{env}} where it should be.', Notice, stacklevel=1
             )
 
+    def confirm(self, runs: Sequence[Run]) -> list[str]:
+        from trustlab.trainers.command.probe import confirm
+
+        return confirm(runs)
+
     def preview(self, run: Run) -> str:
         return shlex.join(CommandLine(run).words)
 

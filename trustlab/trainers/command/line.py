@@ -2,26 +2,50 @@
 
 import json
 import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from trustlab.errors import InputError
 from trustlab.plugin import Run
+from trustlab.plugin.trainer import in_format_1
 from trustlab.trainers.command import flags
 from trustlab.trainers.command.settings import PLACEHOLDER, CommandSettings
 from trustlab.wording import suggestion
 
-SETTINGS_FILE = "settings.json"
+SETTINGS_FILE, NO_FOLDER = "settings.json", "$TRUSTLAB_RUN_DIR"
+_PLACED = re.compile(r"(?P<flag>--?[A-Za-z][\w.-]*)=\{(?P<key>[^{}]+)\}")
+_KEYS = {"seed": "seeds", "env": "env", "steps": "train.steps", "horizon": "train.horizon"}
+_KEYS |= {"run_dir": "{run_dir}", "json": "{json}"}
 _WHOLE = {"{flags}", "${args_json}", *flags.WANDB}
 """The words that stand for all settings."""
 
 
+class Flag(NamedTuple):
+    """One setting on a command line."""
+
+    key: str
+    """In the spec."""
+    name: str
+    """To the program."""
+    value: Any
+    words: list[str] | None
+    """None for a false or null that only a parser could spell."""
+    placed: bool
+    """By a placeholder in the command."""
+    checked: bool
+
+
 class CommandLine:
-    """Without a folder, as in a preview, the run's is written as its variable."""
+    """As a program is started, before its parser has a say.
+
+    Without a folder, as in a preview, the run's is written as its variable.
+    """
 
     def __init__(self, run: Run) -> None:
         self._agent = agent = cast(CommandSettings, run.settings.agent)
-        folder, env = run.folder or Path("$TRUSTLAB_RUN_DIR"), run.settings.env
+        folder, env = run.folder or Path(NO_FOLDER), run.settings.env
         self._known = {f"env.{key}": value for key, value in env.model_dump(mode="json").items()}
         self._known |= {"env": env.id, "steps": run.settings.train.steps, "horizon": run.settings.train.span}
         self._known |= {"run_dir": str(folder), "json": str(folder / SETTINGS_FILE)}
@@ -40,22 +64,47 @@ class CommandLine:
         filled = {word: self._fill(word, strict=True) for word in written if word not in _WHOLE}
         placed, self.used = self.used, self.used | in_values
         rest = [(self._renamed(key), self._fill(value)) for key, value in agent.leaves() if key not in placed]
+        rest.sort(key=lambda item: not item[0].endswith(".name"))  # It may choose what the others change.
         rest += [(name, run.seed) for name in agent.script.seed if "seed" not in placed]
-        code = (
-            run.project and run.project.copy_of(name) for name in agent.local_files() if name.endswith(".py")
-        )
-        style = flags.style(agent.script.flags, [path for path in code if path])
 
+        self.in_format_1 = in_format_1(run.settings)
+        self.for_wandb = not flags.WANDB.keys().isdisjoint(written)
+        self.flags = list(self._placed(written, filled))
         self.words: list[str] = []
         for word in written + ["{flags}"] * ("json" not in self.used and not _WHOLE & set(written)):
             if word == "${args_json}":
                 self.words.append(json.dumps(self.config))
             elif word in flags.WANDB:
-                self.words += [each for item in self.config.items() for each in flags.WANDB[word](*item)]
+                for name, value in self.config.items():
+                    self._add(name, value, flags.WANDB[word](name, value), flags.WANDB_PREFIXES.get(word, ""))
             elif word == "{flags}":
-                self.words += [each for item in rest for each in style(*item)]
+                for name, value in rest if agent.script.flags != "none" else ():
+                    self._add(name, value, flags.spelled(agent.script, name, value))
             else:
                 self.words.append(filled[word])
+
+    def _add(self, name: str, value: Any, words: list[str] | None, prefix: str = "") -> None:
+        script = self._agent.script
+        first, dot, rest = name.partition(".")
+        ours = {theirs: key for key, theirs in script.rename.items()}
+        key = ours.get(name) or ours.get(first, first) + dot + rest
+        said = "seeds" if name in script.seed else f"agent.{key}"
+        self.flags.append(Flag(said, prefix + name, value, words, False, self._is_checked(key, name)))
+        self.words += words or []
+
+    def _placed(self, written: list[str], filled: dict[str, str]) -> Iterator[Flag]:
+        """Where the command has `--flag={key}` or `--flag {key}`."""
+        for before, word in zip(["", *written], written, strict=False):
+            together = _PLACED.fullmatch(word)
+            found = together or _PLACED.fullmatch(f"{before}={word}")
+            if found and (key := found["key"]) in self._known:
+                words = [filled[word]] if together else [before, filled[word]]
+                said = _KEYS.get(key, key if key.startswith("env.") else f"agent.{key}")
+                yield Flag(said, found["flag"], self._known[key], words, True, self._is_checked(key))
+
+    def _is_checked(self, *names: str) -> bool:
+        patterns = [each.removeprefix("agent.") for each in self._agent.script.unchecked]
+        return not any(fnmatchcase(f"{name}.", f"{each}.*") for name in names for each in patterns)
 
     def _put_seed(self, name: str, seed: int) -> None:
         group, _, last = name.rpartition(".")

@@ -39,8 +39,7 @@ class Process:
         folder, script = run.folder, cast(CommandSettings, run.settings.agent).script
         self._offspring, self._rest = Offspring(), b""
         self.place = Sandbox(run.project, folder, scratch, script.shared)
-        for path in (each for name in script.files for each in run.project.files_under(name)):
-            self.place.reads.note_original("r", path)
+        self.place.count_as_read(script.files)
         if "json" in line.used:
             (folder / SETTINGS_FILE).write_text(json.dumps(line.config, indent=1))
         yaml = YAML(typ="safe", pure=True)

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from trustlab.plugin import OpenSettings, Settings
+from trustlab.plugin import Formerly, OpenSettings, Settings
 
 PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{(\+*[A-Za-z_][\w.\-/]*)\}")
 _SHELL = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1", "&>"}
@@ -17,19 +17,35 @@ def _as_list(value: Any) -> Any:
     return () if value in (None, "none") else [value] if isinstance(value, str) else value
 
 
+def _as_words(text: str | None) -> str | None:
+    if shlex.split(text or "") and "{key}" not in str(text):
+        raise ValueError('write {key} where the name goes, as in "--no-{key}"')
+    return text
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Spelling = Annotated[str | None, AfterValidator(_as_words)]
 
 
 class ScriptSettings(Settings):
     """How the program is spoken to and understood."""
 
     flags: Literal["auto", "argparse", "tyro", "hydra", "none"] = "auto"
-    """How settings are written. `auto` goes by a local script's source, and is otherwise `argparse`."""
+    """How settings are written where no parser is seen: by default as for `argparse`. `none` writes none."""
+    if_true: Spelling = None
+    """The words for true where no parser is seen, such as `--{key}=1`."""
+    if_false: Spelling = None
+    """The words for false where no parser is seen, such as `--no-{key}`. `""` leaves the flag out."""
+    if_null: Spelling = None
+    """The same for null."""
+    unchecked: Names = ()
+    """Keys that the script reads or converts by itself, so that its parser isn't asked. `*` is any text."""
     seed: Names = ("seed",)
     """The name or names that the seed is given under, or `none`."""
     rename: dict[str, str] = Field(default={})
     """For a key under `agent`, the name that the program knows it by, where that can't be a key."""
-    sources: Literal["distinct", "ranked"] = "distinct"
+    sources: Annotated[Literal["distinct", "ranked"], Formerly("ranked")] = "distinct"
+    """`ranked` pools a name's values in all printed lines, or all CSV files. `distinct` keeps them apart."""
     pattern: str | None = None
     """A regular expression for printed lines, in place of `name=value`. Its named groups are metrics."""
     step: str | None = None

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import shlex
 import signal
 import tempfile
 import threading
@@ -23,6 +22,7 @@ from trustlab.secrets import is_secret
 from trustlab.trainers.command.leftovers import Leftovers
 from trustlab.trainers.command.line import CommandLine
 from trustlab.trainers.command.logged import Logged
+from trustlab.trainers.command.parsing import Parsing
 from trustlab.trainers.command.printed import STEP_NAMES, Printed
 from trustlab.trainers.command.process import Process, ending
 from trustlab.trainers.command.ranked import Pools
@@ -128,16 +128,17 @@ class Script(Training):
         """This attempt's, by the kind of source."""
         self._printed, line = Printed(self._settings.script.pattern, self._ranked), CommandLine(self._run)
         self._logged = Logged(scratch / "logged", self._printed.claim, "/" if self._ranked else ".")
-        process = Process(line, self._run, scratch)
+        parsing = Parsing([line], scratch)
+        process = Process(line, self._run, scratch, **parsing.variables)
         self._stack.callback(process.place.close)
         self._stack.callback(process.place.read)  # While its list of them is there.
         self._written = Written(self._folder, process.place.path, process.place.users_copy)
         process.start()
         self._places.append(process.place)
-        self._follower = threading.Thread(target=self._follow, args=(process, line), daemon=True)
+        self._follower = threading.Thread(target=self._follow, args=(process, parsing), daemon=True)
         self._follower.start()
 
-    def _follow(self, process: Process, line: CommandLine) -> None:
+    def _follow(self, process: Process, parsing: Parsing) -> None:
         """In a thread, so that nothing the program prints waits for the driver."""
         try:
             try:
@@ -153,7 +154,7 @@ class Script(Training):
             self._take(self._logged.read(last=True))
             self._take(self._written.read(finished=status == 0))
             if status is not None:
-                self._conclude(status, shlex.join(line.words), process.place)
+                self._conclude(status, parsing.concluded(status), process.place)
         except BaseException as error:
             self._error = error
         self._changed.set()
