@@ -212,18 +212,18 @@ got = flags.FLAGS.config.to_dict()"""
 
 
 def test_a_subcommand_gets_its_own_options_from_a_parser_in_another_module(tmp_path):
-    (tmp_path / "pkg").mkdir()
-    (tmp_path / "pkg/options.py").write_text("""
+    (tmp_path / "src/pkg").mkdir(parents=True)
+    (tmp_path / "src/pkg/options.py").write_text("""
 import argparse
 parser = argparse.ArgumentParser()
 parser.add_argument("--seed", type=int); parser.add_argument("--no-cuda", dest="cuda", action="store_false")
 fit = parser.add_subparsers().add_parser("fit")
 fit.add_argument("--seed", type=int); fit.add_argument("--norm", type=bool, default=True)""")
-    (tmp_path / "pkg/train.py").write_text(
+    (tmp_path / "src/pkg/train.py").write_text(
         "import json\nfrom .options import parser\ngot = vars(parser.parse_args())" + REPORT
     )
     given = {"cuda": False, "norm": False}
-    command = {"command": [sys.executable, "-m", "pkg.train", "fit"]}
+    command = {"command": ["env", "PYTHONPATH=src", sys.executable, "-m", "pkg.train", "fit"]}
     assert arrives(tmp_path, "", command | given) == given | {"seed": 0}
 
 

@@ -76,13 +76,13 @@ class Parsed:
 class Parsing:
     """For a program that is started with the first of `lines`, and with `variables`."""
 
-    def __init__(self, lines: Sequence[CommandLine], folder: Path, probe: bool = False) -> None:
+    def __init__(self, lines: Sequence[CommandLine], folder: Path) -> None:
         self._notes, self._read = folder / NOTES, 0
         self.parsed = [Parsed(line, line.words) for line in lines]
         self.over = False
         """Whether a probe has no more to say."""
         self.variables = {"TRUSTLAB_PARSERS": str(folder)}
-        (folder / LINES).write_text(json.dumps({"lines": [*map(_for_hooks, lines)], "probe": probe}))
+        (folder / LINES).write_text(json.dumps([*map(_for_hooks, lines)]))
 
     def concluded(self, status: int) -> str:
         """A run's command line as its parser had it. Raises InputError if it finished without a setting."""

@@ -25,7 +25,8 @@ from trustlab.trainers.command.settings import CommandSettings
 
 MOST_ASKED = 100
 """Past so many arms, only those are asked about that have a new value. Each run checks its own too."""
-LONGEST_SILENCE = 300.0
+LONGEST_START, LONGEST_SILENCE = 30.0, 300.0
+"""Seconds until the hooks first speak, and between their notes."""
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_SCRIPT = re.compile(r"#!(/bin/sh\n'''exec')?.*\bpython[\d.]* *(?P<options>.*)")
@@ -81,6 +82,8 @@ def _is_python(run: Run, words: list[str]) -> bool:
     for place, word in enumerate(words if Path(words[0]).name in _LAUNCHERS else words[:1]):
         if _PYTHON.fullmatch(Path(word).name):
             return not _WITHOUT_HOOKS.match(" ".join(words[place + 1 :]))
+        if words[place - 1 : place] == ["env"] and word in ("-i", "-", "--ignore-environment"):
+            return False
         if Path(word).name in _LAUNCHERS:
             continue
         if words[place - 1 : place] == ["run"] and word.endswith(".py"):
@@ -100,18 +103,17 @@ def _ask(runs: Sequence[Run]) -> tuple[list[Parsed], str]:
         for name in ("run", "tmp"):
             (scratch / name).mkdir()
         lines = [CommandLine(replace(run, folder=scratch / "run")) for run in runs]
-        parsing = Parsing(lines, scratch, probe=True)
+        parsing = Parsing(lines, scratch)
         run = replace(runs[0], folder=scratch / "run", settings=_sharing_nothing(runs[0]))
-        process = Process(lines[0], run, scratch, TMPDIR=str(scratch / "tmp"), **parsing.variables)
+        variables = parsing.variables | {"TMPDIR": str(scratch / "tmp"), "TRUSTLAB_PROBE": "1"}
+        process = Process(lines[0], run, scratch, **variables)
         try:
             process.start()
             try:
-                heard = time.monotonic()
-                while (
-                    process.poll() is None and not parsing.over and time.monotonic() < heard + LONGEST_SILENCE
-                ):
+                deadline = time.monotonic() + LONGEST_START
+                while process.poll() is None and not parsing.over and time.monotonic() < deadline:
                     list(process.lines(0.02))
-                    heard = time.monotonic() if parsing.read() else heard
+                    deadline = time.monotonic() + LONGEST_SILENCE if parsing.read() else deadline
             finally:
                 process.end()
                 list(process.last_lines())

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import cast
 
@@ -22,6 +24,7 @@ GRACE = 3.0
 """Seconds between SIGTERM and SIGKILL."""
 LONGEST_LINE = 100_000
 
+_HOOKS = Path(__file__).with_name("hooks")
 _QUIET = {
     "PYTHONUNBUFFERED": "1",
     "WANDB_MODE": "offline",
@@ -52,9 +55,7 @@ class Process:
             | _QUIET
             | {
                 "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
-                "PYTHONPATH": os.pathsep.join(
-                    filter(None, [str(Path(__file__).with_name("hooks")), os.environ.get("PYTHONPATH")])
-                ),
+                "PYTHONPATH": os.pathsep.join(filter(None, [str(_HOOKS), os.environ.get("PYTHONPATH")])),
                 "TRUSTLAB_RUN_DIR": str(folder),
                 "TRUSTLAB_SEED": str(run.seed),
                 "TRUSTLAB_LOGGED": str(scratch / "logged"),
@@ -64,6 +65,15 @@ class Process:
             | further
         )
         self._words = [os.path.expanduser(line.words[0]), *line.words[1:]]  # noqa: PTH111  It keeps a leading "./".
+        self._keep_hooks()
+
+    def _keep_hooks(self) -> None:
+        """`env PYTHONPATH=src python ...` would leave them out."""
+        assigned = takewhile(re.compile(r"\w+=").match, self._words[1:])
+        for word in list(assigned) if Path(self._words[0]).name == "env" else ():
+            if word.startswith("PYTHONPATH="):
+                self._words.remove(word)
+                self._variables["PYTHONPATH"] = os.pathsep.join([str(_HOOKS), word.partition("=")[2]])
 
     def start(self) -> None:
         self._child = self.place.start(

@@ -6,11 +6,15 @@ import sys
 HOOKS = {"TRUSTLAB_LOGGED": "tracking", "TRUSTLAB_PARSERS": "parsers"}
 
 if __name__ == "sitecustomize":
-    if "TRUSTLAB_READS" in os.environ:
+    if sys.version_info < (3, 8):  # noqa: UP036  The hooks can't run there, so nothing would stop a probe.
+        if "TRUSTLAB_PROBE" in os.environ:
+            os._exit(0)
+        HOOKS.clear()
+    elif "TRUSTLAB_READS" in os.environ:
         __import__("trustlab_reads").install()
     for _variable, _module in HOOKS.items():
         if _variable in os.environ:
-            __import__(f"trustlab_hooks.{_module}", fromlist=["install"]).install()
+            __import__("trustlab_hooks." + _module, fromlist=["install"]).install()
     # The environment's own sitecustomize, which this one has shadowed, runs too.
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     _this = sys.modules.pop(__name__)

@@ -5,6 +5,7 @@ replaced by words that it takes, and what it made of them is compared with what 
 the same, but for many command lines, and it ends there.
 
 TRUSTLAB_PARSERS names a folder, from which the lines are read and in which what became of them is noted.
+TRUSTLAB_PROBE makes the program a probe.
 """
 
 from __future__ import annotations
@@ -39,14 +40,14 @@ def install() -> None:
     State.folder = os.environ["TRUSTLAB_PARSERS"]
     try:
         with open(f"{State.folder}/{LINES}", encoding="utf-8") as file:
-            given = json.load(file)
+            lines = json.load(file)
     except FileNotFoundError:  # The run is over.
         return
-    State.line = Line(0, **given["lines"][0])
-    if given["probe"]:
+    State.line = Line(0, **lines[0])
+    if "TRUSTLAB_PROBE" in os.environ:
         from .probe import Probe
 
-        State.probe = Probe(given["lines"], HOOKS)
+        State.probe = Probe(lines, HOOKS)
     for name, hook in HOOKS.items():
         after_import(name, partial(_hook, *hook.split(".")))
     _listen_for_seed()

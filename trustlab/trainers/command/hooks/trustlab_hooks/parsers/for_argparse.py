@@ -23,12 +23,15 @@ _FOR_HYDRA = ("config_name", "config_path", "config_dir")
 
 
 class Argparse(Parser):
-    """`parse` is the parser's own method. A `strict` parser fails on what it doesn't know."""
+    """`parse` is the parser's own method, and `blank` makes its namespace.
+
+    A `strict` parser fails on what it doesn't know.
+    """
 
     def __init__(
-        self, parser: Any, parse: Callable[[list[str], Any], Any], strict: bool, args: list[str]
+        self, parser: Any, parse: Callable[[list[str], Any], Any], blank: Any, strict: bool, args: list[str]
     ) -> None:
-        self._parser, self._parse = parser, parse
+        self._parser, self._parse, self._blank = parser, parse, blank
         kinds = {action.nargs for action in parser._actions if not action.option_strings}
         self._collects = strict and "A..." not in kinds and bool(kinds & {"*", "..."})
         self.first, self.withholds = self._collects or "A..." in kinds, "A..." not in kinds
@@ -76,7 +79,7 @@ class Argparse(Parser):
             return Option(value, [named[0].option_strings[-1:] if meant else []], lambda _: UNKNOWN)
         return Option(
             meant,
-            self._spellings(actions, meant, default),
+            self._spellings(key, actions, meant, default),
             lambda namespace: getattr(namespace, dest, UNKNOWN),
             lambda words: getattr(self.trial(words, {dest: default}), dest, UNKNOWN),
             default,
@@ -89,7 +92,10 @@ class Argparse(Parser):
         for each in required:
             each.required = False
         try:
-            return self._parse(words, sys.modules["argparse"].Namespace(**copy.copy(defaults)))[0]
+            namespace = self._blank()
+            for name, default in defaults.items():
+                setattr(namespace, name, copy.copy(default) if isinstance(default, (list, dict)) else default)
+            return self._parse(words, namespace)[0]
         finally:
             for each in required:
                 each.required = True
@@ -97,7 +103,7 @@ class Argparse(Parser):
     def _called(self, key: str) -> list[Any]:
         return [action for action in self._actions if key in map(plain, action.option_strings)]
 
-    def _spellings(self, actions: list[Any], value: Any, default: Any) -> Iterator[list[str]]:
+    def _spellings(self, key: str, actions: list[Any], value: Any, default: Any) -> Iterator[list[str]]:
         switches = [
             flag
             for action in actions
@@ -106,10 +112,12 @@ class Argparse(Parser):
         ]
         yield from ([flag] for flag in switches)
         for action in actions:
-            flag, kind = max(action.option_strings, key=len), type(action).__name__
+            flag = min(action.option_strings, key=lambda each: (plain(each) != key, -len(each)))
+            kind = type(action).__name__
             if action.nargs != 0:
                 several, repeats = action.nargs not in (None, "?"), kind in ("_AppendAction", "_ExtendAction")
                 yield from spellings(flag, value, default, several, repeats)
+                yield from [[flag]] * (action.nargs == "?" and not isinstance(value, str))
             elif kind == "_CountAction" and isinstance(value, int):
                 yield [flag] * min(value, 100)
         if switches:
@@ -144,7 +152,8 @@ def hook_argparse(argparse: Any) -> None:
 
         if not holds_settings(args):
             return parse(args, namespace)
-        asked = Argparse(parser, parse, strict[-1], args)
+        blank = type(namespace) if type(namespace).__name__ == "Namespace" else argparse.Namespace
+        asked = Argparse(parser, parse, blank, strict[-1], args)
         if _launches(asked, parser, args):
             with parsing(deaf=True):
                 return parse(args, namespace)

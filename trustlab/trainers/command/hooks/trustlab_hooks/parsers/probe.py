@@ -53,6 +53,7 @@ class Probe:
         output = os.open(f"{State.folder}/{OUTPUT}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         os.dup2(output, 1)
         os.dup2(output, 2)
+        State.line.note(lines=[])
         sleep = time.sleep
 
         def counted(seconds: Any) -> None:
