@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import sys
 from contextlib import suppress
 
 from .for_absl import absl_option

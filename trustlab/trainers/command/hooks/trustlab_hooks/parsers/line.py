@@ -82,7 +82,7 @@ class Line:
         text = json.dumps({**whole, "options": sorted(self.options), **more}) + "\n"
         if text != self._noted:
             self._noted = text
-            with suppress(FileNotFoundError), open(f"{State.folder}/{NOTES}", "ab", 0) as file:
+            with suppress(OSError), open(f"{State.folder}/{NOTES}", "ab", 0) as file:
                 file.write(text.encode())
 
 
