@@ -145,7 +145,7 @@ class Runs:
             if (content := source.folder.read(f"{run}/{name}")) is not None:
                 self.folder.write(f"{run}/{name}", content)
 
-    def _document(self, name: str) -> dict[str, Any] | None:
+    def _document(self, name: str, again: bool = True) -> dict[str, Any] | None:
         """Empty for a missing file, and None for a damaged one."""
         if (content := self.folder.read(name)) is None:
             return {}
@@ -154,5 +154,9 @@ class Runs:
         except InputError:
             raise
         except ValueError:
+            if (
+                again and not self.folder.local
+            ):  # S3 is asked for the size first, and a worker may write next.
+                return self._document(name, again=False)
             self.folder.flag(name)
             return None

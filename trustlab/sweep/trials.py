@@ -208,6 +208,9 @@ class _Withdrawing(FIFOScheduler):
         super().__init__()
         self.crew = crew
 
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        trial.init_local_path()  # Or Tune fails at its end over a trial that it never got to schedule.
+
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         if self.crew.asked and (spare := -self.crew.shortage) > 0:
             unwanted = set(list(self.crew.asked)[-spare:])
