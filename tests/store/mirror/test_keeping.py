@@ -198,6 +198,7 @@ def test_nothing_done_in_a_copy_reaches_the_original(own, tmp_path):
     assert artifact(place, before["report"], "results.csv") == (copy.sweep.path / "results.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_copy_gets_an_experiment_of_its_own_in_a_shared_database(own, tmp_path, monkeypatch):
     own.store = f"sqlite:///{tmp_path}/shared.db"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", own.store)

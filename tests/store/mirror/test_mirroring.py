@@ -185,6 +185,16 @@ def test_deleted_experiment_is_made_anew(bench):
     assert bench.check()["a"].info.experiment_id != first
 
 
+def test_a_database_that_is_deleted_under_a_living_process_is_filled_again(own):
+    own.train()
+    own.check()
+    (own.store / "mlflow.db").unlink()
+    with mirroring(own.workspace, own.name, pytest.fail):
+        pass
+    with closing(sqlite3.connect(own.store / "mlflow.db")) as database:
+        assert database.execute("SELECT count(*) FROM runs").fetchall() == [(5,)]
+
+
 def test_another_store_gets_everything(own, tracking_server, monkeypatch):
     own.train()
     own.check()
@@ -193,6 +203,7 @@ def test_another_store_gets_everything(own, tracking_server, monkeypatch):
     own.check()
 
 
+@pytest.mark.slow
 def test_database_named_by_its_url_keeps_artifacts_in_the_sweeps_folder(own, tmp_path, monkeypatch):
     own.store = f"sqlite:///{tmp_path}/mlflow.db"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", own.store)
@@ -418,6 +429,7 @@ def test_catching_up_goes_on_for_as_long_as_the_store_takes_something(own, monke
     assert_mirrored(own.client, own.workspace.location, own.name)
 
 
+@pytest.mark.slow
 def test_deleting_a_sweeps_experiment_frees_its_name_and_spares_the_folder(bench):
     bench.train()
     bench.check()

@@ -37,7 +37,7 @@ def test_a_study_shows_its_test_apart_with_the_defaults_and_a_colour_each(tmp_pa
     state, tested = found["arms"]
     assert [run.info.run_name.endswith("-test") for run in tested] == [True] * 3
     assert tested[-1].info.run_name == "defaults-test" and state["runsHiddenMode"] == "SHOW_ALL"
-    assert "last 10 or fewer evaluations" in tested[0].data.tags["score"]
+    assert "of its final policy" in tested[0].data.tags["score"]
     for key, colours, count in (("arms", 3, 3), ("seeds", 3, 9), ("tuning", 14, 14)):
         runs = found[key][1]
         assert (len({run.data.tags["mlflow.runColor"] for run in runs}), len(runs)) == (colours, count)

@@ -25,6 +25,9 @@ def address(folder: str) -> str:
 
 OTHER_EXPERIMENTS = address(".mlflow")
 
+_engines: dict[str, Any] = {}
+"""MLflow keeps an address's connections for good, and they would go on writing a file that was replaced."""
+
 _WITH_ABSOLUTE_PATHS = """
 SELECT experiment_id, coalesce(
     (SELECT value FROM experiment_tags WHERE experiment_id = e.experiment_id AND key = :tag),
@@ -45,19 +48,25 @@ def connect(workspace: Path) -> Any:
     """MLflow's client for it."""
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     path = workspace / DATABASE
+    url = f"{sqlite_url(path)}?timeout=20"  # So it shares no connection with a notebook's own client.
+    if url in _engines:
+        _engines[url].dispose()
     with FileLock(f"{path}.lock"):
         if not path.exists() or not path.stat().st_size:
             Folder(workspace).write(DATABASE, _empty())
         _drop_absolute_paths(path)
         try:
-            return MlflowClient(sqlite_url(path))
+            store = SqlAlchemyStore(url, OTHER_EXPERIMENTS)
         except MlflowException as error:
             if "out-of-date database schema" not in str(error):
                 raise
-        _upgrade(path)
-        return MlflowClient(sqlite_url(path))
+            _upgrade(path)
+            store = SqlAlchemyStore(url, OTHER_EXPERIMENTS)
+        _engines[url] = store.engine
+        return MlflowClient(url)
 
 
 def purge(client: Any, experiment: str) -> None:
