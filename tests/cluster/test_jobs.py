@@ -105,16 +105,22 @@ def test_plain_ray_job_refuses_a_relative_workspace_and_reads_failed(lab):
     assert "failed" in output
 
 
-def test_job_with_a_run_that_raises_reads_failed_and_the_others_finish(lab, project):
-    (project / "trial.py").write_text("def train(config, seed):\n    return {'return': 1 / seed}\n")
-    (project / "raises.yaml").write_text(
-        "env: {id: CartPole-v1}\nagent: {function: 'trial:train'}\ntrain: {steps: 1}\nseeds: 2"
+def test_job_gets_its_secret_unseen_and_reads_failed_if_one_run_raises(lab, project):
+    key = "s3same-0pen-4711"
+    (project / "trial.py").write_text(
+        "def train(config, seed):\n    print(config)\n"
+        "    return {'return': config['api_key'].endswith('4711') / seed}\n"
     )
+    (project / "raises.yaml").write_text(f"agent: {{function: 'trial:train', api_key: {key}}}\nseeds: 2")
     status, output = finish(submit(lab, project, "raises.yaml", "--workspace", project / "runs"))
     assert (status, "ZeroDivisionError" in output) == (1, True), output
     job = output.partition(" is job ")[2].split()[0]
     assert "failed" in finish(start(lab, project, "ray", "job", "status", job, "--address", lab.address))[1]
     assert ",1,clean,return,1.0" in (project / "runs/raises/results.csv").read_text()
+    listed = finish(start(lab, project, "ray", "job", "list", "--address", lab.address))[1]
+    kept = [path for top in (project / "runs", lab.folder) for path in top.rglob("*") if path.is_file()]
+    assert job in listed and key not in output + listed and "raises.yaml" in {path.name for path in kept}
+    assert [path for path in kept if key.encode() in path.read_bytes()] == []
 
 
 def test_job_equals_a_local_run_though_one_node_is_killed_and_another_joins(lab, project, monkeypatch):

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.sweep.test_damage import Project
 from tests.sweeps import stored, trained
 from trustlab import secrets
 from trustlab.cli import commands
@@ -16,6 +17,7 @@ from trustlab.errors import InputError, Notice
 from trustlab.spec.allowances import Limits
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
+from trustlab.store.run_folder import RunFolder
 from trustlab.store.secrets import holds_secret, mask_files
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.mend import Mender
@@ -301,6 +303,33 @@ def test_files_still_load_once_masked_and_short_words_of_data_stay(project):
     assert pickle.loads((project / "args.pkl").read_bytes()) == {"password": "***"}
     assert (project / "data.csv").read_text() == "word,abc\n"
     assert list(EventFileLoader(str(next(project.glob("*tfevents*")))).Load())[-1].step == 7
+
+
+def test_what_a_run_saves_is_masked_before_it_goes_to_s3(s3_workspace):
+    secrets.remember([KEY])
+    folder = RunFolder(remote := Folder(s3_workspace) / "files")
+    Folder(folder.path).write("config.json", KEY)
+    folder.send()
+    assert remote.read("config.json") == b"*" * len(KEY) and holding(folder.path)
+    folder.close()
+
+
+@pytest.mark.slow
+def test_a_study_keeps_none_in_optuna_mlflow_its_report_or_its_winner(project, monkeypatch, capfd):
+    Folder(project).write(
+        "keyed.py", "def train(settings, seed):\n    return {'return': len(settings['api_key'])}"
+    )
+    search = {"agent.x": [1, 2], "finalists": 1, "test_seeds": 2}
+    Folder(project).write(
+        "s.yaml", json.dumps({"agent": {"function": "keyed:train"}, "seeds": 2, "search": search})
+    )
+    status, said = Project(project, monkeypatch, capfd).command(
+        "run", "s.yaml", "--set", f"agent.api_key={KEY}"
+    )
+    assert status == 0 and f",{len(KEY)}.0" in (project / "runs/s/results.csv").read_text(), said
+    shown = {path.name for path in holding(project / "runs", "secret:AGENT_API_KEY")}
+    assert {"report.html", "winner.yaml"} <= shown and any(name.startswith("mlflow.db") for name in shown)
+    assert (project / "runs/optuna.db").exists() and KEY not in said and not holding(project)
 
 
 def test_a_dry_run_shows_none(tmp_path, project, capsys):

@@ -1,6 +1,7 @@
 """A project and its secrets through a sweep's whole life, by the real command."""
 
 import hashlib
+import json
 import os
 import signal
 from contextlib import suppress
@@ -30,8 +31,9 @@ pathlib.Path("runs/base/results.csv").unlink(missing_ok=True)
 checkpoint = pathlib.Path("checkpoints/latest.json")
 state = json.loads(checkpoint.read_text())
 assert state["seed"] in (None, args.seed)
-for step in range(state["step"] + 1, 5):
-    state = {"seed": args.seed, "step": step, "got": hashlib.md5(str(secrets).encode()).hexdigest()}
+began, got = state["step"], hashlib.md5(str(secrets).encode()).hexdigest()
+for step in range(began + 1, 5):
+    state = {"seed": args.seed, "step": step, "began": began, "got": got}
     checkpoint.write_text(json.dumps(state))
     print(f"step={step} return={10 * args.seed + step}", flush=True)
     while step == 2 and os.environ.get("HOLD") == str(args.seed):
@@ -89,8 +91,9 @@ def test_a_sweep_that_is_killed_resumed_cleaned_and_deleted_changes_nothing_and_
     check(command("run", "sweep.yaml", "--set", "seeds=2", cwd=project))
     assert {"sweep.json", "report.html"} <= {path.name for path in sweep.iterdir()}
     assert (workspace / "mlflow.db").exists() and "1,clean,return,14.0" in (sweep / "results.csv").read_text()
+    states = [json.loads(path.read_text()) for path in sweep.rglob("latest.json")]
     got = hashlib.md5(str([*SECRETS.values()]).encode()).hexdigest()
-    assert [got in path.read_text() for path in sweep.rglob("latest.json")] == [True, True]
+    assert {(each["seed"], each["began"], each["got"]) for each in states} == {(0, 0, got), (1, 2, got)}
 
     check(command("run", "sweep.yaml", "--set", "seeds=1", cwd=project))
     assert "Kept" not in check(command("clean", "sweep", "--yes", cwd=project))
