@@ -119,6 +119,7 @@ def original(tmp_path_factory):
         project = Project(folder, monkeypatch, None)
         for name, spec in SPECS.items():
             (folder / f"{name}.yaml").write_text(json.dumps(spec))
+        for name in SPECS:
             assert project.command("run", f"{name}.yaml")[0] == 0
     shutil.copytree(folder / "runs", folder / "whole")
     return folder
@@ -155,7 +156,11 @@ def test_status_names_a_damaged_file_and_run_makes_it_whole(project, name, patte
     assert results.read_bytes() == whole(project, results).read_bytes()
     if path.name not in ("record.json", "checkpoint.npz", "report.html", "report.json"):  # These hold times.
         assert path.read_bytes() == whole(project, path).read_bytes()
-    assert path.stat().st_size > 0.9 * whole(project, path).stat().st_size
+    elif path.name == "record.json":
+        mended, before = (json.loads(each.read_text()) for each in (path, whole(project, path)))
+        assert all(mended[key] == before[key] for key in ("seed", "settings", "steps", "tests", "reads"))
+    else:
+        assert path.stat().st_size > 0.9 * whole(project, path).stat().st_size
     if remains is not None:
         assert (
             project.workspace / name / "damaged/1" / path.relative_to(results.parent)
@@ -260,9 +265,9 @@ def stale_reads(project, monkeypatch, count):
     """Once a wave has ended, the driver's next reads of a record find none."""
     real, train, left = Runs.record, project._train, [0]
 
-    def record(runs, run):
+    def record(runs, run, quiet=False):
         left[0] -= threading.current_thread() is threading.main_thread()
-        return None if left[0] >= 0 else real(runs, run)
+        return None if left[0] >= 0 else real(runs, run, quiet)
 
     def one_wave(sweep, capacity, waves, *rest):
         train(sweep, capacity, [next(waves)], *rest)

@@ -41,7 +41,8 @@ for step in range(began + 1, 5):
 """
 PROJECT = {
     "train.py": SCRIPT,
-    "sweep.yaml": f"agent: {{command: python train.py, api_key: {SECRETS['spec']}}}\nmetric: return\nseeds: 3",
+    "sweep.yaml": f"agent: {{command: python train.py, api_key: {SECRETS['spec']}}}\nseeds: 3\n"
+    "metric: return",
     "config.yaml": f"password: {SECRETS['config']}",
     ".env": f"HF_TOKEN={SECRETS['.env']}",
     "checkpoints/latest.json": '{"seed": null, "step": 0}',
