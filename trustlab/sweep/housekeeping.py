@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import TypeVar
 
 from rich.filesize import decimal as size
 
@@ -24,6 +25,7 @@ from trustlab.wording import counted, shown, suggestion
 
 MOST_KINDS = 20
 
+T = TypeVar("T")
 Ask = Callable[[str], bool]
 """Shows what would go, and says whether it may."""
 
@@ -52,11 +54,12 @@ def clean(sweep: Sweep, ask: Ask) -> str:
         sources = {name for name in files.ours if name.startswith("sources/") and name[8:] not in used}
         going = {name: length for name, length in files.ours.items() if name in sources or goes(name)}
         going = {name: length for name, length in going.items() if not files.is_needed(name)}
-        if not going:
-            _clean_mirror(sweep)
+        only_mirrored = 0 if going else _in_mlflow(mirror.earlier, sweep)
+        if not (going or only_mirrored):
             return f"{sweep.name} holds nothing that its spec doesn't ask for."
         outdated = {name.split("/")[1] for name in going if name.startswith(f"{OUTDATED}/")}
         kinds = Counter([*(_differences(sweep, run) for run in runs), *["out of date"] * len(outdated)])
+        kinds += Counter({"only in MLflow": only_mirrored})
         lines = [f"  {counted(n, 'run')}: {kind}" for kind, n in kinds.most_common(MOST_KINDS)]
         lines += ["  and more"] * (len(kinds) > MOST_KINDS)
         others = sum(not name.startswith(("runs/", f"{OUTDATED}/")) for name in going)
@@ -64,7 +67,7 @@ def clean(sweep: Sweep, ask: Ask) -> str:
         what += f" ({size(sum(going.values()))})"
         if not ask("\n".join([f"This removes {what} from {sweep.folder} and from MLflow:", *lines])):
             return "Nothing was removed."
-        _clean_mirror(sweep)
+        _in_mlflow(mirror.clean, sweep)
         if inventory := Inventory.read(sweep.folder):  # Or it would take them for lost.
             inventory.files = {name: n for name, n in inventory.files.items() if name not in sources}
             inventory.write(sweep.folder)
@@ -117,9 +120,9 @@ def _refuse_links(*folders: Folder) -> None:
             )
 
 
-def _clean_mirror(sweep: Sweep) -> None:
+def _in_mlflow(action: Callable[[Folder, str], T], sweep: Sweep) -> T:
     try:
-        getattr(mirror, "clean", lambda *_: 0)(sweep.workspace, sweep.name)
+        return action(sweep.workspace, sweep.name)
     except Exception as error:
         raise SweepError(f"nothing was removed, since MLflow could not be cleaned: {cause(error)}") from None
 
