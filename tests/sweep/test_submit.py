@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.project_files import make
 from tests.servers import PASSWORD
 from trustlab.errors import InputError
 from trustlab.spec.load import load
@@ -52,6 +53,13 @@ def test_parcel_holds_the_code_and_gives_the_same_runs_in_under_5_mb(tmp_path):
     assert (
         there == f"{parcel}/trustlab/__init__.py True {[(a.name, a.runs[0].id) for a in load(spec).arms]}\n"
     )
+
+
+def test_a_spec_in_the_home_folder_takes_along_only_what_lies_beside_it(tmp_path, monkeypatch):
+    files = {"s.yaml": "agent: {command: python train.py}", "train.py": "", "Documents/taxes.json": "{}"}
+    monkeypatch.setenv("HOME", str(home := make(tmp_path / "home", files)))
+    stage(load(home / "s.yaml"), home / "s.yaml", [], parcel := tmp_path / "parcel")
+    assert {name for name in files if (parcel / name).exists()} == {"s.yaml", "train.py"}
 
 
 def test_data_files_outside_the_specs_folder_travel_with_it(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ from trustlab.errors import InputError
 from trustlab.places import cache
 from trustlab.plugin import Run, RunSettings, installed
 from trustlab.project.inprocess import View, view_of
-from trustlab.project.layout import CODE, CONFIGURATION
+from trustlab.project.layout import CODE, CONFIGURATION, is_common
 from trustlab.project.snapshot import Project
 from trustlab.secrets import is_plain_word, remember
 from trustlab.spec.resolve import relocate
@@ -41,6 +41,8 @@ def program_files(project: Project) -> list[str]:
     own = [
         path for path in paths if path.startswith(root) and "/." not in path[len(root) - 1 :] and path != spec
     ]
+    if is_common(project.root):  # The rest of a home folder has nothing to do with the sweep.
+        own = [path for path in own if path.rpartition("/")[0] == str(project.folder)]
     ordered = sorted(own, key=lambda path: (not path.lower().endswith(CODE), path.count("/")))
     small = (path for path in ordered if Path(f"{kept}{path}").stat().st_size <= LARGEST_FILE)
     return [*map(project.name, islice(small, MOST_FILES))]
