@@ -86,7 +86,9 @@ def written_in(name: str, content: bytes) -> list[str]:
     found = []
     for line in (each for each in secrets.decoded(content).splitlines() if _HINTED_LINE.search(each.lower())):
         named = (_IN_CODE if is_code else _IN_CONFIGURATION).finditer(line)
-        found += [each["value"] for each in named if secrets.is_secret(*each.group("name", "value"), True)]
+        found += [
+            each["value"] for each in named if secrets.is_secret(each["name"], each["value"], loosely=True)
+        ]
         for text in re.findall(r"""[^"']+""", line)[1::2] if is_code else [line]:
             found += [text[start:end].rstrip(",}]\\") for start, end, _ in secrets.spans(text)]
     return [each for each in dict.fromkeys(found) if _is_credible(each, is_code)]
