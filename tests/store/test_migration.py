@@ -92,6 +92,7 @@ def test_its_runs_go_out_of_date_with_an_edit_to_their_code_and_with_no_other(pr
     assert run_with(read, f"{original}# One after it.") == (2, True)
 
 
+@pytest.mark.filterwarnings("ignore:.*goes past")
 def test_a_replay_run_goes_on_from_its_stored_checkpoint_and_replay(project):
     sweep = stored("replay.yaml", project.workspace, ["train.steps=96", "train.horizon=48"])
     [job] = missing(sweep)
