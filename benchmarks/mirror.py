@@ -66,7 +66,7 @@ def mirror(sweep: Sweep) -> None:
 
 def cpu_seconds() -> float:
     """With the processes that have ended, such as the one that writes `mlflow.db`."""
-    return sum(os.times()[:4])
+    return time.process_time() + sum(os.times()[2:4])
 
 
 def measure(what: str, runs: int, work: Callable[[], object], server: int | None = None) -> None:

@@ -22,6 +22,6 @@ def served(tmp_path, tracking_server, monkeypatch):
     return Bench(tmp_path / "runs", tracking_server.url)
 
 
-@pytest.fixture(params=["own", "served"])
+@pytest.fixture(params=["own", pytest.param("served", marks=pytest.mark.slow)])
 def bench(request):
     return request.getfixturevalue(request.param)
