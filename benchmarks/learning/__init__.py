@@ -1,0 +1,1 @@
+"""Whether the presets learn the standard first tasks, beside Stable-Baselines3."""
