@@ -56,6 +56,8 @@ class Adam:
             raise InputError(f"the {frozen[0]} is frozen, so it can't be trained")
         self.stack, self.networks = stack, list(networks)
         self.lr, self.betas, self.eps, self.max_grad_norm = lr, betas, eps, max_grad_norm
+        self.lr_factor = 1.0
+        """Multiplies every learning rate, for a schedule."""
         *self._starts, size = accumulate((network.flat.shape[1] for network in networks), initial=0)
         self.first, self.second = (torch.zeros(stack.runs, size, device=stack.device) for _ in range(2))
         self.steps = torch.zeros(stack.runs, dtype=torch.int64)
@@ -110,9 +112,8 @@ class Adam:
                 network.wanted = True
         gradients, segments = iter(found), []
         for network, start in zip(self.networks, self._starts, strict=True):
-            lr = self._table(self.lr[network.name] if isinstance(self.lr, dict) else self.lr)[:, 0].astype(
-                "f"
-            )
+            rate = self.lr[network.name] if isinstance(self.lr, dict) else self.lr
+            lr = (self._table(rate)[:, 0] * self.lr_factor).astype("f")
             for views, gradient in zip(self._views_of(network, start), gradients, strict=False):
                 if gradient is not None and gradient.numel():
                     rows = gradient if gradient.ndim == 2 else gradient[None]

@@ -98,3 +98,55 @@ class Given(gymnasium.Env):
     def step(self, action):
         self.taken = action
         return self.shown, 0, False, False, {"action_mask": self.mask}
+
+
+class Screen(Cue):
+    """Shows the cue in bytes, as which half of a picture is lit. Its actions are masked, or far from 0."""
+
+    observation_space = Box(0, 255, (6, 6, 3), np.uint8)
+
+    def __init__(self, continuous):
+        self.action_space, self.continuous = Box(0, 100, (1,)) if continuous else Discrete(4), continuous
+
+    def pay(self, action, up):
+        return (action[0] > 50) == up if self.continuous else Masked.pay(self, action, up)
+
+    def show(self):
+        super().show()
+        picture = np.zeros((6, 6, 3), np.uint8)
+        picture[3 * self.up : 3 * self.up + 3] = 255
+        self.legal = np.roll(np.array([1, 1, 0, 0], np.int8), 2 * self.np_random.integers(2))
+        return picture, {} if self.continuous else {"action_mask": self.legal}
+
+
+class Lives(gymnasium.Env):
+    """Three lives of four steps, each of which pays 5. It answers to Atari's wrappers."""
+
+    observation_space, action_space = Box(0, 12, (1,)), Discrete(2)
+
+    def __init__(self):
+        self.ale = self
+
+    def lives(self):
+        return 3 - self.age // 4
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        assert self.age < 12
+        self.age += 1
+        return np.full(1, self.age, "f"), 5.0, self.age == 12, False, {}
+
+
+class OneLife(gymnasium.Wrapper):
+    """Unlike Atari's, it starts a new game after each life."""
+
+    def step(self, action):
+        observation, reward, _, truncated, info = self.env.step(action)
+        return observation, reward, self.unwrapped.age % 4 == 0, truncated, info
+
+
+def Dimmed(env):
+    return gymnasium.wrappers.TransformObservation(env, lambda x: x / 255, Box(0, 1, (6, 6, 3)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -113,6 +113,9 @@ class PackLearner:
                 observations=scaled(drawn.observations), successors=scaled(drawn.successors)
             )
         self.updates += 1
+        if self.settings.lr_decay:
+            for optimizer in cast(dict[str, Adam], self.stack.parts["optimizers"]).values():
+                optimizer.lr_factor = max(0.0, 1 - self.steps_before / self.total_steps)
         logged = self._update(Batch(*(self._tensor(each) for each in drawn if each is not None))) or {}
         self.steps_before = self.steps
         for name, value in logged.items():

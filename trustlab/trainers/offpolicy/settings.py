@@ -49,6 +49,8 @@ class OffPolicySettings(ReviewedSettings):
     """The hidden layers' activation."""
     lr: Positive = 3e-4
     """Adam's learning rate."""
+    lr_decay: bool = False
+    """Whether all learning rates fall linearly to zero over training."""
     max_grad_norm: Positive | None = None
     """The longest gradient in a step of an optimiser. Left out, none is clipped."""
     gamma: Probability = 0.99
