@@ -24,7 +24,9 @@ def started(runs: list[Run]) -> Training:
 def ours(work: Work, runs: int, **changes: object) -> Slice:
     agent = {"preset": work.algorithm, "hidden": work.hidden, "minibatch": work.minibatch, "buffer": BUFFER}
     agent |= {"warmup": WARMUP, "update_every": work.update_every, "eval_every": packs.ENDLESS}
-    agent |= {"target_every": TARGET_EVERY, "initial_epsilon": 0.05} if work.algorithm == "dqn" else {}
+    if work.algorithm == "dqn":  # The plain kind, as the peers have it.
+        agent |= {"target_every": TARGET_EVERY, "initial_epsilon": 0.05}
+        agent |= {"n_step": 1, "double_q": False, "td_loss": "huber", "lr_decay": False}
     pack = packs.arm({"id": work.env}, agent | changes, runs, packs.ENDLESS).runs
     training = started(pack)
     packs.train(training, WARMUP + 17 * work.update_every)  # A function's first calls are rehearsed.

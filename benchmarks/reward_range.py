@@ -20,7 +20,7 @@ SEED = 1000
 
 def clean_run(task: GymSettings, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """The reward and the successor of every training step."""
-    agent = PPOSettings(eval_every=steps, scale_actions=False)
+    agent = PPOSettings(eval_every=steps, scale_actions=False, critic_gain=1)
     trainer = PPO().start(
         [Run(RunSettings(env=task, agent=agent, train=Train(steps=steps)), SEED)], None, Engine()
     )

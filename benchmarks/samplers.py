@@ -40,7 +40,8 @@ def spec_for(task: str, repeat: int, sampler: str) -> Spec:
         {
             "name": f"{task}-{sampler}-{repeat}",
             "env": task,
-            "agent": {"num_envs": 4, "rollout": 128, "eval_every": steps // 16, "eval_episodes": 5},
+            "agent": {"num_envs": 4, "rollout": 128, "scale_actions": False, "critic_gain": 1}
+            | {"eval_every": steps // 16, "eval_episodes": 5},
             "train": {"steps": steps},
             "eval": {"score": {"last": 2}},
             "seeds": [repeat],

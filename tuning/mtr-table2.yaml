@@ -2,7 +2,7 @@ name: mtr-table2
 description: "Zhang, Yao, Li and Yang's Table 2: PPO and SD-PPO under uniform corruption, with shuffled weights as a control"
 env: {id: HalfCheetah-v4, corruption: uniform}
 # The paper's SD-PPO here is its "KL + entropy" arm, and entropy varies only if the deviation depends on the state.
-agent: {state_dependent_std: true, scale_actions: false, eval_every: 10_000}
+agent: {state_dependent_std: true, scale_actions: false, critic_gain: 1, eval_every: 10_000}
 train: {steps: 300_000}
 eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: 20

@@ -1,7 +1,7 @@
 name: mtr-table3-readings
 description: "Table 3 again under other readings of what the paper leaves open: an update, the phase and the region"
 env: {id: HalfCheetah-v4, corruption: state}
-agent: {scale_actions: false, eval_every: 10_000}
+agent: {scale_actions: false, critic_gain: 1, eval_every: 10_000}
 train: {steps: 300_000}
 eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: 20

@@ -1,7 +1,7 @@
 name: mtr-walker
 description: "Zhang, Yao, Li and Yang's appendix A.2.4: PPO and SD-PPO on Walker2d under uniform corruption"
 env: {id: Walker2d-v4, corruption: uniform}
-agent: {scale_actions: false, eval_every: 10_000}
+agent: {scale_actions: false, critic_gain: 1, eval_every: 10_000}
 train: {steps: 300_000}
 eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: 10

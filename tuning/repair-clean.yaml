@@ -1,7 +1,7 @@
 name: repair-clean
 description: "Whether reward repair leaves true rewards alone: four dense tasks, a rare bonus and a sparse goal"
 env: {id: HalfCheetah-v4}
-agent: {scale_actions: false, eval_every: 10_000}
+agent: {scale_actions: false, critic_gain: 1, eval_every: 10_000}
 train: {steps: 300_000}
 eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: 20

@@ -4,7 +4,7 @@ env:
   id: HalfCheetah-v4
   rare_bonus: {feature: 0, above: 0.25, reward: 50}
   corruption: {name: biased, rate: 0.7}
-agent: {scale_actions: false, eval_every: 10_000}
+agent: {scale_actions: false, critic_gain: 1, eval_every: 10_000}
 train: {steps: 300_000}
 eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: [2000, 2001]

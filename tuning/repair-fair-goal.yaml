@@ -4,7 +4,7 @@ env:
   id: Pendulum-v1
   rare_bonus: {feature: 0, above: 0.95, reward: 1, alone: true}
   corruption: {name: biased, rate: 0.7, region: {feature: 0, above: 0.5}}
-agent: {gamma: 0.9, eval_every: 4096, eval_episodes: 5, scale_actions: false}
+agent: {gamma: 0.9, eval_every: 4096, eval_episodes: 5, scale_actions: false, critic_gain: 1}
 train: {steps: 81_920}
 eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: [2000, 2001, 2002]

@@ -1,7 +1,7 @@
 name: repair-legs
 description: "Reward repair on Walker2d and Hopper, with most of their running rewards biased"
 env: [Walker2d-v4, Hopper-v4]
-agent: {scale_actions: false, eval_every: 10_000}
+agent: {scale_actions: false, critic_gain: 1, eval_every: 10_000}
 train: {steps: 150_000}
 eval: {score: {last: 10}}  # A return is the mean of the last ten evaluations in training.
 seeds: 20

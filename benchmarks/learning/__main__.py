@@ -1,100 +1,137 @@
 """Trains each preset, with no key set, and Stable-Baselines3 on 20 seeds, and prints the table of
-docs/algorithms.md. That takes over a CPU-hour, and goes on from the results that FOLDER holds."""
+docs/algorithms.md. That takes two CPU-hours, and goes on from the results that FOLDER holds."""
 
 import argparse
 import json
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
+from trustlab.packed.evaluations import Evaluations
 from trustlab.plugin import Engine, trainer_of
 from trustlab.spec.load import load
 from trustlab.stats.intervals import student_interval
 
-SEEDS = range(20)
+
+class Case(NamedTuple):
+    preset: str
+    task: str
+    steps: int
+
+
 CASES = [
-    ("ppo", "CartPole-v1", 40_960),
-    ("ppo", "Acrobot-v1", 81_920),
-    ("dqn", "CartPole-v1", 50_000),
-    ("dqn", "Acrobot-v1", 25_000),
-    ("sac", "Pendulum-v1", 6000),
-    ("td3", "Pendulum-v1", 12_000),
+    Case("ppo", "CartPole-v1", 40_960),
+    Case("ppo", "Acrobot-v1", 81_920),
+    Case("dqn", "CartPole-v1", 50_000),
+    Case("dqn", "Acrobot-v1", 25_000),
+    Case("sac", "Pendulum-v1", 6000),
+    Case("td3", "Pendulum-v1", 12_000),
 ]
+SEEDS, PACK = range(20), 10
 LEARNT = {"CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -200}
 """Gymnasium's reward thresholds. Pendulum has none, and its best policies average about -150."""
 
 
-def path(folder: Path, side: str, case: tuple[str, str, int], seed: int) -> Path:
+def path(folder: Path, side: str, case: Case, seed: int) -> Path:
     return folder / side / f"{'-'.join(map(str, case))}-{seed}.json"
 
 
-def keep(file: Path, returns: list[float], seconds: float) -> None:
+def keep(file: Path, **result: Any) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps({"returns": returns, "cpu_seconds": seconds}))
+    file.write_text(json.dumps(result))
 
 
-def train_ours(folder: Path) -> None:
-    """All seeds in one pack, scored as a sweep would score them after each quarter of the steps."""
-    for case in CASES:
-        preset, task, steps = case
-        if not (seeds := [seed for seed in SEEDS if not path(folder, "trustlab", case, seed).exists()]):
-            continue
-        spec = {"env": task, "agent": {"preset": preset}, "train": {"steps": steps}, "seeds": seeds}
-        (arm,), began, returns = load({"name": "learning", **spec}).arms, time.process_time(), []
-        trainer = trainer_of(arm.settings)
-        with closing(trainer.start(arm.runs, None, Engine())) as training:
-            for until in (steps * quarter // 4 for quarter in (1, 2, 3, 4)):
-                while training.steps < until:
-                    training.advance(until)
-                tests = (
-                    trainer.evaluate(run, training.snapshot(index), arm.evaluation)
-                    for index, run in enumerate(arm.runs)
-                )
-                returns.append([test["clean"]["return"] for test in tests])
-        for seed, own in zip(seeds, zip(*returns, strict=True), strict=True):
-            keep(path(folder, "trustlab", case, seed), list(own), (time.process_time() - began) / len(seeds))
+def timed(function: Callable, seconds: list[float]) -> Callable:
+    def call(*arguments: Any) -> Any:
+        began = time.process_time()
+        result = function(*arguments)
+        seconds.append(time.process_time() - began)
+        return result
+
+    return call
 
 
-def train_theirs(folder: Path) -> None:
+def train_pack(folder: Path, case: Case, seeds: list[int]) -> None:
+    """Scores the runs as a sweep would, after three quarters of the steps and at the end."""
+    spec = {"env": case.task, "agent": {"preset": case.preset}, "train": {"steps": case.steps}}
+    (arm,), returns = load({"name": "learning", "seeds": seeds, **spec}).arms, []
+    trainer, in_training, in_curve, in_tests = trainer_of(arm.settings), [], [], []
+    with (
+        patch.object(Evaluations, "returns", timed(Evaluations.returns, in_curve)),
+        closing(trainer.start(arm.runs, None, Engine())) as training,
+    ):
+        for until in (case.steps * 3 // 4, case.steps):
+            while training.steps < until:
+                timed(training.advance, in_training)(until)
+            test, runs = timed(trainer.evaluate, in_tests), enumerate(arm.runs)
+            returns.append([test(run, training.snapshot(index), arm.evaluation) for index, run in runs])
+    final = np.mean(in_tests[-len(seeds) :])
+    for seed, *scores in zip(seeds, *returns, strict=True):
+        keep(
+            path(folder, "trustlab", case, seed),
+            returns=[score["clean"]["return"] for score in scores],
+            cpu_seconds=sum(in_training) / len(seeds) + final,
+            evaluating=sum(in_curve) / len(seeds) + final,
+        )
+
+
+def train_ours(folder: Path, cases: list[Case], seeds: list[int]) -> None:
+    for first in range(0, len(seeds), PACK):
+        for case in cases:
+            pack = seeds[first : first + PACK]
+            if lacking := [seed for seed in pack if not path(folder, "trustlab", case, seed).exists()]:
+                train_pack(folder, case, lacking)
+
+
+def train_theirs(folder: Path, cases: list[Case], seeds: list[int]) -> None:
     """Seed by seed, so that a partial result has every case."""
     from benchmarks.learning.baselines3 import train
 
-    for seed in SEEDS:
-        for case in (case for case in CASES if not path(folder, "sb3", case, seed).exists()):
-            began = time.process_time()
-            keep(path(folder, "sb3", case, seed), train(*case, seed), time.process_time() - began)
+    for seed in seeds:
+        for case in (case for case in cases if not path(folder, "sb3", case, seed).exists()):
+            returns = timed(train, seconds := [])(*case, seed)
+            keep(path(folder, "sb3", case, seed), returns=returns, cpu_seconds=seconds[0])
 
 
-def cells(folder: Path, side: str, case: tuple[str, str, int]) -> list[str]:
-    files = [file for seed in SEEDS if (file := path(folder, side, case, seed)).exists()]
-    if len(files) < 2:
+def results(folder: Path, side: str, case: Case) -> list[dict[str, Any]]:
+    files = (path(folder, side, case, seed) for seed in SEEDS)
+    return [json.loads(file.read_text()) for file in files if file.exists()]
+
+
+def cells(runs: list[dict[str, Any]], learnt: float) -> list[str]:
+    if len(runs) < 2:
         return ["", "", ""]
-    returns = np.array([json.loads(file.read_text())["returns"] for file in files])
-    final = student_interval(returns[:, -1])
-    return [
-        f"{returns[:, -2].mean():.0f}",
-        f"{final.value:.0f} [{final.low:.0f}, {final.high:.0f}]",
-        f"{(returns[:, -1] >= LEARNT[case[1]]).sum()} of {len(files)}",
-    ]
+    earlier, last = np.array([run["returns"][-2:] for run in runs]).T
+    final = student_interval(last)
+    interval = f" [{final.low:.0f}, {final.high:.0f}]" if np.ptp(last) else ""
+    return [f"{earlier.mean():.0f}", f"{final.value:.0f}{interval}", f"{sum(last >= learnt)} of {len(runs)}"]
 
 
 def main() -> None:
     sides = {"trustlab": train_ours, "sb3": train_theirs}
     parser = argparse.ArgumentParser("python -m benchmarks.learning", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument(
-        "--train", nargs="*", choices=sides, default=list(sides), help="with none, only prints"
-    )
+    parser.add_argument("--train", nargs="*", choices=sides, default=[*sides], help="with none, only prints")
+    parser.add_argument("--presets", nargs="+", default=[case.preset for case in CASES], help="to train")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[*SEEDS], help="to train")
     given = parser.parse_args()
     for side in given.train:
-        sides[side](given.folder)
+        sides[side](given.folder, [case for case in CASES if case.preset in given.presets], given.seeds)
     print("| | Steps | trustlab at ¾ | At the end | Learnt | Stable-Baselines3 at ¾ | At the end | Learnt |")
     print("|---" * 8 + "|")
     for case in CASES:
-        found = (cell.replace("-", "−") for side in sides for cell in cells(given.folder, side, case))
-        print(f"| `{case[0]}`, {case[1]} | {case[2]:,} | {' | '.join(found)} |")
+        found = (cells(results(given.folder, side, case), LEARNT[case.task]) for side in sides)
+        row = " | ".join(cell for side in found for cell in side).replace("-", "−")
+        print(f"| `{case.preset}`, {case.task} | {case.steps:,} | {row} |")
+    for case in CASES:
+        if runs := results(given.folder, "trustlab", case):
+            share = sum(run["evaluating"] for run in runs) / sum(run["cpu_seconds"] for run in runs)
+            print(f"{case.preset}, {case.task}: evaluation took {share:.0%} of the time")
 
 
 if __name__ == "__main__":

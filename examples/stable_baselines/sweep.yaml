@@ -2,7 +2,6 @@
 name: sb3-beside-ours
 description: Stable-Baselines3's PPO at two learning rates, beside trustlab's
 env: {id: CartPole-v1}
-agent: {eval_every: 4096}
 train: {steps: 40960}
 seeds: 5
 arms:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from trustlab.plugin import AgentSettings, Metrics, Run, RunSettings, State
+from trustlab.plugin import AgentSettings, Metrics, Run, State
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -92,9 +92,6 @@ class ReviewedSettings(AgentSettings):
     def reviewer_needs(self) -> Needs | None:
         """None unless there is a reviewer."""
         return None
-
-    def check_reviewer(self, settings: RunSettings) -> None:
-        """Before a sweep starts: raises InputError if the reviewer can't serve these `settings`."""
 
     def reviewer(self, run: Run, observations: "Space", actions: "Space", actors: Actors) -> Reviewer | None:
         """What judges the experience of `run`, in these spaces."""

@@ -1,12 +1,15 @@
 """What all settings have in common."""
 
 from collections.abc import Hashable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from trustlab.plugin.defaults import APPLIED
 from trustlab.usercode import import_path
+
+if TYPE_CHECKING:
+    from trustlab.plugin.run import RunSettings
 
 
 def _refuse_truth_value(value: Any) -> Any:
@@ -111,6 +114,9 @@ class AgentSettings(Part):
 
     def check(self, env: EnvSettings) -> None:
         """Raises ValueError, saying why, if this agent can't be trained on `env`."""
+
+    def check_length(self, settings: "RunSettings") -> None:
+        """Raises InputError if a setting would have no effect in a run of this length."""
 
 
 class OpenSettings(AgentSettings):

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.report.made_up import driven
 from tests.store.test_released import RELEASED
 from tests.sweeps import stored
 from trustlab.errors import InputError, Notice
@@ -41,3 +42,11 @@ def test_a_stored_sweep_keeps_its_long_interval_and_the_first_repairs_policy(tmp
     changes = ["grid={agent.preset: [sd-ppo]}", "agent.trust.interval=999"]
     with pytest.warns(Notice, match="agent.trust.interval"):
         check_runnable(stored(workspace / "control.yaml", workspace, changes))
+
+
+def test_a_study_passes_over_an_interval_longer_than_its_runs(tmp_path):
+    short = spec(preset="sd-ppo", rollout=64, epochs=1, trust={"interval": 64}) | {"train": {"steps": 128}}
+    search = {"agent.trust.interval": [64, 128, 129], "sampler": "grid", "finalists": 1, "test_seeds": 1}
+    study = driven(tmp_path, short | {"search": search}).read("study.json")
+    assert {point["settings"]["agent.trust.interval"] for point in study["points"]} == {64, 128}
+    assert "at most 128 samples" in " ".join(study["warnings"])

@@ -13,7 +13,7 @@ from tests.trainers.offpolicy.packs import CARTPOLE, PATHS, PENDULUM, Aim, make_
 from trustlab.packed.replay import Transitions
 from trustlab.streams import stream
 
-N = 16
+N, STEPS = 16, 100
 
 
 class Plain:
@@ -30,6 +30,7 @@ class Plain:
     def descend(self, name, loss, lr):
         parameters = list(self.nets[name].parameters())
         adam = self.adams.setdefault(name, torch.optim.Adam(parameters, lr))
+        adam.param_groups[0]["lr"] = lr * (1 - (self.count - 1) / STEPS if self.agent.lr_decay else 1)
         adam.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(parameters, self.agent.max_grad_norm or np.inf)
@@ -87,8 +88,10 @@ class Plain:
             later[rows, self.nets["q"](batch.successors).argmax(1)] if self.agent.double_q else later.amax(1)
         )
         values = self.nets["q"](batch.observations)[rows, batch.actions[:, 0].long()]
+        wanted = (batch.rewards + batch.discounts * best).detach()
+        huber = self.agent.td_loss == "huber"
         self.descend(
-            "q", smooth_l1_loss(values, (batch.rewards + batch.discounts * best).detach()), self.agent.lr
+            "q", smooth_l1_loss(values, wanted) if huber else mse_loss(values, wanted) / 2, self.agent.lr
         )
 
 
@@ -97,6 +100,7 @@ CASES = {
     "td3": ("td3", PENDULUM, {"critic_lr": 2e-3, "tau": 0.2, "target_noise": 0.9, "activation": "tanh"}),
     "dqn": ("dqn", CARTPOLE, {"target_every": 3, "max_grad_norm": 0.2}),
     "double dqn": ("dqn", CARTPOLE, {"target_every": 3, "double_q": True, "tau": 0.5, "lr": 3e-2}),
+    "decaying dqn": ("dqn", CARTPOLE, {"target_every": 3, "td_loss": "squared", "lr_decay": True}),
 }
 
 
@@ -104,7 +108,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_updates_equal_those_of_a_plain_single_run_version(case, path):
     kind, env, agent = CASES[case]
-    runs = [make_run(kind, env, 100, seed, **{"lr": lr} | agent) for seed, lr in ((1, 1e-3), (2, 4e-3))]
+    runs = [make_run(kind, env, STEPS, seed, **{"lr": lr} | agent) for seed, lr in ((1, 1e-3), (2, 4e-3))]
     training, rng = start(runs, path), np.random.default_rng(0)
     learner, plains = (
         training.algorithm.learner,

@@ -73,12 +73,6 @@ def test_a_diverged_run_takes_no_illegal_action_while_its_pack_goes_on(path):
     assert [snapshot.diverged for snapshot in train(runs, path)] == [True, False]
 
 
-def test_far_off_actions_that_are_not_scaled_are_pointed_out():
-    env = {"id": "tests.trainers.ppo.mine:Cue", "actions": "far"}
-    with pytest.warns(Notice, match="agent.scale_actions"):
-        PPO().check(make_run(env, 1).settings)
-
-
 @pytest.mark.parametrize("actions", KINDS)
 def test_the_cost_of_a_run_is_foreseen_with_legal_actions_alone(actions):
     for run in (run_on(actions, 1), run_on(actions, 1, **NETWORK)):

@@ -102,7 +102,7 @@ def test_a_curve_has_fifty_points_that_average_their_updates():
 
 def test_first_weights_are_orthogonal_with_the_usual_gains():
     layout = Layout(5, 2, "state_gaussian", (7, 7), (7, 7))
-    first, _, last = layout.actor.layers(initial_parameters(layout, seed=0, log_std=-1))
+    first, _, last = layout.actor.layers(initial_parameters(layout, seed=0, log_std=-1, critic_gain=1))
     np.testing.assert_allclose(first[0] @ first[0].T, 2 * np.eye(5), atol=1e-6)
     np.testing.assert_allclose(last[0].T @ last[0], 1e-4 * np.eye(4), atol=1e-9)
     assert list(last[1]) == [0, 0, -1, -1]

@@ -43,6 +43,7 @@ _HEURISTIC: dict[str, Any] = {
     "epochs": 4,
     "gamma": 0.95,
     "entropy_weight": 0.01,
+    "critic_gain": 1.0,
     "normalize_observations": False,
     "normalize_rewards": False,
     "early_consult_bonus": 0.1,

@@ -130,7 +130,8 @@ class Tuning:
         """Values that are each allowed can still clash, such as a minibatch and a shorter rollout."""
         try:
             for task in self.spec.tasks:
-                self.spec.arm("", settings, arm=self.name, task=task)
+                point = self.spec.arm("", settings, arm=self.name, task=task).settings
+                point.agent.check_length(point)
         except InputError as error:
             self.warnings["invalid"] = f"Combinations that can't be trained were passed over: {error}"
             return False

@@ -52,7 +52,8 @@ class GymTask(Task):
         own, metrics = cast(GymSettings, run.settings.env), {}
         for condition, env in ({"clean": own} | evaluation.tasks(own)).items():
             chosen = returns if condition == "clean" else None
-            played, info = [], {}
+            played: Sequence[float] = ()
+            info: dict[str, float] = {}
             if chosen is None or evaluation.info:
                 changed = Run(run.settings.model_copy(update={"env": env}), run.seed, evaluation=evaluation)
                 played, info = play_finally(policy, changed, evaluation)

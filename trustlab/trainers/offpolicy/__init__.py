@@ -96,7 +96,7 @@ class OffPolicyTrainer(Trainer):
         return None if choice.keeps_buffer(settings) else dropped
 
     def schedules(self, settings: RunSettings) -> list[str]:
-        return list(self.scheduled)
+        return [*self.scheduled, *["agent.lr_decay"] * getattr(settings.agent, "lr_decay", False)]
 
     def can_fuse(self) -> bool:
         return available()

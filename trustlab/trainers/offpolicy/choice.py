@@ -104,7 +104,7 @@ def check(settings: RunSettings) -> None:
         )
     reviewed = cast(ReviewedSettings, settings.agent)
     if needs := reviewed.reviewer_needs():
-        reviewed.check_reviewer(settings)
+        reviewed.check_length(settings)
         if needs.weights and not algorithm_of(settings).reads_weights:
             raise InputError(
                 f'{name} can\'t honour the weights of "agent.trust": have its update apply them with '

@@ -157,17 +157,21 @@ class DQNSettings(OffPolicySettings):
 
     hidden: Hidden = (120, 84)
     """The widths of the hidden layers."""
-    lr: Positive = 2.5e-4
+    lr: Annotated[Positive, Formerly(2.5e-4)] = 4e-3
     """Adam's learning rate."""
+    lr_decay: Annotated[bool, Formerly(False)] = True
+    """Whether it falls linearly to zero over training."""
+    n_step: Annotated[Count, Field(le=100), Formerly(1)] = 3
+    """The rewards that a target sums before it takes a value."""
     max_grad_norm: Positive | None = 10.0
     """The longest gradient, or null for any."""
-    minibatch: Minibatch = 128
+    minibatch: Annotated[Minibatch, Formerly(128)] = 64
     """Transitions in an update."""
     buffer: Buffer = 100_000
     """The latest transitions that are kept."""
-    update_every: Interval = 10
+    update_every: Annotated[Interval, Formerly(10)] = 2
     """Steps of each copy between updates."""
-    target_every: Count = 500
+    target_every: Annotated[Count, Formerly(500)] = 128
     """Steps between moves of the target network."""
     tau: Share = 1.0
     """The share of the way that it then moves."""
@@ -175,11 +179,11 @@ class DQNSettings(OffPolicySettings):
     """The chance of a random action at the start."""
     final_epsilon: Probability = 0.05
     """What that chance falls to, linearly."""
-    exploration_fraction: Share = 0.5
+    exploration_fraction: Annotated[Share, Formerly(0.5)] = 0.2
     """The fraction of training that the fall takes."""
     td_loss: Annotated[Literal["squared", "huber"], Formerly("huber")] = "squared"
     """The loss of an error. Huber's follows the median of the targets, so it overlooks rare ends."""
-    double_q: bool = False
+    double_q: Annotated[bool, Formerly(False)] = True
     """Whether the trained network chooses the action that the target network values."""
 
     actions = "discrete"

@@ -53,7 +53,7 @@ class PPO(Trainer):
             "an action of several parts": spaces.choices and not spaces.discrete,
         }
         if needs := agent.reviewer_needs():
-            agent.check_reviewer(settings)
+            agent.check_length(settings)
             for what in filter(unfit.get, unfit if needs.actors else ()):
                 raise InputError(
                     f"agent.trust can't be used with {what} while its monitor reads earlier actors; "

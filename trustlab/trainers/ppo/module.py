@@ -46,12 +46,13 @@ class PackModule(TorchRLModule):
         agents, self.spaces = config["agents"], config["spaces"]
         self.layout, self.activation = layout_of(self.spaces, agents[0]), ACTIVATIONS[agents[0].activation]
         self._firsts = [
-            (seed, agent.first_log_std) for seed, agent in zip(config["seeds"], agents, strict=True)
+            (seed, agent.first_log_std, agent.critic_gain)
+            for seed, agent in zip(config["seeds"], agents, strict=True)
         ]
         flat = torch.zeros(len(agents), self.layout.size, device=config["device"])
         if agents[0].loss or agents[0].network:
             stack = Stack(config["seeds"], config["device"], config["kernels"])
-            self.own = Networks(stack, agents[0], self.spaces, [log_std for _, log_std in self._firsts])
+            self.own = Networks(stack, agents[0], self.spaces, [agent.first_log_std for agent in agents])
             flat = self.own.flat
         self.flat = torch.nn.Parameter(flat)
         self._initialize()

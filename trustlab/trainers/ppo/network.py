@@ -27,10 +27,10 @@ def stored_spaces(state: State) -> Spaces:
     return Spaces.plain(first["features"], (), first["low"], first["high"])
 
 
-def initial_parameters(layout: Layout, seed: int, log_std: float) -> np.ndarray:
+def initial_parameters(layout: Layout, seed: int, log_std: float, critic_gain: float) -> np.ndarray:
     """Orthogonal weights and zero biases. The actor ends small, so that no action starts favoured."""
     parameters = np.zeros(layout.size, np.float32)
-    for name, mlp, last_gain in (("actor", layout.actor, 0.01), ("critic", layout.critic, 1.0)):
+    for name, mlp, last_gain in (("actor", layout.actor, 0.01), ("critic", layout.critic, critic_gain)):
         layers = mlp.layers(parameters)
         for depth, (weights, _) in enumerate(layers):
             gain = last_gain if depth == len(layers) - 1 else np.sqrt(2)

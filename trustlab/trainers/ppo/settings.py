@@ -98,6 +98,8 @@ class PPOSettings(ReviewedSettings):
     """The widths of the hidden layers. Actor and critic share none."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
     """The hidden layers' activation. The fused update serves `tanh` and `relu`."""
+    critic_gain: Annotated[Positive, Formerly(1.0)] = 0.01
+    """The first size of the built-in critic's last layer. At 1 its first values drown small rewards."""
     state_dependent_std: bool = False
     """For continuous actions, whether the actor also puts out the log standard deviation."""
     initial_log_std: Annotated[Number, Field(ge=-10, le=2)] = 0.0
@@ -186,6 +188,7 @@ class PPOSettings(ReviewedSettings):
                 "agent.params is for your own agent.loss or agent.network; name one, or leave it out"
             )
         unused = ["hidden", "activation", *(["initial_log_std"] if self.state_dependent_std else [])]
+        unused += ["critic_gain"] * (self.critic_gain != 1)  # Presets and stored sweeps may have a 1.
         for name in unused if self.network else ():
             if getattr(self, name) != PPOSettings.model_fields[name].default:
                 raise ValueError(f"agent.{name} is for the built-in network; give yours agent.params instead")

@@ -43,7 +43,9 @@ class Trusting(Base):
         pace = (trust.every, trust.history) if trust.replayed else ()
         return Needs(actors, trust.weighs, trust.snapshots == "minibatch", *pace)
 
-    def check_reviewer(self, settings: RunSettings) -> None:
+    def check_length(self, settings: RunSettings) -> None:
+        if self.trust is None:
+            return
         trust, steps = self.trust, max(settings.train.steps, settings.train.span)
         samples = steps // trust.every * trust.history if trust.replayed else steps
         if trust.estimator == "mixture" and trust.interval > samples:
