@@ -6,7 +6,6 @@ import torch
 
 from tests.trainers.ppo.mine import Cue
 from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, train
-from trustlab.errors import Notice
 from trustlab.plugin import Engine
 from trustlab.trainers.ppo import PPO
 from trustlab.trainers.ppo.export import module_of
