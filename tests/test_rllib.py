@@ -125,7 +125,8 @@ def test_every_key_of_the_agent_section_is_an_argument():
     for key in installed().agents["ppo"].model_fields.keys() - {"kind"}:
         assert SDPPOConfig().training(**{key: "given"})[key] == "given"
     assert SDPPOConfig().training(trust={"interval": 7}).trust["regulator"] == "weight"
-    assert sd_ppo(initial_log_std=-1).build_algo().get_weights()["default_policy"]["log_std"] == -1
+    unscaled = sd_ppo(initial_log_std=-1, scale_actions=False)
+    assert unscaled.build_algo().get_weights()["default_policy"]["log_std"] == -1
 
 
 @pytest.mark.parametrize("given", [dict, DefaultModelConfig])

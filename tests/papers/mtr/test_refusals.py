@@ -46,7 +46,7 @@ def test_a_stored_sweep_keeps_its_long_interval_and_the_first_repairs_policy(tmp
 
 def test_a_study_passes_over_an_interval_longer_than_its_runs(tmp_path):
     short = spec(preset="sd-ppo", rollout=64, epochs=1, trust={"interval": 64}) | {"train": {"steps": 128}}
-    search = {"agent.trust.interval": [64, 128, 129], "sampler": "grid", "finalists": 1, "test_seeds": 1}
+    search = {"agent.trust.interval": [64, 128, 129], "sampler": "grid", "finalists": 1, "test_seeds": 2}
     study = driven(tmp_path, short | {"search": search}).read("study.json")
     assert {point["settings"]["agent.trust.interval"] for point in study["points"]} == {64, 128}
     assert "at most 128 samples" in " ".join(study["warnings"])

@@ -133,4 +133,4 @@ def test_mask_is_not_used_where_nothing_is_chosen(gym_run, given):
 
 def test_mask_that_only_steps_give_is_refused(given):
     with pytest.raises(InputError, match="from step but not from reset"):
-        check(GymSettings(id=given(mask=[1], reset=lambda self, **_: (0, {}))))
+        check(GymSettings(id=given(mask=[1], shown=0, reset=lambda self, **_: (0, {}))))

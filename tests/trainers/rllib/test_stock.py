@@ -60,8 +60,9 @@ def test_a_stock_algorithm_trains_and_without_its_checkpoint_starts_again_to_the
 
     (_, first), (_, second) = end.curves["return"]
     clean = StockRLlib().evaluate(run, end, run.settings.env.evaluation())["clean"]
-    assert clean == {"return": (first + second) / 2, "worst_return": min(first, second)}
     assert low <= clean["worst_return"] <= clean["return"] <= high
+    by_curve = StockRLlib().evaluate(run, end, run.settings.env.evaluation(score={"last": 10}))["clean"]
+    assert by_curve == {"return": (first + second) / 2, "worst_return": min(first, second)}
 
 
 def test_copies_of_neighbouring_seeds_share_no_episode(ray_started):
@@ -161,8 +162,10 @@ def test_the_users_own_classes_train_and_their_policies_are_served(ray_started, 
     spec = {"env": "CartPole-v1", "agent": SHORT, "train": {"steps": 200}, "seeds": 1, "arms": arms}
     (tmp_path / "own.yaml").write_text(json.dumps(spec))
     sweep = trained(tmp_path / "own.yaml", tmp_path / "runs")
-    assert sweep.counts["done"] == 3 and all((tmp_path / name).exists() for name in arms)
-    assert all("code/own_rllib.py" in arm.settings.sources for arm in sweep.arms)
+    assert sweep.counts["done"] == 3
+    for arm in sweep.arms:
+        assert "own_rllib.py" in sweep.record(arm.runs[0]).reads
+        assert any((sweep.path / "runs" / arm.runs[0].id).rglob(arm.name))
 
     assert evaluate(sweep, ["eval.variants={short: {max_episode_steps: 5}}"]) == ["final,short"]
     run, snapshot = sweep.trained(sweep.arms[0], 0)

@@ -11,6 +11,7 @@ plugin = Plugin(
     trainers=[Reference()],
     tasks=[AdvisorTask()],
     presets=agents.PRESETS | settings.PRESETS,
+    former_presets=agents.FORMER_PRESETS,
     extensions=[agents.ShapedPPOSettings],
     figures={
         "table2": Figure(f"{__name__}.table2:blocks", printed=f"{__name__}.table2:printed"),

@@ -53,3 +53,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "heuristic": _HEURISTIC,
     "adaptive": _HEURISTIC | {"lr": 1e-4, "advisor_save_bonus": 0.7, "force_first_disagree": True},
 }
+FORMER_PRESETS = {
+    name: {key: value for key, value in keys.items() if key != "critic_gain"}
+    for name, keys in PRESETS.items()
+}
