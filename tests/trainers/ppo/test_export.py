@@ -40,7 +40,7 @@ def test_stock_rllib_loads_an_export_without_trustlab_and_acts_as_the_policy_doe
         policy = Policy(run.settings, snapshot)
         scales = np.geomspace(0.01, 100, 200)[:, None]  # Some lie far past the normaliser's clipping.
         observations = np.random.default_rng(0).normal(size=(200, policy.layout.features)) * scales
-        export(run.settings, snapshot, tmp_path / name / "module")
+        export(run, snapshot, tmp_path / name / "module")
         np.save(tmp_path / name / "observations.npy", observations)
         expected[name] = policy(observations)
         assert len(np.unique(expected[name])) > 1
