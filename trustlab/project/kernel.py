@@ -122,9 +122,11 @@ def _mount(steps: "list[list[str]]") -> None:
         place, sources = os.fsencode(target), [opened[each] for each in named]
         if kind == "overlay":
             upper, work, *lower = sources
-            options = f"userxattr,upperdir={upper},workdir={work},lowerdir={':'.join(lower)}"
+            # Unless it is volatile, the end of each run waits for the whole disk to be flushed.
+            options = f"volatile,userxattr,upperdir={upper},workdir={work},lowerdir={':'.join(lower)}"
             _call("mount", b"overlay", place, b"overlay", 0, options.encode())
-            os.chmod(f"{work}/work", 0o700)  # Or its owner could not delete it.
+            for folder in ("work", "work/incompat", "work/incompat/volatile"):
+                os.chmod(f"{work}/{folder}", 0o700)  # Or its owner could not delete it.
             continue
         if not os.path.lexists(target):
             os.makedirs(target)

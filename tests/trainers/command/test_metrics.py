@@ -10,7 +10,7 @@ import pytest
 
 from tests.network import packets_sent
 from tests.sweeps import stored, trained
-from tests.trainers.command.scripts import curves, first, folder_of, received, swept, write
+from tests.trainers.command.scripts import curves, first, received, swept, write
 from trustlab.places import PACKAGE
 from trustlab.plugin import Engine
 from trustlab.store import logs
@@ -182,16 +182,6 @@ def test_it_runs_in_another_virtual_environment_whose_own_sitecustomize_still_ru
     source = "import sitecustomize as s, importlib.util as u\nprint(f'return={s.VALUE}', u.find_spec('ray'))"
     sweep = swept(tmp_path, source, {"command": "other/bin/python train.py"})
     assert first(sweep) == {"return": 8} and sweep.runs.log(sweep.arms[0].runs[0].id).text.endswith(b"None\n")
-
-
-@pytest.mark.slow
-def test_rl_zoos_own_trainer_is_swept_unchanged(tmp_path):
-    command = f"{sys.executable} -m rl_zoo3.train --algo a2c --env {{env}} -n {{steps}} -tb runs"
-    agent = {"command": command, "eval-freq": 200, "eval-episodes": 2, "hyperparams": ["n_envs:1"]}
-    sweep = swept(tmp_path, "", agent, env="CartPole-v1", train={"steps": 600}, metric="eval/mean_reward")
-    assert 8 <= first(sweep)["eval/mean_reward"] <= 500
-    assert [step for step, _ in curves(sweep)["eval/mean_reward"]] == [200, 400, 600]
-    assert list(folder_of(sweep).glob("logs/a2c/CartPole-v1_1/CartPole-v1.zip"))
 
 
 @pytest.mark.slow

@@ -246,6 +246,8 @@ class _Conversion:
         if {"min_iter", "s"} <= keys.keys():
             unused = "min_iter" if "max_iter" in keys else "s"
             self.remarks.append(f"As in W&B, early_terminate.{unused} has no effect beside the other keys.")
+        if keys.get("strict") is False:
+            raise given.refuse(("strict",), 'halving here is always strict: remove "early_terminate.strict"')
         eta = keys.get("eta", 3)
         end = math.ceil(brackets[-1] * eta)
         self.spec["train"], self.script["step"] = {"steps": end}, "reports"
