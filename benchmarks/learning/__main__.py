@@ -12,10 +12,12 @@ from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks.learning import EPISODES
 from trustlab.packed.evaluations import Evaluations
 from trustlab.plugin import Engine, trainer_of
 from trustlab.spec.load import load
 from trustlab.stats.intervals import student_interval
+from trustlab.tasks.gym.settings import GymEvaluation
 
 
 class Case(NamedTuple):
@@ -57,7 +59,7 @@ def timed(function: Callable, seconds: list[float]) -> Callable:
 
 
 def train_pack(folder: Path, case: Case, seeds: list[int]) -> None:
-    """Scores the runs as a sweep would, after three quarters of the steps and at the end."""
+    """Scores the runs after three quarters of the steps and at the end, and times a sweep's evaluations."""
     spec = {"env": case.task, "agent": {"preset": case.preset}, "train": {"steps": case.steps}}
     (arm,), returns = load({"name": "learning", "seeds": seeds, **spec}).arms, []
     trainer, in_training, in_curve, in_tests = trainer_of(arm.settings), [], [], []
@@ -68,9 +70,11 @@ def train_pack(folder: Path, case: Case, seeds: list[int]) -> None:
         for until in (case.steps * 3 // 4, case.steps):
             while training.steps < until:
                 timed(training.advance, in_training)(until)
-            test, runs = timed(trainer.evaluate, in_tests), enumerate(arm.runs)
-            returns.append([test(run, training.snapshot(index), arm.evaluation) for index, run in runs])
-    final = np.mean(in_tests[-len(seeds) :])
+            trained = [(run, training.snapshot(index)) for index, run in enumerate(arm.runs)]
+            returns.append([trainer.evaluate(*each, GymEvaluation(episodes=EPISODES)) for each in trained])
+    for each in trained:
+        timed(trainer.evaluate, in_tests)(*each, arm.evaluation)
+    final = np.mean(in_tests)
     for seed, *scores in zip(seeds, *returns, strict=True):
         keep(
             path(folder, "trustlab", case, seed),

@@ -12,7 +12,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
-EPISODES = 20
+from benchmarks.learning import EPISODES
+
 ALGORITHMS = {"ppo": PPO, "dqn": DQN, "sac": SAC, "td3": TD3}
 ZOO = {
     ("ppo", "CartPole-v1"): {

@@ -90,6 +90,7 @@ class Given(gymnasium.Env):
     """Shows samples of any space with any mask, and keeps what it is given."""
 
     observation_space, action_space, mask = Discrete(1), Discrete(1), None
+    shown = None
 
     def reset(self, *, seed=None, options=None):
         self.shown = self.observation_space.sample()

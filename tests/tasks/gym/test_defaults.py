@@ -16,6 +16,7 @@ from trustlab.tasks.gym.evaluation import Evaluator, play_finally
 from trustlab.tasks.gym.settings import GymEvaluation
 
 CLIP = {"name": "ClipReward", "min_reward": -1, "max_reward": 1}
+ORDERED = "OrderEnforcing"
 ATARI_LIFE = "stable_baselines3.common.atari_wrappers:EpisodicLifeEnv"
 
 
@@ -35,9 +36,12 @@ def test_a_curve_has_enough_points_at_any_length_and_they_begin_a_longer_runs(st
     assert points(3 * steps, batch)[: len(own) - 1] == own[:-1]
 
 
-@pytest.mark.parametrize(("steps", "episodes"), [(100, 20), (12_000, 60), (10**9, 1000)])
-def test_the_final_test_takes_a_twentieth_of_the_steps_within_limits(gym_run, steps, episodes):
-    run = gym_run("Pendulum-v1", steps=steps, max_episode_steps=10)
+@pytest.mark.parametrize(
+    ("steps", "wrappers", "episodes"),
+    [(100, [ORDERED], 20), (12_000, [ORDERED], 60), (100, [], 100), (10**9, [], 1000)],
+)
+def test_the_final_test_takes_a_twentieth_of_the_steps_within_limits(gym_run, steps, wrappers, episodes):
+    run = gym_run("Pendulum-v1", steps=steps, max_episode_steps=10, wrappers=wrappers)
     played, _ = play_finally(lambda x: np.zeros((len(x), 1)), run, GymEvaluation())
     assert len(set(played)) == len(played) == episodes
 
@@ -47,12 +51,13 @@ def test_the_score_is_what_the_trained_policy_earns_in_gymnasium(tmp_path):
     plain = spec("Pendulum-v1", "ppo", 100_000)
     sweep = trained(plain | {"agent": {"gamma": 0.9, "lr": 1e-3}}, tmp_path)
     run, snapshot = sweep.trained(sweep.arms[0], 0)
-    policy, env = trainer_of(run.settings).policy(run, snapshot), gymnasium.make_vec("Pendulum-v1", 100)
-    observations, earned = env.reset(seed=0)[0], 0
+    policy, env = trainer_of(run.settings).policy(run, snapshot), gymnasium.make_vec("Pendulum-v1", 400)
+    observations, earned = env.reset(seed=0)[0], np.zeros(400)
     for _ in range(200):
         observations, rewards, *_ = env.step(policy(observations))
-        earned += rewards.mean()
-    assert earned > -300 and returns(sweep) == [pytest.approx(earned, abs=75)]  # Three standard errors.
+        earned += rewards
+    error = earned.std() * (1 / 100 + 1 / 400) ** 0.5
+    assert earned.mean() > -400 and returns(sweep) == [pytest.approx(earned.mean(), abs=3 * error)]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 from trustlab.plugin import LONGEST_EPISODE, PackPolicy, Policy, Run
 from trustlab.tasks.gym.batched import tasks_of
 from trustlab.tasks.gym.bonus import Bonuses
+from trustlab.tasks.gym.classic import ClassicCopies
 from trustlab.tasks.gym.copies import Copies
 from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.seeds import episode_seed
@@ -18,6 +19,8 @@ from trustlab.tasks.gym.simulators import plays_side_by_side, simulator_for
 
 FEWEST_EPISODES, MOST_EPISODES, SHARE_OF_STEPS = 20, 1000, 0.05
 """For a final test whose `eval.episodes` is left out."""
+FEWEST_IN_C = 100
+"""Classic control plays that many in little more time than one, and one failure in 20 would sway a mean."""
 
 
 class Evaluator:
@@ -108,7 +111,8 @@ def play_finally(policy: Policy, run: Run, evaluation: GymEvaluation) -> tuple[l
     def for_pack(observations: np.ndarray) -> np.ndarray:
         return policy(observations[0])[None]
 
-    episodes = evaluation.episodes or FEWEST_EPISODES
+    in_c = simulator_for(tasks_of([run])[0]) is ClassicCopies
+    episodes = evaluation.episodes or (FEWEST_IN_C if in_c else FEWEST_EPISODES)
     with closing(Evaluator([run], episodes, evaluation.final_policy)) as evaluator, np.errstate(all="ignore"):
         returns = evaluator.returns(for_pack, index=-1)[0].tolist()
         affordable = round(SHARE_OF_STEPS * run.settings.train.steps / max(1, evaluator.steps)) * episodes

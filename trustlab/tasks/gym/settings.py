@@ -158,7 +158,7 @@ class GymEvaluation(ScoredEvaluation):
     """For each name, keyword arguments to change in the environment. Adds the condition `final,NAME`."""
     episodes: Annotated[Annotated[Count, Field(le=10_000)] | None, Formerly(10)] = None
     """Deterministic episodes of the final policy under each condition. Left out, as many as take a twentieth
-    of `train.steps`, from 20 to 1,000."""
+    of `train.steps`, from 20 (100 in classic control) to 1,000."""
     info: tuple[str, ...] = ()
     """Keys of the environment's `info`, such as `is_success`. Each one's last value in an episode, averaged
     over episodes, becomes a metric and a curve."""
