@@ -31,7 +31,7 @@ CASES = [
     Case("ppo", "Acrobot-v1", 81_920),
     Case("dqn", "CartPole-v1", 50_000),
     Case("dqn", "Acrobot-v1", 25_000),
-    Case("sac", "Pendulum-v1", 6000),
+    Case("sac", "Pendulum-v1", 10_000),
     Case("td3", "Pendulum-v1", 12_000),
 ]
 SEEDS, PACK = range(20), 10
