@@ -25,14 +25,14 @@ def meaning(
 ) -> str:
     """Such as "A run's return is its highest evaluation in training." Empty without scores."""
     metric = metric or sweep.manifest.metric
-    own = (arm for arm in arms if not trainer_of(arm.settings).needs_task)
+    own = [arm for arm in arms if not trainer_of(arm.settings).needs_task]
     if problem := ambiguous((sweep.metrics(a, run, wanted=metric) for a in own for run in a.runs), metric):
         return f"{problem}."
     groups: dict[str, list[str]] = {}
     for arm in arms:
         if phrase := _phrase(sweep, arm, metric, condition):
             groups.setdefault(phrase, []).append(arm.name)
-    sources = list(dict.fromkeys(source for arm in arms for source, _ in _origins(sweep, arm, metric)))
+    sources = list(dict.fromkeys(source for arm in own for source, _ in _origins(sweep, arm, metric)))
     whence = _whence([source for source in sources if source])
     if len(groups) < 2:
         return "".join(f"A run's {metric} is {phrase}.{whence}" for phrase in groups)

@@ -14,6 +14,8 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import psutil
+
 from trustlab.digests import digest, file_digest
 from trustlab.errors import InputError
 from trustlab.places import cache
@@ -211,6 +213,13 @@ def _fetch(sweep: Folder, content: str, target: Path) -> Path:
     return target
 
 
+def _is_current(module: str, name: str, content: str) -> bool:
+    """Whether importing it would give that content, as far as this process knows."""
+    if name in _imported or not (file := getattr(sys.modules.get(module), "__file__", None)):
+        return _imported.get(name, content) == content
+    return _matches(Path(file), content) and Path(file).stat().st_mtime < psutil.Process().create_time()
+
+
 def _import_from(folders: Sequence[Path], code: Mapping[str, str]) -> tuple[str, ...]:
     """Gives the names that these files may be imported by. A notebook may hold an earlier version of them."""
     first = [*dict.fromkeys(map(str, folders))]
@@ -220,10 +229,10 @@ def _import_from(folders: Sequence[Path], code: Mapping[str, str]) -> tuple[str,
         for name in code
     )
     names = tuple(name.removeprefix("src.") for name in dotted)
-    if any(_imported.get(name) != content for name, content in code.items()):
+    if not all(_is_current(*each) for each in zip(names, code, code.values(), strict=True)):
         for name in names:
             if name.partition(".")[0] not in installed().packages:
                 sys.modules.pop(name, None)
-        _imported.update(code)
-        importlib.invalidate_caches()
+    _imported.update(code)
+    importlib.invalidate_caches()
     return names
