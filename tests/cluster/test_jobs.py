@@ -106,7 +106,7 @@ def test_plain_ray_job_refuses_a_relative_workspace_and_reads_failed(lab):
 
 
 def test_job_gets_its_secret_unseen_and_reads_failed_if_one_run_raises(lab, project):
-    key = "s3same-0pen-4711"
+    key = f"s3same-{os.getpid()}-4711"  # Not in this file, which another test uploads.
     (project / "trial.py").write_text(
         "def train(config, seed):\n    print(config)\n"
         "    return {'return': config['api_key'].endswith('4711') / seed}\n"
