@@ -45,7 +45,7 @@ HELD = """
 import os, pathlib, time, ray
 
 def train(settings, seed):
-    here = pathlib.Path(__file__).parent
+    here = pathlib.Path(settings["folder"])
     (here / "on" / f"{seed} {ray.get_runtime_context().get_node_id()}").touch()
     while (here / "hold" / str(seed)).exists():
         time.sleep(0.1)
@@ -98,7 +98,9 @@ def grow_lose_a_node_and_shrink():
 def test_a_sweep_asks_for_all_that_it_can_use_survives_a_drained_node_and_lets_go_at_its_tail(tmp_path):
     (tmp_path / "cluster.json").write_text(json.dumps(CLUSTER))
     (tmp_path / "held.py").write_text(HELD)
-    (tmp_path / "held.yaml").write_text(f"agent: {{function: 'held:train'}}\nseeds: {SEEDS}")
+    (tmp_path / "held.yaml").write_text(
+        f"agent: {{function: 'held:train', folder: {tmp_path}}}\nseeds: {SEEDS}"
+    )
     for name in ("on", "hold"):
         (tmp_path / name).mkdir()
     for seed in range(SEEDS):

@@ -191,3 +191,11 @@ def test_a_functions_own_keys_may_be_named_like_other_trainers(spec_of):
     [arm] = load(spec_of("pass", "command: go"), ["agent.algorithm=x", "agent.command=stop"]).arms
     assert arm.settings.agent.kind == "function"
     assert arm.settings.agent.keywords == {"command": "stop", "algorithm": "x"}
+
+
+def test_what_it_returns_is_the_score_however_much_it_yielded(tmp_path):
+    source = "def train(settings, seed):\n    yield from [{'return': 0, 'x': x} for x in range(200)]\n"
+    (tmp_path / "long.py").write_text(source + "    return {'return': 7}")
+    (tmp_path / "s.yaml").write_text("agent: {function: 'long:train'}\nseeds: 1")
+    scores = trained(tmp_path / "s.yaml", tmp_path / "runs").results.set_index("metric").value
+    assert scores["return"] == 7 and 188 < scores["x"] < 191

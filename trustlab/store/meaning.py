@@ -76,6 +76,8 @@ def _origins(sweep: Sweep, arm: Arm, metric: str) -> list[list[str]]:
 
 def _by_default(arm: Arm, rules: set[str]) -> str:
     stretch = "the mean of its reported values in the last tenth of its steps"
+    if rules == {"summary"} and arm.settings.agent.kind == "function":
+        return "the value that its function returned"
     if declared := sorted(rule for rule in rules if rule.startswith("summary")):
         return f"its summary in W&B{', the ' * (declared != ['summary'])}{declared[-1].partition(' ')[2]}"
     if rules == {"last"} or not getattr(arm.evaluation, "final_stretch", False):

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, NamedTuple, Self, cast
 
 from pydantic import model_validator
 
@@ -49,6 +49,10 @@ class FunctionSettings(OpenSettings):
         return [self.function]
 
 
+class _Returned(NamedTuple):
+    value: Any
+
+
 class Call(Training):
     """One call of the function. To resume, it is called again: it finds its folder as it left it."""
 
@@ -66,7 +70,7 @@ class Call(Training):
     def advance(self, until: int) -> None:
         deadline = time.monotonic() + 1
         for report in self._reports:
-            self._take(report)
+            self._take(*((report.value, True) if isinstance(report, _Returned) else (report, False)))
             if self._reached < self._end and all(map(math.isfinite, self._history.latest().values())):
                 self.steps = max(self.steps, self._reached)
             if self.steps >= until or time.monotonic() > deadline:
@@ -79,7 +83,7 @@ class Call(Training):
             )
         self.steps, self._finished = self._end, True
 
-    def _take(self, report: Any) -> None:
+    def _take(self, report: Any, returned: bool) -> None:
         if not isinstance(report, Mapping):
             raise InputError(f'{self._path} gave {report!r:.60}; give a dictionary such as {{"return": 1.5}}')
         leaves = dict(numbers(report))
@@ -92,7 +96,7 @@ class Call(Training):
                 f'{self._path} gave "steps": {reached:g} after {self._reached}; give the total so far'
             )
         self._reached = int(reached)
-        self._history.add(metrics, self._reached)
+        self._history.add(metrics, self._reached, returned)
 
     def snapshot(self, index: int) -> Snapshot:
         if self._stored and self.steps == self._stored.steps:
@@ -176,4 +180,4 @@ def _reports(run: Run, mark: str) -> Generator[Any]:
         for name in variables:
             os.environ.pop(name, None)
     if result is not None:
-        yield result
+        yield _Returned(result)

@@ -90,9 +90,11 @@ class History:
                     with suppress(ValueError):  # A line that a kill cut short.
                         self._apply(json.loads(line))
 
-    def add(self, values: dict[str, float], step: int | None) -> None:
-        """A function's report."""
+    def add(self, values: dict[str, float], step: int | None, returned: bool = False) -> None:
+        """A function's report. What it has `returned` is its result, however much it yielded before."""
         self.take(Report(values, step, _FUNCTION))
+        if returned:
+            self.take(Report(values, None, _FUNCTION, "summary"))
 
     def take(self, report: Report) -> None:
         """Without a step, each metric counts its own."""
