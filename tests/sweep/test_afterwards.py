@@ -5,11 +5,13 @@ import json
 import sqlite3
 import statistics
 from contextlib import closing
+from pathlib import Path
 
 import imageio_ffmpeg
 import optuna
 import pytest
 
+from tests.mirrored import client_for, runs_by_name
 from tests.sweeps import ADVISOR, command, trained
 from trustlab.cli import afterwards
 from trustlab.errors import InputError
@@ -35,9 +37,8 @@ def test_a_video_is_of_the_median_seed_and_is_in_the_report_and_mlflow(tmp_path,
     reader = imageio_ffmpeg.read_frames(path)
     assert next(reader)["size"] == (600, 400) and len(set(reader)) > 5
     assert "<video" in (sweep.path / "report.html").read_text()
-    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
-        [[artifacts]] = database.execute("select artifact_uri from runs where name = 'report'")
-    assert path.startswith(artifacts.removeprefix("file://"))
+    report = runs_by_name(client := client_for(tmp_path), "poles")["report"].info.run_id
+    assert [each.path for each in client.list_artifacts(report, "videos")] == [f"videos/{Path(path).name}"]
 
 
 def test_what_has_no_policy_or_no_pictures_is_refused(tmp_path):

@@ -56,7 +56,7 @@ def test_arms_get_the_same_budget_and_their_winners_meet_on_unseen_seeds(tmp_pat
     assert len(plain) == len(wide) == 12
     assert set(plain[0].params) == {BONUS} and set(wide[0].params) == {BONUS, "agent.clip"}
     confirmation = document(sweep)["confirmation"]
-    assert confirmation["sentence"].endswith("wide leads. It beats plain.")
+    assert confirmation["sentence"].endswith("wide leads. It beats plain (higher is better).")
     assert {row.arm for row in sweep_scores(sweep).rows} == set(confirmation["winners"])
     tested = {run.id for name in confirmation["winners"] for run in sweep.arm(name).runs}
     assert {run.id for arm in load(sweep.path / "winner.yaml").arms for run in arm.runs} == tested

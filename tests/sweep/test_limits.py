@@ -158,6 +158,7 @@ def test_no_child_or_grandchild_outlives_its_sweep(tmp_path, spawned, kind, vict
 
 @pytest.mark.slow
 def test_without_limits_a_silent_run_is_pointed_out_and_its_log_can_be_followed(tmp_path):
+    go = tmp_path.with_suffix(".go")  # A run may not see what is added to its project.
     source = """
         import os, sys, time
         print("threads=" + os.environ["OMP_NUM_THREADS"])
@@ -175,7 +176,7 @@ def test_without_limits_a_silent_run_is_pointed_out_and_its_log_can_be_followed(
         stdout=-1,
         stderr=-1,
         text=True,
-        env=os.environ | {"GO": str(tmp_path / "go"), "TRUSTLAB_CPUS": "4"},
+        env=os.environ | {"GO": str(go), "TRUSTLAB_CPUS": "4"},
     )
     try:
         said = "".join(until(driver.stderr, "seed 1 has been silent"))
@@ -183,7 +184,7 @@ def test_without_limits_a_silent_run_is_pointed_out_and_its_log_can_be_followed(
         following = start("logs", "script", "--seed", 1, "--follow", cwd=tmp_path)
         assert following.stdout.readline() == "threads=2\n"
     finally:
-        (tmp_path / "go").touch()
+        go.touch()
     assert following.stdout.read() == "reward=1\n" and finish(following).returncode == 0
     said += driver.stderr.read()
     assert said.count('has finished without the metric "return". It gave: threads, reward.') == 1

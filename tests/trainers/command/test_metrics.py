@@ -126,7 +126,7 @@ def test_a_name_that_is_both_printed_and_logged_is_counted_once(tmp_path):
 def test_a_failure_shows_the_command_its_last_lines_and_no_traceback_of_ours(tmp_path):
     sweep = swept(tmp_path, "print('return=1')\nraise ValueError('bad luck')")
     error = sweep.record(sweep.arms[0].runs[0]).error
-    assert "| return=1\n" in error and "train.py --seed=0\n" in error and "trustlab/" not in error
+    assert "| return=1\n" in error and "train.py --seed=0\n" in error and str(PACKAGE) not in error
     assert error.endswith("It ended with status 1: ValueError: bad luck\n")
 
 
