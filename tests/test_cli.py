@@ -47,6 +47,7 @@ def workspace(tmp_path_factory):
     ],
     ids=lambda arguments: arguments[0],
 )
+@pytest.mark.slow
 def test_reading_and_checking_import_neither_ray_nor_torch(workspace, arguments):
     done = command(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1", "TRUSTLAB_WORKSPACE": str(workspace)})
     imported = {line.split()[-1] for line in done.stderr.splitlines() if line.startswith("import time")}

@@ -22,11 +22,13 @@ def summaries(tmp_path, monkeypatch):
     monkeypatch.setattr(summary, "FOLDER", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_pages_agree_with_the_summaries():
     for page, text in pages.filled().items():
         assert page.read_text(encoding="utf-8") == text, "run python -m results"
 
 
+@pytest.mark.slow
 def test_every_table_finds_its_arms_in_the_sweep_that_it_names(summaries, tmp_path):
     (tmp_path / "records.csv").touch()
     for name, columns in summary.KEPT.items():

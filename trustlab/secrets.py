@@ -152,7 +152,7 @@ def _hide(value: Any, name_for: Callable[[tuple[str, ...], str], str], path: tup
     if isinstance(value, list | tuple):
         if len(value) > 1 and _is_varied(path) and all(is_plain_word(str(each)) for each in value):
             return [*value]  # Nobody compares passwords, unless they are a task's.
-        flags = ["", *(each if re.fullmatch(r"-[\w.-]+", str(each)) else "" for each in value)]
+        flags = ["", *(str(each) if re.fullmatch(r"-[\w.-]+", str(each)) else "" for each in value)]
         return [
             placeholder(str(each), flag)
             if type(each) in (str, int) and is_secret(flag, str(each)) and str(each)[0] != "-"

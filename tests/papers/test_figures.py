@@ -155,6 +155,7 @@ def test_return_lies_against_k_beside_an_arm_without_trust(tmp_path):
         ("mtr-trust-curves", MUJOCO, "trust descriptors"),
     ],
 )
+@pytest.mark.slow
 def test_figures_are_drawn_from_what_training_really_stores(tmp_path, name, overrides, drawn):
     sweep = prepare(load(name, ["seeds=2", *overrides.split()]), Folder(tmp_path))
     sweep.update()

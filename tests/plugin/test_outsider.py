@@ -60,6 +60,7 @@ assert resumed[0].equals(packed) and resumed[1] == curves
 """
 
 
+@pytest.mark.slow
 def test_its_runs_share_a_pack_and_end_the_same_alone_and_resumed(installed, tmp_path):
     python(PACKS, tmp_path, {"PYTHONPATH": f"{installed['PYTHONPATH']}{os.pathsep}{PACKAGE.parent}"})
 

@@ -200,6 +200,7 @@ def test_arms_that_share_runs_are_costed_once(tmp_path):
     assert "Training and testing 2 runs took 3.0 s of CPU time." in blocks(sweep)[1]
 
 
+@pytest.mark.slow
 def test_a_study_opens_with_its_test_seeds_and_shows_how_it_got_there(tmp_path):
     search = {
         "agent.lr": {"low": 1e-5, "high": 1e-2, "log": True},

@@ -89,3 +89,13 @@ def test_no_two_seeds_or_purposes_share_a_stream():
         for index in ((), (0,), (1,))
     ]
     assert len({value for draw in draws for value in draw}) == 50 * len(draws)
+
+
+def test_a_character_that_json_writes_as_two_escapes_is_one_and_a_half_is_refused():
+    assert load(ADVISOR, [f"metric={json.dumps('🎲')}", "goal=max"]).metric == "🎲"
+    with pytest.raises(InputError, match="not valid YAML"):
+        load(ADVISOR, ['agent.trust="\\ud800"'])
+
+
+def test_a_negative_number_in_a_list_is_no_flag():
+    assert load({"name": "s", "agent": {"command": "true", "bounds": [-1, 0]}}).arms

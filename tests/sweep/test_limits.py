@@ -71,6 +71,7 @@ def errors(sweep):
     return [sweep.record(run).error for arm in sweep.arms for run in arm.runs]
 
 
+@pytest.mark.slow
 def test_a_script_that_only_prints_is_stopped_by_time_and_not_by_silence(tmp_path, spawned):
     source = SPAWN + "print('go')\nspawn()\nwhile True: print('busy'), time.sleep(0.1)"
     [error] = errors(swept(tmp_path, source, limits={"time": "5s", "silence": "4s"}))
@@ -81,6 +82,7 @@ def test_a_script_that_finishes_leaves_nothing_running(tmp_path, spawned):
     assert errors(swept(tmp_path, SPAWN + "spawn(); print('return=1')")) == [None] and not spawned()
 
 
+@pytest.mark.slow
 def test_a_function_that_hangs_fails_alone_with_its_place_even_if_it_catches_exceptions(tmp_path, spawned):
     source = (
         SPAWN
@@ -296,7 +298,7 @@ def test_runs_that_ask_for_half_a_gpu_each_see_one(tmp_path):
 
 WANDB = """
 program: train.py
-method: bayes
+method: random
 metric: {name: score, goal: maximize}
 run_cap: 4
 early_terminate: {type: hyperband, min_iter: 2, max_iter: 2, eta: 2}

@@ -205,6 +205,7 @@ def test_more_seeds_keep_the_points_and_set_the_old_optuna_study_aside(tmp_path)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "qmc", "grid"])
+@pytest.mark.slow
 def test_each_sampler_covers_a_discrete_space_without_repeats_across_reopenings(tmp_path, sampler):
     ranges = {
         "env.mask": [[], ["tone", "probe"]],

@@ -127,6 +127,7 @@ IMPATIENT = "import trustlab.cli, trustlab.sweep.submit as s; s.PATIENCE = 0.5; 
 
 
 @pytest.mark.parametrize("listens", [False, True])
+@pytest.mark.slow
 def test_address_that_gives_no_answer_is_named(listens):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1] if listens else free_port()}"

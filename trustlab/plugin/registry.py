@@ -83,7 +83,7 @@ class Registry:
         self.figures = gather("figure", lambda p: p.figures.items())
         self.contrasts = gather("metric", lambda p: p.contrasts.items())
         self.commands = gather("command", lambda p: ((each.__name__, each) for each in p.commands))
-        extensions = [each for plugin in plugins.values() for each in plugin.extensions]
+        extensions = tuple(each for plugin in plugins.values() for each in plugin.extensions)
         self.agents = {kind: _extended(each.settings, extensions) for kind, each in self.trainers.items()}
         """The model of each kind's `agent` section."""
         parts = (*self.trainers.values(), *self.tasks.values())
@@ -147,7 +147,8 @@ def _default(model: Any, key: str) -> str:
     return "" if model.model_fields[key].is_required() else str(model.model_fields[key].default)
 
 
-def _extended(model: type[AgentSettings], extensions: list[type[AgentSettings]]) -> type[AgentSettings]:
+@cache  # Or runs that were made before and after plugins are loaded again would differ in shape.
+def _extended(model: Any, extensions: tuple[Any, ...]) -> type[AgentSettings]:
     bases = tuple(each for each in reversed(extensions) if issubclass(each, model))
     if not bases:
         return model

@@ -156,9 +156,11 @@ def _read_as_1_1(node: Node) -> None:
 def _plain(value: Any) -> Any:
     """JSON values only: keys and dates are the text that they look like."""
     if isinstance(value, dict):
-        return {str(key): _plain(child) for key, child in value.items()}
+        return {_plain(str(key)): _plain(child) for key, child in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(child) for child in value]
+    if isinstance(value, str):  # JSON writes a character such as an emoji as two escapes.
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, bytes | set):

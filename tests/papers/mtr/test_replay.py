@@ -53,6 +53,7 @@ def checked(agent, env="Pendulum-v1"):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.slow
 def test_runs_with_any_loop_share_a_pack_and_are_the_same_alone_and_after_a_kill(kind, tmp_path):
     env, agent = AGENTS[kind]
     loops = [None, SD | {"estimator": "always"}, ORACLE, SD | {"snapshots": "minibatch"}, SD]

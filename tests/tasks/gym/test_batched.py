@@ -56,6 +56,7 @@ def test_direct_loop_equals_gymnasium_step_for_step(gym_run, play, id, keywords)
 
 
 @needs_metaworld
+@pytest.mark.slow
 def test_direct_push_equals_metaworld_from_flailing_to_reaching_the_goal():
     from metaworld.policies import SawyerPushV3Policy
 

@@ -112,6 +112,7 @@ def test_runs_whose_networks_are_made_from_different_numbers_all_train(tmp_path,
     assert trained(spec | {"grid": {"agent.params.rate": [0.1, 0.5]}}, tmp_path).counts["done"] == 4
 
 
+@pytest.mark.slow
 def test_the_example_trains_in_packs_with_five_normalised_critics(tmp_path):
     example, short = (
         ROOT / "examples/own_algorithm/sweep.yaml",

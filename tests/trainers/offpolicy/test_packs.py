@@ -95,6 +95,7 @@ def test_a_run_whose_replay_is_lost_trains_again_to_the_same_end(tmp_path):
 
 
 @pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.slow
 def test_a_finished_runs_replay_is_dropped_unless_the_spec_keeps_it(keep, tmp_path, monkeypatch):
     monkeypatch.setenv("TRUSTLAB_CHECKPOINT_SECONDS", "0")
     monkeypatch.setattr("trustlab.packed.lockstep.SECONDS_AN_ADVANCE", 0)
@@ -135,6 +136,7 @@ CONFIGS = {"sac": (SACConfig, PENDULUM), "td3": (TD3Config, PENDULUM), "dqn": (D
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
+@pytest.mark.slow
 def test_an_rllib_algorithm_resumes_to_the_policy_that_a_sweep_stores_as_a_model(kind, tmp_path):
     (make, env), agent = CONFIGS[kind], SMALL | {"preset": kind, "buffer": 30}
     sweep = stored({"name": "same", "env": env, "agent": agent, "train": {"steps": 80}, "seeds": 2}, tmp_path)

@@ -54,6 +54,7 @@ def test_a_discrete_policy_learns_to_match_the_sign(path):
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("state_dependent_std", [False, True])
+@pytest.mark.slow
 def test_a_continuous_policy_learns_the_best_action(path, state_dependent_std):
     env = {"pays": "nearness", "continuous": True}
     _, _, policy = learn(path, env, state_dependent_std=state_dependent_std)

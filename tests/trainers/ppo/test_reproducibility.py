@@ -72,6 +72,7 @@ with open(sys.argv[1], "wb") as file:
 """
 
 
+@pytest.mark.slow
 def test_a_run_resumed_in_a_new_process_and_place_equals_an_uninterrupted_run(whole, tmp_path):
     halves = {
         (name, path): train(PACKS[name], path, until=PACKS[name][0].settings.train.steps * 6 // 10 + 20)
@@ -88,6 +89,7 @@ def test_a_run_resumed_in_a_new_process_and_place_equals_an_uninterrupted_run(wh
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("case", range(24))
+@pytest.mark.slow
 def test_packs_of_any_shape_leave_a_run_unchanged(path, case):
     rng = np.random.default_rng(case)
     copies, rollout = int(rng.choice([1, 2, 5])), int(rng.integers(2, 30))

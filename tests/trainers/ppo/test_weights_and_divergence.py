@@ -104,6 +104,7 @@ def test_training_here_starts_no_ray_and_makes_no_folder():
     assert trainer.algorithm._logdir is None
 
 
+@pytest.mark.slow
 def test_evaluating_a_stored_run_imports_neither_ray_nor_torch():
     run = make_run(ADVISOR, 160, 0, "adaptive")
     code = (

@@ -49,6 +49,7 @@ def finish(run, until=200, snapshot=None):
 @pytest.mark.parametrize(
     ("name", "env", "low", "high"), [("DQN", "CartPole-v1", 8, 500), ("SAC", SWING, -330, 0)]
 )
+@pytest.mark.slow
 def test_a_stock_algorithm_trains_and_without_its_checkpoint_starts_again_to_the_bit(
     ray_started, name, env, low, high
 ):
@@ -65,6 +66,7 @@ def test_a_stock_algorithm_trains_and_without_its_checkpoint_starts_again_to_the
     assert by_curve == {"return": (first + second) / 2, "worst_return": min(first, second)}
 
 
+@pytest.mark.slow
 def test_copies_of_neighbouring_seeds_share_no_episode(ray_started):
     starts = []
     for seed in (42, 43):
@@ -76,6 +78,7 @@ def test_copies_of_neighbouring_seeds_share_no_episode(ray_started):
     assert len(np.unique(starts, axis=0)) == 6
 
 
+@pytest.mark.slow
 def test_stock_ppo_gets_the_advisor_tasks_own_evaluation(ray_started):
     agent = {"rllib": "ppo", "train_batch_size_per_learner": 200, "minibatch_size": 100, "num_epochs": 1}
     run = run_of(ADVISOR, agent)
