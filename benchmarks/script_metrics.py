@@ -49,7 +49,7 @@ def follow(way: str, points: int, folder: Path) -> tuple[float, float]:
             theirs = set()
             for each in (driver, *driver.children(recursive=True)):
                 with suppress(psutil.Error, OSError, TypeError):  # It has ended meanwhile.
-                    if each.cmdline()[1:2] == ["logs.py"]:
+                    if each.cmdline()[1:2] == ["logs.py"] and each.ppid() != driver.pid:  # Not the check.
                         worker = worker or each.parent()
                         theirs |= {each, *each.children(recursive=True)}
                     if each not in theirs:

@@ -1,5 +1,5 @@
 """Trains each preset, with no key set, and Stable-Baselines3 on 20 seeds, and prints the table of
-docs/algorithms.md. That takes two CPU-hours, and goes on from the results that FOLDER holds."""
+docs/algorithms.md. That takes three CPU-hours, and goes on from the results that FILE holds."""
 
 import argparse
 import json
@@ -39,13 +39,18 @@ LEARNT = {"CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -200}
 """Gymnasium's reward thresholds. Pendulum has none, and its best policies average about -150."""
 
 
-def path(folder: Path, side: str, case: Case, seed: int) -> Path:
-    return folder / side / f"{'-'.join(map(str, case))}-{seed}.json"
+def name(side: str, case: Case, seed: int) -> str:
+    return "-".join(map(str, (side, *case, seed)))
 
 
-def keep(file: Path, **result: Any) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps(result))
+def stored(file: Path) -> dict[str, dict[str, Any]]:
+    lines = file.read_text().splitlines() if file.exists() else []
+    return {each["run"]: each for each in map(json.loads, lines)}
+
+
+def keep(file: Path, run: str, **result: Any) -> None:
+    with file.open("a") as lines:
+        print(json.dumps({"run": run, **result}), file=lines)
 
 
 def timed(function: Callable, seconds: list[float]) -> Callable:
@@ -58,7 +63,7 @@ def timed(function: Callable, seconds: list[float]) -> Callable:
     return call
 
 
-def train_pack(folder: Path, case: Case, seeds: list[int]) -> None:
+def train_pack(file: Path, case: Case, seeds: list[int]) -> None:
     """Scores the runs after three quarters of the steps and at the end, and times a sweep's evaluations."""
     spec = {"env": case.task, "agent": {"preset": case.preset}, "train": {"steps": case.steps}}
     (arm,), returns = load({"name": "learning", "seeds": seeds, **spec}).arms, []
@@ -77,34 +82,35 @@ def train_pack(folder: Path, case: Case, seeds: list[int]) -> None:
     final = np.mean(in_tests)
     for seed, *scores in zip(seeds, *returns, strict=True):
         keep(
-            path(folder, "trustlab", case, seed),
+            file,
+            name("trustlab", case, seed),
             returns=[score["clean"]["return"] for score in scores],
             cpu_seconds=sum(in_training) / len(seeds) + final,
             evaluating=sum(in_curve) / len(seeds) + final,
         )
 
 
-def train_ours(folder: Path, cases: list[Case], seeds: list[int]) -> None:
+def train_ours(file: Path, cases: list[Case], seeds: list[int]) -> None:
     for first in range(0, len(seeds), PACK):
         for case in cases:
             pack = seeds[first : first + PACK]
-            if lacking := [seed for seed in pack if not path(folder, "trustlab", case, seed).exists()]:
-                train_pack(folder, case, lacking)
+            if lacking := [seed for seed in pack if name("trustlab", case, seed) not in stored(file)]:
+                train_pack(file, case, lacking)
 
 
-def train_theirs(folder: Path, cases: list[Case], seeds: list[int]) -> None:
+def train_theirs(file: Path, cases: list[Case], seeds: list[int]) -> None:
     """Seed by seed, so that a partial result has every case."""
     from benchmarks.learning.baselines3 import train
 
     for seed in seeds:
-        for case in (case for case in cases if not path(folder, "sb3", case, seed).exists()):
+        for case in (case for case in cases if name("sb3", case, seed) not in stored(file)):
             returns = timed(train, seconds := [])(*case, seed)
-            keep(path(folder, "sb3", case, seed), returns=returns, cpu_seconds=seconds[0])
+            keep(file, name("sb3", case, seed), returns=returns, cpu_seconds=seconds[0])
 
 
-def results(folder: Path, side: str, case: Case) -> list[dict[str, Any]]:
-    files = (path(folder, side, case, seed) for seed in SEEDS)
-    return [json.loads(file.read_text()) for file in files if file.exists()]
+def results(file: Path, side: str, case: Case) -> list[dict[str, Any]]:
+    found = stored(file)
+    return [found[run] for seed in SEEDS if (run := name(side, case, seed)) in found]
 
 
 def cells(runs: list[dict[str, Any]], learnt: float) -> list[str]:
@@ -119,21 +125,21 @@ def cells(runs: list[dict[str, Any]], learnt: float) -> list[str]:
 def main() -> None:
     sides = {"trustlab": train_ours, "sb3": train_theirs}
     parser = argparse.ArgumentParser("python -m benchmarks.learning", description=__doc__)
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a line for each run; it is added to")
     parser.add_argument("--train", nargs="*", choices=sides, default=[*sides], help="with none, only prints")
     parser.add_argument("--presets", nargs="+", default=[case.preset for case in CASES], help="to train")
     parser.add_argument("--seeds", nargs="+", type=int, default=[*SEEDS], help="to train")
     given = parser.parse_args()
     for side in given.train:
-        sides[side](given.folder, [case for case in CASES if case.preset in given.presets], given.seeds)
+        sides[side](given.file, [case for case in CASES if case.preset in given.presets], given.seeds)
     print("| | Steps | trustlab at ¾ | At the end | Learnt | Stable-Baselines3 at ¾ | At the end | Learnt |")
     print("|---" * 8 + "|")
     for case in CASES:
-        found = (cells(results(given.folder, side, case), LEARNT[case.task]) for side in sides)
+        found = (cells(results(given.file, side, case), LEARNT[case.task]) for side in sides)
         row = " | ".join(cell for side in found for cell in side).replace("-", "−")
         print(f"| `{case.preset}`, {case.task} | {case.steps:,} | {row} |")
     for case in CASES:
-        if runs := results(given.folder, "trustlab", case):
+        if runs := results(given.file, "trustlab", case):
             share = sum(run["evaluating"] for run in runs) / sum(run["cpu_seconds"] for run in runs)
             print(f"{case.preset}, {case.task}: evaluation took {share:.0%} of the time")
 
