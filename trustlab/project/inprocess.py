@@ -21,7 +21,7 @@ from trustlab.errors import InputError
 from trustlab.places import cache
 from trustlab.project import kernel
 from trustlab.project.copies import Copies, place
-from trustlab.project.hooks.trustlab_reads import Redirect, listen
+from trustlab.project.hooks.trustlab_reads import Redirect, installed_package, listen
 from trustlab.project.layout import inside
 from trustlab.project.reads import CHANGED, Notifier, Reads
 from trustlab.project.sandbox import WORK
@@ -139,9 +139,8 @@ class View:
                 "relative paths: write to the folder that TRUSTLAB_RUN_DIR names or outside the project, or "
                 "sweep a script with agent.script.shared"
             )
-        if "-packages/" in path:
-            site, _, rest = path.rpartition("-packages/")
-            self.reads.note("p", f"{site}-packages/{rest.partition('/')[0]}")
+        if package := installed_package(path):
+            self.reads.note("p", package)
         else:
             self.reads.note(way, path)
 

@@ -28,7 +28,7 @@ def reuse(sweep: Sweep) -> int:
     """Copies those runs in, so that the folder stays whole by itself, and says how many there were."""
     found = reusable(sweep)
     for name, other in found.items():
-        if (record := other.runs.record(name)) and record.files:
+        if (record := other.record_by_id(name)) and record.files:
             sources.keep_read(sweep.folder, sweep.project, record.files)
         sweep.runs.copy(name, other.runs)
     sweep.forget(found)

@@ -154,9 +154,8 @@ class Runs:
         except InputError:
             raise
         except ValueError:
-            if (
-                again and not self.folder.local
-            ):  # S3 is asked for the size first, and a worker may write next.
+            # S3 is asked for the size first, and a worker may write next.
+            if again and not self.folder.local:
                 return self._document(name, again=False)
             self.folder.flag(name)
             return None

@@ -83,6 +83,11 @@ class Manifest:
         return list(dict.fromkeys([*beside, *self.roots, *filter(None, [self.cwd])]))
 
     @property
+    def commit(self) -> dict[str, str]:
+        """The part of its provenance that `provenance.commit` gave."""
+        return {key: value for key, value in self.provenance.items() if key.startswith("git_")}
+
+    @property
     def figures(self) -> list[str]:
         return list(dict.fromkeys(self.spec.get("figures") or ()))
 

@@ -36,7 +36,6 @@ class PackRequest:
     @classmethod
     def of(cls, sweep: Sweep, jobs: list[Job], echo: bool = False) -> "PackRequest":
         manifest = sweep.manifest
-        commit = {key: value for key, value in manifest.provenance.items() if key.startswith("git_")}
         seconds = float(os.environ.get("TRUSTLAB_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
         where, threads = sweep.folder.location, manifest.resources.threads
         return cls(
@@ -45,7 +44,7 @@ class PackRequest:
             manifest.engine,
             manifest.folders,
             sweep.project if any(job.run.settings.brings_code for job in jobs) else None,
-            commit,
+            manifest.commit,
             seconds,
             manifest.limits,
             threads,

@@ -48,7 +48,7 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs
     stored = (folder / "runs").names() if before else []
     differences = keep_defaults(spec, before, Runs(folder)) if before and stored else []
     if before:
-        _refuse_namesake(spec, before, folder)
+        _refuse_namesake(spec, before, folder, stored)
         if message := changed_data(spec, before, {*stored}, keep_runs):
             say(message)
     for switch in spec.switches:
@@ -62,8 +62,7 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs
     if outline.search:
         spec.objectives()  # Refuses one whose goal is unclear, before anything is written.
     if before and spec.stored is not None:
-        roots, cwd = before.roots, before.cwd
-        commit = {key: value for key, value in before.provenance.items() if key.startswith("git_")}
+        roots, cwd, commit = before.roots, before.cwd, before.commit
     else:
         homes = projects.homes((arm.settings for arm in spec.arms), spec.folder)
         roots, cwd, commit = [*map(str, homes)], str(Path.cwd()), provenance.commit(homes[0])
@@ -155,10 +154,10 @@ def _file(spec: Spec) -> str | None:
     return (spec.file.name if IN_A_JOB in str(spec.file) else str(spec.file)) if spec.file else None
 
 
-def _refuse_namesake(spec: Spec, before: Manifest, folder: Folder) -> None:
+def _refuse_namesake(spec: Spec, before: Manifest, folder: Folder, stored: list[str]) -> None:
     """Another file that happens to have the sweep's name would take its results and its report over."""
     first, second = before.file or migration.spec_file(before), _file(spec)
-    if not first or not second or first == second or not (stored := (folder / "runs").names()):
+    if not first or not second or first == second or not stored:
         return
     both_here = all(Path(each).is_absolute() and Path(each).is_file() for each in (first, second))
     if Path(first).samefile(second) if both_here else Path(first).name == Path(second).name:

@@ -12,8 +12,12 @@ from trustlab.store.sweep import Sweep, sweep_names
 
 def find_spec(source: Source, assignments: Sequence[str], workspace: Folder) -> Spec:
     """A file, a bundled sweep or a stored one, in that order."""
-    is_name = isinstance(source, str) and not os.path.isfile(source) and source not in bundled_sweeps()  # noqa: PTH113
-    if not (is_name and isinstance(source, str) and source in sweep_names(workspace)):
+    if (
+        not isinstance(source, str)
+        or os.path.isfile(source)  # noqa: PTH113
+        or source in bundled_sweeps()
+        or source not in sweep_names(workspace)
+    ):
         return load(source, assignments)
     sweep = Sweep.open(workspace.location, source, checked=False)
     manifest, data = sweep.manifest, dict[str, str]()

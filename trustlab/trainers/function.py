@@ -70,7 +70,7 @@ class Call(Training):
     def advance(self, until: int) -> None:
         deadline = time.monotonic() + 1
         for report in self._reports:
-            self._take(*((report.value, True) if isinstance(report, _Returned) else (report, False)))
+            self._take(report)
             if self._reached < self._end and all(map(math.isfinite, self._history.latest().values())):
                 self.steps = max(self.steps, self._reached)
             if self.steps >= until or time.monotonic() > deadline:
@@ -83,7 +83,9 @@ class Call(Training):
             )
         self.steps, self._finished = self._end, True
 
-    def _take(self, report: Any, returned: bool) -> None:
+    def _take(self, report: Any) -> None:
+        if returned := isinstance(report, _Returned):
+            report = report.value
         if not isinstance(report, Mapping):
             raise InputError(f'{self._path} gave {report!r:.60}; give a dictionary such as {{"return": 1.5}}')
         leaves = dict(numbers(report))

@@ -55,6 +55,12 @@ def _is_importing() -> bool:
     return "importlib" in file or "pkg_resources" in file
 
 
+def installed_package(path: str) -> str | None:
+    """The top-level entry of a `site-packages` that holds this path, if one does."""
+    site, mark, inside = path.rpartition("-packages/")
+    return f"{site}{mark}{inside.partition('/')[0]}" if mark else None
+
+
 class Redirect:
     """Finds what the other finders do, an editable package's too, but in `views` of those folders."""
 
@@ -87,9 +93,8 @@ def install() -> None:
     standard = os.path.dirname(os.__file__) + "/"
 
     def note(way: str, text: str) -> None:
-        if "-packages/" in text:
-            site, _, inside = text.rpartition("-packages/")
-            way, text = "p", f"{site}-packages/{inside.partition('/')[0]}"
+        if package := installed_package(text):
+            way, text = "p", package
         elif text.startswith((standard, "/proc/", "/sys/", "/dev/")) or text == log:
             return
         if (way, text) not in seen:
