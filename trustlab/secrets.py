@@ -171,6 +171,7 @@ def _hide(value: Any, name_for: Callable[[tuple[str, ...], str], str], path: tup
 
 
 def _is_varied(path: tuple[str, ...]) -> bool:
+    path = path[2 * (path[:1] == ("arms",)) :]
     return bool(path) and path[0].partition(".")[0] in ("grid", "search", "parameters")
 
 

@@ -44,6 +44,20 @@ def test_arms_are_crossed_with_the_grid(write):
     assert all(arm.seeds == (0, 1, 2) and arm.settings.agent.force_first_disagree for arm in arms)
 
 
+def test_an_arms_own_grid_is_for_it_alone_and_replaces_the_specs_values(write):
+    own = "{grid: {agent.trust.interval: [100, 200], agent.lr: [0.5]}, agent.preset: sd-ppo}"
+    text = "env: CartPole-v1\ntrain: {steps: 5000}\ngrid: {agent.lr: [0.1, 0.2]}\narms:\n  ppo:\n  sd: " + own
+    spec = load(write(text))
+    assert [(arm.name, arm.setting("agent.trust.interval")) for arm in spec.arms] == [
+        ("ppo lr=0.1", None),
+        ("ppo lr=0.2", None),
+        ("sd lr=0.5 trust.interval=100", 100),
+        ("sd lr=0.5 trust.interval=200", 200),
+    ]
+    assert not spec.switches
+    assert load(write(text), ["arms.sd.grid.agent.lr=[0.4]"]).arms[-1].settings.agent.lr == 0.4
+
+
 def test_the_least_spec_is_named_after_its_file_and_has_one_arm(write):
     spec = load(write("env: CartPole-v1\ntrain: {steps: 5000}"))
     assert (spec.name, [arm.name for arm in spec.arms]) == ("bonus", ["ppo"])
@@ -87,6 +101,14 @@ def test_a_spec_as_people_save_it_gives_the_same_runs(write, saved):
         ("preset: adaptive", "preset: adaptive, gamma: 1.5", 'line 3: "agent.gamma" can\'t be 1.5'),
         ("3e-4]", "fast]", 'line 10: "agent.lr" can\'t be "fast"'),
         ("3e-4]", "0.0001]", 'line 10: grid key "agent.lr" lists 0.0001 twice'),
+        ("bonus: 0}", "bonus: 0, grid: [1]}", "line 7: a grid has a list of values"),
+        ("bonus: 0}", "bonus: 0, grid: {agent.lr: [-1]}}", 'line 7: "agent.lr" can'),
+        (
+            "bonus: 0}",
+            "bonus: 0, grid: {agent.advisor_save_bonus: [1]}}",
+            'line 7: the arm "plain" both sets',
+        ),
+        ("bonus: 0}", "bonus: 0, grid: {env.id: [a, b]}}", "line 7: all arms meet the same tasks"),
         ("[1e-4, 3e-4]", "1e-4", 'line 10: grid key "agent.lr" needs a list'),
         ("3e-4]", ".nan]", 'line 10: "agent.lr" can\'t be NaN'),
         ("400000", "true", 'line 4: "train.steps" can\'t be true'),

@@ -22,6 +22,7 @@ from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.contenders import MISSING, Contender, contenders, fixed_keys
 from trustlab.spec.document import Document, given
 from trustlab.spec.overrides import chosen_by, flatten, overlay
+from trustlab.spec.report import Report
 from trustlab.spec.resolve import SECTIONS, Resolved, resolve, with_todays
 from trustlab.spec.search import Objective, Search, Until
 from trustlab.spec.stages import staged
@@ -33,6 +34,7 @@ from trustlab.wording import shown, suggestion
 MAX_ARMS = 10_000
 MAX_RUNS = 1_000_000
 PRESET = "agent.preset"
+GRID = "grid"
 
 
 def check_name(name: str) -> str:
@@ -97,7 +99,7 @@ class Outline(Settings):
     seeds: Seeds = (0, 1, 2, 3, 4)
     """A count (seeds 0 to n − 1), or a list."""
     arms: dict[str, dict[str, Any] | None] | None = None
-    """Named sets of overrides, by dotted key. A study tunes each, and it may have its own `search`."""
+    """Named sets of overrides, by dotted key. Each may have its own `grid`, or in a study `search`."""
     grid: dict[str, Any] | None = None
     """A list of values for each dotted key. All combinations are crossed with the arms."""
     search: Search | None = None
@@ -122,6 +124,8 @@ class Outline(Settings):
     """Copies runs that the workspace's other sweeps have finished, instead of training them again."""
     figures: tuple[Annotated[str, AfterValidator(_known_figure)], ...] = ()
     """Figures and tables, from the papers or other plugins, to add to the report."""
+    report: Report = Report()
+    """Which metrics get panels in the report, and how its curves are smoothed."""
 
 
 class Spec:
@@ -143,7 +147,8 @@ class Spec:
         self._resolved: dict[str, Resolved] = {}
         """A study asks for a point again at each rung, and a file may have changed by then."""
         outline = self.outline
-        if outline.search and (outline.grid or outline.until):
+        gridded = outline.grid or any(GRID in (arm or ()) for arm in (outline.arms or {}).values())
+        if outline.search and (gridded or outline.until):
             raise document.refuse(("search",), 'a study has no "grid" or "until"; use "arms" or a range')
         if outline.goal and outline.direction and not outline.direction.startswith(outline.goal):
             raise document.refuse(("direction",), '"goal" and "direction" disagree; keep only "goal"')
@@ -217,8 +222,10 @@ class Spec:
     @cached_property
     def arms(self) -> list[Arm]:
         """Tasks × named arms × grid. For a study, these are the defaults that its points vary."""
-        axes = self._axes
-        count = math.prod(len(choices) for choices in axes.values())
+        tasks, grids = self.tasks, {name: self._grid(name) for name in self._axes.get("arm", [None])}
+        count = len(tasks) * sum(
+            math.prod(len(each.value) for each in grid.values()) for grid in grids.values()
+        )
         if count > MAX_ARMS or count * len(self.outline.seeds) > MAX_RUNS:
             raise self.document.refuse(
                 ("grid",),
@@ -226,12 +233,14 @@ class Spec:
                 f"a sweep may have {MAX_ARMS:,} arms and {MAX_RUNS:,} runs",
             )
         arms = []
-        for combination in itertools.product(*(choices.items() for choices in axes.values())):
-            labels = {axis: label for axis, (label, _) in zip(axes, combination, strict=True)}
-            layers = [layer for _, layer in combination]
-            if "env.id" in labels and "task" not in labels:
-                labels = {"task": labels.pop("env.id"), **labels}
-            arms.append(self._arm(name_for(labels) or self._only_name(), layers, labels))
+        for task, (arm, grid) in itertools.product(tasks, grids.items()):
+            for cell in itertools.product(*(_choices(key, values).items() for key, values in grid.items())):
+                labels = {axis: label for axis, label in (("task", task), ("arm", arm)) if label}
+                labels |= {key: label for key, (label, _) in zip(grid, cell, strict=True)}
+                layers = [*self._layers(arm, task), *(layer for _, layer in cell)]
+                if "env.id" in labels and "task" not in labels:
+                    labels = {"task": labels.pop("env.id"), **labels}
+                arms.append(self._arm(name_for(labels) or self._only_name(), layers, labels))
         [(name, times)] = Counter(arm.name for arm in arms).most_common(1)
         if times > 1:
             raise self.document.refuse(("arms",), f'two arms would both be called "{name}"; rename one')
@@ -288,7 +297,6 @@ class Spec:
     @cached_property
     def switches(self) -> list[Switch]:
         """The keys that switch a part of an agent on, though they seem only to adjust it."""
-        grid = flatten(self.document["grid"]) if self.outline.grid else {}
         varied: list[tuple[str | None, Sequence[Any] | None, dict[str, str]]] = []
         for each in self.contenders if self.outline.search else ():
             presets = each.search.ranges.get(PRESET)
@@ -296,6 +304,7 @@ class Spec:
                 chosen = (branch[PRESET],) if branch.get(PRESET) else presets.choices if presets else None
                 varied.append((each.arm, chosen, {key: each.place(key) for key in branch}))
         for name in () if self.outline.search else self._axes.get("arm", [None]):
+            grid = self._grid(name)
             places = {key: values.place(()) for key, values in grid.items()}
             varied.append((name, grid[PRESET].value if PRESET in grid else None, places))
         cases = []
@@ -372,7 +381,7 @@ class Spec:
 
     @cached_property
     def _axes(self) -> dict[str, dict[str, Document]]:
-        """For each axis, the overrides that each of its labels stands for."""
+        """For `task` and `arm`, the overrides that each label stands for."""
         axes = {}
         if isinstance(self.outline.env, list):
             axes["task"] = self._tasks(self.document["env"])
@@ -382,13 +391,24 @@ class Spec:
                 if not name.strip() or not name.isprintable():
                     raise named.refuse((name,), f"an arm's name is printable text, not {shown(name)}")
             axes["arm"] = {
-                name: Document(keys or {}, named[name].places) for name, keys in named.value.items()
+                name: Document({key: v for key, v in (keys or {}).items() if key != GRID}, named[name].places)
+                for name, keys in named.value.items()
             }
             if self.outline.search:
                 axes["arm"] = {name: fixed_keys(keys) for name, keys in axes["arm"].items()}
-        for key, values in flatten(self.document["grid"]).items() if self.outline.grid else ():
-            axes[key] = _grid_axis(key, values)
         return axes
+
+    def _grid(self, arm: str | None) -> dict[str, Document]:
+        """A named arm's list of values for each dotted key: the spec's grid, with its own laid over that."""
+        grid = _lists(self.document)
+        if arm and self.document.value["arms"][arm]:
+            own = _lists(self.document["arms"][arm])
+            for key in own.keys() & flatten(self._axes["arm"][arm]).keys():
+                raise own[key].refuse((), f'the arm "{arm}" both sets "{key}" and varies it; keep one')
+            for key in own.keys() & {"env", "env.id"}:
+                raise own[key].refuse((), 'all arms meet the same tasks: list them under "env"')
+            grid |= own
+        return grid
 
     def _tasks(self, envs: Document) -> dict[str, Document]:
         if not envs.value:
@@ -408,9 +428,18 @@ def _nested(document: Document) -> Document:
     return nested
 
 
-def _grid_axis(key: str, values: Document) -> dict[str, Document]:
-    if not isinstance(values.value, list) or not values.value:
-        raise values.refuse((), f'grid key "{key}" needs a list of values, such as [1, 2]')
+def _lists(holder: Document) -> dict[str, Document]:
+    """Those of the `grid` in a spec or in an arm, by dotted key."""
+    if not isinstance(grid := holder.value.get(GRID), dict | None):
+        raise holder.refuse((GRID,), "a grid has a list of values for each dotted key")
+    lists = flatten(holder[GRID]) if grid else {}
+    for key, values in lists.items():
+        if not isinstance(values.value, list) or not values.value:
+            raise values.refuse((), f'grid key "{key}" needs a list of values, such as [1, 2]')
+    return lists
+
+
+def _choices(key: str, values: Document) -> dict[str, Document]:
     axis = {}
     for index, value in enumerate(values.value):
         if label_for(value) in axis:
