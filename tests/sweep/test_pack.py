@@ -225,3 +225,35 @@ def test_a_pack_that_is_restarted_after_some_runs_ended_does_only_the_rest():
     lost.work(0)  # A second run ends, and its worker dies before it can say so.
     assert dispatcher.hear("trial", Pack(order).work(600)) and dispatcher.next("other") is None
     assert [record.attempts for record in records(sweep)] == [1, 1, 2] and sweep.counts["done"] == 3
+
+
+FAILING = """
+def train(settings, seed):
+    yield from ({"return": step} for step in (1, 2, 3))
+    raise ArithmeticError
+
+if __name__ == "__main__":
+    for report in train({}, 0):
+        print(f"return={report['return']}")
+"""
+
+
+@pytest.mark.parametrize("agent", [{"function": "failing:train"}, {"command": "python failing.py"}])
+def test_a_failed_run_keeps_its_curve_and_gains_no_checkpoint(agent):
+    Path("failing.py").write_text(FAILING)
+    sweep = trained({"name": "failing", "agent": agent, "seeds": 1}, "a")
+    [run] = sweep.arms[0].runs
+    assert sweep.counts["failed"] == 1 and sweep.runs.snapshot(run.id) is None
+    assert sweep.runs.curves(run.id) == {"return": [(1, 1), (2, 2), (3, 3)]}
+    assert sweep.record(run).reported_steps == 3
+
+
+def test_progress_ends_at_100_percent(capsys):
+    progress = Progress(sweep := stored(ADVISOR, "a"))
+    progress.begin(jobs := missing(sweep))
+    for job in jobs:
+        progress.end(job, failed=False)
+        progress.show(lambda: 1, list)
+    progress.close()
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[0].startswith(" 33% trained") and lines[-1] == "100% trained: 3 of 3 runs done"

@@ -90,7 +90,7 @@ class Runs:
         return Record(**document) if document else None
 
     def curves(self, run: str) -> Curves:
-        """Up to its last checkpoint, which has them too. Raises DamagedCheckpoint if both are damaged."""
+        """Up to its failure, or else its last checkpoint. Raises DamagedCheckpoint if that is damaged too."""
         if (curves := self.stored_curves(run)) is not None:
             return curves
         if not ((record := self.record(run)) and record.steps):
@@ -125,11 +125,12 @@ class Runs:
 
         if snapshot is not None:
             self.folder.write(f"{run}/{CHECKPOINT}", checkpoint.encode(snapshot))
-            curves = {
-                name: [(int(s), float(v)) for s, v in points] for name, points in snapshot.curves.items()
-            }
-            self.folder.write(f"{run}/curves.json", formats.encode({"curves": curves}))
-        self.folder.write(f"{run}/record.json", formats.encode(vars(record)))
+            self.save_curves(run, snapshot.curves)
+        self.folder.write(f"{run}/{RECORD}", formats.encode(vars(record)))
+
+    def save_curves(self, run: str, curves: Curves) -> None:
+        plain = {name: [(int(s), float(v)) for s, v in points] for name, points in curves.items()}
+        self.folder.write(f"{run}/{CURVES}", formats.encode({"curves": plain}))
 
     def log(self, run: str) -> Log:
         return Log.decode(self.folder.read(f"{run}/{LOG}") or b"")

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -152,7 +152,12 @@ class Pack:
                 with closing(training):
                     if not training.exact and any(m.job.start and m.source == m.job.start for m in members):
                         raise _Inexact
-                    yield from self._advance(training, members, watch)
+                    try:
+                        yield from self._advance(training, members, watch)
+                    except (Exception, SystemExit, OverLimit) as raised:
+                        if len(members) == 1 or isinstance(raised, OverLimit):
+                            self._keep_curves(training, members)
+                        raise
             for member, run in zip(members, runs, strict=True):
                 assert member.snapshot
                 began = time.process_time()
@@ -234,6 +239,15 @@ class Pack:
                     checkpoint()
                 raise
         checkpoint()
+
+    def _keep_curves(self, training: Training, members: list[_Member]) -> None:
+        """Of runs that have failed. Their state may be half changed, so it makes no checkpoint."""
+        for index, member in enumerate(members):
+            with suppress(Exception):  # The failure itself is what must be told.
+                if not member.replay and (snapshot := training.snapshot(index)).curves:
+                    self.runs.save_curves(member.job.run.id, snapshot.curves)
+                    member.record.reported_steps = snapshot.reported_steps or snapshot.steps or None
+                    self._store(member.job, member.record)
 
     def _log(self, jobs: list[Job], printed: Log) -> None:
         for job in jobs:

@@ -1,6 +1,7 @@
 """How far a sweep has come: on standard error, and in its folder for `trustlab status`."""
 
 import html
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -89,12 +90,12 @@ class Progress:
                 for run, job in self._jobs.items()
             )
             share = 1 - sum(parts) / self._runs
-            self._draw(
-                min(share, 0.99) if self._jobs else share, self._describe(under_way, seconds, quiet), now
-            )
+            if self._jobs:
+                self._draw(min(share, 0.99), self._describe(under_way, seconds, quiet), now)
 
     def close(self) -> None:
-        if self._display and not self._jobs:
+        if self._runs and not self._jobs:
+            self._printed = -math.inf
             self._draw(1, self._describe(0, None, []), time.monotonic())
         if self._bar:
             self._bar.stop()
@@ -130,7 +131,7 @@ class Progress:
             return
         if self._bar is None:
             columns = BarColumn(24), TextColumn("{task.percentage:3.0f}% trained: {task.description}")
-            self._bar = Bar(*columns, console=_console, transient=True, refresh_per_second=2)
+            self._bar = Bar(*columns, console=_console, refresh_per_second=2)
             self._bar.add_task(text, total=1)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=share, description=text)

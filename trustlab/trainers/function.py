@@ -63,11 +63,18 @@ class Call(Training):
         self._history, self._offspring = History(run.folder), Offspring()
         self._reports = _reports(run, self._offspring.mark)
         self._stored, self._reached, self._finished = stored, 0, False
-        self._gives_steps = False
+        self._gives_steps = self._failed = False
         self._passed_over: dict[str, None] = {}
         self.steps = stored.steps if stored else 0
 
     def advance(self, until: int) -> None:
+        try:
+            self._advance(until)
+        except BaseException:
+            self._failed = True
+            raise
+
+    def _advance(self, until: int) -> None:
         deadline = time.monotonic() + 1
         for report in self._reports:
             self._take(report)
@@ -101,9 +108,9 @@ class Call(Training):
         self._history.add(metrics, self._reached, returned)
 
     def snapshot(self, index: int) -> Snapshot:
-        if self._stored and self.steps == self._stored.steps:
+        if self._stored and self.steps == self._stored.steps and not self._failed:
             return self._stored
-        history = self._history.until(math.inf if self._finished else self.steps)
+        history = self._history.until(math.inf if self._finished or self._failed else self.steps)
         notes = [
             f'{self._path}: "{name}" is not one number, so it is no metric.' for name in self._passed_over
         ]
