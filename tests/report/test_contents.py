@@ -48,7 +48,7 @@ def opening(sweep):
 def test_report_opens_with_the_winner_its_lead_and_how_sure_that_is(tmp_path):
     sweep = stored(tmp_path, TWO | {"seeds": 3}, returns(slow=[1, 2, 3], fast=[11, 13, 15]))
     assert opening(sweep).startswith("fast has the highest mean return: 13 (6.376 to 19.62) over 3 seeds.")
-    assert "fast is better than slow: the difference is 11 (8.516 to 13.48)" in opening(sweep)
+    assert "fast is better than slow: the difference in return is 11 (8.516 to 13.48)" in opening(sweep)
     assert table(sweep, "arms").rows == [
         ["fast", "3", "13.000", "[6.376, 19.624]"],
         ["slow", "3", "2.000", "[-1.312, 5.312]"],

@@ -7,6 +7,7 @@ import numpy as np
 from trustlab.errors import InputError
 from trustlab.goal import unclear
 from trustlab.report import compare_words as words
+from trustlab.report import effects
 from trustlab.report.compare_pairs import Contest, judge
 from trustlab.report.compare_result import Comparison, Profiles
 from trustlab.report.compare_samples import Sample, by_arm, normalised, one_score_a_run, scales_differ
@@ -38,10 +39,11 @@ def compare(
     several = [str(each) for each in tasks] if len(tasks) > 1 else []
     with np.errstate(all="ignore"):
         contest = Contest(samples, 1 if higher_is_better else -1, baseline)
-        [pairs], family = judge([contest])
+        [pairs], family = judge([contest], scores.metric)
         warnings += words.cautions([*contest.arms.values()], [sample.fewest for sample in samples.values()])
         if several and not normalize and scales_differ(runs):
             warnings.append(words.SCALES_DIFFER)
+        factors, left_out = effects.find(scores)
         found = Comparison(
             metric=scores.metric,
             higher_is_better=higher_is_better,
@@ -50,9 +52,10 @@ def compare(
             pairs=pairs,
             tests=family,
             profiles=_profiles([samples[name] for name in contest.arms]) if several else None,
-            warnings=[*scores.warnings, *warnings],
+            warnings=[*scores.warnings, *warnings, *left_out],
             meaning=scores.meaning,
             task=task,
+            effects=factors,
         )
         found = with_tasks(found, raw, samples, baseline) if several else found
     return replace(found, metric=f"{scores.metric} (normalised)") if normalize else found

@@ -169,16 +169,21 @@ class Splitter:
         return min(Counter(self._cells[column][row] for row in rows).values()) > 1
 
     def _crossed_with_seeds(self, rows: list[int], chosen: list[int], doubtful: list[int]) -> list[int]:
-        """The fewest `doubtful` columns that tell apart the rows of most seeds, and leave no two alike."""
+        """The fewest `doubtful` columns that tell apart the rows of most seeds, and leave no two alike.
+
+        Those that go hand in hand with them count too, lest one setting be given another's effect.
+        """
         parts = self._parts(rows, chosen)
-        crossed = [c for c in doubtful if 2 * sum(self._varies(c, [part]) for part in parts) > len(parts)]
+        varying = [c for c in doubtful if 2 * sum(self._varies(c, [part]) for part in parts) > len(parts)]
+        crossed = varying
         if any(len(part) > 1 for part in self._parts(self._scored(rows), chosen + crossed)):
             return []
-        for column in reversed(crossed.copy()):
+        for column in reversed(varying):
             fewer = [c for c in crossed if c != column]
             if len(self._parts(rows, chosen + fewer)) == len(self._parts(rows, chosen + crossed)):
                 crossed = fewer
-        return crossed
+        arms = self._parts(rows, chosen + crossed, by_run=False)
+        return [c for c in varying if not self._varies(c, arms)] if crossed else []
 
     def _parts(self, rows: list[int], columns: list[int], by_run: bool = True) -> list[list[int]]:
         """The rows, gathered by task, by their cells in the `columns`, and with `by_run` by their run."""

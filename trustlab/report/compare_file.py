@@ -17,6 +17,7 @@ from trustlab.report.compare_columns import find
 from trustlab.report.compare_join import Source, joined
 from trustlab.report.compare_scores import Score, Scores, higher_by_name, sweep_scores
 from trustlab.report.compare_stored import TASK
+from trustlab.report.effects import in_names
 from trustlab.store.scores import contrasts, score
 
 ARM = ("arm", "algorithm", "algo", "agent", "method")
@@ -65,7 +66,7 @@ def read_file(path: str | Path, metric: str | None, condition: str | None) -> So
         return Source(sweep.name, sweep_scores(sweep, metric, condition), sweep)
     scores = _read(table, metric, condition)
     scores = compare_stored.by_names(scores, table) if compare_stored.is_results(table) else scores
-    return Source(table.path.stem, scores)
+    return Source(table.path.stem, replace(scores, labels=in_names({row.arm: None for row in scores.rows})))
 
 
 def _names_an_arm_column(cells: list[str]) -> bool:
@@ -85,7 +86,7 @@ def _read(table: CsvFile, metric: str | None, condition: str | None) -> Scores:
         return _long(table, metric, condition, find(table, *ARM))
     _refuse_curves(table, table.find(*TIME), None)
     if table.find("value", "score") is not None:
-        raise InputError(f'{table.path} has no "arm" column; its columns are {_listed(table.header)}')
+        return _long(table, metric, condition, None)
     if metric:
         raise InputError(f"{table.path} has a column for each arm, so there is no --metric to choose")
     return _wide(table)

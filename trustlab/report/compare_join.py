@@ -50,6 +50,7 @@ def joined(sources: Sequence[Source], apart: bool = False) -> Scores:
         higher_is_better=ways.pop() if len(ways) == 1 else None,
         warnings=(*own, *warnings, *_differences(sweeps, {row.task for row in rows})),
         meaning=" ".join(said),
+        labels={} if apart else {arm: at for source in sources for arm, at in source.scores.labels.items()},
     )
 
 

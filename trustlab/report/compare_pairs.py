@@ -39,7 +39,7 @@ class Contest:
         # The best arm was picked by its scores, so any of the pairs could have been one of these.
         self.family = len(self.tests) if baseline is not None else math.comb(len(testable), 2)
 
-    def pair(self, a: str, b: str, p_holm: float, family: int, level: float) -> Pair:
+    def pair(self, a: str, b: str, metric: str, p_holm: float, family: int, level: float) -> Pair:
         if (a, b) in self.tests:
             pair, test, seeds = self.tests[a, b]
             outcome = verdict(self.arms[a], self.arms[b], self.sign * test.value, p_holm)
@@ -50,17 +50,20 @@ class Contest:
         else:
             gap = NOTHING._replace(value=self.arms[a].score.value - self.arms[b].score.value)
             pair = Pair(a, b, False, gap, math.nan, Student(*[math.nan] * 4), NOTHING, NOTHING)
-        return replace(pair, sentence=words.sentence(pair, self.arms[a], self.arms[b], self.sign > 0))
+        return replace(pair, sentence=words.sentence(pair, self.arms[a], self.arms[b], metric, self.sign > 0))
 
 
-def judge(contests: Sequence[Contest]) -> tuple[list[list[Pair]], int]:
+def judge(contests: Sequence[Contest], metric: str) -> tuple[list[list[Pair]], int]:
     """Each contest's pairs, and the number of tests, in them all, that Holm's correction is for."""
     family = sum(contest.family for contest in contests)
     p = {(each, names): test.p for each in contests for names, (_, test, _) in each.tests.items()}
     adjusted = dict(zip(p, differences.holm(np.nan_to_num([*p.values()], nan=1), family), strict=True))
     level = differences.holm_level([*adjusted.values()], family, ALPHA)
     return [
-        [each.pair(*names, adjusted.get((each, names), math.nan), family, level) for names in each.names]
+        [
+            each.pair(*names, metric, adjusted.get((each, names), math.nan), family, level)
+            for names in each.names
+        ]
         for each in contests
     ], family
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -113,6 +114,32 @@ class Profiles:
 
 
 @dataclass(frozen=True)
+class Effect:
+    """One factor of a grid, or the interaction of two. Its arrays have an axis for each."""
+
+    factors: tuple[str, ...]
+    task: str | None
+    """With several tasks, the one that it is on."""
+    within: tuple[str, ...]
+    """The named arms that have these factors, unless all do."""
+    levels: tuple[list[str], ...]
+    means: Estimate
+    failed: np.ndarray
+    left_out: list[str]
+    """Levels at which some arm has under two finished seeds."""
+    share: float
+    p: float
+    bound: float
+    """How far apart two levels' true means can be; in an interaction, two such gaps. NaN without noise."""
+    p_holm: float = math.nan
+    sentence: str = ""
+
+    @property
+    def matters(self) -> bool:
+        return self.p_holm < ALPHA
+
+
+@dataclass(frozen=True)
 class Comparison:
     metric: str
     higher_is_better: bool
@@ -132,6 +159,8 @@ class Comparison:
     by_task: dict[str, "Comparison"] = field(default_factory=dict)
     """With several tasks. One correction covers the pairs of them all."""
     overall: Overall | None = None
+    effects: list[Effect] = field(default_factory=list)
+    """Of a grid, those that matter first."""
 
     @property
     def ranking(self) -> list[str]:
@@ -167,6 +196,7 @@ class Comparison:
             "ranked_by": "iqm" if self.tasks else "mean",
             "tasks": self.tasks,
             "task": self.task,
+            "effects": [_effect(effect) for effect in self.effects],
             "overall": None,
             "by_task": {task: found._standings() for task, found in self.by_task.items()},
             **self._standings(),
@@ -206,6 +236,16 @@ def _fields(fields: dict[str, Any]) -> dict[str, Any]:
 def _arm(arm: Summary) -> dict[str, Any]:
     names = ("n", "failed", "failed_seeds", "mean", "iqm", "median", "sd", "worst", "worst_seed")
     return _fields({name: getattr(arm, name) for name in names})
+
+
+def _effect(effect: Effect) -> dict[str, Any]:
+    names = ("factors", "task", "within", "share", "p", "p_holm", "matters", "bound", "sentence")
+    columns = zip(product(*effect.levels), effect.failed.flat, *map(np.ravel, effect.means), strict=True)
+    levels = [
+        _fields({"values": values, "mean": Estimate(*mean), "n": mean[-1], "failed": failed})
+        for values, failed, *mean in columns
+    ]
+    return {name: getattr(effect, name) for name in names} | {"levels": levels}
 
 
 def _pair(pair: Pair) -> dict[str, Any]:

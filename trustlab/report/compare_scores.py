@@ -1,18 +1,23 @@
 """The long table that a comparison starts from, and how a stored sweep becomes one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trustlab.errors import InputError
 from trustlab.goal import usual_goal
 from trustlab.plugin.arm import Arm
 from trustlab.report import arms as naming
+from trustlab.spec.document import given
+from trustlab.spec.overrides import flatten
 from trustlab.store import findings
 from trustlab.store.meaning import meaning
 from trustlab.store.scores import ambiguous, contrasts
 from trustlab.store.sweep import Sweep
 from trustlab.wording import suggestion
+
+Labels = Mapping[str, Mapping[str, str]]
+"""Each arm's level of each factor."""
 
 
 class Score(NamedTuple):
@@ -33,6 +38,7 @@ class Scores:
     warnings: tuple[str, ...] = ()
     meaning: str = ""
     """A sentence on what a run's score is."""
+    labels: Labels = field(default_factory=dict)
 
 
 def higher_by_name(metric: str) -> bool | None:
@@ -67,8 +73,9 @@ def sweep_scores(
 ) -> Scores:
     """The scores of `arms`: by default all, or for a study those on its test seeds."""
     warnings: list[str] = []
+    labels: Labels = {}
     if arms is None:
-        arms, warnings = findings.comparable(sweep), _caveats(sweep)
+        arms, warnings, labels = findings.comparable(sweep), _caveats(sweep), grid_labels(sweep)
     metric = metric or sweep.manifest.metric
     check_metric(sweep, arms, metric, condition)
     rows, unfinished = [], 0
@@ -91,9 +98,23 @@ def sweep_scores(
         warnings.append(f"Runs that have not finished are left out: {unfinished:,}.")
     name = f"{metric} at {condition}" if condition else metric
     said = meaning(sweep, arms, metric, condition)
-    return Scores(
-        rows, name, _studied(sweep).get(name, higher_is_better(sweep, metric)), tuple(warnings), said
-    )
+    higher = _studied(sweep).get(name, higher_is_better(sweep, metric))
+    return Scores(rows, name, higher, tuple(warnings), said, labels)
+
+
+def grid_labels(sweep: Sweep) -> Labels:
+    """Empty without a grid. Named arms that set one key and no other are levels of that key."""
+    axes = {axis for arm in sweep.arms for axis in arm.labels}
+    if findings.is_study(sweep) or axes <= {"task", "arm"}:
+        return {}
+    named = (sweep.manifest.spec.get("arms") or {}).values()
+    keys = {key for arm in named for key in flatten(given(arm or {}, ""))}
+    only = len(keys) == 1 and not keys & axes and not any("grid" in (arm or ()) for arm in named)
+    renamed = {"arm": min(keys)} if only else {}
+    return {
+        naming.name(arm): {renamed.get(axis, axis): at for axis, at in arm.labels.items() if axis != "task"}
+        for arm in sweep.arms
+    }
 
 
 def _studied(sweep: Sweep) -> dict[str, bool]:

@@ -31,7 +31,7 @@ def with_tasks(
     for run in runs:
         on[str(run.task)].append(run)
     contests = [Contest(by_arm(own, [own[0].task]), sign, baseline, names) for own in on.values()]
-    pairs, family = judge(contests)
+    pairs, family = judge(contests, pooled.metric)
     by_task = {
         task: Comparison(pooled.metric, pooled.higher_is_better, [], contest.arms, own, family, None, [])
         for task, contest, own in zip(on, contests, pairs, strict=True)

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from trustlab.goal import which_way
 from trustlab.plugin.commands import literal
-from trustlab.report.compare_result import Comparison, Edge, Overall, Pair, Profiles, Summary
+from trustlab.report import effects, effects_view
+from trustlab.report.compare_result import Comparison, Edge, Effect, Overall, Pair, Profiles, Summary
 from trustlab.report.compare_words import (
     SCALES_DIFFER,
     answer,
@@ -39,10 +40,18 @@ def render(comparison: Comparison) -> RenderableType:
     metric = next(iter(comparison.by_task.values()), comparison).metric
     return Group(
         literal(f"{metric} ({which_way(comparison.higher_is_better)}){over}, with 95% intervals", "bold"),
+        *_effects(comparison.effects),
         *[literal(comparison.meaning)] * bool(comparison.meaning),
         *(_several_tasks(comparison, comparison.overall) if comparison.overall else _one_task(comparison)),
         *(literal(f"Warning: {warning}", "yellow") for warning in comparison.warnings),
     )
+
+
+def _effects(found: Sequence[Effect]) -> Iterator[RenderableType]:
+    yield from map(literal, effects.headline(found))
+    for block in (effects_view.shares(found), effects_view.levels(found)) if found else ():
+        yield table(block.header, block.rows[:MOST_ROWS], names=block.align.index("r"))
+        yield literal(block.caption + " --json has the other rows." * (len(block.rows) > MOST_ROWS), "dim")
 
 
 def _count(arm: Summary) -> Text:

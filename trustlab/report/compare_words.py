@@ -52,7 +52,7 @@ def answer(found: Comparison) -> str:
     if found.overall and len(found.arms) == 1:
         means = [f"{with_interval(on.arms[top.name].mean)} on {task}" for task, on in found.by_task.items()]
         metric = next(iter(found.by_task.values())).metric
-        return f"{top.name} has a mean {metric} of {_listed(means)}.{_failures(top)}"
+        return f"{top.name} has a mean {metric} of {listed(means, 'tasks')}.{_failures(top)}"
     if math.isnan(top.score.value):
         where = " on every task" * bool(found.tasks)
         return (
@@ -102,7 +102,7 @@ def across_tasks(edge: Edge, a: Summary, b: Summary, higher_is_better: bool) -> 
     else:
         claim = f"{a.name} is {edge.verdict} than {b.name}"
     corrected = CORRECTED * bool(edge.p < ALPHA <= edge.p_holm)
-    return f"{over}, {claim}: {evidence}, {_p_is(edge.p_holm)}{corrected} ({way}).{_tally(edge)}{failures}"
+    return f"{over}, {claim}: {evidence}, {p_is(edge.p_holm)}{corrected} ({way}).{_tally(edge)}{failures}"
 
 
 def _tally(edge: Edge) -> str:
@@ -112,13 +112,13 @@ def _tally(edge: Edge) -> str:
     }
     if not groups["better"] and not groups["worse"]:
         return " No single task tells them apart." * bool(groups["not distinguishable"])
-    parts = [f"{verdict} on {_listed(tasks)}" for verdict, tasks in groups.items() if tasks]
+    parts = [f"{verdict} on {listed(tasks, 'tasks')}" for verdict, tasks in groups.items() if tasks]
     return f" Task by task, {edge.a} is {'; '.join(parts)}."
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str], noun: str = "") -> str:
     if len(names) > MOST_NAMED:
-        names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1:,} more tasks"]
+        names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1:,} more {noun}".strip()]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
@@ -130,25 +130,28 @@ def _failures(*arms: Summary) -> str:
     )
 
 
-def _p_is(p: float) -> str:
+def p_is(p: float) -> str:
     return f"p {p_value(p)}" if p < 0.001 else f"p = {p_value(p)}"
 
 
-def sentence(pair: Pair, a: Summary, b: Summary, higher_is_better: bool) -> str:
+def sentence(pair: Pair, a: Summary, b: Summary, metric: str, higher_is_better: bool) -> str:
     failures = _failures(a, b)
     if math.isnan(pair.p_holm):
         return f"{a.name} and {b.name} can't be compared: that takes two finished seeds of each.{failures}"
-    evidence = f"the difference is {with_interval(pair.difference)}"
+    gap = pair.difference
+    if pair.verdict == "undecided" and b.failure_rate > a.failure_rate:  # The sentence is then about b.
+        a, b, gap = b, a, Estimate(-gap.value, -gap.high, -gap.low, gap.n)
+    evidence = f"the difference{f' in {metric}' * (metric != 'value')} is {with_interval(gap)}"
     if math.isnan(pair.difference.low) and not a.by_iqm:
         evidence += " on every seed"
     else:
-        evidence += f", {'paired' if pair.paired else 'unpaired'} {_p_is(pair.p_holm)}"
+        evidence += f", {'paired' if pair.paired else 'unpaired'} {p_is(pair.p_holm)}"
     evidence += f"{CORRECTED * bool(pair.p < ALPHA <= pair.p_holm)} ({which_way(higher_is_better)})"
     if pair.verdict in ("better", "worse"):
         return f"{a.name} is {pair.verdict} than {b.name}: {evidence}.{failures}"
     if pair.verdict == "undecided":
-        ahead = max(a, b, key=lambda arm: arm.failure_rate).name
-        return f"{ahead} scores better when it finishes, but fails more often: {evidence}.{failures}"
+        claim = f"{a.name} scores better than {b.name} when it finishes, but fails more often"
+        return f"{claim}: {evidence}.{failures}"
     return f"{a.name} and {b.name} are not distinguishable: {evidence}.{_outlook(pair)}{failures}"
 
 

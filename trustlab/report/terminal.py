@@ -1,4 +1,4 @@
-"""What a finished sweep prints. It imports nothing slow, since running a finished sweep again is quick."""
+"""What a finished sweep prints. Running one again is quick, so only a grid imports anything slow."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from rich.table import Table as Grid
 from trustlab.plugin import installed
 from trustlab.plugin.blocks import Table
 from trustlab.plugin.commands import literal
-from trustlab.report import summary
+from trustlab.report import summary, verdict
 from trustlab.report.view import SweepView
 from trustlab.store import findings
 from trustlab.store.meaning import meaning
@@ -20,6 +20,8 @@ MOST_ROWS = 60
 
 
 def show(sweep: Sweep, console: Console) -> None:
+    for sentence in verdict.sentences(sweep):
+        console.print(literal(sentence))
     figures = [installed().figures.get(name) for name in sweep.manifest.figures]
     tables = [find_code(figure.printed)(SweepView(sweep)) for figure in figures if figure and figure.printed]
     for table in tables:

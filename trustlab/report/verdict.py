@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from trustlab.errors import InputError
 from trustlab.goal import which_way
 from trustlab.plugin.blocks import MOST_COLOURED, Block, Chart, Dots, Lines, Panel, Row, Series, Table
+from trustlab.report import effects
 from trustlab.report.compare import compare
 from trustlab.report.compare_result import Comparison
-from trustlab.report.compare_scores import sweep_scores
+from trustlab.report.compare_scores import grid_labels, sweep_scores
 from trustlab.report.compare_words import SCALES_DIFFER, correction, p_value, percent
 from trustlab.stats.digits import Digits
 from trustlab.store.sweep import Sweep
@@ -25,6 +26,15 @@ def comparison(sweep: Sweep) -> Comparison | str:
     except InputError as error:
         return f"The arms can't be ranked: {error}."
     return compare(scores) if scores.rows else "No run has finished yet, so there is no answer."
+
+
+def sentences(sweep: Sweep) -> list[str]:
+    """What matters in a grid, and what that leaves out, without the cost of comparing its arms."""
+    try:
+        found, left_out = effects.find(sweep_scores(sweep)) if grid_labels(sweep) else ([], [])
+    except InputError:
+        return []
+    return [*effects.headline(found), *left_out]
 
 
 def across_tasks(found: Comparison) -> Iterator[Block]:
@@ -90,7 +100,7 @@ def details(found: Comparison) -> Iterator[Block]:
             for pair in pairs
         ]
         header = ["Arm a", "Arm b", "a − b", "p", "P(a better)", "a is"]
-        title = "Arm against arm" + ", by pooled IQM" * bool(found.tasks)
+        title = f"Arm against arm in {found.metric}" + ", by pooled IQM" * bool(found.tasks)
         caption = f"{which_way(found.higher_is_better).capitalize()}. {correction(found.tests, pairs)}"
         yield Table("pairs", title, caption, header, rows, "llrrrl")
     if scored := [arm for arm in found.arms.values() if not math.isnan(arm.score.value)]:

@@ -1,0 +1,167 @@
+"""What each factor of a grid, and each pair of factors, does to the score. Seeds are blocks."""
+
+import math
+from functools import reduce
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import fdtrc
+
+from trustlab.stats.intervals import Estimate, FloatArray, Student, widened
+
+IntArray = NDArray[np.intp]
+Term = tuple[int, ...]
+"""The index of one factor, or of the two that interact."""
+
+BLOCK_WHEN_SHARING = 0.8
+OWN_ERROR_PENALTY = 10
+RESOLUTION = 1e-11
+"""Relative to the largest score, what a fit can't tell from rounding."""
+
+
+class Test(NamedTuple):
+    share: float
+    """Of the variance between all runs: η², with each cell weighing alike."""
+    own_f: float
+    """Against the term's own variation between seeds, as in an analysis of repeated measures."""
+    pooled_f: float
+    """Against the variation of all terms, as in an analysis of randomised blocks."""
+    p: float
+
+
+def columns(shape: tuple[int, ...]) -> int:
+    """How many coefficients the model of a grid with that many levels of each factor has."""
+    return sum(math.prod(shape[factor] - 1 for factor in term) for term in _terms(shape))
+
+
+class Factorial:
+    """The linear model `score ~ seed + factors + pairs of factors`, with its errors clustered by seed.
+
+    `levels` is `[runs, factors]`, and `seeds` and `scores` are `[runs]`. Levels count from 0, and each
+    combination of them needs two seeds.
+    """
+
+    def __init__(self, levels: IntArray, seeds: IntArray, scores: FloatArray) -> None:
+        self._levels, self._scores, self._seeds = levels, scores, np.unique(seeds, return_inverse=True)[1]
+        self._shape = tuple(map(int, levels.max(0) + 1))
+        self._tiny = (RESOLUTION * np.abs(scores).max()) ** 2
+        self.terms = _terms(self._shape)
+        self._codes = {term: _codes([self._shape[factor] for factor in term]) for term in self.terms}
+        widths = np.cumsum([codes.shape[-1] for codes in self._codes.values()])
+        self._columns = dict(zip(self.terms, np.split(np.arange(widths[-1]), widths[:-1]), strict=True))
+        x = np.hstack([codes[*levels.T[list(term)]] for term, codes in self._codes.items()])
+
+        cells = np.ravel_multi_index(tuple(levels.T), self._shape)
+        weights = 1 / np.bincount(cells)[cells]
+        self._centre = np.average(scores, weights=weights)
+        y = scores - self._centre
+        self._variance = np.average(y**2, weights=weights)
+        blocks = self._seeds.max() + 1
+        self._counts = np.bincount(np.unique(cells * blocks + self._seeds) // blocks).reshape(self._shape)
+
+        # A level's mean keeps the luck of its seeds in its error. Differences are rid of that luck.
+        self._plain = fit = self._fit(y, np.column_stack([x, np.ones(len(y))]))
+        if self._counts.mean() >= BLOCK_WHEN_SHARING * blocks:
+            fit = self._fit(self._within_seeds(y[:, None])[:, 0], self._within_seeds(x))
+        own = slice(widths[-1])
+        precise = widths[-1] / np.trace(fit.normalized_cov_params[own, own]) / self._counts.size
+        self.n = max(2, round(min(precise, _effective(self._counts)), 9))
+        """The seeds that a full table would need to tell as much."""
+        self._effects = fit.params[own]
+        self._covariance = fit.cov_params()[own, own] * self.n / (self.n - 1)
+
+    def _fit(self, y: FloatArray, x: FloatArray) -> Any:
+        from statsmodels.regression.linear_model import OLS
+
+        clusters = {"groups": self._seeds, "use_correction": False}
+        return OLS(y, x, hasconst=False).fit("qr", cov_type="cluster", cov_kwds=clusters)
+
+    def _within_seeds(self, values: FloatArray) -> FloatArray:
+        """Less each seed's mean, which fits as a column for each seed would."""
+        sums = np.zeros((self._seeds.max() + 1, values.shape[1]))
+        np.add.at(sums, self._seeds, values)
+        return values - (sums / np.bincount(self._seeds)[:, None])[self._seeds]
+
+    def test(self, term: Term) -> Test:
+        """An F test against the larger of the term's own error and the pooled one.
+
+        The pooled error alone is too small where runs of one seed are alike along some factor, and the own
+        error alone has too few degrees of freedom at few seeds. An effect that is far steadier than the
+        others is still found by its own error, at a penalty for that second chance.
+        """
+        own = self._columns[term]
+        explained, covariance = np.sum(self._effects[own] ** 2), self._covariance[np.ix_(own, own)]
+        if explained <= self._tiny:
+            return Test(0, 0, 0, 1)
+        own_f, pooled_f = (
+            explained / len(own) / max(np.diag(each).mean(), self._tiny)
+            for each in (covariance, self._covariance)
+        )
+        df, pooled_df = self._degrees(covariance), self._degrees(self._covariance)
+        p = min(
+            fdtrc(df, max(df, pooled_df) * (self.n - 1), min(own_f, pooled_f)),
+            fdtrc(df, df * (self.n - 1), own_f) * OWN_ERROR_PENALTY,
+        )
+        return Test(min(explained / self._variance, 1), own_f, pooled_f, float(p))
+
+    def _degrees(self, covariance: FloatArray) -> float:
+        """Of that many contrasts, cut where their errors differ or correlate (Huynh and Feldt)."""
+        if np.trace(covariance) <= self._tiny:
+            return len(covariance)
+        seen = 1 / np.sum((covariance / np.trace(covariance)) ** 2)
+        unbiased = (self.n * seen - 2) / max(self.n - 1 - seen, 1e-9)
+        return np.clip(unbiased, seen, len(covariance))
+
+    def means(self, term: Term) -> Estimate:
+        """The mean at each of the term's levels, `[levels]` or `[levels, levels]`, over the other factors."""
+        shape = [self._shape[factor] for factor in term]
+        levels = dict(zip(term, np.indices(shape), strict=True))
+        parts = [part for part in self.terms if set(part) <= set(term)]
+        codes = [self._codes[part][*(levels[factor] for factor in part)] for part in parts]
+        rows = np.concatenate([*codes, np.ones((*shape, 1))], -1)
+        own = np.concatenate([*(self._columns[part] for part in parts), [-1]])
+        variance = np.sum(rows @ self._plain.cov_params()[np.ix_(own, own)] * rows, -1)
+        counts = np.moveaxis(self._counts, term, range(len(term))).reshape(*shape, -1)
+        n = np.apply_along_axis(_effective, -1, counts)
+        error = np.sqrt(np.where(variance > self._tiny, variance, 0) * n / (n - 1))
+        found = Student(self._centre + rows @ self._plain.params[own], error, n - 1, counts.min(-1))
+        sums, runs = np.zeros((2, *n.shape, self._seeds.max() + 1))
+        at = (*self._levels.T[list(term)], self._seeds)
+        np.add.at(sums, at, self._scores)
+        np.add.at(runs, at, 1)
+        return widened(found, sums / np.where(runs, runs, np.nan)).interval()
+
+    def gaps(self, term: Term) -> Student:
+        """Each later level less each earlier one, in the order of `numpy.triu_indices`, `[pairs]`.
+
+        For two factors, how much such a gap in the first differs between two levels of the second,
+        `[pairs, pairs]`.
+        """
+        own = self._columns[term]
+        variances, directions = np.linalg.eigh(self._covariance[np.ix_(own, own)])
+        noisy = variances > max(self._tiny, 1e-12 * variances.max())
+        root = directions[:, noisy] * np.sqrt(variances[noisy])
+        table = self._codes[term] @ np.column_stack([self._effects[own], root])
+        for axis in range(len(term)):
+            earlier, later = np.triu_indices(table.shape[axis], 1)
+            table = table.take(later, axis) - table.take(earlier, axis)
+        return Student(table[..., 0], np.linalg.norm(table[..., 1:], axis=-1), self.n - 1, self.n)
+
+
+def _terms(shape: tuple[int, ...]) -> list[Term]:
+    return [term for size in (1, 2) for term in combinations(range(len(shape)), size)]
+
+
+def _effective(counts: IntArray) -> float:
+    """The harmonic mean of cells' numbers of seeds, or less where those with few have most of the error."""
+    sizes, cells = np.unique(counts, return_counts=True)
+    variances = cells / sizes
+    return min(counts.size / variances.sum(), 1 + variances.sum() ** 2 / np.sum(variances**2 / (sizes - 1)))
+
+
+def _codes(shape: list[int]) -> FloatArray:
+    """Orthogonal contrasts with a mean square of 1, `[*levels, contrasts]`."""
+    each = [np.linalg.qr(np.ones((size, 1)), "complete").Q[:, 1:] * np.sqrt(size) for size in shape]
+    return reduce(np.kron, each).reshape(*shape, -1)
