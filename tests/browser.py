@@ -45,6 +45,7 @@ def chromium():
 def browser(chromium):
     """Selenium's driver, on a blank page 1280 pixels wide, with empty logs."""
     resize(chromium, 1280, 900)
+    prefer(chromium, "light")
     chromium.get("about:blank")
     console_errors(chromium)
     requests(chromium)
@@ -56,6 +57,19 @@ def resize(browser, width, height):
     """Sets the page's size, which unlike the window's may be a phone's."""
     size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
+def prefer(browser, scheme):
+    """`light` or `dark`."""
+    features = [{"name": "prefers-color-scheme", "value": scheme}]
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+
+def in_sight(browser, element):
+    """Whether its last line is on the screen, and nothing covers it."""
+    script = """const box = arguments[0].getBoundingClientRect();
+        return arguments[0].contains(document.elementFromPoint(box.left + 5, box.bottom - 5))"""
+    return browser.execute_script(script, element)
 
 
 def console_errors(browser):

@@ -20,12 +20,12 @@ def texts_of(drawing):
 
 
 def check_labels(sweep):
-    """No label overlaps another or the figure's edge. Gives them all."""
+    """No label overlaps another or the figure's edge, at either width. Gives them all."""
     charts = [block for (kind, _), block in blocks(sweep)[0].items() if kind == "Chart"]
     looks, seen = styles.assign(charts), []
     with figure.own_settings():
-        for chart in charts:
-            drawing = figure.draw(chart, styles.of(chart, looks))
+        for chart, narrow in itertools.product(charts, (False, True)):
+            drawing = figure.draw(chart, styles.of(chart, looks), narrow)
             drawing.draw_without_rendering()
             boxes = [
                 (t.get_text(), t.get_window_extent())

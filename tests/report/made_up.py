@@ -73,7 +73,11 @@ def fill(sweep, metrics=noisy, curves=rising):
             elif found != DIVERGED:
                 before = sweep.runs.record(run.id)
                 record.tests = (before.tests if before else {}) | {arm.result_key: found}
-            drawn = curves(arm, run, found) if curves and found not in (FAILED, DIVERGED) else None
+            drawn = (
+                curves(arm, run, found)
+                if curves and (found not in (FAILED, DIVERGED) or curves != rising)
+                else None
+            )
             sweep.runs.save(run.id, record, Snapshot(arm.steps, {}, drawn or {}))
     sweep.forget()
 

@@ -22,13 +22,17 @@ from tests.report.made_up import (
     stored,
     table,
 )
+from trustlab.errors import InputError
 from trustlab.plugin.blocks import Chart, Dots, Heat
-from trustlab.report import account, chartdata, contents, styles
+from trustlab.report import account, chartdata, contents, runs, styles
+from trustlab.report.curves import StoredCurves
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
+from trustlab.store.logs import Log
 from trustlab.store.meaning import meaning
 
 TWO = {"arms": arms("slow", "fast")}
+TASKS = [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}]
 
 
 def returns(**by_arm):
@@ -163,6 +167,65 @@ def test_a_heat_map_puts_each_arm_in_its_own_cell(tmp_path):
         (Heat, f"lr_decay={decay}", "agent.epochs", "agent.lr") for decay in ("true", "false")
     ]
     assert [m.cells["2", "0.0003"].estimate.value for m in maps] == approx([321, 320])
+
+
+def test_each_task_has_a_heat_map_and_so_a_scale_of_its_own(tmp_path):
+    spec = {"env": TASKS, "grid": {"agent.lr": [1e-4, 2e-4], "agent.epochs": [1, 2]}, "seeds": 1}
+    named, _ = blocks(stored(tmp_path, spec, curves=None))
+    maps = [named["Chart", name] for name in ("grid", "grid-2")]
+    assert [(each.title.rpartition(" ")[2], len(each.panels)) for each in maps] == [
+        (t["id"], 1) for t in TASKS
+    ]
+
+
+def test_a_spec_chooses_the_panels_by_name_or_pattern_and_is_told_of_one_that_nothing_fits(tmp_path):
+    panels = ["*_loss", "entropy", "worst_return", "entorpy"]
+    named, said = blocks(stored(tmp_path, TWO | {"report": {"panels": panels}}))
+    assert [p.y_label for p in named["Chart", "curves"].panels] == [
+        "policy loss",
+        "value loss",
+        "entropy (nats)",
+    ]
+    assert named["Chart", "seeds-2"].panels[0].x_label == "worst return"
+    assert 'report.panels asks for "entorpy", which no run has; did you mean "entropy"?' in said
+    named, _ = blocks(stored(tmp_path, {"env": TASKS, "seeds": 1, "report": {"panels": "*_loss"}}))
+    assert [(p.title, p.y_label) for p in named["Chart", "curves-2"].panels] == [
+        (t["id"], "value loss") for t in TASKS
+    ]
+
+
+def test_smoothing_averages_each_seeds_last_points_and_changes_no_run_or_score(tmp_path):
+    def curves(arm, run, _):
+        return {"return": list(enumerate([3, 9, 0, math.nan, 6 + run.seed * 4]))}
+
+    rough = stored(tmp_path, {"seeds": 2}, curves=curves)
+    smooth = stored(tmp_path, {"seeds": 2, "report": {"smooth": 3}}, lambda arm, run: PENDING)
+    drawn = chart(smooth, "curves")
+    assert drawn.panels[0].series[0].y.value == approx([3, 6, 4, math.nan, 4], nan_ok=True)
+    assert "its last 3 points" in drawn.caption and table(smooth, "arms") == table(rough, "arms")
+    with pytest.raises(InputError, match="the number of points to average"):
+        stored(tmp_path, {"report": {"smooth": 0.9}})
+
+
+def test_when_room_is_short_the_worst_runs_keep_most_and_no_spike_is_lost(tmp_path, monkeypatch):
+    for name, value in {"MOST_RUNS": 4, "ALL_LOGS": 1600, "ALL_POINTS": 80}.items():
+        monkeypatch.setattr(runs, name, value)
+    scores = returns(slow=[3, 1, 2, PENDING], fast=[9, 8, FAILED, 7])
+    spiky = [(step, 50 * (step == 333) + step / 1000) for step in range(1000)]
+    sweep = stored(tmp_path, TWO | {"seeds": 4}, scores, lambda *_: {"return": spiky})
+    for run in (run for arm in sweep.arms for run in arm.runs):
+        sweep.runs.add_to_log(run.id, Log(0, b"123456789\n" * 100))
+    found = runs.Runs(StoredCurves(sweep))
+    details = found.details()
+    assert [(run["result"], run["log"].count("9\n") + 1) for run in details["runs"].values()] == [
+        ("failed", 100),
+        ("1", 20),
+        ("2", 20),
+        ("7", 20),
+    ]
+    assert found.left_out == 3 and "log.txt" in details["runs"]["#run-0-1"]["log"]
+    [(place, low, high, levels)] = details["runs"]["#run-1-2"]["curves"]
+    assert (low, high, details["steps"][place][-1]) == (0, 50.333, 999) and len(levels) <= 20
 
 
 def test_several_tasks_are_pooled_and_each_method_keeps_one_name(tmp_path):

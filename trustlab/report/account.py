@@ -1,11 +1,14 @@
 """How a sweep went: what is unfinished or lost, what it cost, and how to reproduce it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.blocks import Block, Listing, Table
 from trustlab.report.seeds import LOST
+from trustlab.secrets import hidden, scrub
 from trustlab.spec.document import as_yaml
 from trustlab.store import provenance
 from trustlab.store.runs import Record
@@ -15,6 +18,7 @@ from trustlab.wording import counted, duration
 MOST_TRACEBACKS = 5
 MOST_NOTES = 20
 STATES = {"training": "part-trained", "pending": "not begun"}
+_CODES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\x00-\x08]")
 
 
 def status(sweep: Sweep) -> str:
@@ -28,10 +32,20 @@ def warnings(sweep: Sweep) -> Iterator[str]:
     if left := counts["training"] + counts["pending"]:
         yield f"This sweep is unfinished, with {counted(left, 'run')} to go, so its results may still change."
     if lost := counts["failed"] + counts["diverged"]:
-        yield f"{counted(lost, 'run')} failed or diverged. Means leave them out: see “Lost runs”."
+        yield f"{counted(lost, 'run')} failed or diverged. Mean scores leave them out: see “Lost runs”."
     versions = [record.provenance for record in _records(sweep).values()] + [sweep.manifest.provenance]
     if changes := provenance.mixture(versions):
         yield f"Not all runs had the same versions and CPU: {'; '.join(changes)}."
+
+
+def spec(sweep: Sweep) -> Any:
+    """Without the secrets that format 1 stored. From now on `shown` knows those too."""
+    return hidden(sweep.manifest.spec)[0]
+
+
+def shown(text: str) -> str:
+    """What a run printed or raised, without secrets, a terminal's codes, or bytes that are no text."""
+    return scrub(_CODES.sub("", text)).encode(errors="replace").decode()
 
 
 def _records(sweep: Sweep) -> dict[str, Record]:
@@ -39,7 +53,7 @@ def _records(sweep: Sweep) -> dict[str, Record]:
     return {run.id: record for arm in sweep.arms for run in arm.runs if (record := sweep.record(run))}
 
 
-def _steps(arm: Arm, records: list[Record]) -> str:
+def steps(arm: Arm, records: list[Record]) -> str:
     """Blank for code that reports none, and is told of none."""
     steps = sum(record.reported_steps or record.steps * (arm.steps > 1) for record in records)
     return f"{steps:,}" if steps or arm.steps > 1 else ""
@@ -51,10 +65,9 @@ def lost_runs(sweep: Sweep) -> Iterator[Block]:
         for run in arm.runs:
             outcome, record = sweep.outcome(arm, run), sweep.record(run)
             if record and outcome in LOST:
-                # A path in a traceback may hold bytes that are no text.
-                error = (record.error or "").strip().encode(errors="replace").decode()
-                cause = error.rpartition("\n")[2] if outcome == "failed" else " ".join(record.notes)
-                rows.append([arm.name, str(run.seed), outcome, _steps(arm, [record]), cause[:300]])
+                error = shown(record.error or "").strip()
+                cause = error.rpartition("\n")[2] if outcome == "failed" else shown(" ".join(record.notes))
+                rows.append([arm.name, str(run.seed), outcome, steps(arm, [record]), cause[:300]])
                 tracebacks.update([error] if outcome == "failed" else [])
     if rows:
         caption = "Running the sweep again retries the failed ones." if tracebacks else ""
@@ -66,8 +79,8 @@ def lost_runs(sweep: Sweep) -> Iterator[Block]:
 
 def cost(sweep: Sweep) -> Iterator[Block]:
     records = _records(sweep).values()
-    if not records:
-        return
+    if not any(record.cpu_seconds for record in records):
+        return  # As for runs that were imported.
     seconds = sum(record.cpu_seconds for record in records)
     yield f"Training and testing {counted(len(records), 'run')} took {duration(seconds)} of CPU time."
     rows = []
@@ -76,7 +89,7 @@ def cost(sweep: Sweep) -> Iterator[Block]:
             seconds = sum(r.cpu_seconds for r in begun)
             paths = ", ".join(sorted({r.update for r in begun if r.update}))
             times = duration(seconds), duration(seconds / len(begun))
-            rows.append([arm.name, str(len(begun)), _steps(arm, begun), *times, paths])
+            rows.append([arm.name, str(len(begun)), steps(arm, begun), *times, paths])
     header = ["Arm", "Runs", "Steps", "CPU time", "A run", "Update path"]
     caption = "Runs that train side by side share their time evenly. Start-up and MLflow are not counted."
     yield Table("cost", "Cost of each arm", caption, header, rows, "lrrrrl")
@@ -86,9 +99,11 @@ def reproduction(sweep: Sweep) -> Iterator[Block]:
     notes = Counter(
         note for record in _records(sweep).values() if not record.diverged for note in record.notes
     )
-    yield from (f"Noted by {counted(times, 'run')}: {note}" for note, times in notes.most_common(MOST_NOTES))
+    yield from (
+        f"Noted by {counted(times, 'run')}: {shown(note)}" for note, times in notes.most_common(MOST_NOTES)
+    )
     manifest = sweep.manifest
-    yield Listing("Command", manifest.command)
-    yield Listing("Spec, with any --set applied", as_yaml(manifest.spec))
+    yield Listing("Command", shown(manifest.command))
+    yield Listing("Spec, with any --set applied", as_yaml(spec(sweep)))
     facts = manifest.provenance | {"update": manifest.update, "device": manifest.device}
     yield Listing("Versions", "\n".join(f"{name:<12} {value}" for name, value in facts.items()))

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from trustlab import places
 from trustlab.plugin.blocks import Chart, Table
-from trustlab.report import chartdata, contents, markup, page, styles
+from trustlab.report import account, chartdata, contents, markup, page, styles
 from trustlab.report.files import Files, digest
+from trustlab.report.runs import Runs
+from trustlab.report.view import SweepView
 from trustlab.store.sweep import Sweep
 
 if TYPE_CHECKING:
@@ -19,16 +21,19 @@ STYLE = "report.mplstyle"
 
 
 def build(sweep: Sweep) -> None:
-    sections = contents.sections(sweep)
+    account.spec(sweep)
+    view = SweepView(sweep)
+    sections = contents.sections(sweep, view)
     blocks = [block for section in sections for block in section.blocks]
     charts = [block for block in blocks if isinstance(block, Chart)]
     looks = styles.assign(charts, contents.coloured_first(sweep))
     files = Files(sweep)
-    images = {chart.name: _save(chart, styles.of(chart, looks), files) for chart in charts}
+    for chart in charts:
+        _save(chart, styles.of(chart, looks), files)
     for table in (block for block in blocks if isinstance(block, Table)):
-        files.write(f"tables/{table.name}.md", markup.markdown(table))
-        files.write(f"tables/{table.name}.tex", markup.latex(table))
-    sweep.folder.write(REPORT, page.html(sweep, sections, images))
+        for kind, written in (("csv", markup.as_csv), ("md", markup.markdown), ("tex", markup.latex)):
+            files.write(f"tables/{table.name}.{kind}", written(table))
+    sweep.folder.write(REPORT, page.html(sweep, sections, files.contents, Runs(view.stored_curves)))
     files.finish()
 
 
@@ -43,19 +48,14 @@ def figure(sweep: Sweep, chart: Chart) -> "Figure":
     return drawn
 
 
-def _save(chart: Chart, looks: Mapping[str, styles.Style], files: Files) -> bytes:
-    """Writes a chart's three files, drawing it only if it or the drawing code has changed. Gives the PNG."""
+def _save(chart: Chart, looks: Mapping[str, styles.Style], files: Files) -> None:
+    """Writes a chart's files, drawing it only if it or the drawing code has changed."""
     code = [*sorted(Path(__file__).with_name("drawing").glob("*.py")), places.bundled("dashboards") / STYLE]
     made_from = digest(pickle.dumps((chart, looks, [path.read_bytes() for path in code])))
     stem = f"figures/{chart.name}"
     files.write(f"{stem}.csv", chartdata.as_csv(chart))
-    png = files.reuse(f"{stem}.png", made_from)
-    if png and files.reuse(f"{stem}.pdf", made_from):
-        return png
+    if not all(files.reuse(stem + end, made_from) for end in (".png", ".pdf", "-narrow.png")):
+        from trustlab.report.drawing.figure import pictures
 
-    from trustlab.report.drawing.figure import pictures
-
-    drawn = pictures(chart, looks)
-    for kind, content in drawn.items():
-        files.write(f"{stem}.{kind}", content, made_from)
-    return drawn["png"]
+        for end, content in pictures(chart, looks).items():
+            files.write(stem + end, content, made_from)

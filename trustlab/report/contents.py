@@ -12,14 +12,19 @@ from trustlab.report import compare_words as words
 from trustlab.report import curves as learning
 from trustlab.report.compare_result import Comparison
 from trustlab.report.view import SweepView
+from trustlab.spec.report import Report
 from trustlab.store import findings
 from trustlab.store.checkpoint import DamagedCheckpoint
 from trustlab.store.sweep import Sweep
 from trustlab.usercode import find_code
 
 
-def sections(sweep: Sweep) -> list[Section]:
-    view, figures = SweepView(sweep), installed().figures
+class Verdict(str):
+    """The paragraph that answers the sweep's question. The page sets it off, above the worst seeds."""
+
+
+def sections(sweep: Sweep, view: SweepView | None = None) -> list[Section]:
+    view, figures = view or SweepView(sweep), installed().figures
     arms, asked = view.arms, sweep.manifest.figures
     study, sequential = findings.study(sweep), findings.sequential(sweep)
     found = verdict.comparison(sweep)
@@ -30,21 +35,25 @@ def sections(sweep: Sweep) -> list[Section]:
         answer = [sequential["sentence"]]
     elif study and study["confirmation"]:
         answer = list(searches.answer(study))
+    answer[0] = Verdict(answer[0])
     if findings.is_study(sweep) and not (study and study["finished"]):
         answer.append("The study is not finished: running it again goes on from here.")
     answer += [block for comparison in compared for block in verdict.across_tasks(comparison)]
     answer += [summary.headline(sweep, arms)] if arms else []
     answer += [each for comparison in compared for each in comparison.warnings if each != words.SCALES_DIFFER]
     order = [name for comparison in compared for name in comparison.ranking]
+    curves = view.stored_curves
     replaced = any(figures[name].replaces_curves for name in asked if name in figures)
-    learnt = None if replaced else learning.chart(view.stored_curves, arms, order)
+    places = () if replaced and curves.asked == Report() else range(len(learning.main_curves(curves, arms)))
+    learnt = [chart for place in places if (chart := learning.chart(curves, arms, order, place))]
+    curve_names = dict.fromkeys(name for arm in arms for name in curves.of(arm))
 
     parts: dict[str, Iterable[Block]] = {
         "Answer": answer,
         "Study": searches.study(study) if study else (),
         "Seeds until decided": searches.sequential(sequential) if sequential else (),
         "Figures": (block for name in asked for block in _figure(name, view)),
-        "Training": [learnt] if learnt else (),
+        "Training": [*learnt, *results.asked_for(sweep, arms, curve_names)],
         "Videos": videos.recorded(sweep),
         "Scores": (
             b for part in (results.every_seed, results.grid, results.other_scores) for b in part(sweep, arms)

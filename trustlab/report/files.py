@@ -22,6 +22,8 @@ class Files:
         except InputError:
             self._before = {}
         self._now: dict[str, dict[str, str]] = {}
+        self.contents: dict[str, bytes] = {}
+        """Of this build's files, by name."""
 
     def write(self, name: str, content: bytes | str, made_from: str = "") -> None:
         data = content.encode() if isinstance(content, str) else content
@@ -29,14 +31,15 @@ class Files:
             self._rescue(name, there)
             self._sweep.folder.write(name, data)
         self._now[name] = {"digest": digest(data), "made_from": made_from}
+        self.contents[name] = data
 
-    def reuse(self, name: str, made_from: str) -> bytes | None:
-        """The file from the last build, if that was `made_from` the same thing and nobody has changed it."""
+    def reuse(self, name: str, made_from: str) -> bool:
+        """Keeps the last build's file, if that was `made_from` the same thing and nobody has changed it."""
         there = self._sweep.folder.read(name)
         if there is None or self._before.get(name) != {"digest": digest(there), "made_from": made_from}:
-            return None
-        self._now[name] = self._before[name]
-        return there
+            return False
+        self._now[name], self.contents[name] = self._before[name], there
+        return True
 
     def finish(self) -> None:
         """Removes what the last build wrote and this one didn't."""

@@ -1,7 +1,7 @@
 """What any sweep's final scores show: every seed, the grid, and the other metrics and conditions."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from trustlab.plugin.arm import Arm, name_for
@@ -20,19 +20,22 @@ from trustlab.plugin.blocks import (
 )
 from trustlab.report import arms as naming
 from trustlab.report import seeds
+from trustlab.spec.report import Report, fitting
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import stack
 from trustlab.store import findings
 from trustlab.store.meaning import meaning
 from trustlab.store.sweep import Sweep
-from trustlab.wording import spoken
+from trustlab.wording import spoken, suggestion
 
 MOST_ROWS = 60
 MOST_COLUMNS = 24
 
 
-def every_seed(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
-    if not any(seeds.estimate(sweep, arm).n for arm in arms):
+def every_seed(
+    sweep: Sweep, arms: Sequence[Arm], metric: str | None = None, name: str = "seeds"
+) -> Iterator[Block]:
+    if not any(seeds.estimate(sweep, arm, metric).n for arm in arms):
         return
     tasks = list(naming.by_task(arms).items())[:MOST_PANELS]
     order = {name: place for place, name in enumerate(dict.fromkeys(map(naming.name, arms)))}
@@ -41,14 +44,33 @@ def every_seed(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
     for task, group in tasks:
         best = seeds.ranked(sweep, group)[:most]
         best = sorted(best, key=lambda arm: order[naming.name(arm)]) if len(tasks) > 1 else best
-        rows = [replace(seeds.row(sweep, arm), label=naming.name(arm)) for arm in best]
-        panels.append(Dots(task, spoken(sweep.manifest.metric), rows))
-    caption = f"{DOTS} {meaning(sweep, arms)}"
+        rows = [replace(seeds.row(sweep, arm, metric), label=naming.name(arm)) for arm in best]
+        panels.append(Dots(task, spoken(metric or sweep.manifest.metric), rows))
+    caption = f"{DOTS} {meaning(sweep, arms, metric)}"
     if (drawn := sum(len(panel.rows) for panel in panels)) < len(arms):
         caption += f" These are the best {drawn:,} of {len(arms):,} arms."
     alike = len({tuple((row.label, row.note) for row in panel.rows) for panel in panels}) == 1
     short = all(len(row.label + row.note) <= 30 for row in panels[0].rows)
-    yield Chart("seeds", "Every seed", caption, panels, columns=2 if alike and short else 1)
+    title = f"Every seed's {spoken(metric)}" if metric else "Every seed"
+    yield Chart(name, title, caption, panels, columns=2 if alike and short else 1)
+
+
+def asked_for(sweep: Sweep, arms: Sequence[Arm], curves: Collection[str]) -> Iterator[Block]:
+    """The metrics of `report.panels` that have a final value but none of these `curves`, as dots."""
+    if not (asked := Report.of(sweep.manifest.spec)).panels:
+        return
+    finals = dict.fromkeys(
+        n for arm in arms for names in seeds.conditions(sweep, arm).values() for n in names
+    )
+    dotted = [name for name in asked.chosen(finals) if name not in (*curves, sweep.manifest.metric)]
+    for place, metric in enumerate(dotted[:MOST_PANELS], 2):
+        yield from every_seed(sweep, arms, metric, f"seeds-{place}")
+    known = {*curves, *finals}
+    for panel in asked.panels if known else ():
+        if not fitting(panel, known):
+            yield f'report.panels asks for "{panel}", which no run has{suggestion(panel, known)}'
+    if len(asked.chosen(curves)) > MOST_PANELS or len(dotted) > MOST_PANELS:
+        yield f"report.panels fits more than {MOST_PANELS} metrics, and only the first are drawn."
 
 
 def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
@@ -60,11 +82,17 @@ def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
     varied = [axis for axis in axes if len(axes[axis]) > 1 and axis != "task"]
     if findings.is_study(sweep) or not any(seeds.estimate(sweep, arm).n for arm in arms):
         return
+    if any(arm.labels.keys() != axes.keys() for arm in arms):
+        return  # An arm has a grid of its own.
     if len(varied) == 1 and varied != ["arm"] and all(map(_is_number, axes[varied[0]])):
         yield _response(sweep, arms, varied[0])
     elif len(varied) > 1:
         y, x = sorted(varied, key=lambda axis: -len(axes[axis]))[:2]
-        yield _heat_maps(sweep, arms, x, y)
+        tasks = naming.by_task(arms)  # Each has a figure, and so a colour scale, of its own.
+        for place, group in enumerate(list(tasks.values())[:MOST_PANELS], 1):
+            yield _heat_maps(sweep, group, x, y, f"grid-{place}" if place > 1 else "grid")
+        if len(tasks) > MOST_PANELS:
+            yield f"These are the maps of the first {MOST_PANELS} of {len(tasks):,} tasks."
 
 
 def _is_number(label: str) -> bool:
@@ -84,10 +112,10 @@ def _response(sweep: Sweep, arms: Sequence[Arm], axis: str) -> Chart:
     return Chart("grid", f"{metric} against {axis}", f"{MEANS} {meaning(sweep, arms)}", panels)
 
 
-def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str) -> Chart:
+def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str, name: str) -> Chart:
     maps: dict[str, dict[tuple[str, str], Row]] = {}
     for arm in arms:
-        title = name_for({axis: label for axis, label in arm.labels.items() if axis not in (x, y)})
+        title = name_for({axis: label for axis, label in arm.labels.items() if axis not in (x, y, "task")})
         cell = replace(seeds.row(sweep, arm), series=sweep.manifest.metric, seeds={})
         maps.setdefault(title, {})[arm.labels[x], arm.labels[y]] = cell
     panels = [Heat(title, x, y, cells) for title, cells in list(maps.items())[:MOST_PANELS]]
@@ -95,7 +123,8 @@ def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str) -> Chart:
     caption += " A star marks an arm with seeds missing." * any(seeds.missing(sweep, arm) for arm in arms)
     caption += f" The first {MOST_PANELS} of {len(maps):,} maps." * (len(maps) > MOST_PANELS)
     columns = 1 if len({across for across, _ in panels[0].cells}) > 4 else 2
-    return Chart("grid", f"{spoken(sweep.manifest.metric)} over the grid", caption, panels, columns)
+    title = f"{spoken(sweep.manifest.metric)} over the grid" + f", on {arms[0].task}" * bool(arms[0].task)
+    return Chart(name, title, caption, panels, columns)
 
 
 def other_scores(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:

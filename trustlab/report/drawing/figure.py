@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import logging
 import math
 import warnings
@@ -25,14 +26,17 @@ from trustlab.plugin.blocks import Chart, Dots, Heat, Lines, Panel
 from trustlab.report.drawing import labels, panels
 from trustlab.report.styles import Style
 
-WIDTH = 7.0
-"""All lengths are in inches. This is about the width of a paper's text."""
+WIDE, NARROW = 7.0, 3.5
+"""All lengths are in inches. These are the widths of a paper's text, and of one column or a phone."""
 LINE = 0.16
 FURTHER_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Droid Sans Fallback", "Arial Unicode MS")
 
 
 class _ShownFigure(Figure):
     """A notebook shows a plain figure only once pyplot has been used. This one shows itself."""
+
+    dots: list[tuple[int, int, int, float, float]]
+    """Each seed's dot: its panel, row and seed, and how far across and down the figure it lies."""
 
     def _repr_png_(self) -> bytes:
         return _saved(self, "png", dpi=120)
@@ -45,12 +49,19 @@ def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
 
 
 def pictures(chart: Chart, styles: Mapping[str, Style]) -> dict[str, bytes]:
-    """The chart as `png` and `pdf`."""
+    """The chart's files, by the ends of their names. A PNG holds the places of its dots, as text."""
+
+    def png(figure: _ShownFigure) -> bytes:
+        return _saved(
+            figure, "png", metadata={"dots": json.dumps(figure.dots)}, pil_kwargs={"compress_level": 3}
+        )
+
     with own_settings():
         figure = draw(chart, styles)
         return {
-            "png": _saved(figure, "png", pil_kwargs={"compress_level": 3}),
-            "pdf": _saved(figure, "pdf", metadata={"CreationDate": None}),
+            ".png": png(figure),
+            ".pdf": _saved(figure, "pdf", metadata={"CreationDate": None}),
+            "-narrow.png": png(draw(chart, styles, narrow=True)),
         }
 
 
@@ -73,37 +84,50 @@ def own_settings() -> Iterator[None]:
         subsetter.setLevel(level)
 
 
-def draw(chart: Chart, styles: Mapping[str, Style]) -> Figure:
-    columns = min(chart.columns, len(chart.panels))
+def draw(chart: Chart, styles: Mapping[str, Style], narrow: bool = False) -> _ShownFigure:
+    whole, columns = (NARROW, 1) if narrow else (WIDE, min(chart.columns, len(chart.panels)))
     rows = [chart.panels[start : start + columns] for start in range(0, len(chart.panels), columns)]
-    gutters = [max(_gutter(chart, row, c) for row in rows if c < len(row)) for c in range(columns)]
+    gutters = [max(_gutter(chart, row, c, narrow) for row in rows if c < len(row)) for c in range(columns)]
     scale = _colour_scale(chart)
-    width = (WIDTH - sum(gutters) - (0.95 if scale else 0.2)) / columns
+    width = (whole - sum(gutters) - (0.85 if scale else 0.2)) / columns
     titles = [[labels.fitted(panel.title, width * 0.92, lines=2) for panel in row] for row in rows]
     above = [0.1 + 1.2 * LINE * max(len(title.splitlines()) for title in row) for row in titles]
-    heights = [max(_height(panel, columns) for panel in row) for row in rows]
+    heights = [max(_height(panel, columns, narrow) for panel in row) for row in rows]
     below = 0.6 if scale or any(getattr(panel, "x_ticks", None) for panel in chart.panels) else 0.46
+    x_labels = [[labels.fitted(panel.x_label, width, 1 + narrow) for panel in row] for row in rows]
+    below += LINE * any("\n" in label for row in x_labels for label in row)
     entries, rules = _legend_entries(chart, styles)
-    across = _legend_columns(list(entries))
+    across = _legend_columns(list(entries), whole)
     legend_height = (0.1 + 0.175 * math.ceil(len(entries) / across)) * bool(entries)
     total = sum(above) + sum(heights) + below * len(rows) + legend_height
 
-    figure = _ShownFigure(figsize=(WIDTH, total))
+    figure = _ShownFigure(figsize=(whole, total))
+    figure.dots = []
     FigureCanvasAgg(figure)
     top = total
-    for row, row_titles, margin, height in zip(rows, titles, above, heights, strict=True):
+    for r, (row, margin, height) in enumerate(zip(rows, above, heights, strict=True)):
         top -= margin + height
         for c, panel in enumerate(row):
             left = sum(gutters[: c + 1]) + c * width
-            axes = figure.add_axes((left / WIDTH, top / total, width / WIDTH, height / total))
+            spare = (left - _gutter(chart, row, c, narrow)) * (narrow and isinstance(panel, Lines))
+            axes = figure.add_axes(
+                ((left - spare) / whole, top / total, (width + spare) / whole, height / total)
+            )
             if isinstance(panel, Lines):
                 panels.lines(axes, panel, styles, rules)
             elif isinstance(panel, Dots):
-                panels.dots(axes, panel, styles, rules)
+                dots = panels.dots(axes, panel, styles, rules, narrow)
+                places = (axes.transData - figure.transFigure).transform(
+                    [dot[2:] for dot in dots] or [(0, 0)]
+                )
+                figure.dots += [
+                    (r * columns + c, *dot[:2], round(x, 4), round(1 - y, 4))
+                    for dot, (x, y) in zip(dots, places.tolist(), strict=False)
+                ]
             elif scale:
-                panels.heat(axes, panel, scale, width)
-            axes.set_title(row_titles[c], y=1)
-            axes.set_xlabel(labels.fitted(panel.x_label, width))
+                panels.heat(axes, panel, scale, width, narrow)
+            axes.set_title(titles[r][c], y=1)
+            axes.set_xlabel(x_labels[r][c])
             if _repeats_labels(chart, row, c):
                 axes.tick_params(labelleft=False)
             elif not isinstance(panel, Dots):
@@ -117,7 +141,7 @@ def draw(chart: Chart, styles: Mapping[str, Style]) -> Figure:
         # Labels are set afterwards, since a legend may leave out those that start with an underscore.
         legend = figure.legend(list(entries.values()), ["-"] * len(entries), loc="lower center", ncols=across)
         for text, name in zip(legend.get_texts(), entries, strict=True):
-            text.set_text(labels.fitted(name, WIDTH - 0.8))
+            text.set_text(labels.fitted(name, whole - 0.8))
     return figure
 
 
@@ -138,25 +162,28 @@ def _repeats_labels(chart: Chart, row: Sequence[Panel], column: int) -> bool:
     return bool(column) and chart.shared_y and same
 
 
-def _gutter(chart: Chart, row: Sequence[Panel], column: int) -> float:
+def _gutter(chart: Chart, row: Sequence[Panel], column: int, narrow: bool) -> float:
     panel = row[column]
     if _repeats_labels(chart, row, column):
         return 0.25
     if isinstance(panel, Dots):
-        return 0.2 + max(map(labels.width, panels.row_labels(panel).values()), default=0)
+        return 0.2 + max(map(labels.width, panels.row_labels(panel, narrow).values()), default=0)
     if isinstance(panel, Heat):
-        return 0.42 + min(1.2, max(map(labels.width, panels.heat_labels(panel)[1])))
+        return 0.42 + min(
+            panels.HEAT_LABEL_INCHES[narrow], max(map(labels.width, panels.heat_labels(panel)[1]))
+        )
     alike = [other for other in chart.panels if isinstance(other, Lines)] if chart.shared_y else [panel]
     return 0.4 + max(map(panels.y_tick_inches, alike))
 
 
-def _height(panel: Panel, columns: int) -> float:
+def _height(panel: Panel, columns: int, narrow: bool) -> float:
     if isinstance(panel, Dots):
         count, lanes = len({row.label for row in panel.rows}), len({row.series for row in panel.rows})
-        return 0.15 + count * max(0.19 * lanes, 0.38 if count <= 12 else 0.19)
+        lines = 1 + max((text.count("\n") for text in panels.row_labels(panel, narrow).values()), default=0)
+        return 0.15 + count * max(0.19 * lanes, 0.38 if count <= 12 else 0.19, 0.04 + 0.15 * lines)
     if isinstance(panel, Heat):
         return min(6.0, max(1.2, 0.36 * len(panels.heat_labels(panel)[1])))
-    return {1: 2.7, 2: 2.1}.get(columns, 1.8)
+    return 1.8 if narrow else {1: 2.7, 2: 2.1}.get(columns, 1.8)
 
 
 def _colour_scale(chart: Chart) -> Normalize | None:
@@ -169,8 +196,8 @@ def _colour_scale(chart: Chart) -> Normalize | None:
 
 
 def _colour_bar(figure: Figure, bottom: float, height: float) -> None:
-    mesh = figure.axes[0].collections[0]
-    axes = figure.add_axes(((WIDTH - 0.8) / WIDTH, bottom, 0.12 / WIDTH, height))
+    mesh, whole = figure.axes[0].collections[0], figure.get_figwidth()
+    axes = figure.add_axes(((whole - 0.77) / whole, bottom, 0.1 / whole, height))
     figure.colorbar(mesh, cax=axes, ticks=MaxNLocator(5, steps=[1, 2, 5, 10]), format=labels.Ticks())
 
 
@@ -197,13 +224,13 @@ def _legend_entries(chart: Chart, styles: Mapping[str, Style]) -> tuple[dict[str
     return series | {label: handle for label, handle in marks.items() if label}, rules
 
 
-def _legend_columns(names: list[str]) -> int:
+def _legend_columns(names: list[str], inches: float) -> int:
     """The most that fit, evened out. A legend is filled column by column."""
     widths = [labels.width(name) + 0.56 for name in names]
     for depth in range(1, len(names) + 1):
         across = math.ceil(len(names) / depth)
         shortest, longer = divmod(len(names), across)
         starts = [c * shortest + min(c, longer) for c in range(across + 1)]
-        if sum(max(widths[a:b]) for a, b in itertools.pairwise(starts)) <= WIDTH - 0.1:
+        if sum(max(widths[a:b]) for a, b in itertools.pairwise(starts)) <= inches - 0.1:
             return across
     return 1

@@ -21,7 +21,9 @@ from trustlab.stats.digits import Digits
 FAINT = "#b8bdc4"
 SHADE = "#efede7"
 RULES = ((1, 2), (4, 2), (4, 1.5, 1, 1.5))
-ROW_LABEL_INCHES = 4.0
+ROW_LABEL_INCHES, NARROW_ROW_LABEL_INCHES = 4.0, 1.25
+HEAT_LABEL_INCHES = {False: 1.2, True: 0.6}
+"""By whether the figure is narrow."""
 Y_TICKS = 6
 CORNERS = ((1, 1), (-1, 1), (1, -1), (-1, -1))
 
@@ -62,8 +64,9 @@ def lines(axes: Axes, panel: Lines, styles: Mapping[str, Style], rules: Sequence
     axes.yaxis.set(major_locator=_even_ticks(Y_TICKS), major_formatter=labels.Ticks())
     if panel.x_ticks:
         _named_ticks(axes, panel.x_ticks)
-    elif all(isinstance(x, int) for series in panel.series for x in np.ravel(series.x).tolist()):
-        axes.locator_params(axis="x", **{} if panel.log_x else {"integer": True})
+    elif isinstance(locator := axes.xaxis.get_major_locator(), MaxNLocator):
+        places = (x for series in panel.series for x in np.ravel(series.x).tolist())
+        locator.set_params(integer=all(isinstance(x, int) for x in places))
     _name_points(axes, panel)
 
 
@@ -136,41 +139,59 @@ def _series(axes: Axes, series: Series, style: Style, nudge: float) -> None:
         line.set_transform(axes.transData + ScaledTranslation(nudge / 72, 0, axes.figure.dpi_scale_trans))
 
 
-def row_labels(panel: Dots) -> dict[str, str]:
+def row_labels(panel: Dots, narrow: bool = False) -> dict[str, str]:
     """The text beside each line of dots. It carries the row's note where the line has only that row."""
     alone = not any(row.series for row in panel.rows)
     notes = {row.label: f" ({row.note})" if row.note and alone else "" for row in panel.rows}
+    if narrow:
+        return {
+            label: "\n".join(
+                labels.fitted(text, NARROW_ROW_LABEL_INCHES, 2) for text in (label, note)
+            ).strip()
+            for label, note in notes.items()
+        }
     return {
         label: labels.fitted(label, min(3.2, max(1.2, ROW_LABEL_INCHES - labels.width(note)))) + note
         for label, note in notes.items()
     }
 
 
-def dots(axes: Axes, panel: Dots, styles: Mapping[str, Style], rules: Sequence[str]) -> None:
-    named = row_labels(panel)
+def dots(
+    axes: Axes, panel: Dots, styles: Mapping[str, Style], rules: Sequence[str], narrow: bool
+) -> list[tuple[int, int, float, float]]:
+    """Gives each seed's dot: its row, its seed, and its place on the axes."""
+    named = row_labels(panel, narrow)
     places = {label: place for place, label in enumerate(named)}
     lanes = list(dict.fromkeys(row.series for row in panel.rows))
     grouped: dict[Style, list[tuple[float, Row]]] = {}
-    for row in panel.rows:
+    spread = 0.36 / (len(lanes) or 1) * any(row.seeds for row in panel.rows)
+    drawn = []
+    for number, row in enumerate(panel.rows):
         height = places[row.label] + (lanes.index(row.series) - (len(lanes) - 1) / 2) * 0.8 / len(lanes)
         grouped.setdefault(styles.get(row.series or row.label, NEUTRAL), []).append((height, row))
+        drawn += [(number, *dot) for dot in _strip(row, height, spread)]
     for style, rows in grouped.items():
-        _rows(axes, rows, style, 0.36 / len(lanes) * any(row.seeds for row in panel.rows))
+        _rows(axes, rows, style, spread)
     _marks(axes, panel.x_marks, rules)
     axes.set_yticks(range(len(named)), list(named.values()))
     axes.set_ylim(len(named) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     _numbers(axes.xaxis, False, _inches(axes))
+    return drawn
+
+
+def _strip(row: Row, height: float, spread: float) -> list[tuple[int, float, float]]:
+    """Steps of the golden ratio spread any number of seeds evenly, and the same way each time."""
+    return [
+        (int(seed), score, height - spread * ((index * 0.618 + 0.5) % 1))
+        for index, (seed, score) in enumerate(row.seeds.items())
+        if abs(score) < 1e150
+    ]
 
 
 def _rows(axes: Axes, rows: list[tuple[float, Row]], style: Style, spread: float) -> None:
     """The seeds lie in a strip `spread` high, just above their estimate, so that neither hides the other."""
-    scattered = [
-        # Steps of the golden ratio spread any number of seeds evenly, and the same way each time.
-        (score, height - spread * ((index * 0.618 + 0.5) % 1))
-        for height, row in rows
-        for index, score in enumerate(row.seeds.values())
-    ]
+    scattered = [dot[1:] for height, row in rows for dot in _strip(row, height, spread)]
     x, y = _finite(scattered).reshape(-1, 2).T
     axes.plot(x, y, "o", color=style.colour, markersize=3, markeredgewidth=0, alpha=0.5)
     value, low, high = _finite([row.estimate[:3] for _, row in rows]).T
@@ -184,7 +205,7 @@ def heat_labels(panel: Heat) -> tuple[list[str], list[str]]:
     return list(dict.fromkeys(x for x, _ in panel.cells)), list(dict.fromkeys(y for _, y in panel.cells))
 
 
-def heat(axes: Axes, panel: Heat, scale: Normalize, inches: float) -> None:
+def heat(axes: Axes, panel: Heat, scale: Normalize, inches: float, narrow: bool) -> None:
     xs, ys = heat_labels(panel)
     values = np.full((len(ys), len(xs)), np.nan)
     digits = Digits(row.estimate for row in panel.cells.values())
@@ -200,7 +221,10 @@ def heat(axes: Axes, panel: Heat, scale: Normalize, inches: float) -> None:
     shown = [labels.fitted(x, 0.95 * every_x * inches / len(xs), lines=2) for x in xs[::every_x]]
     axes.set_xticks(np.arange(len(xs))[::every_x] + 0.5, shown)
     every_y = math.ceil(len(ys) / 30)
-    axes.set_yticks(np.arange(len(ys))[::every_y] + 0.5, [labels.fitted(y, 1.2) for y in ys[::every_y]])
+    shown = [
+        labels.fitted(y, HEAT_LABEL_INCHES[narrow], 1 + (narrow and len(ys) < 17)) for y in ys[::every_y]
+    ]
+    axes.set_yticks(np.arange(len(ys))[::every_y] + 0.5, shown)
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.grid(False)
@@ -237,6 +261,14 @@ def _numbers(axis: Axis, log: bool, inches: float) -> None:
         axis.set_major_locator(_even_ticks(most))
     if not log and (overhang := widest / 2 - 0.12) > 0:
         axis.axes.set_xlim(low, high + (high - low) * overhang / inches)
+    # A locator gives three ticks or more, whether they fit or not.
+    low, end = axis.get_view_interval()
+    if not log and len(ticks := [tick for tick in axis.get_majorticklocs() if low <= tick <= end]) > 1:
+        widest = max(map(labels.width, labels.Ticks().format_ticks(ticks)))
+        scale = inches / (end - low)
+        every = math.ceil((widest + 0.04) / (scale * (ticks[1] - ticks[0])))
+        if (kept := [tick for tick in ticks if (end - tick) * scale > widest / 2 - 0.18][::every]) != ticks:
+            axis.set_ticks(kept)
 
 
 def _finite(values: Any) -> Any:

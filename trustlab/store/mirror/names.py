@@ -46,6 +46,10 @@ def value(setting: Any) -> str:
 
 
 def parameters(arm: Arm) -> dict[str, str]:
+    return {key(name): value(setting) for name, setting in dotted(arm).items()}
+
+
+def dotted(arm: Arm) -> dict[str, Any]:
     """Every setting by its dotted key. Data files go by name, which is the same on every host."""
     sections = arm.settings.model_dump(mode="json", exclude={"sources", "parent"})
     sections["eval"] = arm.evaluation.model_dump(mode="json")
@@ -55,7 +59,7 @@ def parameters(arm: Arm) -> dict[str, str]:
         settings |= {f"{section}.{name}": PurePath(path).name for name, path in files.items()}
     settings |= {"arm": arm.name} | ({"task": arm.task} if arm.task else {})
     settings |= {"parent": arm.settings.parent.fingerprint} if arm.settings.parent else {}
-    return {key(name): value(setting) for name, setting in settings.items()}
+    return settings
 
 
 def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
