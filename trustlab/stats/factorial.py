@@ -66,7 +66,8 @@ class Factorial:
         if self._counts.mean() >= BLOCK_WHEN_SHARING * blocks:
             fit = self._fit(self._within_seeds(y[:, None])[:, 0], self._within_seeds(x))
         own = slice(widths[-1])
-        precise = widths[-1] / np.trace(fit.normalized_cov_params[own, own]) / self._counts.size
+        self._design = fit.normalized_cov_params[own, own]
+        precise = widths[-1] / np.trace(self._design) / self._counts.size
         self.n = max(2, round(min(precise, _effective(self._counts)), 9))
         """The seeds that a full table would need to tell as much."""
         self._effects = fit.params[own]
@@ -99,20 +100,23 @@ class Factorial:
             explained / len(own) / max(np.diag(each).mean(), self._tiny)
             for each in (covariance, self._covariance)
         )
-        df, pooled_df = self._degrees(covariance), self._degrees(self._covariance)
+        df, pooled_df = self._degrees(np.ix_(own, own)), self._degrees(...)
         p = min(
             fdtrc(df, max(df, pooled_df) * (self.n - 1), min(own_f, pooled_f)),
             fdtrc(df, df * (self.n - 1), own_f) * OWN_ERROR_PENALTY,
         )
         return Test(min(explained / self._variance, 1), own_f, pooled_f, float(p))
 
-    def _degrees(self, covariance: FloatArray) -> float:
-        """Of that many contrasts, cut where their errors differ or correlate (Huynh and Feldt)."""
-        if np.trace(covariance) <= self._tiny:
-            return len(covariance)
-        seen = 1 / np.sum((covariance / np.trace(covariance)) ** 2)
-        unbiased = (self.n * seen - 2) / max(self.n - 1 - seen, 1e-9)
-        return np.clip(unbiased, seen, len(covariance))
+    def _degrees(self, part: Any) -> float:
+        """Of those contrasts, cut where their errors differ or correlate (Huynh and Feldt).
+
+        Unequal counts make them differ whatever the scores.
+        """
+        most = _rank(self._design[part])
+        if np.trace(self._covariance[part]) <= self._tiny:
+            return most
+        seen = _rank(self._covariance[part])
+        return min(max((self.n * seen - 2) / max(self.n - 1 - seen, 1e-9), seen), most)
 
     def means(self, term: Term) -> Estimate:
         """The mean at each of the term's levels, `[levels]` or `[levels, levels]`, over the other factors."""
@@ -124,7 +128,7 @@ class Factorial:
         own = np.concatenate([*(self._columns[part] for part in parts), [-1]])
         variance = np.sum(rows @ self._plain.cov_params()[np.ix_(own, own)] * rows, -1)
         counts = np.moveaxis(self._counts, term, range(len(term))).reshape(*shape, -1)
-        n = np.apply_along_axis(_effective, -1, counts)
+        n = _effective(counts, -1)
         error = np.sqrt(np.where(variance > self._tiny, variance, 0) * n / (n - 1))
         found = Student(self._centre + rows @ self._plain.params[own], error, n - 1, counts.min(-1))
         sums, runs = np.zeros((2, *n.shape, self._seeds.max() + 1))
@@ -154,11 +158,14 @@ def _terms(shape: tuple[int, ...]) -> list[Term]:
     return [term for size in (1, 2) for term in combinations(range(len(shape)), size)]
 
 
-def _effective(counts: IntArray) -> float:
-    """The harmonic mean of cells' numbers of seeds, or less where those with few have most of the error."""
-    sizes, cells = np.unique(counts, return_counts=True)
-    variances = cells / sizes
-    return min(counts.size / variances.sum(), 1 + variances.sum() ** 2 / np.sum(variances**2 / (sizes - 1)))
+def _rank(covariance: FloatArray) -> float:
+    """Box's degrees of freedom: how many independent errors of one size these are worth."""
+    return 1 / np.sum((covariance / np.trace(covariance)) ** 2)
+
+
+def _effective(counts: IntArray, axis: int | None = None) -> Any:
+    """One number of seeds for cells that have those. As with Satterthwaite, the noisiest weigh most."""
+    return 1 + 1 / np.average(1 / (counts - 1), axis, 1 / counts**2)
 
 
 def _codes(shape: list[int]) -> FloatArray:
