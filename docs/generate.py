@@ -9,10 +9,10 @@ from pydantic import BaseModel, TypeAdapter
 
 from trustlab.plugin import installed
 from trustlab.plugin.defaults import models_in
-from trustlab.spec.load import bundled_descriptions
 from trustlab.spec.resolve import section_models
 from trustlab.spec.schema import schema
 from trustlab.spec.sweep import Outline
+from trustlab.sweep.status import bundled_descriptions
 
 
 def reference() -> str:

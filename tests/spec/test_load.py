@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from trustlab import InputError
-from trustlab.spec.load import bundled_descriptions, bundled_sweeps, load
+from trustlab.spec.load import bundled_sweeps, load, read
+from trustlab.sweep.status import bundled_descriptions
 
 BONUS = """\
 name: bonus
@@ -255,4 +256,6 @@ def test_every_bundled_sweep_loads_under_its_own_name(name):
 
 
 def test_every_bundled_sweep_says_what_it_is_for():
-    assert all(bundled_descriptions().values())
+    assert bundled_descriptions() == {
+        name: read(path).value["description"] for name, path in bundled_sweeps().items()
+    }

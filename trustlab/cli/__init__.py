@@ -14,13 +14,13 @@ from cyclopts import App, CycloptsError, Parameter
 from trustlab.cli import afterwards, commands, compare
 from trustlab.errors import InputError, Notice, SweepError
 from trustlab.places import cache_path
-from trustlab.plugin import installed
 from trustlab.plugin.commands import literal
 from trustlab.secrets import scrub
 
 OWN: dict[str, Callable[..., Any]] = {
     "init": commands.init,
     "run": commands.run,
+    "stop": commands.stop,
     "list": commands.list_sweeps,
     "status": commands.status,
     "logs": commands.logs,
@@ -36,13 +36,19 @@ OWN: dict[str, Callable[..., Any]] = {
 }
 
 
-def application() -> App:
+def application(wanted: str = "") -> App:
+    """Plugins are slow to load, so for a `wanted` command of our own there is no other."""
     app = App(
         name="trustlab",
         help="Seed and hyperparameter sweeps for reinforcement learning.",
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
     )
+    if wanted in OWN:
+        app.command(OWN[wanted], name=wanted)
+        return app
+    from trustlab.plugin import installed
+
     app.register_install_completion_command()
     for name in installed().commands.keys() & OWN.keys():
         raise InputError(f'a plugin has the command "{name}", which is trustlab\'s own: rename it there')
@@ -68,7 +74,8 @@ def main() -> None:
     sys.excepthook = lambda *error: sys.stderr.write(scrub("".join(traceback.format_exception(*error))))
     warnings.showwarning = partial(_show_warning, set(), warnings.showwarning)
     try:
-        command, arguments, _ = application().parse_args(sys.argv[1:], print_error=True, exit_on_error=False)
+        app = application(*sys.argv[1:2])
+        command, arguments, _ = app.parse_args(sys.argv[1:], print_error=True, exit_on_error=False)
         sys.exit(command(*arguments.args, **arguments.kwargs))
     except CycloptsError:
         sys.exit(2)

@@ -9,8 +9,7 @@ from cyclopts import Parameter
 
 from trustlab.api import open_stored, workspace_or_default
 from trustlab.errors import InputError
-from trustlab.plugin import trainer_of
-from trustlab.plugin.commands import ArmName, ArmSeed, Name, Workspace, console
+from trustlab.plugin.commands import ArmName, ArmSeed, Name, Workspace, console, literal
 from trustlab.secrets import scrub
 
 if TYPE_CHECKING:
@@ -54,9 +53,15 @@ def run(
         bool, Parameter(help="The edits since the last run change no result: keep what is trained.")
     ] = False,
     dry_run: Annotated[bool, Parameter(help="Show what would be trained, and write nothing.")] = False,
+    detach: Annotated[bool, Parameter(help="Go on in the background, even if the terminal closes.")] = False,
     verbose: Verbose = False,
 ) -> int:
     """Train the runs that a spec asks for and the workspace lacks, and show the results."""
+    from trustlab.cli import detach as detaching
+
+    pipe = os.environ.pop(detaching.PIPE, None)
+    if detach and not (pipe or dry_run):
+        return detaching.start()
     from trustlab.sweep.stored import find_spec
 
     if os.environ.pop("TRUSTLAB_AWAITS_SECRETS", None):
@@ -73,8 +78,18 @@ def run(
 
     shown = [scrub(each) for each in assignments or () if not (each.startswith("search") and "://" in each)]
     command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
-    sweep = driver.run(checked, _folder(workspace), command, verbose, _show, keep_runs)
+    folder = _folder(workspace)
+    words = [checked.name, *_elsewhere(folder)]
+    detached = detaching.Detached(int(pipe), folder / checked.name, words) if pipe else None
+    sweep = driver.run(checked, folder, command, verbose, _show, keep_runs, detached, wait=False)
     return 1 if sweep.counts["failed"] else 0
+
+
+def stop(name: Name, /, *, workspace: Workspace = None) -> None:
+    """Stop a running sweep as Ctrl-C does, wherever it was started."""
+    from trustlab.sweep import status
+
+    print(literal(status.stop(_folder(workspace), name)).plain)
 
 
 def list_sweeps(*, workspace: Workspace = None) -> None:
@@ -85,7 +100,7 @@ def list_sweeps(*, workspace: Workspace = None) -> None:
 
 
 def status(name: str | None = None, /, *, workspace: Workspace = None) -> None:
-    """Show the runs done, running and failed, and the time left."""
+    """Show the runs done, running and failed, and the time left; with a name, the scores so far."""
     from trustlab.sweep.status import show_status
 
     show_status(_folder(workspace), name, console())
@@ -103,17 +118,19 @@ def logs(
     workspace: Workspace = None,
 ) -> None:
     """Show what a run printed."""
-    from trustlab.sweep.logs import show_log
+    from trustlab.sweep.status import show_log
 
-    show_log(open_stored(name, workspace), arm, seed, follow)
+    show_log(_folder(workspace), name, arm, seed, follow)
 
 
 def report(name: Name, /, *, workspace: Workspace = None) -> None:
     """Rebuild a sweep's report, figures and tables from its stored results."""
+    from trustlab.sweep import overview
     from trustlab.sweep.outputs import rebuild
 
     sweep = open_stored(name, workspace)
     rebuild(sweep)
+    overview.keep(sweep)
     _show(sweep)
 
 
@@ -174,6 +191,8 @@ def export(
     workspace: Workspace = None,
 ) -> None:
     """Write one trained policy as an ordinary RLlib RLModule checkpoint."""
+    from trustlab.plugin import trainer_of
+
     sweep = open_stored(name, workspace)
     chosen = sweep.arm(arm)
     trainer = trainer_of(chosen.settings)
@@ -194,10 +213,12 @@ def _show(sweep: "Sweep") -> None:
         show(sweep, console())
     if found:
         console().print(found)
-    elsewhere = f" --workspace {shlex.quote(sweep.workspace.location)}"
-    default = sweep.workspace.location == _folder(None).location
     print(f"\nResults  {sweep.folder}/results.csv\nReport   {sweep.folder}/report.html")
-    print(f"MLflow   trustlab ui{'' if default else elsewhere}")
+    print("MLflow   trustlab ui", *map(shlex.quote, _elsewhere(sweep.workspace)))
+
+
+def _elsewhere(workspace: "Folder") -> list[str]:
+    return [] if workspace.location == _folder(None).location else ["--workspace", workspace.location]
 
 
 def _folder(workspace: str | None) -> "Folder":

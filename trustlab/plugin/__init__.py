@@ -1,31 +1,45 @@
 """What a trainer, a task or a paper hands to the service. The names here are public; see docs/plugins.md."""
 
-from trustlab.plugin.batch import BatchedEnv, Step
-from trustlab.plugin.defaults import Formerly
-from trustlab.plugin.registry import Contrast, Figure, Plugin, installed, task_of, trainer_of
-from trustlab.plugin.run import Run, RunSettings, Train
-from trustlab.plugin.score import Score, ScoredEvaluation
-from trustlab.plugin.settings import (
-    AgentSettings,
-    CodePath,
-    Count,
-    Device,
-    EnvSettings,
-    Evaluation,
-    NonNegative,
-    Number,
-    OpenSettings,
-    Positive,
-    Probability,
-    Seed,
-    Settings,
-    UpdatePath,
-    Whole,
-)
-from trustlab.plugin.spaces import Spaces
-from trustlab.plugin.state import Curves, Metrics, Snapshot, State
-from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task
-from trustlab.plugin.trainer import Engine, Trainer, Training, evaluation_due
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trustlab.plugin.batch import BatchedEnv, Step
+    from trustlab.plugin.defaults import Formerly
+    from trustlab.plugin.registry import Contrast, Figure, Plugin, installed, task_of, trainer_of
+    from trustlab.plugin.run import Run, RunSettings, Train
+    from trustlab.plugin.score import Score, ScoredEvaluation
+    from trustlab.plugin.settings import (
+        AgentSettings,
+        CodePath,
+        Count,
+        Device,
+        EnvSettings,
+        Evaluation,
+        NonNegative,
+        Number,
+        OpenSettings,
+        Positive,
+        Probability,
+        Seed,
+        Settings,
+        UpdatePath,
+        Whole,
+    )
+    from trustlab.plugin.spaces import Spaces
+    from trustlab.plugin.state import Curves, Metrics, Snapshot, State
+    from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task
+    from trustlab.plugin.trainer import Engine, Trainer, Training, evaluation_due
+else:
+
+    def __getattr__(name: str) -> object:
+        """Names load when first used, since `status` needs neither pydantic nor NumPy."""
+        homes = "state defaults settings run score batch spaces task registry trainer"
+        for home in homes.split() if name in __all__ else ():
+            if name in (names := vars(import_module(f"{__name__}.{home}"))):
+                return globals().setdefault(name, names[name])
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "LONGEST_EPISODE",

@@ -25,10 +25,6 @@ def bundled_sweeps() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled("tuning").glob("*.yaml"))}
 
 
-def bundled_descriptions() -> dict[str, str]:
-    return {name: read(path).value.get("description", "") for name, path in bundled_sweeps().items()}
-
-
 def find(source: str | Path) -> Path:
     path, sweeps = Path(source).expanduser(), bundled_sweeps()
     if path.exists() and not path.is_dir():
@@ -146,7 +142,7 @@ def _assign(document: Document, key: str, value: Document) -> Document:
 
 
 def _sets(arm: Any, key: str) -> bool:
-    return isinstance(arm, dict) and key in flatten(given(arm, ""))
+    return isinstance(arm, dict) and not {key, f"grid.{key}"}.isdisjoint(flatten(given(arm, "")))
 
 
 def _replace(document: Document, key: str, value: Document) -> Document:

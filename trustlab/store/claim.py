@@ -80,7 +80,7 @@ def _lock(path: Path, name: str, me: Driver) -> Iterator[None]:
     try:
         lock = FileLock(path / LOCK).acquire(timeout=0.5)  # `holder` takes it too, for an instant.
     except Timeout:
-        raise _refusal(name, _decode(folder.read(CLAIM))) from None
+        raise refusal(name, _decode(folder.read(CLAIM))) from None
     with lock:
         folder.write(CLAIM, json.dumps(vars(me)))
         try:
@@ -99,10 +99,10 @@ class _Lease:
     @contextmanager
     def held(self) -> Iterator[None]:
         if other := self._outwait():
-            raise _refusal(self._name, other)
+            raise refusal(self._name, other)
         self._renew()
         if self._lost:
-            raise _refusal(self._name, _get(self._folder)[0])
+            raise refusal(self._name, _get(self._folder)[0])
         thread = threading.Thread(target=self._keep, daemon=True)
         thread.start()
         FENCES[self._folder.location] = self._check
@@ -224,8 +224,7 @@ def _machine() -> str:
     return f"{socket.gethostname()} {psutil.boot_time():.0f} {processes.resolve().name}"
 
 
-def _refusal(name: str, driver: Driver | None) -> InputError:
-    return InputError(
-        f'the sweep "{name}" is already being run by {driver or "another process"}: '
-        "wait for it, stop it, or use another name or workspace"
-    )
+def refusal(
+    name: str, driver: Driver | None, advice: str = "wait for it, stop it, or use another name or workspace"
+) -> InputError:
+    return InputError(f'the sweep "{name}" is already being run by {driver or "another process"}: {advice}')

@@ -1,11 +1,13 @@
 """What a study, or a sweep with `until`, has found so far. One left by an earlier spec doesn't count."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trustlab.plugin.arm import Arm
-from trustlab.stats.intervals import Estimate
 from trustlab.store.sweep import Sweep
+
+if TYPE_CHECKING:
+    from trustlab.stats.intervals import Estimate
 
 STUDY = "study.json"
 SEQUENTIAL = "until.json"
@@ -46,8 +48,10 @@ def comparable(sweep: Sweep) -> list[Arm]:
     return tested(sweep) or [arm for arm in sweep.arms if arm.fraction == 1]
 
 
-def estimate(stored: Finding | None) -> Estimate:
+def estimate(stored: Finding | None) -> "Estimate":
     """From its JSON, where null stands for NaN."""
+    from trustlab.stats.intervals import Estimate  # SciPy would hold up a sweep's start.
+
     value, low, high, n = ((stored or {}).get(name) for name in Estimate._fields)
     value, low, high = (math.nan if number is None else number for number in (value, low, high))
     return Estimate(value, low, high, n or 0)

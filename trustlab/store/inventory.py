@@ -15,7 +15,7 @@ from typing import NamedTuple
 from trustlab.errors import InputError
 from trustlab.store import formats
 from trustlab.store.files import Folder
-from trustlab.store.runs import FILES, LOG, Record, Runs
+from trustlab.store.runs import FILES, LOG, REMEDY, Record, Runs
 
 INVENTORY = ".inventory.json"
 SPARED = ("sweep.json", "proposals.json", "until.json", "report.json", ".mirror.json")
@@ -24,6 +24,7 @@ OUTPUTS = re.compile(
     r"results\.csv|report\.(html|json)|(sweep|study|proposals|until)\.json|winner\.yaml|sources/[0-9a-f]+"
 )
 """The files beside `runs` that trustlab writes, with those that `report.json` lists."""
+MOST_NAMED = 5
 LARGEST_GLANCED_AT = 16 * 2**20
 """Of a larger file that a run wrote, only `run` compares the checksum."""
 
@@ -206,6 +207,11 @@ def damage(folder: Folder, runs: Iterable[str]) -> list[str]:
             spared = deleted_files(lost, record)
             found |= {f"runs/{run}/{name}": how for name, how in lost.items() if name not in spared}
     return [f"{folder}/{name} is {how}" for name, how in found.items()]
+
+
+def warning(damage: list[str]) -> str:
+    more = f", and {len(damage) - MOST_NAMED:,} more files are damaged" * (len(damage) > MOST_NAMED)
+    return f"{', '.join(damage[:MOST_NAMED])}{more}: {REMEDY}."
 
 
 def deleted_files(lost: Mapping[str, str], record: Record | None) -> list[str]:

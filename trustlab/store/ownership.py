@@ -12,6 +12,7 @@ from trustlab.store import formats
 from trustlab.store.files import Folder
 from trustlab.store.inventory import INVENTORY, OUTPUTS, Held, Inventory
 from trustlab.store.runs import FILES, RECORD, Runs
+from trustlab.wording import suggestion
 
 RUN = re.compile(r"[0-9a-f]{16}")
 SET_ASIDE = ("damaged", "outdated")
@@ -27,7 +28,7 @@ _DOCUMENTS = {
 }
 _BESIDE_RUNS = re.compile(
     rf"{OUTPUTS.pattern}|(status|videos)\.json|\.(inventory\.json|report-of|rayignore|seen|driver(\.lock)?)"
-    r"|mlflow/.*|\.(mirror|optuna-of)[^/]*|(.*/)?\.[0-9a-f]{32}\.part",
+    r"|driver\.log|mlflow/.*|\.(mirror|optuna-of|overview|request-)[^/]*|(.*/)?\.[0-9a-f]{32}\.part",
     re.DOTALL,
 )
 _IN_RUN = re.compile(
@@ -47,6 +48,19 @@ def is_sweep(folder: Folder) -> bool:
                 return True
     runs = filter(RUN.fullmatch, (folder / "runs").names() if "runs" in names else ())
     return any((folder.read(f"runs/{run}/{RECORD}") or b"").startswith(b'{"format": ') for run in runs)
+
+
+def sweep_names(workspace: Folder) -> list[str]:
+    return [
+        name
+        for name in workspace.names()
+        if _DOCUMENTS.keys() & (workspace / name).names() and is_sweep(workspace / name)
+    ]
+
+
+def refuse_unknown(workspace: Folder, name: str) -> None:
+    if name not in workspace.names() or not is_sweep(workspace / name):
+        raise InputError(f'{workspace} has no sweep "{name}"{suggestion(name, sweep_names(workspace))}')
 
 
 def refuse_others(folder: Folder) -> None:

@@ -1,6 +1,6 @@
 """Taking over runs that the workspace's other sweeps have finished. Equal ids mean equal runs."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from trustlab.errors import InputError
@@ -24,9 +24,9 @@ def reusable(sweep: Sweep) -> dict[str, Sweep]:
     return found
 
 
-def reuse(sweep: Sweep) -> int:
+def reuse(sweep: Sweep, but: Container[str] = ()) -> int:
     """Copies those runs in, so that the folder stays whole by itself, and says how many there were."""
-    found = reusable(sweep)
+    found = {name: other for name, other in reusable(sweep).items() if name not in but}
     for name, other in found.items():
         if (record := other.record_by_id(name)) and record.files:
             sources.keep_read(sweep.folder, sweep.project, record.files)

@@ -28,7 +28,7 @@ from trustlab.spec.resolve import restore
 from trustlab.store import databases, formats, inventory, projects, sources
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
-from trustlab.store.ownership import is_sweep
+from trustlab.store.ownership import is_sweep, sweep_names
 from trustlab.store.runs import CHECKPOINT, REMEDY, Outcome, Record, Runs, outcome
 from trustlab.store.scores import named, score
 from trustlab.store.secrets import require, revealed
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 MANIFEST = "sweep.json"
 COLUMNS = ["arm", "seed", "condition", "metric", "value"]
-MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,20 @@ class Manifest:
     """The spec's file, if it had one."""
     migrated: bool = False
     """False for a sweep that was begun in format 1, until it is next run."""
+
+    @classmethod
+    def restore(cls, document: dict[str, Any]) -> "Manifest":
+        with (defaults := Defaults(**document.get("defaults", {}))).applied():
+            arms = [_arm(arm, defaults) for arm in document["arms"]]
+        return cls(**document | {"arms": arms, "defaults": defaults})
+
+    def dump(self) -> dict[str, Any]:
+        return vars(self) | {"arms": [_dump(arm) for arm in self.arms], "defaults": vars(self.defaults)}
+
+    @property
+    def imported(self) -> bool:
+        """Whether its runs were read from other tools' logs, and so have no spec to train from."""
+        return "imported" in self.spec
 
     @property
     def folders(self) -> list[str]:
@@ -131,8 +144,7 @@ class Sweep:
             raise InputError(f'{folder} has no sweep "{name}"{suggestion(name, sweep_names(folder))}')
         sweep = cls(folder, replace(manifest, name=name))
         if checked and (found := sweep.damage()):
-            more = f", and {len(found) - MOST_NAMED:,} more files are damaged" * (len(found) > MOST_NAMED)
-            warnings.warn(f"{', '.join(found[:MOST_NAMED])}{more}: {REMEDY}.", Notice, stacklevel=1)
+            warnings.warn(inventory.warning(found), Notice, stacklevel=1)
         return sweep
 
     def damage(self) -> list[str]:
@@ -321,8 +333,7 @@ class Sweep:
     def update(self, **changes: Any) -> None:
         """Stores a changed manifest. Runs that it no longer names stay in the folder."""
         self.manifest = replace(self.manifest, **changes)
-        dumped = {"arms": [_dump(arm) for arm in self.arms], "defaults": vars(self.manifest.defaults)}
-        self.write(MANIFEST, vars(self.manifest) | dumped)
+        self.write(MANIFEST, self.manifest.dump())
 
     def write_results(self) -> None:
         self.folder.write("results.csv", self.results_text())
@@ -336,20 +347,8 @@ class Sweep:
         return table.getvalue()
 
 
-def sweep_names(workspace: Folder) -> list[str]:
-    return [
-        name
-        for name in workspace.names()
-        if {MANIFEST, inventory.INVENTORY} & {*(workspace / name).names()} and is_sweep(workspace / name)
-    ]
-
-
 def read_manifest(folder: Folder) -> Manifest | None:
-    if not (document := _document(folder, MANIFEST)):
-        return None
-    with (defaults := Defaults(**document.pop("defaults", {}))).applied():
-        arms = [_arm(arm, defaults) for arm in document.pop("arms")]
-    return Manifest(arms=arms, defaults=defaults, **document)
+    return Manifest.restore(document) if (document := _document(folder, MANIFEST)) else None
 
 
 def _document(folder: Folder, name: str) -> dict[str, Any] | None:

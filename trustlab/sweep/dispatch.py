@@ -66,10 +66,13 @@ class Dispatcher:
     workers: Callable[[], int]
     largest_pack: Callable[[Job], int] = as_pays
     verbose: bool = False
+    attend: Callable[["Dispatcher"], None] = lambda dispatcher: None
+    """Called often while packs train."""
     interrupted: bool = False
     fatal: str | None = None
     exhausted: bool = False
     _queue: deque[list[Job]] = field(default_factory=deque)
+    _wave: list[Job] = field(default_factory=list)
     _orphans: deque[_Trial] = field(default_factory=deque)
     """Packs whose workers died. They go first, and as they are."""
     _trials: dict[str, _Trial] = field(default_factory=dict)
@@ -94,7 +97,6 @@ class Dispatcher:
         trial.request = trial.request or PackRequest.of(self.sweep, jobs, self.verbose)
         trial.heard, trial.silence = None, Silence(self.sweep, next(iter(trial.jobs), ""))
         self._trials[trial_id] = trial
-        self.stored(set(trial.jobs))
         return replace(trial.request, jobs=jobs)
 
     def holds(self, trial_id: str) -> bool:
@@ -120,7 +122,8 @@ class Dispatcher:
         self._healthy |= any(status.reached.values()) or None in status.ended.values()
         self.fatal = self.fatal or status.fatal
         self.sweep.forget(status.stored)
-        self.stored(status.stored)
+        if status.stored:
+            self.stored(status.stored)
         for warning in status.warnings:
             self._say_once(warning)
         for run, error in status.ended.items():
@@ -153,7 +156,15 @@ class Dispatcher:
             self.stored({job.run.id})
             self._end(job, record.error)
 
+    def add(self, jobs: list[Job]) -> None:
+        """To the present stage."""
+        self._wave += jobs
+        self.progress.add(jobs)
+        self._recut(jobs)
+
     def tick(self) -> None:
+        if self._trials and not self.stopping:
+            self.attend(self)
         self.progress.show(lambda: sum(len(trial.jobs) for trial in self._busy()), self._silent)
 
     def _silent(self) -> list[Silent]:
@@ -177,10 +188,10 @@ class Dispatcher:
 
     def _refill(self) -> None:
         if not (self._queue or self._orphans or self._trials or self.exhausted or self.stopping):
-            jobs = next(self.waves, None)
-            self.exhausted = jobs is None
-            self.progress.begin(jobs or [])
-            self._recut(jobs or [])
+            self._wave = next(self.waves, [])
+            self.exhausted = not self._wave
+            self.progress.begin(self._wave)
+            self._recut(self._wave)
 
     def _shared_out(self, trial: _Trial) -> bool:
         idle = self.workers() - len(self._trials) - len(self._orphans)

@@ -2,24 +2,31 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
+from typing import Protocol
 
-from trustlab.errors import SweepError
+from trustlab.errors import InputError, SweepError
 from trustlab.goal import which_way
 from trustlab.plugin.arm import Arm
+from trustlab.secrets import scrub
 from trustlab.spec.sweep import Spec
-from trustlab.store import migration, mirror, provenance, sources
-from trustlab.store.claim import claim
+from trustlab.store import migration, mirror, provenance, requests, sources
+from trustlab.store.claim import claim, holder
 from trustlab.store.files import Folder
 from trustlab.store.reuse import reuse
 from trustlab.store.runs import CURVES
 from trustlab.store.scores import ambiguous, contrasts
 from trustlab.store.stale import PATIENCE, catches_up
 from trustlab.store.sweep import Sweep
+from trustlab.sweep import additions, overview
 from trustlab.sweep.cautions import ignored_seeds, mixed_versions
 from trustlab.sweep.confirm import confirm
+from trustlab.sweep.dispatch import Dispatcher
+from trustlab.sweep.lineage import needed
 from trustlab.sweep.mend import Mender, restore_documents
 from trustlab.sweep.outdated import Review
 from trustlab.sweep.outputs import failures, write_outputs
@@ -30,6 +37,12 @@ from trustlab.sweep.resources import Capacity
 from trustlab.wording import counted, duration, suggestion
 
 
+class Detached(Protocol):
+    def leave_terminal(self) -> None: ...
+
+    def ready(self) -> None: ...
+
+
 def run(
     spec: Spec,
     workspace: Folder,
@@ -37,10 +50,13 @@ def run(
     verbose: bool = False,
     show: Callable[[Sweep], None] = lambda sweep: None,
     keep_runs: bool = False,
+    detached: Detached | None = None,
+    wait: bool = True,
 ) -> Sweep:
     """`show` is called once the results are stored, before MLflow has caught up.
 
-    Raises KeyboardInterrupt after Ctrl-C or SIGTERM, once everything under way is checkpointed.
+    If another driver is at work on the sweep, that is given the new runs, and this may `wait` for them.
+    Raises KeyboardInterrupt after Ctrl-C, SIGTERM or `stop`, once everything under way is checkpointed.
     """
     restore_documents(workspace / spec.name, spec.name)
     migration.migrate(workspace, spec.name, spec.written)
@@ -49,6 +65,13 @@ def run(
     if missing(sweep):
         check_runnable(sweep)
     confirm(spec, sweep)
+    if other := holder(sweep.folder):
+        if not additions.offer(spec, sweep, other, keep_runs):
+            return run(spec, workspace, command, verbose, show, keep_runs, detached, wait)
+        if wait:
+            requests.wait_for_end(sweep.folder, other)
+            sweep.forget()
+        return sweep
     try:
         with _signals_call(_stop_now), claim(sweep.folder, sweep.name):
             sweep.forget()
@@ -57,13 +80,74 @@ def run(
             spec.files |= review.copies()
             mender = Mender(sweep, spec.files, review)
             try:
-                _drive(spec, sweep, mender, verbose, show)
+                with requests.listening(sweep.folder, (desk := _Desk(spec, sweep, mender)).hear):
+                    _drive(spec, sweep, mender, verbose, show, desk, detached)
             finally:
                 with suppress(OSError):  # It only adds checks.
                     mender.take_inventory()
     except OSError as error:
         raise SweepError(f"{error}; what was stored is kept, so run it again once that is mended") from error
+    finally:
+        overview.keep(sweep)
     return sweep
+
+
+class _Desk:
+    """The driver's dealings with other processes: their requests, and the overview that they read."""
+
+    def __init__(self, spec: Spec, sweep: Sweep, mender: Mender) -> None:
+        self._spec, self._sweep, self._mender, self._me = spec, sweep, mender, holder(sweep.folder)
+        self._offers: deque[tuple[requests.Request, requests.Reply]] = deque()
+        self._has_signals, self._stopped = threading.current_thread() is threading.main_thread(), False
+        self._news, self._due = False, 0.0
+        self.mirror: Callable[[Collection[str]], None] = lambda runs: None
+
+    def hear(self, request: requests.Request, reply: requests.Reply) -> None:
+        """In another thread."""
+        if "stop" not in request:
+            self._offers.append((request, reply))
+            return
+        reply(request)
+        self._stopped = True
+        if self._has_signals:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    def stored(self, runs: Collection[str] = ()) -> None:
+        """Says that the manifest, or these runs' files, have been written."""
+        self._news |= bool(runs)
+        self.mirror(runs)
+
+    def attend(self, dispatcher: Dispatcher) -> None:
+        dispatcher.interrupted |= self._stopped and not self._has_signals
+        while self._offers:
+            request, reply = self._offers.popleft()
+            try:
+                reply({"added": self._add(request, dispatcher)})
+            except InputError as error:
+                reply({"refusal": scrub(str(error))})
+        if self._news and time.monotonic() > self._due:
+            self.describe()
+
+    def describe(self) -> None:
+        began, self._news = time.monotonic(), False
+        assert self._me
+        with suppress(OSError):  # A full disk is reported by whoever can't store a result.
+            overview.describe(self._sweep, driven=True).write(self._sweep.folder, self._me.since)
+        took = time.monotonic() - began if self._due else 0  # The first time is mostly imports.
+        self._due = time.monotonic() + max(0.5, 50 * took)
+
+    def _add(self, request: requests.Request, dispatcher: Dispatcher) -> int:
+        assert self._me
+        sweep, known = self._sweep, needed(self._sweep)
+        added = additions.accept(sweep, request, self._me)
+        self._mender.mend(run for arm in sweep.arms for run in arm.runs)
+        if self._spec.outline.reuse:
+            reuse(sweep, but=known)
+        dispatcher.add([job for job in missing(sweep, dispatcher.failed) if job.run.id not in known])
+        say(f"{sweep.name}: {counted(added, 'run')} added")
+        self.stored()
+        self.describe()
+        return added
 
 
 def _keep_out_of_uploads(sweep: Sweep) -> None:
@@ -73,19 +157,27 @@ def _keep_out_of_uploads(sweep: Sweep) -> None:
             folder.write(".rayignore", patterns)
 
 
-def _drive(spec: Spec, sweep: Sweep, mender: Mender, verbose: bool, show: Callable[[Sweep], None]) -> None:
+def _drive(
+    spec: Spec,
+    sweep: Sweep,
+    mender: Mender,
+    verbose: bool,
+    show: Callable[[Sweep], None],
+    desk: _Desk,
+    detached: Detached | None,
+) -> None:
     failed: dict[str, str] = {}
-    listeners: list[Callable[[], None]] = []
-    waves = _waves(spec, sweep, mender, failed, listeners)
-    first = next(waves, None)
-    with mirror.mirroring(sweep.workspace, sweep.name, say) as mirroring:
-        listeners.append(mirroring.changed)
+    waves = _waves(spec, sweep, mender, failed, desk.stored)
+    if first := next(waves, None):
+        _announce(sweep, first)
+        if detached:
+            detached.leave_terminal()
+    with mirror.mirroring(sweep.workspace, sweep.name, say, idle=bool(first)) as mirroring:
+        desk.mirror = mirroring.changed
         try:
             if first:
-                _announce(sweep, first)
-                _train(
-                    sweep, Capacity(sweep, first), chain([first], waves), failed, mirroring.changed, verbose
-                )
+                _train(sweep, Capacity(sweep, first), chain([first], waves), failed, desk, verbose, detached)
+                desk.describe()
         except (KeyboardInterrupt, SweepError):
             sweep.forget()
             sweep.write_results()
@@ -113,7 +205,7 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
 
 
 def _waves(
-    spec: Spec, sweep: Sweep, mender: Mender, failed: dict[str, str], listeners: list[Callable[[], None]]
+    spec: Spec, sweep: Sweep, mender: Mender, failed: dict[str, str], stored: Callable[[], None]
 ) -> Iterator[list[Job]]:
     """The jobs of each stage of the plan that lacks any. A failed run is tried once an invocation."""
     for arms in plan(spec, sweep):
@@ -124,9 +216,8 @@ def _waves(
         while jobs := missing(sweep, failed):
             sources.keep(sweep.folder, spec.files)
             sweep.update()
-            for listener in listeners:
-                listener()
-            yield jobs
+            stored()
+            yield jobs  # Runs that are added meanwhile join this list.
             _await_records(sweep, jobs, failed)
     sources.keep(sweep.folder, spec.files)
     metric = _headline(spec, sweep)
@@ -196,15 +287,23 @@ def _train(
     capacity: Capacity,
     waves: Iterator[list[Job]],
     failed: dict[str, str],
-    stored: Callable[[set[str]], None],
+    desk: _Desk,
     verbose: bool,
+    detached: Detached | None,
 ) -> None:
     from trustlab.sweep import cluster
-    from trustlab.sweep.dispatch import Dispatcher
 
     device, progress = sweep.manifest.device, Progress(sweep)
     dispatcher = Dispatcher(
-        sweep, waves, failed, progress, stored, capacity.workers, capacity.largest_pack, verbose
+        sweep,
+        waves,
+        failed,
+        progress,
+        desk.stored,
+        capacity.workers,
+        capacity.largest_pack,
+        verbose,
+        desk.attend,
     )
 
     def interrupt() -> None:
@@ -217,6 +316,8 @@ def _train(
 
         cluster.check(sweep.folder, device)
         capacity.check()
+        if detached and not dispatcher.stopping:
+            detached.ready()
         try:
             if not dispatcher.stopping:
                 run_packs(dispatcher, capacity)

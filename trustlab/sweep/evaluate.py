@@ -12,6 +12,7 @@ from trustlab.store import mirror
 from trustlab.store.claim import claim
 from trustlab.store.runs import REMEDY
 from trustlab.store.sweep import Sweep
+from trustlab.sweep import overview
 from trustlab.sweep.outputs import failures, write_outputs
 from trustlab.sweep.pack import train_here
 from trustlab.sweep.packing import missing
@@ -47,6 +48,7 @@ def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
                 sweep.update(extra_evaluations=earlier)
                 raise SweepError("nothing was added, because" + "".join(failures(sweep, failed)))
             write_outputs(sweep)
+    overview.keep(sweep)
     return list(dict.fromkeys(c for _, _, c, metric, _ in sweep.rows() if (c, metric) not in before))
 
 

@@ -15,13 +15,13 @@ from trustlab.store.claim import claim
 from trustlab.store.files import Folder
 from trustlab.store.inventory import Held, Inventory
 from trustlab.store.mirror.address import cause
-from trustlab.store.ownership import SET_ASIDE, Belongings, is_sweep
+from trustlab.store.ownership import SET_ASIDE, Belongings, refuse_unknown
 from trustlab.store.runs import RECORD
-from trustlab.store.sweep import Sweep, sweep_names
+from trustlab.store.sweep import Sweep
 from trustlab.sweep.lineage import needed
 from trustlab.sweep.outdated import OUTDATED
 from trustlab.sweep.study import database
-from trustlab.wording import counted, shown, suggestion
+from trustlab.wording import counted, shown
 
 MOST_KINDS = 20
 
@@ -89,8 +89,7 @@ def clean(sweep: Sweep, ask: Ask) -> str:
 def delete(workspace: Folder, name: str, ask: Ask) -> str:
     """Removes a sweep with its mirrors, even one that is too damaged to open."""
     folder = workspace / name
-    if name not in workspace.names() or not is_sweep(folder):
-        raise InputError(f'{workspace} has no sweep "{name}"{suggestion(name, sweep_names(workspace))}')
+    refuse_unknown(workspace, name)
     _refuse_links(folder, folder / "runs")
     with claim(folder, name):
         files = Belongings(folder)

@@ -13,12 +13,12 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from trustlab.plugin.commands import literal
+from trustlab.store.overview import STATUS
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.packing import Job
 from trustlab.sweep.silence import Silent
 from trustlab.wording import duration
 
-STATUS = "status.json"
 SECONDS_A_LINE = 10
 """Without a terminal, as in a job's log."""
 MOST_POINTED_OUT = 3
@@ -60,6 +60,13 @@ class Progress:
             self._efforts = {job.run.id: job.effort for job in jobs}
             self._effort, self._start = self._left(), None
 
+    def add(self, jobs: list[Job]) -> None:
+        self._jobs |= {job.run.id: job for job in jobs}
+        self._efforts |= {job.run.id: job.effort for job in jobs}
+        effort = sum(job.effort for job in jobs)
+        self._runs, self._effort = self._runs + len(jobs), self._effort + effort
+        self._start = self._start and (self._start[0], self._start[1] + effort)
+
     def end(self, job: Job, failed: bool) -> None:
         self._jobs.pop(job.run.id, None)
         self._failed += failed
@@ -80,21 +87,25 @@ class Progress:
         for each in new[: max(MOST_POINTED_OUT - len(self._pointed_out), 0)]:
             self._pointed_out.add(each.runs[0])
             say(f'{each.describe(self.sweep)}. "limits: {{silence: 10m}}" in the spec would stop such a run.')
-        status = {"running": under_way, "seconds_left": seconds, "silent": quiet, "updated": time.time()}
-        with suppress(OSError):  # A full disk is reported by whoever can't store a result.
-            self.sweep.write(STATUS, status)
-        if self._start:
+        self._store(under_way, seconds, quiet)
+        if self._start and self._jobs:
             # Each run counts by its part that is done, so this is never behind the share of whole ones.
             parts = (
                 job.effort / self._efforts[run] if self._efforts[run] else 1
                 for run, job in self._jobs.items()
             )
             share = 1 - sum(parts) / self._runs
-            if self._jobs:
-                self._draw(min(share, 0.99), self._describe(under_way, seconds, quiet), now)
+            self._draw(min(share, 0.99), self._describe(under_way, seconds, quiet), now)
+
+    def _store(self, running: int, seconds: float | None, quiet: list[Silent]) -> None:
+        silent = [each.describe(self.sweep) for each in quiet]
+        status = {"running": running, "seconds_left": seconds, "silent": silent, "updated": time.time()}
+        with suppress(OSError):  # A full disk is reported by whoever can't store a result.
+            self.sweep.write(STATUS, status)
 
     def close(self) -> None:
         if self._runs and not self._jobs:
+            self._store(0, None, [])
             self._printed = -math.inf
             self._draw(1, self._describe(0, None, []), time.monotonic())
         if self._bar:

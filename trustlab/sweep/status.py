@@ -1,27 +1,33 @@
-"""What a workspace holds and how far each sweep has come, read from another process."""
+"""`status`, `list`, `logs` and `stop`: a sweep as seen from another process. They import little."""
 
+import re
+import sys
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table as Grid
 
-from trustlab.errors import InputError
+from trustlab.digests import digest
+from trustlab.errors import InputError, Notice
+from trustlab.places import bundled, cache_path
 from trustlab.plugin.commands import literal
-from trustlab.spec.load import bundled_descriptions
-from trustlab.store import findings
+from trustlab.store import formats, requests
 from trustlab.store.claim import holder
 from trustlab.store.files import Folder
-from trustlab.store.meaning import meaning
-from trustlab.store.sweep import MOST_NAMED, Sweep, sweep_names
-from trustlab.sweep.outputs import written
-from trustlab.sweep.progress import STATUS
-from trustlab.sweep.silence import Silent
-from trustlab.wording import duration
+from trustlab.store.inventory import MOST_NAMED, warning
+from trustlab.store.overview import OUTPUT, STATUS, Overview
+from trustlab.store.ownership import refuse_unknown, sweep_names
+from trustlab.store.runs import Runs, outcome
+from trustlab.wording import duration, suggestion
 
 
 def show_status(workspace: Folder, name: str | None, console: Console, sizes: bool = False) -> None:
-    """One line a sweep, and its silent runs; for a named one, also each run that failed or diverged."""
+    """One line a sweep, and its silent runs; for a named one, also its scores and its lost runs."""
     names = [name] if name else sweep_names(workspace)
     if not names:
         console.print(literal(f"{workspace} holds no sweep yet."))
@@ -31,21 +37,33 @@ def show_status(workspace: Folder, name: str | None, console: Console, sizes: bo
     for each in names:
         size = [decimal(sum(n for n, _ in (workspace / each).files().values()))] if sizes else []
         try:
-            sweep = Sweep.open(workspace.location, each, checked=False)
+            found = _overview(workspace, each, scores=bool(name))
         except InputError as error:
             if name:
                 raise
             table.add_row(literal(each), *[""] * 5, *size, literal(str(error)))
-        else:
-            status = (sweep.read(STATUS) or {}) if holder(sweep.folder) else None
-            damage = sweep.damage()
-            *cells, state = _row(sweep, status)
-            table.add_row(*map(literal, [*cells, *size, "damaged: run it again" if damage else state]))
-            lines += damage[: None if name else MOST_NAMED]
-            lines += [f"{each}: {Silent(*pack).describe(sweep)}" for pack in (status or {}).get("silent", ())]
+            continue
+        counts, status = found.counts, _status(workspace / each)
+        numbers = (
+            sum(counts.values()),
+            counts["done"],
+            status["running"],
+            counts["failed"],
+            counts["diverged"],
+        )
+        state = "damaged: run it again" if found.damage else status["state"] or found.state
+        table.add_row(*map(literal, [each, *map(str, numbers), *size, state]))
+        lines += [*found.damage[: None if name else MOST_NAMED], *(f"{each}: {s}" for s in status["silent"])]
     console.print(table)
     if name:
-        lines = [*filter(None, [meaning(sweep, findings.comparable(sweep))]), *lines, *_lost(sweep)]
+        header, *rows = found.scores
+        scores = _table(*header)
+        for row in rows:
+            scores.add_row(*map(literal, row))
+        console.print("", literal(found.title, "bold"), scores, sep="\n")
+        lines += found.notes
+        if (output := output_file(workspace / name)).exists():
+            lines.append(f"What it printed when last detached is in {output}")
     for line in lines:
         console.print(literal(line), soft_wrap=True)
 
@@ -58,37 +76,82 @@ def show_list(workspace: Folder, console: Console) -> None:
     show_status(workspace, None, console, sizes=True)
 
 
+def bundled_descriptions() -> dict[str, str]:
+    """Each is one line. Parsing the files would take longer than all the rest of `list`."""
+    texts = {path.stem: path.read_text("utf-8") for path in sorted(bundled("tuning").glob("*.yaml"))}
+    return {name: "".join(re.findall(r'(?m)^description: "?(.*?)"?$', text)) for name, text in texts.items()}
+
+
+def show_log(workspace: Folder, name: str, arm: str | None, seed: int | None, follow: bool) -> None:
+    """Without an arm or a seed: the first run that failed, or else the first under way, or the first."""
+    found, stored = _overview(workspace, name, scores=False), Runs(workspace / name)
+    if found.damage:
+        warnings.warn(warning(found.damage), Notice, stacklevel=1)
+    if arm and arm not in found.arms:
+        raise InputError(f'{name} has no arm "{arm}"{suggestion(arm, found.arms)}')
+    arms = {arm: found.arms[arm]} if arm else found.arms
+    runs = [(each, key, *run) for each, (key, own) in arms.items() for run in own]
+    if not (chosen := [run for run in runs if seed in (None, run[2])]):
+        raise InputError(f'"{runs[0][0]}" has no seed {seed}; its first is {runs[0][2]}')
+    order = ["training", "pending"] if follow else ["failed", "training"]
+    likely = (each for each in order if found.counts[each] or holder(workspace / name))
+    fitting = (run for each in likely for run in chosen if outcome(stored.record(run[3]), run[1]) == each)
+    arm, key, seed, run = next(fitting, chosen[0])
+    print(f"{arm} seed {seed}:", file=sys.stderr)
+    shown = 0
+    while True:
+        driven = follow and holder(workspace / name) is not None
+        more_to_come = driven and outcome(stored.record(run), key) in order
+        log = stored.log(run)
+        sys.stdout.buffer.write(log.since(shown).encode())
+        sys.stdout.flush()
+        shown = log.length
+        if not more_to_come:
+            break
+        time.sleep(0.5)
+    if not shown:
+        print("It has printed nothing.", file=sys.stderr)
+
+
+def stop(workspace: Folder, name: str) -> str:
+    """Returns once its driver has ended."""
+    refuse_unknown(workspace, name)
+    if not (driver := holder(folder := workspace / name)):
+        return f"{name} is not running."
+    if not requests.ask(folder, driver, {"stop": True}):
+        return f"{name} has just ended."
+    requests.wait_for_end(folder, driver)
+    return f"Stopped {name}. What was done is stored: run it again to go on."
+
+
+def output_file(folder: Folder) -> Path:
+    """Where a detached driver prints."""
+    return (folder.local or cache_path() / "output" / digest(folder.location)) / OUTPUT
+
+
+def _overview(workspace: Folder, name: str, scores: bool) -> Overview:
+    refuse_unknown(workspace, name)
+    if found := Overview.read(workspace / name):
+        return found
+    from trustlab.store.sweep import Sweep
+    from trustlab.sweep.overview import describe
+
+    return describe(Sweep.open(workspace.location, name, checked=False), scores=scores)
+
+
+def _status(folder: Folder) -> dict[str, Any]:
+    """What its driver last wrote, if it has one."""
+    status: dict[str, Any] = {"running": 0, "silent": [], "state": ""}
+    if driver := holder(folder):
+        with suppress(ValueError):
+            found = formats.decode(folder.read(STATUS) or b"", STATUS)
+            status |= found if found["updated"] > driver.since else {}
+        left = status.get("seconds_left")
+        status["state"] = f"about {duration(left)} left" if left else "running"
+    return status
+
+
 def _table(*headings: str) -> Grid:
     table = Grid(*headings, box=None, pad_edge=False)
     table.columns[0].no_wrap = True
     return table
-
-
-def _row(sweep: Sweep, status: dict[str, Any] | None) -> list[str]:
-    """`status` is what its driver last wrote, or None if it has none."""
-    counts = sweep.counts
-    if status is not None:
-        state = f"about {duration(status['seconds_left'])} left" if status.get("seconds_left") else "running"
-    elif counts["pending"] or counts["training"] or not sweep.manifest.complete or not written(sweep):
-        state = "stopped: run it again to go on"
-    else:
-        state = "run it again to retry" if counts["failed"] else "finished"
-    numbers = (
-        sum(counts.values()),
-        counts["done"],
-        (status or {}).get("running", 0),
-        counts["failed"],
-        counts["diverged"],
-    )
-    return [sweep.name, *map(str, numbers), state]
-
-
-def _lost(sweep: Sweep) -> list[str]:
-    lines = []
-    for arm in sweep.arms:
-        for run in arm.runs:
-            record, outcome = sweep.record(run), sweep.outcome(arm, run)
-            if record and outcome in ("failed", "diverged"):
-                cause = [*record.notes[-1:], *(record.error or "").strip().splitlines()[-1:]][-1:]
-                lines.append(": ".join([f"{arm.name} seed {run.seed} {outcome}", *cause]))
-    return lines

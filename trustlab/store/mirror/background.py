@@ -29,11 +29,11 @@ SECONDS_A_LINE = 30.0
 
 
 class Mirroring:
-    def __init__(self, workspace: Folder, name: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, workspace: Folder, name: str, warn: Callable[[str], None], idle: bool = False) -> None:
         self._link = Link(workspace, name, apart=True)
         self._warn = warn
         self._store = without_credentials(tracking_uri(workspace) or f"{workspace}/{DATABASE}")
-        self._changed: set[str] | None = set()
+        self._changed: set[str] | None = None if idle else set()
         """None while there is no news."""
         self._lock = threading.Lock()
         self._ended = threading.Event()
@@ -123,9 +123,14 @@ class Mirroring:
 
 
 @contextmanager
-def mirroring(workspace: Folder, name: str, warn: Callable[[str], None]) -> Iterator[Mirroring]:
-    """Mirrors a sweep while its driver works. KeyboardInterrupt and SystemExit count as interrupts."""
-    mirror, hurry = Mirroring(workspace, name, warn), False
+def mirroring(
+    workspace: Folder, name: str, warn: Callable[[str], None], idle: bool = False
+) -> Iterator[Mirroring]:
+    """Mirrors a sweep while its driver works. KeyboardInterrupt and SystemExit count as interrupts.
+
+    An `idle` one loads MLflow only when told of a change, so that it doesn't hold up the first run.
+    """
+    mirror, hurry = Mirroring(workspace, name, warn, idle), False
     try:
         yield mirror
     except BaseException as error:

@@ -1,0 +1,73 @@
+"""Asking a sweep's driver for something, through the sweep's folder: that reaches it on any machine."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from trustlab.errors import SweepError
+from trustlab.store import formats
+from trustlab.store.claim import Driver, holder
+from trustlab.store.files import Folder
+from trustlab.store.stale import PATIENCE
+from trustlab.wording import duration
+
+PREFIX = ".request-"
+
+Request = dict[str, Any]
+Reply = Callable[[Request], None]
+
+
+def ask(folder: Folder, driver: Driver, request: Request) -> Request | None:
+    """The driver's answer, or None if it ends first."""
+    name, deadline = f"{PREFIX}{uuid.uuid4().hex}", time.monotonic() + PATIENCE
+    folder.write(name, formats.encode({"to": driver.since, **request}))
+    try:
+        while time.monotonic() < deadline:
+            time.sleep(0.1 if folder.local else 1)
+            ended = holder(folder) != driver
+            if "answer" in (found := _read(folder, name)) or ended:
+                return found.get("answer")
+    finally:
+        folder.remove(name)
+    raise SweepError(f"{driver} holds {folder}, and gave no answer in {duration(PATIENCE)}")
+
+
+@contextmanager
+def listening(folder: Folder, hear: Callable[[Request, Reply], None]) -> Iterator[None]:
+    """For the sweep's holder. A thread calls `hear` once for each request, with the means to answer it."""
+    me, ended, heard = holder(folder), threading.Event(), set[str]()
+
+    def take(name: str) -> None:
+        if request := _read(folder, name):
+            heard.add(name)
+            if me and request.get("to") == me.since:
+                hear(request, lambda answer: folder.write(name, formats.encode({"answer": answer})))
+            else:  # Its sender was killed.
+                folder.remove(name)
+
+    def listen() -> None:
+        while not ended.wait(0.25 if folder.local else 2):
+            with suppress(OSError, SweepError):
+                for name in sorted({each for each in folder.names() if each.startswith(PREFIX)} - heard):
+                    take(name)
+
+    (thread := threading.Thread(target=listen, name="requests", daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def wait_for_end(folder: Folder, driver: Driver) -> None:
+    while holder(folder) == driver:
+        time.sleep(0.2 if folder.local else 1)
+
+
+def _read(folder: Folder, name: str) -> Request:
+    with suppress(ValueError):
+        return formats.decode(folder.read(name) or b"", name)
+    return {}
