@@ -24,6 +24,7 @@ OWN: dict[str, Callable[..., Any]] = {
     "list": commands.list_sweeps,
     "status": commands.status,
     "logs": commands.logs,
+    "import": afterwards.import_runs,
     "report": commands.report,
     "compare": compare.compare,
     "ui": commands.ui,

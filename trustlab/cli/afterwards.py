@@ -1,16 +1,52 @@
-"""The commands for a sweep that has ended: videos and housekeeping."""
+"""The commands for a sweep that has ended: importing, videos and housekeeping."""
 
+import shlex
 import sys
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from trustlab.api import open_stored, workspace_or_default
 from trustlab.errors import InputError
-from trustlab.plugin.commands import Name, Workspace, literal
+from trustlab.plugin.commands import Name, Workspace, console, literal
 
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Don't ask first.")]
+
+
+def import_runs(
+    source: Annotated[str, Parameter(help="A folder or file of logs, or MLflow's mlruns, mlflow.db or URL.")],
+    /,
+    *,
+    name: Annotated[str, Parameter(help="The sweep to make.")],
+    metric: Annotated[str, Parameter(help="The logged value to compare by.")],
+    rename: Annotated[str | None, Parameter(name="--as", help="Call it this, as another sweep does.")] = None,
+    pattern: Annotated[str | None, Parameter(help="How paths begin, such as '{arm}/*_{seed}'.")] = None,
+    by: Annotated[
+        list[str] | None, Parameter(json_list=False, help="A setting that makes arms. May be repeated.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, Parameter(json_list=False, help="Paths to leave out, with *. May be repeated.")
+    ] = None,
+    experiment: Annotated[str | None, Parameter(help="MLflow's, if it has several.")] = None,
+    step: Annotated[
+        str | None, Parameter(help="The column that counts steps, if it has no usual name.")
+    ] = None,
+    goal: Annotated[Literal["max", "min"] | None, Parameter(help="By default as its name says.")] = None,
+    score: Annotated[str | None, Parameter(help="As eval.score: last, best or '{last: 10}'.")] = None,
+    keep_short: Annotated[bool, Parameter(help="Score runs that end early, which else have failed.")] = False,
+    dry_run: Annotated[bool, Parameter(help="Show the grouping, and write nothing.")] = False,
+    workspace: Workspace = None,
+) -> None:
+    """Make a sweep of runs that TensorBoard, CSV files, Stable-Baselines3, W&B or MLflow have logged."""
+    from trustlab.cli.commands import show
+    from trustlab.plugin.imports import Request
+    from trustlab.store.files import Folder
+    from trustlab.sweep import importing
+
+    request = Request(source, metric, rename, pattern, by or (), skip or (), step, experiment, keep_short)
+    folder, command = Folder(workspace_or_default(workspace)), shlex.join(["trustlab", *sys.argv[1:]])
+    importing.import_runs(request, folder, name, command, goal, score, console(), None if dry_run else show)
 
 
 def video(

@@ -81,7 +81,7 @@ def run(
     folder = _folder(workspace)
     words = [checked.name, *_elsewhere(folder)]
     detached = detaching.Detached(int(pipe), folder / checked.name, words) if pipe else None
-    sweep = driver.run(checked, folder, command, verbose, _show, keep_runs, detached, wait=False)
+    sweep = driver.run(checked, folder, command, verbose, show, keep_runs, detached, wait=False)
     return 1 if sweep.counts["failed"] else 0
 
 
@@ -131,7 +131,7 @@ def report(name: Name, /, *, workspace: Workspace = None) -> None:
     sweep = open_stored(name, workspace)
     rebuild(sweep)
     overview.keep(sweep)
-    _show(sweep)
+    show(sweep)
 
 
 def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Workspace = None) -> None:
@@ -203,14 +203,14 @@ def export(
     print(trainer.export(*sweep.trained(chosen, seed), folder))
 
 
-def _show(sweep: "Sweep") -> None:
+def show(sweep: "Sweep") -> None:
+    from trustlab.report import terminal
     from trustlab.report.study_view import outcome
-    from trustlab.report.terminal import show
     from trustlab.store.findings import is_study
 
     found = outcome(sweep)
     if not (found and is_study(sweep)):  # A study's own tables hold its test scores.
-        show(sweep, console())
+        terminal.show(sweep, console())
     if found:
         console().print(found)
     print(f"\nResults  {sweep.folder}/results.csv\nReport   {sweep.folder}/report.html")

@@ -14,7 +14,7 @@ from trustlab.notebook.acting import StoredPolicy
 from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.blocks import BANDS, MOST_PANELS, Chart
-from trustlab.report import account, build, compare_view, curves, results, seeds, summary
+from trustlab.report import account, build, compare_view, curves, results, seeds, summary, verdict
 from trustlab.report import arms as naming
 from trustlab.report.compare_result import Comparison
 from trustlab.report.compare_sources import compare_sweep
@@ -44,6 +44,11 @@ class Verdicts:
         """A row for each pair of arms, with its verdict. Over several tasks, those free of their scales."""
         document = self.to_json()
         return pd.DataFrame((document["overall"] or document)["pairs"])
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """For a grid, a row for each factor and each pair of factors, with its share, p and sentence."""
+        return pd.DataFrame(self.to_json()["effects"])
 
     def __repr__(self) -> str:
         console = Console(file=(text := io.StringIO()), width=110, force_jupyter=False, color_system=None)
@@ -139,7 +144,8 @@ class Sweep:
         table = summary.headline(self._sweep, findings.comparable(self._sweep))
         rows = pd.DataFrame(table.rows, columns=table.header).to_html(index=False, max_rows=MOST_ROWS)
         above, below = f"{self.name}: {table.title}", f"{account.status(self._sweep)} {table.caption}"
-        return f"<p><b>{html.escape(above)}</b></p>{rows}<p>{html.escape(below)}</p>"
+        said = "".join(f"<p>{html.escape(each)}</p>" for each in verdict.sentences(self._sweep))
+        return f"<p><b>{html.escape(above)}</b></p>{said}{rows}<p>{html.escape(below)}</p>"
 
     def _points(self, arm: Arm) -> Iterator[tuple[str, int, str, int, float]]:
         for run in arm.runs:

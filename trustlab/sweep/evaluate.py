@@ -26,6 +26,8 @@ def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
     The sweep remembers the settings, so runs that finish later are tested under them too.
     """
     keys = _eval_keys(assignments)
+    if sweep.manifest.imported:
+        raise InputError(f"{sweep.name} is imported: to score it otherwise, import it again with --score")
     for arm in sweep.arms:
         if not type(arm.evaluation).model_fields:
             raise InputError(f"{arm.settings.env.id} has no evaluation settings, so no other conditions")

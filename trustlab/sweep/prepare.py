@@ -43,8 +43,10 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs
         if path and path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file, so it can't hold results: choose another name or workspace")
     refuse_others(folder)
-    _refuse_others_database(workspace)
+    refuse_others_database(workspace)
     before = read_manifest(folder)
+    if before and before.imported:
+        raise InputError(f'"{spec.name}" in {workspace} is a sweep of imported runs: choose another name')
     stored = (folder / "runs").names() if before else []
     differences = keep_defaults(spec, before, Runs(folder)) if before and stored else []
     if before:
@@ -135,7 +137,7 @@ def _check_arms(sweep: Sweep) -> None:
                 trainer.check_run(run)
 
 
-def _refuse_others_database(workspace: Folder) -> None:
+def refuse_others_database(workspace: Folder) -> None:
     """MLflow's own default is an `mlflow.db` in the working folder, which may be given as the workspace."""
     if os.environ.get("MLFLOW_TRACKING_URI") or not workspace.local or not workspace.stamp(DATABASE):
         return

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from trustlab.errors import InputError
 from trustlab.spec.load import Source, bundled_sweeps, load
 from trustlab.spec.sweep import Spec
 from trustlab.store.files import Folder
@@ -21,6 +22,8 @@ def find_spec(source: Source, assignments: Sequence[str], workspace: Folder) -> 
         return load(source, assignments)
     sweep = Sweep.open(workspace.location, source, checked=False)
     manifest, data = sweep.manifest, dict[str, str]()
+    if manifest.imported:
+        raise InputError(f"{source} has nothing to train. To read its logs again: {manifest.command}")
     for settings in (arm.settings for arm in sweep.arms):
         for key, path in settings.data_files().items():
             data |= dict.fromkeys((Path(path).name, path), settings.sources[key])

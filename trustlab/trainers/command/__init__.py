@@ -15,6 +15,7 @@ from trustlab.project.layout import CODE
 from trustlab.trainers.command.line import CommandLine
 from trustlab.trainers.command.settings import CommandSettings
 from trustlab.trainers.history import NO_HORIZON, scores
+from trustlab.trainers.imported import Imported
 
 
 class Command(Trainer):
@@ -72,4 +73,4 @@ class Command(Trainer):
         return scores(snapshot, evaluation)
 
 
-plugin = Plugin(trainers=[Command()])
+plugin = Plugin(trainers=[Command(), Imported()])

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from trustlab.plugin.score import FROM
+from trustlab.plugin.score import FROM, short_name
 from trustlab.trainers.history import Report, numbers
 from trustlab.trainers.sources import Source
 
@@ -38,6 +38,15 @@ _STATISTIC = re.compile(r"(?<![\w/.<-])(?:mean|avg|average|median|std|min|max|be
 _RANK = re.compile(r"(?:^\W*rank[ =:_]*|^\[default|\[rank[ =:]*)(\d{1,6})\b", re.I)
 _BAR = re.compile(r"(?:\d+%\|[^|]*\| *)?\S{1,40} \[\d[\d:]+(?:<[\d:?]+)?, +[^,\]]*/[^,\]]*(?:, (.*))?\]")
 _CELLS = re.compile(r"\| ( *+)([^|]+)\|([^|]*)\|")
+
+
+def take_step(values: dict[str, float], metric: str, chosen: str | None) -> int | None:
+    """Removes and gives the value that counts steps: the `chosen` one, or else one with a usual name."""
+    keys = {short_name(key).lower(): key for key in values if key != metric} if len(values) > 1 else {}
+    for name in STEP_NAMES if chosen is None else (chosen.lower(),):
+        if name in keys and 0 <= values[keys[name]] < 2**53:
+            return int(values.pop(keys[name]))
+    return None
 
 
 class Printed:

@@ -23,7 +23,7 @@ from trustlab.trainers.command.leftovers import Leftovers
 from trustlab.trainers.command.line import CommandLine
 from trustlab.trainers.command.logged import Logged
 from trustlab.trainers.command.parsing import Parsing
-from trustlab.trainers.command.printed import STEP_NAMES, Printed
+from trustlab.trainers.command.printed import Printed, take_step
 from trustlab.trainers.command.process import Process, ending
 from trustlab.trainers.command.ranked import Pools
 from trustlab.trainers.command.settings import CommandSettings
@@ -212,11 +212,8 @@ class Script(Training):
             return report
         if chosen == "reports":
             return Report(values, None, source)
-        if len(values) > 1 and (step is None or how or chosen):
-            keys = {short_name(key).lower(): key for key in values if key != self._metric}
-            for name in STEP_NAMES if chosen is None else (chosen.lower(),):
-                if name in keys and 0 <= values[keys[name]] < 2**53:
-                    return Report(values, int(values.pop(keys[name])), source)
+        if (step is None or how or chosen) and (named := take_step(values, self._metric, chosen)) is not None:
+            return Report(values, named, source)
         return report
 
     def _keep(self, report: Report) -> None:

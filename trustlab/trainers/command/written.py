@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from trustlab.extras import lacking
 from trustlab.trainers.command.printed import lone_number
@@ -17,6 +17,7 @@ from trustlab.trainers.history import Report
 from trustlab.trainers.sources import Source
 
 TRACKERS_FOLDERS = {"wandb", "mlruns"}
+_SETTINGS_TAGS = ("_hparams_/session_start_info", "hyperparameters/text_summary")
 _SAMPLE, _HEADER_WITHIN = 4096, 10
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?", re.IGNORECASE)
 
@@ -56,6 +57,9 @@ class CsvReader:
         self._rewritten, self._decimal_comma = False, False
         self._given: dict[str, float] = {}
         self.problem: str | None = None
+        self.names: list[str] = []
+        self.row: list[str] = []
+        """The cells that the latest report was made of."""
 
     def read(self, finished: bool) -> Iterator[Report]:
         """Only once the program has `finished` is a row without a line end known to be whole."""
@@ -72,12 +76,12 @@ class CsvReader:
                 return
             if not (header := _header(file)):
                 return
-            names, delimiter, end = header
+            self.names, delimiter, end = header
             self._decimal_comma |= delimiter == ";"
             file.seek(end := max(end, self._read.size))
             for row in _rows(file, delimiter, finished):
-                end, values = file.tell(), {}
-                for name, cell in zip(names, row, strict=False):
+                end, values, self.row = file.tell(), {}, row
+                for name, cell in zip(self.names, row, strict=False):
                     if name and cell and (value := self._number(cell)) is not None:
                         values[name] = value
                     elif name in self._given and not self.problem and any(map(str.isdigit, cell)):
@@ -143,8 +147,9 @@ def _rows(file: BinaryIO, delimiter: str, finished: bool) -> Iterator[list[str]]
 class EventFolder:
     """TensorBoard's files in one folder. A tag in two of them is one curve if one follows the other."""
 
-    def __init__(self, place: str) -> None:
-        self._place = place
+    def __init__(self, place: str, settings: dict[str, Any] | None = None) -> None:
+        """Any `settings` are filled with those that the program logged."""
+        self._place, self.settings = place, settings
         self._offsets: dict[Path, int] = {}
         self._curves: dict[str, list[tuple[Path, int]]] = {}
         """For each curve of a tag, the file that wrote last and its step."""
@@ -160,6 +165,9 @@ class EventFolder:
             except DecodeError:
                 continue
             for value in event.summary.value:
+                if self.settings is not None and value.tag.startswith(_SETTINGS_TAGS):
+                    self.settings |= _settings(value)
+                    continue
                 if value.HasField("simple_value"):
                     number = value.simple_value
                 elif value.HasField("tensor") and all(d.size == 1 for d in value.tensor.tensor_shape.dim):
@@ -188,6 +196,17 @@ class EventFolder:
                     return
                 self._offsets[path] = offset
                 yield file.read(length + 4)[:-4]
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    """Those of `add_hparams`, or of a table of text as CleanRL logs."""
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    if value.metadata.plugin_data.plugin_name == "hparams":
+        given = HParamsPluginData.FromString(value.metadata.plugin_data.content).session_start_info.hparams
+        return {key: getattr(each, each.WhichOneof("kind")) for key, each in sorted(given.items())}
+    text = b"\n".join(value.tensor.string_val).decode(errors="replace")
+    return dict(re.findall(r"(?m)^\|([^|\n]+)\|(.*)\|$", text)[2:])
 
 
 class Written:
