@@ -4,7 +4,6 @@ import io
 import json
 import math
 
-import gymnasium as gym
 import pytest
 from rich.console import Console
 
@@ -156,6 +155,15 @@ def test_one_table_of_many_runs_is_split_by_its_columns(tmp_path, encoding):
     assert found(tmp_path, by=["lr"]) == arms
 
 
+def test_a_spreadsheets_numbers_are_read_by_their_column_or_refused(tmp_path):
+    write(tmp_path, "log.csv", text="step;return\n1.000;-1.369,25\n2.000;1.760,5\nTotal;391,25\n")
+    [arm], _ = Imported().find(Request(str(tmp_path), "return"), importing._is_ours)
+    assert arm.runs[0].snapshot.curves == {"return": [(1000, -1369.25), (2000, 1760.5)]}
+    write(tmp_path, "log.csv", text="step,return\n1,2\n2,(3.5)\n")
+    with pytest.raises(InputError, match=r"log.csv row 2: '\(3.5\)' in column 'return' is not a number"):
+        found(tmp_path)
+
+
 def test_a_chart_of_wandb_gives_its_runs_and_one_of_groups_is_refused(tmp_path):
     def export(*runs, least=""):
         names = [
@@ -175,6 +183,7 @@ def test_a_chart_of_wandb_gives_its_runs_and_one_of_groups_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_what_stable_baselines_writes_is_read_as_it_reads_it(tmp_path):
+    import gymnasium as gym
     from stable_baselines3 import A2C
     from stable_baselines3.common.callbacks import EvalCallback
     from stable_baselines3.common.env_util import make_vec_env

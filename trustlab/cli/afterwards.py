@@ -3,12 +3,13 @@
 import shlex
 import sys
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from trustlab.api import open_stored, workspace_or_default
 from trustlab.errors import InputError
+from trustlab.goal import Goal
 from trustlab.plugin.commands import Name, Workspace, console, literal
 
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Don't ask first.")]
@@ -32,7 +33,7 @@ def import_runs(
     step: Annotated[
         str | None, Parameter(help="The column that counts steps, if it has no usual name.")
     ] = None,
-    goal: Annotated[Literal["max", "min"] | None, Parameter(help="By default as its name says.")] = None,
+    goal: Annotated[Goal | None, Parameter(help="By default as its name says.")] = None,
     score: Annotated[str | None, Parameter(help="As eval.score: last, best or '{last: 10}'.")] = None,
     keep_short: Annotated[bool, Parameter(help="Score runs that end early, which else have failed.")] = False,
     dry_run: Annotated[bool, Parameter(help="Show the grouping, and write nothing.")] = False,

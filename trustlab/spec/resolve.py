@@ -12,6 +12,7 @@ from trustlab.digests import file_digest
 from trustlab.errors import InputError
 from trustlab.plugin import installed
 from trustlab.plugin.defaults import Defaults
+from trustlab.plugin.imports import KIND as IMPORTED
 from trustlab.plugin.run import RunSettings, Train
 from trustlab.plugin.settings import EnvSettings, Evaluation, Part
 from trustlab.spec.document import Document, given
@@ -99,7 +100,7 @@ def section_models() -> dict[str, list[Any]]:
     envs = [task.settings for task in installed().tasks.values()]
     return {
         "env": envs,
-        "agent": list(installed().agents.values()),
+        "agent": [model for kind, model in installed().agents.items() if kind != IMPORTED],
         "train": [Train],
         "eval": list(dict.fromkeys(env.evaluation for env in envs if env.evaluation.model_fields)),
     }

@@ -54,7 +54,7 @@ class CsvReader:
     def __init__(self, path: Path, source: Source, before: Before | None) -> None:
         self._path, self._source, self._before = path, source, before
         self._read = before.content if before else Beginning()
-        self._rewritten, self._decimal_comma = False, False
+        self._rewritten, self.decimal_comma = False, False
         self._given: dict[str, float] = {}
         self.problem: str | None = None
         self.names: list[str] = []
@@ -77,7 +77,7 @@ class CsvReader:
             if not (header := _header(file)):
                 return
             self.names, delimiter, end = header
-            self._decimal_comma |= delimiter == ";"
+            self.decimal_comma |= delimiter == ";"
             file.seek(end := max(end, self._read.size))
             for row in _rows(file, delimiter, finished):
                 end, values, self.row = file.tell(), {}, row
@@ -99,8 +99,8 @@ class CsvReader:
             return float(cell)
         except ValueError:
             value = lone_number(cell)
-        if _DECIMAL_COMMA.fullmatch(cell := cell.strip()) and (self._decimal_comma or value is None):
-            self._decimal_comma = True
+        if _DECIMAL_COMMA.fullmatch(cell := cell.strip()) and (self.decimal_comma or value is None):
+            self.decimal_comma = True
             return float(cell.replace(",", "."))
         return value
 

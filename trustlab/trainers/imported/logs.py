@@ -9,7 +9,7 @@ import warnings
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -21,11 +21,12 @@ from zipfile import BadZipFile
 import numpy as np
 from ruamel.yaml import YAML, YAMLError
 
+from trustlab.csvfile import CsvFile
 from trustlab.errors import InputError, Notice
 from trustlab.extras import require
 from trustlab.plugin.imports import Request
 from trustlab.plugin.score import matches, short_name
-from trustlab.trainers.command.printed import take_step
+from trustlab.trainers.command.printed import STEP_NAMES, take_step
 from trustlab.trainers.command.written import TRACKERS_FOLDERS, CsvReader, EventFolder
 from trustlab.trainers.history import Report
 from trustlab.trainers.sources import Source
@@ -36,6 +37,7 @@ _MONITOR = re.compile(r"(?:(?:\d+\.)?|(.*\.))monitor\.csv")
 _RUN_COLUMN = re.compile(
     r"seed|run|run_?(id|name)|arm|algo(rithm)?|method|agent|variant|task|env(_?id)?", re.I
 )
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
 _CHART_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?(#\d+)?$")
 _NAMES = {
     "r": ("return", "r"),
@@ -168,28 +170,47 @@ def _events(files: list[Path], folder: str, metric: str) -> list[Log]:
     return logs
 
 
-def _rows(file: Path, source: Source) -> list[Row]:
+def _rows(file: Path, source: Source, needed: Sequence[str]) -> list[Row]:
+    """A cell that seems a number and can't be read is refused, if its column is one of those `needed`."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy:  # As a script would have written it.
-        content = file.read_bytes()
-        copy.write(re.sub(r"\r+\n?", "\n", content.decode(json.detect_encoding(content), "replace")))
+        text = (content := file.read_bytes()).decode(json.detect_encoding(content), "replace")
+        copy.write(re.sub(r"\r+\n?", "\n", text).replace("\0", ""))
         copy.flush()
         reader = CsvReader(Path(copy.name), source, None)
-        rows = [
-            (each.values, dict(zip(reader.names, reader.row, strict=False))) for each in reader.read(True)
-        ]
-    if reader.problem:
-        warnings.warn(f"{reader.problem}.", Notice, stacklevel=1)
+        rows = [(row.values, dict(zip(reader.names, reader.row, strict=False))) for row in reader.read(True)]
+    rows = [row for row in rows if any(row[1].values()) and not _TOTAL.fullmatch(next(iter(row[1].values())))]
+    wanted = {each for name in needed for each in matches(name, reader.names)}
+    for name in reader.names:
+        if name in wanted or name.lower() in STEP_NAMES or name.rpartition(" - ")[2] in needed:
+            _read_as_saved(file, name, rows, reader.decimal_comma)
     return [row for row in rows if row[0]]
+
+
+def _read_as_saved(file: Path, name: str, rows: list[Row], decimal_comma: bool) -> None:
+    """A spreadsheet's numbers, such as 1.234,5, can be understood only from their whole column."""
+    unread = (cells.get(name, "") for values, cells in rows if name not in values)
+    if not (decimal_comma or any(map(str.isdigit, "".join(unread)))):
+        return
+    table = [[cells.get(name, "").strip(), *cells.values()] for _, cells in rows]
+    try:
+        numbers = CsvFile(file, [name], table, [*range(1, len(rows) + 1)], ",;"[decimal_comma]).numbers(0)
+    except InputError as error:
+        raise InputError(str(error).replace(f"{file} line", f"{file} row")) from None
+    for number, (values, _) in zip(numbers, rows, strict=True):
+        values |= {} if math.isnan(number) else {name: number}
 
 
 def _table(file: Path, whole: Log, request: Request) -> Iterator[Log]:
     """One run, or as many as its columns tell apart."""
-    if not (rows := _rows(file, whole.source)):
+    if not (rows := _rows(file, whole.source, [short_name(request.metric), request.step or ""])):
         yield whole
         return
     columns = [name for name in rows[0][1] if name]
-    if len(columns) > 1 and all(map(_CHART_COLUMN.fullmatch, columns[1:])):
-        yield from _chart(rows, columns, whole)
+    lines = [name for name in columns if _CHART_COLUMN.fullmatch(name)]
+    if len(lines) < len(columns) <= 2 * len(lines):
+        axes = [name for name in columns if name not in lines]
+        axis = request.step or next((name for name in axes if name.lower() in STEP_NAMES), axes[0])
+        yield from _chart(rows, axis, lines, whole)
         return
     steps = [take_step(values, request.metric, request.step) for values, _ in rows]
     measured = matches(short_name(request.metric), columns)
@@ -201,8 +222,6 @@ def _table(file: Path, whole: Log, request: Request) -> Iterator[Log]:
     runs: dict[str, list[Log]] = {}
     last: dict[str, float] = {}
     for (values, cells), step in zip(rows, steps, strict=True):
-        if measured and step is None and any(each is not None for each in steps[:3]):
-            continue  # Such as a row of totals.
         settings = {key: setting(cells.get(key, "")) for key in keys}
         part = " ".join(f"{key}={value}" for key, value in settings.items())
         if part not in runs or (step is not None and step < last[part]):
@@ -228,10 +247,10 @@ def _refuse_mixture(attempts: list[Log], measured: list[str], file: Path) -> Non
             )
 
 
-def _chart(rows: list[Row], columns: list[str], whole: Log) -> Iterator[Log]:
-    """W&B's export has the axis first, and then `RUN - METRIC` for each line, with that line's range."""
+def _chart(rows: list[Row], axis: str, columns: list[str], whole: Log) -> Iterator[Log]:
+    """W&B's export has an axis, and `RUN - METRIC` for each line, with that line's range."""
     folder, logs = re.sub(r"(^|(?<=/))wandb_export[^/]*/$", "", f"{whole.path}/"), dict[str, Log]()
-    for column in columns[1:]:
+    for column in columns:
         run, name, end, again = _CHART_COLUMN.findall(column)[0]
         if ": " in run and end and any(v.get(column) != v.get(f"{run} - {name}") for v, _ in rows):
             raise InputError(
@@ -240,8 +259,8 @@ def _chart(rows: list[Row], columns: list[str], whole: Log) -> Iterator[Log]:
             )
         log = logs.setdefault(run + again, Log(folder + run, whole.source, again))
         for values, _ in () if end or name == "_step" else rows:
-            if column in values and columns[0] in values:
-                log.add({name: values[column]}, values[columns[0]])
+            if column in values and axis in values:
+                log.add({name: values[column]}, values[axis])
     yield from logs.values()
 
 
@@ -258,7 +277,9 @@ def _episodes(files: list[Path], log: Log, metric: str) -> Log:
         with suppress(ValueError), file.open("rb") as opened:
             about = json.loads(opened.readline().decode("utf-8-sig").strip().removeprefix("#"))
         log.settings = {"env_id": setting(about.get("env_id"))}
-        whole = (values for values, _ in _rows(file, log.source) if values.keys() >= {"r", "l", "t"})
+        whole = (
+            values for values, _ in _rows(file, log.source, ["r", "l"]) if values.keys() >= {"r", "l", "t"}
+        )
         episodes += [(about.get("t_start", 0) + values.pop("t"), values) for values in whole]
     ordered = [values for _, values in sorted(episodes, key=lambda each: each[0])]
     for values, step in zip(ordered, accumulate(values["l"] for values in ordered), strict=True):
