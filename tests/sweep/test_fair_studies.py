@@ -71,7 +71,7 @@ def test_an_arm_that_wins_only_after_much_tuning_shows_in_the_expected_best(tmp_
         )
 
     arms = {"steady": {}, "fussy": {"agent.hidden": [128]}}
-    sweep, _ = drive(tmp_path, study({BONUS: [0, 0.5, 1, 2]}, {"arms": arms}), formula)
+    sweep, _ = drive(tmp_path, study({BONUS: [0, 0.7, 1, 2]}, {"arms": arms}), formula)
     steady, fussy = blocks(sweep)["study-budgets"].panels[0].series
     assert steady.y.value == approx([0.5] * 4)
     assert fussy.y.value == approx([1 - 0.75**n for n in (1, 2, 3, 4)])
@@ -116,7 +116,7 @@ def test_one_setting_is_tuned_for_all_tasks_whatever_their_scales_and_each_tells
 @pytest.mark.parametrize("sampler", ["tpe", "random", "qmc", "grid"])
 def test_a_range_with_a_condition_is_set_only_where_that_holds(tmp_path, sampler):
     interval = {"choices": [100, 200, 300], "when": {"agent.preset": "sd-ppo"}}
-    ranges = PRESETS | {"agent.trust.interval": interval, "agent.lr": [1e-4, 1e-3]}
+    ranges = PRESETS | {"agent.trust.interval": interval, "agent.lr": [3e-4, 1e-3]}
     sweep, _ = drive(tmp_path, study(ranges, POLE, sampler=sampler, batch=3), noise)
     assert len(points(sweep)) == len(trials(tmp_path)) == document(sweep)["budget"] == 8
     for arm in sweep.arms[:8]:
@@ -166,10 +166,11 @@ def test_a_part_that_is_written_out_is_meant():
 
 
 def test_the_answer_names_every_objective_and_shows_the_winner_beside_the_defaults(tmp_path):
-    sweep, _ = drive(tmp_path, study({BONUS: [0, 1, 1.5]}, objectives=["composite", "step_accuracy"]))
+    sweep, _ = drive(tmp_path, study({BONUS: [0, 0.7, 1.5]}, objectives=["composite", "step_accuracy"]))
     confirmation, found = document(sweep)["confirmation"], blocks(sweep)
     assert "better in composite" in confirmation["sentence"] and not confirmation["beats_defaults"]
     assert "worse in step_accuracy (-1.500 against -0.700; higher is better)" in confirmation["sentence"]
+    assert "In composite: point-" in shown(sweep)
     assert found["study-winner"].rows == [[BONUS, "1.5", "0.7"]]
     assert sorted(found["study-pareto"].panels[0].series[-1].labels) == ["0", "1", "2"]
 

@@ -28,6 +28,7 @@ from trustlab.report.compare_scores import sweep_scores
 from trustlab.report.study_view import outcome
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
+from trustlab.store.formats import encode
 from trustlab.store.sweep import Sweep
 from trustlab.streams import stream
 from trustlab.sweep.driver import plan
@@ -61,7 +62,7 @@ def shuffled(sweep, failed, seed):
         yield from jobs
 
 
-def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None):
+def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None, curves=None):
     """The sweep, and the jobs that it took. A formula gives a score, NaN to diverge or None to fail."""
     spec = load(written)
     sweep, done, failed = prepare(spec, Folder(workspace)), [], set()
@@ -82,7 +83,10 @@ def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None):
                 metrics = {"composite": value, "step_accuracy": -job.run.settings.agent.advisor_save_bonus}
                 record.steps = job.steps
                 record.tests |= {test: {"r=0.5": metrics} for test in job.tests}
+            record.updated = time.time()
             sweep.runs.save(job.run.id, record)
+            if curves:
+                sweep.runs.folder.write(f"{job.run.id}/curves.json", encode({"curves": curves(job.run)}))
             sweep.forget([job.run.id])
             done.append(job)
     return sweep, done
@@ -210,13 +214,13 @@ def test_each_sampler_covers_a_discrete_space_without_repeats_across_reopenings(
     ranges = {
         "env.mask": [[], ["tone", "probe"]],
         "env.curriculum": ["none", [[0, 0.8], [0.5, [0.2, 0.8]]]],
-        BONUS: {"low": 0.1, "high": 0.3, "step": 0.1},
+        BONUS: {"low": 0.5, "high": 0.7, "step": 0.1},
     }
     drive(tmp_path, study(ranges, sampler=sampler, budget=5))
     sweep, _ = drive(tmp_path, study(ranges, sampler=sampler, budget=50))
-    assert len({arm.settings.fingerprint for arm in sweep.arms[:12]}) == len(points(sweep)) == 12
-    assert {point[BONUS] for point in settings(sweep)} == {0.1, 0.2, 0.3}
-    assert {arm.seeds for arm in sweep.arms[:12]} == {(0, 1, 2)} and len(trials(tmp_path)) == 12
+    assert len({arm.settings.fingerprint for arm in sweep.arms[:13]}) == len(points(sweep)) == 1 + 12
+    assert {point[BONUS] for point in settings(sweep)} == {0.5, 0.6, 0.7}
+    assert {arm.seeds for arm in sweep.arms[:13]} == {(0, 1, 2)} and len(trials(tmp_path)) == 13
 
 
 def test_tpe_learns_and_follows_the_goal(tmp_path):
@@ -233,8 +237,8 @@ def test_a_point_with_a_bad_seed_ranks_last_even_under_the_iqm(tmp_path, failure
     written = study({BONUS: [0, 1, 1.5]}, {"seeds": 5}, score="iqm", finalists=3)
     sweep, _ = drive(tmp_path, written, formula)
     rows = sweep.read("study.json")["confirmation"]["rows"]
-    assert [row["settings"].get(BONUS) for row in rows] == [1, 0, None]
-    assert Counter(trial.state.name for trial in trials(tmp_path)) == {"COMPLETE": 2, "FAIL": 1}
+    assert [row["settings"].get(BONUS) for row in rows] == [1, 0, 0.7]
+    assert Counter(trial.state.name for trial in trials(tmp_path)) == {"COMPLETE": 3, "FAIL": 1}
     retried = drive(tmp_path, written)[0].read("study.json")["confirmation"]["rows"][0]["settings"]
     assert retried[BONUS] == (1.5 if failure is None else 1)
 
@@ -243,9 +247,9 @@ def test_a_finalist_that_diverges_on_a_test_seed_does_not_win(tmp_path):
     def formula(run):
         return math.nan if run.seed == 1001 and run.settings.agent.advisor_save_bonus == 1.5 else hill(run)
 
-    sweep, _ = drive(tmp_path, study({BONUS: [0, 1.5]}), formula)
-    assert load(sweep.path / "winner.yaml").arms[0].settings.agent.advisor_save_bonus == 0
-    assert "It is worse than the defaults" in shown(sweep)
+    sweep, _ = drive(tmp_path, study({BONUS: [1, 1.5]}), formula)
+    assert load(sweep.path / "winner.yaml").arms[0].settings.agent.advisor_save_bonus == 1
+    assert "which failed or diverged on the test seeds" in shown(sweep)
 
 
 def test_a_study_in_which_everything_diverges_has_no_winner(tmp_path):
@@ -254,12 +258,12 @@ def test_a_study_in_which_everything_diverges_has_no_winner(tmp_path):
 
 def test_a_winner_that_only_fitted_noise_is_not_said_to_beat_the_defaults(tmp_path):
     sweep, _ = drive(tmp_path, study(), lambda run: stream(0, run.id).normal())
-    assert "It is not shown to beat the defaults" in shown(sweep)
+    assert "It beats" not in shown(sweep) and not sweep.read("study.json")["confirmation"]["beats_defaults"]
 
 
 @pytest.mark.parametrize("by", ["seeds", "steps"])
 def test_pruning_halves_a_batch_at_each_rung_and_trains_only_what_is_left(tmp_path, by):
-    written = study({BONUS: [0, 0.2, 0.4, 0.6, 0.8, 1, 1.2, 1.4]}, {"seeds": 4}, batch=8, pruning=by)
+    written = study({BONUS: [0, 0.2, 0.4, 0.7, 0.8, 1, 1.2, 1.4]}, {"seeds": 4}, batch=8, pruning=by)
     sweep, _ = drive(tmp_path, written)
     shares = {p["settings"][BONUS]: p["seeds"] / 4 * p["fraction"] for p in points(sweep)}
     assert [shares[bonus] for bonus in sorted(shares)] == [0.25] * 4 + [0.5] * 2 + [1] * 2
@@ -278,17 +282,19 @@ def test_only_tpe_on_enough_seeds_prunes_unasked(tmp_path, seeds, search, prunes
 
 
 def test_two_objectives_give_the_pareto_front(tmp_path):
-    sweep, _ = drive(tmp_path, study({BONUS: [0, 1, 1.5, 1.8, 2]}, objectives=["composite", "step_accuracy"]))
-    assert {settings(sweep)[number][BONUS] for number in sweep.read("study.json")["pareto"]} == {0, 1, 1.5}
+    sweep, _ = drive(
+        tmp_path, study({BONUS: [0, 0.7, 1.5, 1.8, 2]}, objectives=["composite", "step_accuracy"])
+    )
+    assert {settings(sweep)[number][BONUS] for number in sweep.read("study.json")["pareto"]} == {0, 0.7, 1.5}
     front = optuna.load_study(study_name="s", storage=f"sqlite:///{tmp_path}/optuna.db").best_trials
-    assert {trial.params[BONUS] for trial in front} == {0, 1, 1.5} and "Pareto front" in shown(sweep)
+    assert {trial.params[BONUS] for trial in front} == {0, 0.7, 1.5} and "Pareto front" in shown(sweep)
 
 
 def test_values_that_clash_are_passed_over(tmp_path):
     sweep, _ = drive(
-        tmp_path, study({"agent.minibatch": [32, 128], "agent.rollout": [4, 10]}, sampler="grid")
+        tmp_path, study({"agent.minibatch": [32, 64, 128], "agent.rollout": [4, 10]}, sampler="grid")
     )
-    assert len(points(sweep)) == 3 and "can't be trained were passed over" in shown(sweep)
+    assert len(points(sweep)) == 5 and "can't be trained were passed over" in shown(sweep)
 
 
 @pytest.mark.parametrize(
@@ -381,15 +387,17 @@ def test_an_arm_that_diverges_more_is_not_called_better_by_the_sequential_rule(t
 
 
 def test_a_point_trained_in_rungs_scores_as_one_trained_straight_through(tmp_path):
-    written = study(RANGES, {"seeds": 2, "eval": {"episodes": 20}}, budget=4, test_seeds=2, finalists=1)
+    base = {"seeds": 2, "eval": {"episodes": 20}}
+    written = study({"agent.lr": [1e-4, 1e-3, 1e-2, 3e-2]}, base, test_seeds=2, finalists=1)
     whole, _ = drive(tmp_path / "whole", written, None)
     pruned, _ = drive(
         tmp_path / "pruned", written | {"search": written["search"] | {"pruning": "steps"}}, None
     )
-    [survivor] = [point for point in points(pruned) if point["state"] == "complete"]
-    assert survivor == points(whole)[survivor["number"]]
+    survivors = [point for point in points(pruned) if point["state"] == "complete"]
+    assert survivors and survivors == [points(whole)[point["number"]] for point in survivors]
     steps = [pruned.record(arm.runs[0]).steps for arm in pruned.arms[:4]]
-    assert sorted(steps) == [480, 480, 800, 1600]
+    assert steps == [{0.25: 480, 0.5: 800, 1: 1600}[point["fraction"]] for point in points(pruned)]
+    assert min(steps) < 1600
 
 
 @pytest.mark.slow

@@ -45,6 +45,7 @@ def study(document: Finding) -> Iterator[Block]:
         yield _confirmation(document)
         yield from words.tasks(document)
     else:
+        yield from words.unfinished(document)
         yield from words.spreads(document)
     if len(parts) > 1 and all(part.get("expected_best") for part in parts.values()):
         yield _budgets(document)
@@ -77,7 +78,7 @@ def _confirmation(document: Finding) -> Chart:
         rows = [
             Row(
                 row["arm"].removesuffix("-test"),
-                estimate(row[seeds][index] if row[seeds] else None),
+                words.tuned(row, index) if seeds == "tuning" else estimate(row["test"][index]),
                 series=f"{seeds} seeds",
             )
             for row in document["confirmation"]["rows"]
@@ -196,7 +197,7 @@ def _responses(fits: list[Fit]) -> Chart:
             else:
                 line = Series("", response["x"], y)
                 panels.append(Lines(title, key, spoken(name), [line], log_x=bool(bounds.get("log"))))
-    caption = "The modelled score along each setting, averaged over the others, with its interval."
+    caption = "The modelled score along each setting, averaged over the others. One seed gives no band."
     columns = 3 if len(fits[0][2]["settings"]) % 3 == 0 else 2
     return Chart("study-responses", "Response curves", caption, panels, columns, shared_y=True)
 
@@ -217,7 +218,9 @@ def _points(document: Finding, arm: str | None, name: str) -> Table:
         for point in points
     ]
     header = ["Point", "State", *map(str.capitalize, family), *keys, "n", *objectives]
-    caption = f"The {document['score']} over n tuning seeds ± its 95% interval."
+    caption = (
+        f"The {document['score']} over n tuning seeds ± its 95% interval. Where n is 1, that run's score."
+    )
     return Table(name, words.extent(document, arm), caption, header, rows, "rl" + "r" * (len(header) - 2))
 
 

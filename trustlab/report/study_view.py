@@ -16,7 +16,6 @@ from trustlab.store import findings
 from trustlab.store.findings import estimate
 from trustlab.store.meaning import meaning
 from trustlab.store.sweep import Sweep
-from trustlab.wording import counted
 
 MOST_ROWS = 10
 BARS = "▁▂▃▄▅▆▇█"
@@ -50,7 +49,7 @@ def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
         yield table(
             ("finalists", f"tuning {names[0]}", *(f"test {name}" for name in names)),
             (
-                (row["arm"], _cell(row["tuning"][0]) if row["tuning"] else "–", *map(_cell, row["test"]))
+                (row["arm"], stacked(words.tuned(row)), *map(_cell, row["test"]))
                 for row in confirmation["rows"]
             ),
         )
@@ -58,7 +57,8 @@ def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
         for block in (*words.tasks(study), *words.settings(study)):
             yield table([name.lower() for name in block.header], block.rows)
         comparison = confirmation["comparison"]
-        yield from (literal(pair["sentence"]) for pair in (comparison.get("overall") or comparison)["pairs"])
+        for pair in (comparison.get("overall") or comparison)["pairs"]:
+            yield literal(f"In {comparison['metric']}: " * (len(names) > 1) + pair["sentence"])
         yield literal(f"\n{confirmation['sentence']}", "bold")
         if confirmation["winner"]:
             yield literal(f"{'The winning' if 'arms' in study else 'Its'} spec is {sweep.folder}/winner.yaml")
@@ -67,16 +67,20 @@ def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
         yield literal("There is no winner: no point finished all its tuning seeds.", "bold")
     else:
         yield literal("The study is not finished. Tuning scores flatter the best points.")
+        yield from map(literal, words.unfinished(study))
     yield from (literal(f"Warning: {warning}", "yellow") for warning in warnings)
 
 
 def _search(search: dict[str, Any], arm: str | None) -> Iterator[RenderableType]:
     points, names = search["points"], words.objectives(search)
     states = ", ".join(f"{n} {state}" for state, n in sorted(Counter(p["state"] for p in points).items()))
-    seeds = counted(len(search["tuning_seeds"]), "tuning seed")
-    yield literal(
-        f"{words.extent(search, arm)} ({states}), scored by the {search['score']} of {seeds}", "bold"
+    seeds, fewer = len(search["tuning_seeds"]), any(p["seeds"] < len(search["tuning_seeds"]) for p in points)
+    scored = (
+        f"the {search['score']} of {'up to ' * fewer}{seeds:,} tuning seeds"
+        if seeds > 1
+        else "one tuning seed"
     )
+    yield literal(f"{words.extent(search, arm)} ({states}), scored by {scored}", "bold")
     several = len(names) > 1
     shown = [p for p in points if (p["number"] in search["pareto"] if several else p["state"] == "complete")]
     shown.sort(key=lambda p: p["scores"][0]["value"], reverse=search["objectives"][0]["higher_is_better"])

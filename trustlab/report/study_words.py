@@ -8,8 +8,11 @@ from trustlab.plugin.blocks import Table
 from trustlab.report.compare_words import number, p_value
 from trustlab.spec.sweep import label_for
 from trustlab.stats.digits import ABSENT, Digits
+from trustlab.stats.intervals import Estimate
 from trustlab.store.findings import Finding, estimate, searches
 from trustlab.wording import counted
+
+DEFAULTS = "defaults-test"
 
 
 def shown(value: Any) -> str:
@@ -27,10 +30,10 @@ def is_scaled(study: Finding) -> bool:
 
 def extent(search: Finding, arm: str | None) -> str:
     points = counted(len(search["points"]), "point")
-    planned = f"{search['budget']:,}"
+    size = f"of {search['budget']:,}" if search["budget"] else f"in {counted(search['runs'], 'run')}"
     if rounds := search.get("rounds"):
-        planned = f"{search['budget']:,} members in {len(rounds)} rounds"
-    return f"{f'{arm}: ' * bool(arm)}{points} of {planned}, by the {search['sampler']} sampler"
+        size += f" members in {len(rounds)} rounds"
+    return f"{f'{arm}: ' * bool(arm)}{points} {size}, by the {search['sampler']} sampler"
 
 
 def scale(study: Finding) -> Iterator[str]:
@@ -46,14 +49,27 @@ def spreads(study: Finding) -> Iterator[str]:
     for arm, search in searches(study).items():
         for found, name in zip(search.get("spreads", ()), objectives(study), strict=False):
             points = f"The {found['points']:,} points{f' of {arm}' * bool(arm)}"
-            if not found["gap"]:
+            if found["gap"] == 0:
                 yield f"{points} all have the same {name}, so no setting is shown to matter."
             elif found["differ"] is False:
                 yield (
                     f"{points} don't differ in {name} beyond seed noise (p is {p_value(found['p'])}), so no "
-                    f"setting is shown to matter. Their means are up to {number(found['gap'])} apart, and "
-                    f"with 95% confidence no two truly differ by more than {number(found['bound'])}."
-                )
+                    "setting is shown to matter."
+                ) + (
+                    f" Their means are up to {number(found['gap'])} apart, and with 95% confidence no two "
+                    f"truly differ by more than {number(found['bound'])}."
+                ) * all(point["seeds"] > 1 for point in search["points"])
+
+
+def unfinished(study: Finding) -> Iterator[str]:
+    if leaders := study.get("best_so_far"):
+        yield f"The best so far, in winner.yaml and not yet confirmed on test seeds: {', '.join(leaders)}."
+
+
+def tuned(row: Finding, objective: int = 0) -> Estimate:
+    """A finalist's tuning score, unless that rests on one seed."""
+    found = estimate(row["tuning"][objective] if row["tuning"] else None)
+    return found if found.n > 1 else estimate(None)
 
 
 def winners(study: Finding) -> list[Finding]:
@@ -64,7 +80,7 @@ def winners(study: Finding) -> list[Finding]:
 
 def settings(study: Finding) -> Iterator[Table]:
     """Each winner's, beside the defaults. A schedule has a row for each of its stages."""
-    found, rows = winners(study), []
+    found, rows = [row for row in winners(study) if row["arm"] != DEFAULTS], []
     for row in found:
         arm, defaults = [row["of"]] if row.get("of") else [], row.get("defaults", {})
         for key in sorted(row["settings"].keys() | defaults.keys()):
@@ -84,7 +100,7 @@ def tasks(study: Finding) -> Iterator[Table]:
     confirmation = study["confirmation"]
     if not confirmation or not (entries := [row for row in winners(study) if row.get("tasks")]):
         return
-    entries += [row for row in confirmation["rows"] if row["point"] is None]
+    entries += [row for row in confirmation["rows"] if row["arm"] == DEFAULTS and row not in entries]
     losses = {(loss["arm"], loss["task"]): loss for loss in confirmation["losses"]}
     rows = []
     for task in entries[0]["tasks"]:

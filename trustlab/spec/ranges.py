@@ -118,6 +118,15 @@ class Range(Settings):
         """Whether some values are likelier than others."""
         return bool(self.normal or self.beta or self.weights)
 
+    def holds(self, value: Any) -> bool:
+        if self.choices is not None:
+            return value in self.choices
+        assert self.low is not None and self.high is not None
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return False
+        steps = (value - self.low) / (self.step or 1) if self.int or self.step else 0
+        return self.low <= value <= self.high and abs(steps - round(steps)) < 1e-9
+
     def nearest(self, value: float) -> float:
         """The nearest multiple of `round` within the bounds: a whole number if `round` is one."""
         assert self.round and self.low is not None and self.high is not None

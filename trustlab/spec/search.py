@@ -4,12 +4,13 @@ import difflib
 import itertools
 import math
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from trustlab.digests import digest
 from trustlab.plugin.settings import Count, Number, Probability, Seed, Settings, Whole
+from trustlab.spec.allowances import Duration
 from trustlab.spec.ranges import Range, meets
 from trustlab.wording import shown
 
@@ -59,6 +60,29 @@ class Pruning(Settings):
         return self
 
 
+class Rung(NamedTuple):
+    """How much of a point is trained: these seeds, to this fraction of their steps."""
+
+    seeds: tuple[int, ...]
+    fraction: float
+
+    @property
+    def runs(self) -> float:
+        """A run that is trained in part counts in part."""
+        return len(self.seeds) * self.fraction
+
+
+def ladder(pruning: Pruning | None, seeds: tuple[int, ...]) -> list[Rung]:
+    """The rungs, of which the last is the whole of every seed."""
+    whole = Rung(seeds, 1.0)
+    if pruning is None:
+        return [whole]
+    if pruning.by == "steps":
+        return [*(Rung(seeds, share) for share in pruning.rungs), whole]
+    counts = {max(1, round(share * len(seeds))) for share in pruning.rungs} - {len(seeds)}
+    return [*(Rung(seeds[:count], 1.0) for count in sorted(counts)), whole]
+
+
 class Search(Settings):
     """The `search` section. Each dotted key in it, such as `agent.lr`, gives that setting's range."""
 
@@ -66,7 +90,13 @@ class Search(Settings):
     __pydantic_extra__: dict[str, Range] = Field(init=False)
 
     budget: Annotated[Count, Field(le=MOST_POINTS)] = 24
-    """How many points each arm tries; a grid tries all by default. For `pbt`, the population's size."""
+    """The most points an arm: no limit by default for a grid, `runs` or `time`. For `pbt`, its members."""
+    runs: Count | None = None
+    """The most tuning runs an arm. `seeds` is then the most that a point gets."""
+    time: Duration | None = None
+    """Wall-clock time for the whole study, its test seeds included, such as `8h`."""
+    start_from: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] = ()
+    """Earlier sweeps of the workspace, whose best settings are tried first."""
     batch: Count = 8
     """How many points are proposed and trained together."""
     sampler: Literal["tpe", "random", "qmc", "grid", "pbt"] = "tpe"
@@ -78,7 +108,7 @@ class Search(Settings):
     score: Literal["mean", "iqm"] = "mean"
     """How a point's tuning seeds become its score."""
     pruning: Pruning | None = None
-    """`seeds`, `steps` or `none`. Left out, `seeds` for TPE with one objective and at least four seeds."""
+    """`seeds`, `steps` or `none`. By default `seeds` under `runs` or `time`, and for TPE on four or more."""
     finalists: Count = 3
     """How many of the best points are trained again on the test seeds. With `arms`, by default 1 of each."""
     test_seeds: Annotated[Whole, Field(ge=2, le=10_000)] | tuple[Seed, ...] = 10
@@ -104,8 +134,9 @@ class Search(Settings):
                 raise ValueError(f'unknown key "{key}"; {hint}')
         if given.get("pruning") == "none":
             given = {**given, "pruning": None}
-        if isinstance(given.get("test_tasks"), str):
-            given = {**given, "test_tasks": [given["test_tasks"]]}
+        for key in ("test_tasks", "start_from"):
+            if isinstance(given.get(key), str):
+                given = {**given, key: [given[key]]}
         if isinstance(given.get("objectives"), str | dict):
             return {**given, "objectives": [given["objectives"]]}
         return given
@@ -116,6 +147,8 @@ class Search(Settings):
         self._check_conditions()
         if self.pruning and len(self.objectives) > 1:
             raise ValueError("pruning ranks points by one objective; remove it, or keep one objective")
+        if self.start_from and self.points <= len(self.start_from) and self.points < self.size:
+            raise ValueError('the defaults and each sweep of "start_from" take a point; raise "budget"')
         if len({objective.name for objective in self.objectives}) < len(self.objectives):
             raise ValueError("an objective is listed twice")
         if isinstance(self.test_seeds, tuple) and len(set(self.test_seeds)) < max(2, len(self.test_seeds)):
@@ -135,6 +168,8 @@ class Search(Settings):
                 raise ValueError(f'"{key}" is for the sampler pbt; remove it')
         elif self.pruning or "batch" in self.model_fields_set or len(self.objectives) > 1:
             raise ValueError('pbt ranks its whole population by one objective: no "batch" or "pruning"')
+        elif self.bounded:
+            raise ValueError('pbt can\'t stop before its last round, so it takes no "runs" or "time"')
         elif self.budget < 2 or self.budget * self.rounds > MOST_POINTS:
             raise ValueError(f"pbt needs a budget of 2 members or more, and {MOST_POINTS:,} over all rounds")
 
@@ -204,9 +239,26 @@ class Search(Settings):
 
     @property
     def points(self) -> int:
-        """How many points the study tries."""
-        whole_grid = self.sampler == "grid" and "budget" not in self.model_fields_set
-        return int(self.size if whole_grid else min(self.budget, self.size))
+        """The most points that the study tries."""
+        unlimited = (self.sampler == "grid" or self.bounded) and "budget" not in self.model_fields_set
+        return int(min(MOST_POINTS if unlimited else self.budget, self.size))
+
+    @property
+    def fewest_points(self) -> int:
+        """What `runs` and `time` always allow: the defaults, `start_from`, and one of the sampler's."""
+        return 2 + len(self.start_from)
+
+    @property
+    def bounded(self) -> bool:
+        """Whether runs or time end the search, and not only a number of points."""
+        return bool(self.runs or self.time)
+
+    def holds(self, settings: dict[str, Any]) -> bool:
+        """Whether a sampler could propose them. The defaults may lie outside the ranges."""
+        applying = self.applying(dict.fromkeys(self.ranges) | settings)
+        return applying.keys() == settings.keys() and all(
+            self.ranges[key].holds(value) for key, value in settings.items()
+        )
 
     def extremes(self) -> dict[str, list[Any]]:
         """A few values for each dotted key. If a setting accepts them, it should accept its whole range."""
@@ -218,10 +270,14 @@ class Search(Settings):
 
     def pruning_for(self, seeds: tuple[int, ...]) -> Pruning | None:
         """Unless told otherwise, prunes by seeds in the kind of study where that was measured to pay."""
-        if "pruning" in self.model_fields_set:
-            return self.pruning
-        suits = self.sampler == "tpe" and len(self.objectives) <= 1 and len(seeds) >= 4
-        return Pruning(by="seeds") if suits else None
+        pruning = self.pruning
+        if "pruning" not in self.model_fields_set and len(self.objectives) <= 1 and len(seeds) > 1:
+            suits = self.bounded or (self.sampler == "tpe" and len(seeds) >= 4)
+            pruning = Pruning(by="seeds") if suits else None
+        if self.bounded and pruning and pruning.by == "seeds" and "rungs" not in pruning.model_fields_set:
+            doubling = tuple(2**power / len(seeds) for power in range((len(seeds) - 1).bit_length()))
+            return pruning.model_copy(update={"rungs": doubling})
+        return pruning
 
     def held_out(self, tuning: tuple[int, ...]) -> tuple[int, ...]:
         """The test seeds. Raises ValueError if the `tuning` seeds don't suit this search."""

@@ -1,5 +1,6 @@
 """Checks of a study that take the whole spec: its tasks, the ends of its ranges, and what PBT can vary."""
 
+import math
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import Train, trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.spec.contenders import Contender
+from trustlab.spec.search import ladder
 from trustlab.spec.stages import WHAT_MAY_CHANGE, may_change
 from trustlab.wording import suggestion
 
@@ -27,6 +29,12 @@ def check_study(spec: "Spec") -> None:
         search.held_out(spec.outline.seeds)
     except ValueError as error:
         raise refuse(("search",), str(error)) from None
+    seeds, pruning = spec.outline.seeds, search.pruning_for(spec.outline.seeds)
+    first = ladder(pruning, seeds)[0].runs * (len(spec.tasks) - len(set(search.test_tasks)))
+    if search.runs and search.runs < (least := math.ceil(search.fewest_points * first)):
+        raise refuse(("search", "runs"), f"it takes {least} runs to compare {search.fewest_points} points")
+    if spec.name in search.start_from:
+        raise refuse(("search", "start_from"), "a study can't start from itself; raise its budget to go on")
     for contender in spec.contenders:
         for task in spec.tasks:
             _check_ranges(spec, contender, task)

@@ -14,6 +14,10 @@ from trustlab.store.sweep import Sweep, read_manifest
 
 def confirm(spec: Spec, sweep: Sweep, every_arm: bool = False) -> dict[str, str]:
     """For the arms that have runs to train. Gives what each will do, by its name, where a trainer says."""
+    if spec.outline.search and spec.outline.search.start_from:
+        from trustlab.sweep import study
+
+        study.check_starts(spec, sweep)
     if not any(map(_confirms, sweep.arms)):
         return {}
     if not spec.outline.search:

@@ -1,6 +1,8 @@
 """What the test seeds say of a study's finalists."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,10 @@ _AMONG_OTHERS = {"better": "better", "worse": "worse", None: "not shown to diffe
 
 
 class Confirmation:
-    """The tuning seeds pick each winner. Picking it by its test score would flatter that score in turn."""
+    """The tuning seeds pick each winner, since picking by the test score would flatter that score in turn.
+
+    The test seeds only strike finalists off, and settle ties.
+    """
 
     def __init__(self, sweep: Sweep, tunings: Sequence[Tuning], finals: Finals) -> None:
         self._sweep, self._tunings, self._finals = sweep, tunings, finals
@@ -33,17 +38,46 @@ class Confirmation:
             first.search.test_tasks,
         )
         self._found = {final.name: seed_scores(sweep, final.arms, self._goals) for final in finals.tested}
-        sound = [final for final in finals.finalists if np.isfinite(self._found[final.name]).all()]
+        self._sound = {name for name, found in self._found.items() if np.isfinite(found).all()}
         self._entries = {final.name: final for final in finals.tested}
         if first.name:  # An arm whose finalists all fail meets the others even so, and ranks last.
-            picks = (next((f for f in [*sound, *finals.finalists] if f.tuning is t), None) for t in tunings)
-            self._entries = {str(final.tuning.name): final for final in picks if final}
+            own = ([final for final in finals.finalists if final.tuning is each] for each in tunings)
+            self._entries = {str(some[0].tuning.name): self._pick(some) or some[0] for some in own if some}
         self._comparisons = self._compare(self._tasks)
-        leading = self._comparisons[0]
-        order = leading.overall.order if leading.overall else leading.arms
-        self._leader = next((name for name in order if self._entries[name] in sound), None)
-        if not first.name:
-            self._leader = sound[0].name if sound else None
+        ranking = self._comparisons[0].ranking
+        self._leader = next((name for name in ranking if self._entries[name].name in self._sound), None)
+        if defaults := finals.defaults:
+            kept = [final for final in finals.finalists if not self._lost(final, defaults)]
+            better = [
+                each for each in kept if _verdict(self._comparisons[0], each.name, defaults.name) == "better"
+            ]
+            winner = self._pick(kept) or self._pick([defaults])
+            winner = (self._pick(better) or winner) if winner is defaults else winner
+            self._leader = winner.name if winner else None
+
+    def _pick(self, finalists: Sequence[Final]) -> Final | None:
+        """The first that failed on no test seed, or the best on those seeds of any that tied with it."""
+        sound = [final for final in finalists if final.name in self._sound]
+        tied = [
+            each
+            for each in sound[1:]
+            if each.point and sound[0].point and each.tuning.board.tied(sound[0].point, each.point)
+        ]
+        return max([*sound[:1], *tied], key=self._merit, default=None)
+
+    def _merit(self, final: Final) -> float:
+        return float(self._tested(final)[0].value * (1 if self._goals[0].higher_is_better else -1))
+
+    def _lost(self, final: Final, defaults: Final) -> bool:
+        """By any margin: in the mean, or over several tasks in the share of its runs that beat theirs."""
+        overall = self._comparisons[0].overall
+        chances = [
+            edge.improvement.value if edge.a == final.name else 1 - edge.improvement.value
+            for edge in (overall.pairs if overall else ())
+            if {edge.a, edge.b} == {final.name, defaults.name}
+        ]
+        behind = self._merit(final) < self._merit(defaults) or any(chance < 0.5 for chance in chances)
+        return behind and defaults.name in self._sound
 
     @property
     def winners(self) -> list[Final]:
@@ -54,7 +88,7 @@ class Confirmation:
 
     def to_json(self) -> dict[str, Any]:
         defaults = self._finals.defaults
-        verdicts = [self._verdict(c, defaults.name) for c in self._comparisons] if defaults else []
+        verdicts = [_verdict(c, self._leader, defaults.name) for c in self._comparisons] if defaults else []
         return {
             "winner": self._entries[self._leader].name if self._leader else None,
             "winners": [final.name for final in self.winners],
@@ -115,13 +149,6 @@ class Confirmation:
                 losses.append(place | {name: each._asdict() for name, each in scores.items()})
         return losses
 
-    def _verdict(self, comparison: Comparison, other: str) -> str | None:
-        """Whether the leader is better or worse than the `other`, if either is shown."""
-        for pair in comparison.verdicts:
-            if {pair.a, pair.b} == {self._leader, other} and pair.verdict in ("better", "worse"):
-                return "better" if (pair.verdict == "better") == (pair.a == self._leader) else "worse"
-        return None
-
     def _sentences(self) -> list[str]:
         if not self._leader:
             return ["There is no winner: every finalist failed or diverged on a test seed."]
@@ -130,28 +157,40 @@ class Confirmation:
         if defaults:
             rivals = {defaults.name: "the defaults"}
         found = [self._arms_met(winner) if winner.tuning.name else self._scores(winner)]
-        if defaults and [a.settings.fingerprint for a in winner.arms] == [
-            a.settings.fingerprint for a in defaults.arms
-        ]:
-            return [*found, "Those are the defaults' own settings."]
+        if winner is defaults:
+            return [*found, *(list(self._passed_over(winner)) or ["No point did better in tuning."])]
         over = f"Over the {len(self._tasks)} tasks it" if len(self._tasks) > 1 else "It"
         found += self._against(over, rivals, self._comparisons)
         if self._held_out:
             subject = f"On {' and '.join(self._held_out)} alone, which tuning never saw, it"
             found += self._against(subject, rivals, self._compare(self._held_out))
-        return found
+        return [*found, *self._passed_over(winner)] if defaults else found
+
+    def _passed_over(self, winner: Final) -> Iterator[str]:
+        """Why the finalists that tuning ranked higher didn't win."""
+        reasons, defaults = defaultdict(list), self._finals.defaults
+        assert defaults
+        for final in takewhile(lambda final: final is not winner, self._finals.finalists):
+            reason = "lost to the defaults" if self._lost(final, defaults) else "did worse"
+            reason = reason if final.name in self._sound else "failed or diverged"
+            reasons[reason].append(final.name.removesuffix("-test").replace("defaults", "the defaults"))
+        for reason, names in reasons.items():
+            yield f"Tuning favoured {' and '.join(names)}, which {reason} on the test seeds."
 
     def _scores(self, winner: Final) -> str:
-        assert winner.point
-        tuning, test = winner.tuning, self._tested(winner)[0]
+        tuning, point, test = winner.tuning, winner.point, self._tested(winner)[0]
         name = f"{'scaled ' * (len(tuning.tasks) > 1)}{self._goals[0].name}"
-        what, again = winner.point.name, ""
+        tested = f"mean {name} on {test.n} test seeds is {with_interval(test)}."
+        if not point or winner is self._finals.defaults:
+            return f"The winner is the spec as it stands, with its defaults. Its {tested}"
+        what, again = point.name, ""
         if tuning.search.sampler == "pbt":
             what, again = f"the schedule of {what}", "trained from scratch, "
+        if (tuned := tuning.board.estimates(point)[0]).n == 1:
+            return f"The winner is {what}. {f'{again}its'.capitalize()} {tested}"
         return (
-            f"The winner is {what}. Its {tuning.search.score} {name} in tuning was "
-            f"{with_interval(tuning.board.estimates(winner.point)[0])}, and {again}its mean on {test.n} "
-            f"test seeds is {with_interval(test)}."
+            f"The winner is {what}. Its {tuning.search.score} {name} in tuning was {with_interval(tuned)}, "
+            f"and {again}its {tested.replace(f' {name}', '', 1)}"
         )
 
     def _arms_met(self, winner: Final) -> str:
@@ -170,7 +209,9 @@ class Confirmation:
     def _against(self, subject: str, rivals: dict[str, str], comparisons: list[Comparison]) -> list[str]:
         if len(comparisons) == 1:
             way = which_way(comparisons[0].higher_is_better)
-            verdicts = {called: self._verdict(comparisons[0], name) for name, called in rivals.items()}
+            verdicts = {
+                called: _verdict(comparisons[0], self._leader, name) for name, called in rivals.items()
+            }
             clauses = [
                 f"{words} {' and '.join(names)}"
                 for verdict, words in _ALONE.items()
@@ -183,7 +224,7 @@ class Confirmation:
             for each in comparisons:
                 means = [each.arms[arm].mean for arm in (str(self._leader), name)]
                 figures = " against ".join(Digits(means).number(mean.value) for mean in means)
-                clause = f"{_AMONG_OTHERS[self._verdict(each, name)]} in {each.metric}"
+                clause = f"{_AMONG_OTHERS[_verdict(each, self._leader, name)]} in {each.metric}"
                 clauses.append(
                     f"{clause} ({f'{figures}; ' * (not each.tasks)}{which_way(each.higher_is_better)})"
                 )
@@ -191,3 +232,11 @@ class Confirmation:
                 f"Against {called}, {subject[0].lower()}{subject[1:]} is {', and '.join(clauses)}."
             )
         return sentences
+
+
+def _verdict(comparison: Comparison, one: str | None, other: str) -> str | None:
+    """Whether the `one` is better or worse than the `other`, if either is shown."""
+    for pair in comparison.verdicts:
+        if {pair.a, pair.b} == {one, other} and pair.verdict in ("better", "worse"):
+            return "better" if (pair.verdict == "better") == (pair.a == one) else "worse"
+    return None

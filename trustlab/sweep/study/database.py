@@ -5,8 +5,9 @@ A point is added once, when it has ended, in one transaction. So no kill can lea
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from importlib.util import find_spec
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from trustlab.extras import lacking
 from trustlab.store.files import Folder
 from trustlab.store.formats import strict
 from trustlab.store.mirror.address import shared_storage, sqlite_url
+from trustlab.store.runs import Record
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.points import Leaderboard, Point
 
@@ -130,7 +132,7 @@ class Database(_Storage):
             with self._opened():
                 pass
 
-    def catch_up(self) -> None:
+    def catch_up(self, records: Callable[[Point], list[Record]]) -> None:
         """Adds the points that the database lacks. Raises DatabaseError."""
         if not self._url and not self._file:
             raise DatabaseError("SQLite is unsafe on shared storage, so set TRUSTLAB_OPTUNA_URL")
@@ -143,9 +145,11 @@ class Database(_Storage):
         with self._opened() as storage:
             study = self._study(storage, notes)
             for point in self.board.points[len(study.get_trials(deepcopy=False)) :]:
-                study.add_trial(
-                    space.trial(point.settings, user_attrs=notes[point.number], **self._result(point))
-                )
+                trial = space.trial(point.settings, user_attrs=notes[point.number], **self._result(point))
+                if times := [at for each in records(point) for at in (each.started, each.updated) if at]:
+                    trial.datetime_start = datetime.fromtimestamp(min(times))
+                    trial.datetime_complete = datetime.fromtimestamp(max(times))
+                study.add_trial(trial)
         if self._file:
             self.sweep.folder.write(self._stamp_file, self._stamp(notes))
 
@@ -177,9 +181,8 @@ class Database(_Storage):
         }
         if point.state in ("continued", "replaced"):  # Optuna's best trial must have trained to the end.
             rungs = {step: float(each.scores[0][0]) for step, each in enumerate(point.line)}
-        if point.state != "complete":
-            return {"state": TrialState.PRUNED, "intermediate_values": rungs}
-        return {"values": point.scores[-1].tolist(), "intermediate_values": rungs}
+        state = TrialState.COMPLETE if point.state == "complete" else TrialState.PRUNED
+        return {"state": state, "values": point.scores[-1].tolist(), "intermediate_values": rungs}
 
     def _study(self, storage: "optuna.storages.RDBStorage", notes: list[dict[str, Any]]) -> "optuna.Study":
         """Named as the sweep is, unless that is somebody else's study. One that disagrees is set aside."""

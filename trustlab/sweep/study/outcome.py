@@ -1,6 +1,7 @@
 """What a study leaves in its folder: study.json, and the winner as a spec."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trustlab.digests import digest
@@ -22,8 +23,10 @@ from trustlab.sweep.study.tuning import Tuning
 WINNER = "winner.yaml"
 
 
-def write_outcome(spec: Spec, sweep: Sweep, tunings: Sequence[Tuning], finals: Finals | None) -> None:
-    """`finals` is None while the study goes on."""
+def write_outcome(
+    spec: Spec, sweep: Sweep, tunings: Sequence[Tuning], finals: Finals | None, cautioned: Iterable[str] = ()
+) -> None:
+    """`finals` is None while the study goes on. Its best point so far then stands in for the winner."""
     first = tunings[0]
     if all(point.state == "running" for tuning in tunings for point in tuning.board.points):
         for name in (STUDY, WINNER):  # Whatever is there is of an earlier spec.
@@ -32,25 +35,33 @@ def write_outcome(spec: Spec, sweep: Sweep, tunings: Sequence[Tuning], finals: F
     confirmation = Confirmation(sweep, tunings, finals) if finals and finals.finalists else None
     before = searches(sweep.read(STUDY) or {}) if finals else {}
     parts = {each.name: _search(each, before.get(each.name, {}) if finals else None) for each in tunings}
-    warnings = [switch.message for switch in spec.switches]
+    warnings = [switch.message for switch in spec.switches] + list(cautioned)
     for arm, part in parts.items():
         warnings += [f"{arm}: {warning}" if arm else warning for warning in part.pop("warnings")]
+    seeds = finals.seeds if finals else first.search.held_out(spec.outline.seeds)
+    leaders = [
+        Final.of(each, point, seeds)
+        for each in tunings
+        if not finals
+        for point in each.board.ranked(unfinished=True)[:1]
+    ]
     document: dict[str, Any] = {
         "finished": finals is not None,
         "sampler": first.search.sampler,
         "score": first.search.score,
         "tuning_seeds": spec.outline.seeds,
-        "test_seeds": first.search.held_out(spec.outline.seeds),
+        "test_seeds": seeds,
         "tuning_tasks": [task for task in first.tasks if task],
         "test_tasks": first.search.test_tasks,
         "objectives": [{"name": g.name, "higher_is_better": g.higher_is_better} for g in first.board.goals],
         **({"arms": parts} if first.name else parts[None]),
         "confirmation": confirmation and confirmation.to_json(),
+        "best_so_far": [leader.name.removesuffix("-test") for leader in leaders],
         "warnings": warnings,
     }
     sweep.write(STUDY, strict(document))
-    if confirmation and confirmation.winners:
-        sweep.folder.write(WINNER, _winner_spec(spec, confirmation.winners))
+    if winners := confirmation.winners if confirmation else leaders:
+        sweep.folder.write(WINNER, _winner_spec(spec, winners, "winner" if finals else "untested leader"))
     else:
         sweep.folder.remove(WINNER)
 
@@ -59,7 +70,8 @@ def _search(tuning: Tuning, before: dict[str, Any] | None) -> dict[str, Any]:
     """One arm's part of the document. `before` is that part as it was, or None while the study goes on."""
     board, warnings = tuning.board, list(tuning.warnings.values())
     part: dict[str, Any] = {
-        "budget": tuning.search.points,
+        "budget": None if tuning.search.bounded else tuning.most_points,
+        "runs": math.ceil(round(board.spent * len(tuning.tasks), 6)),
         "ranges": {key: values.model_dump(mode="json") for key, values in tuning.search.ranges.items()},
         "points": [_point(tuning, point) for point in board.points if point.state != "running"],
         "pareto": [point.number for point in board.front()],
@@ -72,7 +84,7 @@ def _search(tuning: Tuning, before: dict[str, Any] | None) -> dict[str, Any]:
         part["expected_best"] = expected_best(board)
         # Fitting takes seconds, which running a finished study again shouldn't.
         inputs = strict([[point.settings, point.values] for point in measured(board)])
-        part["fitted_to"] = digest([inputs, part["ranges"], board.goals])
+        part["fitted_to"] = digest([inputs, part["ranges"], board.goals, len(board.rungs[0].seeds) == 1])
         if before.get("fitted_to") == part["fitted_to"]:
             part |= {key: before[key] for key in ("spreads", "sensitivity")}
         else:
@@ -102,14 +114,14 @@ def _point(tuning: Tuning, point: Point) -> dict[str, Any]:
     return found
 
 
-def _winner_spec(spec: Spec, winners: Sequence[Final]) -> str:
+def _winner_spec(spec: Spec, winners: Sequence[Final], what: str) -> str:
     """On the test seeds, so that running it gives the test score again."""
     first = winners[0]
     kept = {k: v for k, v in spec.written.items() if k not in ("search", "figures", "arms") and v is not None}
     names = ", ".join(winner.name.removesuffix("-test") for winner in winners)
     changes: dict[str, Any] = {
         "name": f"{spec.name.encode()[:190].decode(errors='ignore')}-winner",
-        "description": f"The winner of the study {spec.name}, {names}, on its test seeds",
+        "description": f"The {what} of the study {spec.name}, {names}, on its test seeds",
         "seeds": list(first.arms[0].seeds),
     }
     for key, value in first.arms[0].evaluation.study_keys(tuning=False).items():
@@ -134,9 +146,8 @@ def _winner_spec(spec: Spec, winners: Sequence[Final]) -> str:
 
 
 def _keys(spec: Spec, winner: Final, several_tasks: bool) -> dict[str, Any]:
-    assert winner.point
     name, settings = winner.tuning.name, winner.arms[0].settings
     keys = fixed_keys(given(spec.written["arms"][name] or {}, "")).value if name else {}
-    keys = keys | winner.tuning.overrides(winner.point)
+    keys = keys | (winner.tuning.overrides(winner.point) if winner.point else {})
     keys |= {f"env.{key}": path for key, path in settings.env.files().items() if not several_tasks}
     return dict(keys | {f"agent.{key}": path for key, path in settings.agent.files().items()})

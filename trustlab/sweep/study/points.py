@@ -1,13 +1,14 @@
 """A study's points, and how they are scored, pruned and ranked. Nothing here trains or stores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from trustlab.spec.search import Pruning, Search
+from trustlab.spec.search import Search, ladder
 from trustlab.stats.intervals import Estimate, FloatArray, iqm, iqm_interval, mean_interval
 
 Overrides = dict[str, Any]
@@ -21,13 +22,6 @@ class Goal(NamedTuple):
     metric: str
     condition: str | None
     higher_is_better: bool
-
-
-class Rung(NamedTuple):
-    """How much of a point is trained: these seeds, to this fraction of their steps."""
-
-    seeds: tuple[int, ...]
-    fraction: float
 
 
 @dataclass
@@ -72,22 +66,19 @@ class Scale(NamedTuple):
         return found[:, 0] if found.shape[1] == 1 else ((found - self.low) / self.width).mean(1)
 
 
-def ladder(pruning: Pruning | None, seeds: tuple[int, ...]) -> list[Rung]:
-    """The rungs, of which the last is the whole of every seed."""
-    whole = Rung(seeds, 1.0)
-    if pruning is None:
-        return [whole]
-    if pruning.by == "steps":
-        return [*(Rung(seeds, share) for share in pruning.rungs), whole]
-    counts = {max(1, round(share * len(seeds))) for share in pruning.rungs} - {len(seeds)}
-    return [*(Rung(seeds[:count], 1.0) for count in sorted(counts)), whole]
-
-
 class Leaderboard:
     """All the points so far."""
 
-    def __init__(self, search: Search, goals: Sequence[Goal], seeds: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        search: Search,
+        goals: Sequence[Goal],
+        seeds: tuple[int, ...],
+        curve: Callable[[Point, int], float] | None,
+    ) -> None:
+        """`curve` gives the mean of a point's learning curves at a rung. Without it, ties go by number."""
         self.search = search
+        self.curve = curve
         self.goals = goals
         self.pruning = search.pruning_for(seeds)
         self.rungs = ladder(self.pruning, seeds)
@@ -115,10 +106,57 @@ class Leaderboard:
         if self.pruning and self.running:
             reached = [point for point in self.points if len(point.values) > rung]
             healthy = [point for point in reached if np.isfinite(point.values[rung]).all()]
-            healthy.sort(key=lambda point: -self._signs[0] * point.scores[rung][0])
-            for point in healthy[math.ceil(self.pruning.keep * len(reached)) :]:
+            tiers = self._tiers(healthy, rung)
+            kept = max(math.ceil(self.pruning.keep * len(reached)), len(tiers[0]) if self.curve else 0)
+            for point in [point for tier in tiers for point in tier][kept:]:
                 if point.state == "running":
                     point.state = "pruned"
+
+    def _tiers(self, points: Sequence[Point], rung: int) -> list[list[Point]]:
+        """From the best down. Equal scores, as at a task's ceiling, go by the curve; a tier is still tied."""
+
+        def grouped(some: Sequence[Point], value: Callable[[Point], float]) -> list[list[Point]]:
+            ordered = sorted(some, key=value, reverse=self.goals[0].higher_is_better)
+            return [list(tier) for _, tier in groupby(ordered, value)]
+
+        tiers = grouped(points, lambda point: point.scores[rung][0])
+        if not (curve := self.curve):
+            return tiers
+        return [
+            tier
+            for tied in tiers
+            for tier in (grouped(tied, lambda point: curve(point, rung)) if tied[1:] else [tied])
+        ]
+
+    def tied(self, first: Point, second: Point) -> bool:
+        rung = len(first.scores) - 1
+        return len(second.scores) - 1 == rung and len(self._tiers([first, second], rung)) == 1
+
+    @property
+    def spent(self) -> float:
+        """Runs on each task."""
+        return sum(self.rungs[len(point.found) - 1].runs for point in self.points if point.found)
+
+    def room(self, runs: float, rung: int) -> int:
+        """How many points may enter a rung, so that `runs` also last for those expected to go on from it."""
+        steps = np.diff([0, *(each.runs for each in self.rungs)])[rung:]
+        expected = steps @ (self.pruning.keep if self.pruning else 1) ** np.arange(len(steps))
+        runs += 1e-9
+        return max(int(runs / expected), int(rung > 0 and runs >= steps[0]))
+
+    def keep(self, count: int) -> None:
+        """Prunes all but that many of the running points."""
+        for point in self.standings(self.running)[count:]:
+            point.state = "pruned"
+
+    def standings(self, points: Sequence[Point]) -> list[Point]:
+        """Those that got furthest come first, and the best among them, by the first objective."""
+        return [
+            point
+            for rung in reversed(range(len(self.rungs)))
+            for tier in self._tiers([point for point in points if len(point.scores) == rung + 1], rung)
+            for point in tier
+        ]
 
     def score(self, scale: Scale) -> None:
         for point in self.points:
@@ -127,9 +165,11 @@ class Leaderboard:
                 point.scores = [iqm(v) if self.search.score == "iqm" else v.mean(-1) for v in point.values]
 
     def best_on(self, task: int) -> Point:
-        """The complete point with the best mean on that task alone, in the first objective."""
-        complete = [point for point in self.points if point.state == "complete"]
-        return max(complete, key=lambda point: self._signs[0] * point.found[-1][0, task].mean())
+        """Of the points that got furthest, the best on that task alone, in the first objective."""
+        return max(
+            sorted(self.ranked(), key=lambda point: point.number),
+            key=lambda point: (len(point.found), self._signs[0] * point.found[-1][0, task].mean()),
+        )
 
     def front(self) -> list[Point]:
         """The complete points that no other beats on one objective while matching it on the rest."""
@@ -138,12 +178,15 @@ class Leaderboard:
         beaten = [((scores >= own).all(1) & (scores > own).any(1)).any() for own in scores]
         return [point for point, lost in zip(complete, beaten, strict=True) if not lost]
 
-    def ranked(self) -> list[Point]:
-        """The complete points, best first: the Pareto front before the rest, by the first objective."""
+    def ranked(self, unfinished: bool = False) -> list[Point]:
+        """The candidates, best first: the Pareto front before the rest.
+
+        They are the complete points, and in a search that is `unfinished` or may be cut short, any sound one.
+        """
+        states = ("complete", "pruned", "running") if unfinished or self.search.bounded else ("complete",)
         front = {point.number for point in self.front()}
-        complete = [point for point in self.points if point.state == "complete"]
-        complete.sort(key=lambda point: (point.number not in front, -self._signs[0] * point.scores[-1][0]))
-        return complete
+        found = self.standings([point for point in self.points if point.state in states])
+        return sorted(found, key=lambda point: point.number not in front)
 
     def estimates(self, point: Point) -> list[Estimate]:
         """Its latest score on each objective, of the seeds that finished."""

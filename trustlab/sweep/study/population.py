@@ -14,13 +14,14 @@ from typing import Any
 from trustlab.digests import digest
 from trustlab.plugin import Score, ScoredEvaluation, Train, trainer_of
 from trustlab.plugin.arm import Arm
+from trustlab.spec.search import Rung
 from trustlab.streams import stream
-from trustlab.sweep.study.points import Overrides, Point, Rung
-from trustlab.sweep.study.tuning import Tuning
+from trustlab.sweep.study.points import Overrides, Point
+from trustlab.sweep.study.tuning import Allowance, Tuning
 
 
 class Population(Tuning):
-    def climb(self) -> Iterator[None]:
+    def climb(self, by_clock: Allowance) -> Iterator[None]:
         for index in range(self.search.rounds):
             if index and not self.board.ranked():
                 return
@@ -51,6 +52,14 @@ class Population(Tuning):
     @cached_property
     def _train(self) -> Train:
         return self.spec.arm("", {}, arm=self.name, task=self.tasks[0]).settings.train
+
+    @cached_property
+    def starts(self) -> list[Overrides]:
+        """A member needs a number for each range, which a script may keep to itself."""
+        found = super().starts
+        return [
+            one for one in found if all(isinstance(one.get(key), int | float) for key in self.search.ranges)
+        ]
 
     def _identity(self) -> str:
         return digest([super()._identity(), self.search.budget])

@@ -1,6 +1,6 @@
 """Asking Optuna for points, so that they depend on the spec and the scores so far and on nothing else."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import count, islice
 
@@ -30,15 +30,13 @@ class Proposer:
         self.space = Space(board.search, sampling=True)
         self.is_valid = is_valid
 
-    def propose(self, size: int) -> list[Overrides]:
-        """The next points: fewer than `size` if the ranges have no more to offer."""
-        if not self.search.ranges:
-            return [{}]
-        batch: list[Overrides] = []
-        taken = {digest(point.settings) for point in self.board.points}
+    def propose(self, size: int, given: Sequence[Overrides] = ()) -> list[Overrides]:
+        """Those `given`, then new points: fewer than `size` in all if the ranges have no more to offer."""
+        batch = list(given)
+        taken = {digest(settings) for settings in (*given, *(point.settings for point in self.board.points))}
         with quiet():
             study = self._history() if self.search.sampler == "tpe" else None
-            for number in range(len(self.board.points), len(self.board.points) + size):
+            for number in range(len(self.board.points) + len(given), len(self.board.points) + size):
                 offers = self._offers(study, number, len(taken))
                 new = next((s for s in offers if digest(s) not in taken and self.is_valid(s)), None)
                 if new is None:
@@ -56,6 +54,8 @@ class Proposer:
             for drawn in islice(self._random(self._seed(number)), PERTURBATIONS):
                 nudged = {
                     key: self.space.nudged(key, value, float(random.choice([-NUDGE, NUDGE])))
+                    if self.search.ranges[key].holds(value)
+                    else drawn[key]
                     for key, value in settings.items()
                 }
                 new = {key: (drawn if random.random() < DRAWN_ANEW else nudged)[key] for key in settings}
@@ -68,7 +68,9 @@ class Proposer:
             assert study
             # Each draw has a sampler of its own, so none depends on what this process drew before.
             seed = self._seed(number, attempt)
-            startup = min(max(self.search.batch, 5), 10)
+            given = self.board.points[: self.search.fewest_points]
+            outside = sum(not self.search.holds(point.settings) for point in given)
+            startup = max(min(max(self.search.batch, 5), 10) - outside, 4)
             study.sampler = optuna.samplers.TPESampler(
                 seed=seed,
                 n_startup_trials=startup,
@@ -85,21 +87,31 @@ class Proposer:
 
     def _history(self) -> optuna.Study:
         """What was known at the last whole batch. A budget that ends inside one then changes no point."""
-        points = self.board.points
-        known = len(points) // self.search.batch * self.search.batch
+        known = len(self.board.points) // self.search.batch * self.search.batch
+        points = [point for point in self.board.points if self.search.holds(point.settings)]
+        sound = [point for point in points if point.number < known and point.state != "failed"]
+        places = {point.number: place for place, point in enumerate(self.board.standings(sound))}
         study = optuna.create_study(directions=directions(self.board.goals))
-        study.add_trials(map(self._lesson, points[:known]))
         study.add_trials(
-            self.space.trial(point.settings, state=TrialState.RUNNING) for point in points[known:]
+            self._lesson(point, places.get(point.number))
+            if point.number < known
+            else self.space.trial(point.settings, state=TrialState.RUNNING)
+            for point in points
         )
         return study
 
-    def _lesson(self, point: Point) -> FrozenTrial:
-        """TPE ignores a failed trial and would return to its region. It ranks one pruned at once last."""
-        if point.state == "complete":
+    def _lesson(self, point: Point, place: int | None) -> FrozenTrial:
+        """TPE goes by order alone, so it is told a point's place, in which ties are broken.
+
+        It ignores a failed trial and would return to its region, but ranks one that is pruned at once last.
+        """
+        if place is None:
+            return self.space.trial(point.settings, state=TrialState.PRUNED)
+        if len(self.board.goals) > 1:
             return self.space.trial(point.settings, values=point.scores[-1].tolist())
-        rungs = {rung: float(score[0]) for rung, score in enumerate(point.scores) if point.state == "pruned"}
-        return self.space.trial(point.settings, state=TrialState.PRUNED, intermediate_values=rungs)
+        return self.space.trial(
+            point.settings, value=-place if self.board.goals[0].higher_is_better else place
+        )
 
     @cached_property
     def _sequence(self) -> Iterator[Overrides]:

@@ -22,6 +22,7 @@ TRUSTED_ABOVE = 0.3
 def measured(board: Leaderboard) -> list[Point]:
     """The points to fit, by their first rung: later rungs hold only those that did well."""
     points = [point for point in board.points if np.isfinite(point.values[0]).all()]
+    points = [point for point in points if board.search.holds(point.settings)]
     return points[:: -(-len(points) // MOST_POINTS) or 1]
 
 
@@ -33,6 +34,8 @@ def spreads(board: Leaderboard) -> list[dict[str, Any]]:
         repeated = np.array([point.values[1][index] for point in again]) if again else None
         each = spread(np.array([point.values[0][index] for point in points]), repeated)
         differ = None if math.isnan(each.p) else each.p < 1 - LEVEL
+        if len(board.rungs[0].seeds) == 1:  # One seed gives no means, and nothing to bound them by.
+            each = each._replace(gap=each.gap and math.nan, bound=math.nan)
         found.append({"objective": goal.name, "points": len(points), "differ": differ, **each._asdict()})
     return found
 
@@ -73,6 +76,8 @@ def _fit(ranges: dict[str, Range], points: list[Point], scores: FloatArray) -> d
     surface, settings = Surface(inputs, scores, grids), {}
     for place, (key, importance) in enumerate(zip(ranges, surface.importances(), strict=True)):
         curve = surface.response(place)
+        if scores.shape[1] == 1:  # A band would leave out the luck of that seed.
+            curve = curve._replace(low=curve.low * np.nan, high=curve.high * np.nan)
         x = list(map(label_for, axes[place])) if ranges[key].choices else axes[place]
         settings[key] = {
             "importance": importance,

@@ -55,10 +55,11 @@ class Space:
         return _setting(values, min(max(setting + move, low), high))
 
     def params(self, settings: Overrides) -> dict[str, Any]:
+        """Optuna refuses a value outside its range, as a default may be."""
         return {
             key: (_quantile if key in self._shaped else _param)(values, settings[key])
             for key, values in self.ranges.items()
-            if key in settings
+            if key in settings and values.holds(settings[key])
         }
 
     def trial(self, settings: Overrides, **fields: Any) -> optuna.trial.FrozenTrial:

@@ -1,9 +1,10 @@
 """The search for one arm's best settings: batches of points climb the rungs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,18 +12,27 @@ import numpy as np
 from trustlab.digests import digest
 from trustlab.errors import InputError
 from trustlab.plugin.arm import Arm
+from trustlab.plugin.score import matches
 from trustlab.report.compare_scores import check_metric
 from trustlab.spec.contenders import Contender
+from trustlab.spec.search import MOST_POINTS, Rung
 from trustlab.spec.sweep import Spec, label_for
 from trustlab.stats.intervals import FloatArray
+from trustlab.store.runs import Record
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.database import Database, DatabaseError
-from trustlab.sweep.study.points import Goal, Leaderboard, Overrides, Point, Rung
+from trustlab.sweep.study.points import Goal, Leaderboard, Overrides, Point
+from trustlab.sweep.study.starts import starts
 
 if TYPE_CHECKING:
     from trustlab.sweep.study.proposals import Proposer
 
 PROPOSALS = "proposals.json"
+FIRST_RUNS = 4
+"""Under `time`, the size of the batch that shows how long a run takes."""
+
+Allowance = Callable[[], float | None]
+"""`Clock.runs`."""
 
 
 class Tuning:
@@ -31,30 +41,56 @@ class Tuning:
     ) -> None:
         """`stored` is the document of all proposals, which the study's arms share."""
         self.spec, self.sweep, self.name, self.search = spec, sweep, contender.arm, contender.search
+        self._contender = contender
         self.tasks = [task for task in spec.tasks if task not in self.search.test_tasks]
-        self.board = Leaderboard(self.search, goals, spec.outline.seeds)
+        self.board = Leaderboard(self.search, goals, spec.outline.seeds, self._curve)
         self.warnings: dict[str, str] = {}
         self._database = Database(sweep, self.board, self.name)
         self._arms: dict[int, list[Arm]] = {}
-        self._stored = stored
-        self._batches: list[list[Any]] = stored["searches"].setdefault(self._identity(), [])
+        self._curves: dict[tuple[int, int], float] = {}
+        self.stored, self.identity = stored, self._identity()
+        self._batches: list[list[Any]] = stored["searches"].setdefault(self.identity, [])
+        self._notes: dict[str, Any] = stored.setdefault("notes", {}).setdefault(self.identity, {})
+        """What a replay couldn't work out again: the clock's answers, and curves that have since grown."""
+        self.begins_with_defaults: bool = self._notes.setdefault("defaults", not self._batches)
+        """Not a search of format 1. That also broke ties by number, and still does, to keep its runs."""
+        if not self.begins_with_defaults:
+            self.board.curve = None
 
     @property
     def arms(self) -> list[Arm]:
         """Each point so far on each task. A pruned one stays the arm that it was when it stopped."""
         return [arm for arms in self._arms.values() for arm in arms]
 
-    def climb(self) -> Iterator[None]:
+    @property
+    def most_points(self) -> int:
+        """A search that covers its ranges tries besides whatever it starts from outside them."""
+        if self.search.points < self.search.size or self.search.sampler == "pbt":
+            return self.search.points
+        first = self._batches[0] if self._batches else self.starts
+        return self.search.points + sum(not self.search.holds(settings) for settings in first)
+
+    def climb(self, by_clock: Allowance) -> Iterator[None]:
         """Pauses whenever some of its `arms` have runs to train."""
-        for index, batch in enumerate(self._proposals()):
+        for index, batch in enumerate(self._proposals(by_clock)):
             self.board.enter(batch)
-            for rung in self.board.rungs:
+            for number, rung in enumerate(self.board.rungs):
+                if number and self.board.running:
+                    self._cut(f"batch {index}, rung {number}", number, by_clock)
                 if self.board.running:
                     yield from self._judge(rung)
             # Over several tasks, later points move the scale and with it every score.
             settled = len(self.tasks) == 1 and index + 1 >= len(self._batches)
-            if settled and len(self.board.points) < self.search.points:
+            if settled and len(self.board.points) < self.most_points:
                 self.mirror()
+
+    def records(self, point: Point) -> list[Record]:
+        return [
+            each for arm in self._arms[point.number] for run in arm.runs if (each := self.sweep.record(run))
+        ]
+
+    def save(self) -> None:
+        self.sweep.write(PROPOSALS, self.stored)
 
     def overrides(self, point: Point) -> Overrides:
         """What makes the arm's defaults into that point."""
@@ -71,7 +107,7 @@ class Tuning:
     def mirror(self) -> None:
         """Training goes on without the database, which catches up when it is next reached."""
         try:
-            self._database.catch_up()
+            self._database.catch_up(self.records)
             self.warnings.pop("database", None)
         except DatabaseError as error:
             self.warnings["database"] = (
@@ -80,7 +116,7 @@ class Tuning:
 
     def _identity(self) -> str:
         """Points, once proposed, are kept for as long as this stays the same."""
-        free = {"budget", "finalists", "test_seeds", "test_tasks", "objectives"}
+        free = {"budget", "runs", "time", "finalists", "test_seeds", "test_tasks", "objectives"}
         search = self.search.model_dump(mode="json", exclude=free, exclude_defaults=True)
         defaults = [
             self.spec.arm("", {}, arm=self.name, task=task).settings.fingerprint for task in self.tasks
@@ -89,29 +125,62 @@ class Tuning:
             [search, self.board.goals, *defaults, *filter(None, [self.name, self.sweep.manifest.revision])]
         )
 
-    def _proposals(self) -> Iterator[list[Overrides]]:
+    def _room(self, runs: float | None, rung: int) -> int:
+        """How many points may enter a rung if the search may have that many runs in all."""
+        if runs is None:
+            return MOST_POINTS
+        fewest = 0 if self.board.points else self.search.fewest_points
+        return max(fewest, self.board.room(runs / len(self.tasks) - self.board.spent, rung))
+
+    def _cut(self, place: str, rung: int, by_clock: Allowance) -> None:
+        """Prunes the points that there is no room for."""
+        if self.search.time and place not in self._notes:
+            room = self._room(by_clock(), rung)
+            self._notes[place] = room if room < len(self.board.running) else MOST_POINTS
+            self.save()
+        self.board.keep(min(self._room(self.search.runs, rung), self._notes.get(place, MOST_POINTS)))
+
+    def _proposals(self, by_clock: Allowance) -> Iterator[list[Overrides]]:
         """Those proposed before, which neither a retried run nor a newer Optuna may move; then new ones."""
+        search, points = self.search, self.board.points
+
+        def left() -> int:
+            return min(self.most_points - len(points), self._room(search.runs, 0))
+
         for batch in list(self._batches):
-            if left := self.search.points - len(self.board.points):
-                yield batch[:left]
-        while left := self.search.points - len(self.board.points):
-            batch = self._propose(min(left, self.search.batch - len(self.board.points) % self.search.batch))
-            if not batch:
-                self.warnings["short"] = (
-                    f"The sampler found only {len(self.board.points)} distinct valid points."
-                )
+            if not left():
                 return
-            yield self._keep(batch)
+            yield batch[: left()]
+        while size := min(left(), search.batch - len(points) % search.batch):
+            if search.time:
+                if search.time <= self._notes.get("ended at", 0):
+                    return
+                first = max(
+                    search.fewest_points, int(FIRST_RUNS / self.board.rungs[0].runs / len(self.tasks))
+                )
+                if not (size := min(size, first if (runs := by_clock()) is None else self._room(runs, 0))):
+                    self._notes["ended at"] = search.time
+                    self.save()
+                    return
+            if not (batch := self._propose(size)):
+                self.warnings["short"] = f"The sampler found only {len(points)} distinct valid points."
+                return
+            yield self._keep(batch)[: left()]
+
+    @cached_property
+    def starts(self) -> list[Overrides]:
+        return starts(self.spec, self._contender, self.sweep.workspace, self.board.goals[0])
 
     def _propose(self, size: int) -> list[Overrides]:
-        batch = self._proposer.propose(size)
-        if not batch and not self.board.points:
+        given = [] if self.board.points else list(filter(self._is_valid, self.starts))
+        batch = self._proposer.propose(size, given)
+        if not self.board.points and len(batch) < size and not any(map(self.search.holds, batch)):
             raise self.spec.document.refuse(("search",), f"no point is valid. {self.warnings['invalid']}")
         return batch
 
     def _keep(self, batch: list[Any]) -> list[Any]:
         self._batches.append(batch)
-        self.sweep.write(PROPOSALS, self._stored)
+        self.save()
         return batch
 
     @cached_property
@@ -149,7 +218,26 @@ class Tuning:
             yield
         for goal in self.board.goals:
             check_metric(self.sweep, self.arms[-100:], goal.metric, goal.condition)
+        noted = len(self._notes)
         self.board.judge([seed_scores(self.sweep, arms, self.board.goals) for arms in entered.values()])
+        if len(self._notes) > noted:
+            self.save()
+
+    def _curve(self, point: Point, index: int) -> float:
+        """The mean of its runs' curves of the first objective, or 0 if they have none."""
+        if (point.number, index) not in self._curves:
+            rung, means = self.board.rungs[index], []
+            arms = [self._tuning_arm(point, task, rung) for task in self.tasks]
+            for run in (run for arm in arms for run in arm.runs):
+                curves = self.sweep.runs.stored_curves(run.id) or {}
+                for name in matches(self.board.goals[0].metric, curves)[:1]:
+                    values = [value for _, value in curves[name] if math.isfinite(value)]
+                    means += [fmean(values)] if values else []
+            found = fmean(means or [0])
+            if rung.fraction < 1:
+                found = self._notes.setdefault(f"curve {digest([point.settings, rung])}", found)
+            self._curves[point.number, index] = found
+        return self._curves[point.number, index]
 
 
 def lacks_runs(sweep: Sweep, arms: Sequence[Arm]) -> bool:
