@@ -30,9 +30,9 @@ CASES = [
     Case("ppo", "CartPole-v1", 40_960),
     Case("ppo", "Acrobot-v1", 81_920),
     Case("dqn", "CartPole-v1", 50_000),
-    Case("dqn", "Acrobot-v1", 25_000),
+    Case("dqn", "Acrobot-v1", 60_000),
     Case("sac", "Pendulum-v1", 10_000),
-    Case("td3", "Pendulum-v1", 12_000),
+    Case("td3", "Pendulum-v1", 16_000),
 ]
 SEEDS, PACK = range(20), 10
 LEARNT = {"CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -200}

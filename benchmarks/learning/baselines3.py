@@ -1,6 +1,7 @@
 """Stable-Baselines3's side of the learning comparison, with the RL Zoo's settings for each task.
 
-Two things differ from the Zoo, to save time: all networks are 2×64, and TD3's warm-up is 1,000 steps.
+To save time, networks are 2×64 but for DQN's on CartPole, TD3's warm-up is 1,000 steps, and on Acrobot DQN
+updates at every fourth step.
 """
 
 import numpy as np
@@ -34,6 +35,7 @@ ZOO = {
         "n_epochs": 4,
     },
     ("dqn", "CartPole-v1"): {
+        "net_arch": [256, 256],
         "learning_rate": 2.3e-3,
         "batch_size": 64,
         "buffer_size": 100_000,
@@ -51,7 +53,6 @@ ZOO = {
         "learning_starts": 0,
         "target_update_interval": 250,
         "train_freq": 4,
-        "gradient_steps": -1,
         "exploration_fraction": 0.12,
         "exploration_final_eps": 0.1,
     },
@@ -86,7 +87,8 @@ def train(preset, task, steps, seed):
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
     adam = {"fused": True} | ({"eps": 1e-5} if preset == "ppo" else {})
-    settings = ZOO[preset, task] | {"policy_kwargs": {"net_arch": [64, 64], "optimizer_kwargs": adam}}
+    settings = dict(ZOO[preset, task])
+    settings["policy_kwargs"] = {"net_arch": settings.pop("net_arch", [64, 64]), "optimizer_kwargs": adam}
     env = make_vec_env(task, settings.pop("n_envs", 1))
     test = make_vec_env(task, EPISODES, seed=10_000 + EPISODES * seed)
     if settings.pop("normalize", False):
