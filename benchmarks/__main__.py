@@ -60,7 +60,7 @@ def keep_to_one_core() -> None:
 def main() -> None:
     given = arguments()
     keep_to_one_core()
-    from trustlab.packed.native.library import instructions
+    from trustlab.engine.native.library import instructions
 
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     print(f"{platform.machine()} with {instructions()}; {versions}.")

@@ -8,7 +8,7 @@ from benchmarks.timing import table
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.settings import UpdatePath
 from trustlab.stats.intervals import student_interval
-from trustlab.trainers.ppo import PPO
+from trustlab.trainers.packed import PPOTrainer
 
 SEEDS = 30
 ADVISOR_STEPS, CHEETAH_STEPS = 500 * packs.ADVISOR_BATCH, 5 * packs.CHEETAH_BATCH
@@ -19,7 +19,8 @@ def results(arm: Arm, path: UpdatePath, condition: str, metrics: tuple[str, ...]
     trainer = packs.start(arm.runs, path)
     packs.train(trainer, arm.steps)
     found = [
-        PPO().evaluate(run, trainer.snapshot(index), arm.evaluation) for index, run in enumerate(arm.runs)
+        PPOTrainer().evaluate(run, trainer.snapshot(index), arm.evaluation)
+        for index, run in enumerate(arm.runs)
     ]
     trainer.close()
     return np.array([[own[condition][metric] for own in found] for metric in metrics])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trustlab.packed.native import library
+from trustlab.engine.native import library
 
 DOMAINS = {"tanh": (-20.0, 20.0), "exp": (-87.0, 88.0), "log": (1.0, 1e6), "sqrt": (1e-36, 1e36)}
 

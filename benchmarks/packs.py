@@ -10,7 +10,7 @@ from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
-from trustlab.trainers.ppo import PPO
+from trustlab.trainers.packed import PPOTrainer
 
 Path = Literal["fused", "torch", "cuda"]
 ENDLESS = 10**8
@@ -36,7 +36,7 @@ def cheetah(seeds: int, steps: int = ENDLESS, corruption: str | None = None, **a
 
 def start(runs: Sequence[Run], path: Path = "fused", snapshots: Sequence[Snapshot] | None = None) -> Trainer:
     engine = Engine("torch", "cuda") if path == "cuda" else Engine(path)
-    trainer = PPO().start(runs, snapshots, engine)
+    trainer = PPOTrainer().start(runs, snapshots, engine)
     if trainer.update != engine.update:
         raise SystemExit(f"the {path} path isn't available here")
     return trainer

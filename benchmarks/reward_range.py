@@ -8,11 +8,11 @@ import sys
 
 import numpy as np
 
+from trustlab.algorithms.ppo_settings import PPOSettings
 from trustlab.plugin import Engine
 from trustlab.plugin.run import Run, RunSettings, Train
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.trainers.ppo import PPO
-from trustlab.trainers.ppo.settings import PPOSettings
+from trustlab.trainers.packed import PPOTrainer
 
 SEED = 1000
 """Apart from the seeds of the bundled sweeps."""
@@ -21,7 +21,7 @@ SEED = 1000
 def clean_run(task: GymSettings, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """The reward and the successor of every training step."""
     agent = PPOSettings(eval_every=steps, scale_actions=False, critic_gain=1)
-    trainer = PPO().start(
+    trainer = PPOTrainer().start(
         [Run(RunSettings(env=task, agent=agent, train=Train(steps=steps)), SEED)], None, Engine()
     )
     env, rewards, successors = trainer.algorithm.runner.env, [], []

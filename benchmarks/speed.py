@@ -11,9 +11,9 @@ from benchmarks import arithmetic, packs
 from benchmarks.packs import ADVISOR_BATCH, ADVISOR_STEPS, CHEETAH_BATCH
 from benchmarks.peers import task
 from benchmarks.timing import Slice, figure, peer, race, spread, table, timed
-from trustlab.packed.native import kernels, library
-from trustlab.packed.native.arguments import Adam, Hyper, Samples
-from trustlab.packed.native.layout import Layout
+from trustlab.engine.native import kernels, library
+from trustlab.engine.native.arguments import Adam, Hyper, Samples
+from trustlab.engine.native.layout import Layout
 from trustlab.tasks.gym import meta_world
 from trustlab.tasks.gym.copies import Copies
 from trustlab.tasks.gym.lean_model import lean_model

@@ -3,13 +3,13 @@
 from itertools import pairwise
 
 import torch
+from trustlab.engine.adam import Adam
+from trustlab.engine.network import Network
+from trustlab.engine.stack import Stack
 
 from benchmarks.speed import PACK, bare_updates, operations
 from benchmarks.timing import Slice, race, spread, table, timed
-from trustlab.packed.adam import Adam
-from trustlab.packed.native.layout import Layout
-from trustlab.packed.network import Network
-from trustlab.packed.stack import Stack
+from trustlab.engine.native.layout import Layout
 
 MINIBATCH = 256
 BLAS = "The products alone, in torch's BLAS"

@@ -13,8 +13,8 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.learning import EPISODES
-from trustlab.packed.evaluations import Evaluations
 from trustlab.plugin import Engine, trainer_of
+from trustlab.rllib.evaluations import Evaluations
 from trustlab.spec.load import load
 from trustlab.stats.intervals import student_interval
 from trustlab.tasks.gym.settings import GymEvaluation

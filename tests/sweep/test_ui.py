@@ -19,11 +19,11 @@ import requests
 from tests.mirrored import assert_mirrored, client_for
 from tests.report.made_up import driven
 from tests.servers import kill_tree, wait_for
+from trustlab.engine.policy import Policy
 from trustlab.errors import InputError
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.ui import serve
-from trustlab.trainers.ppo.policy import Policy
 
 SPEC = """
 env: {id: trustlab/Advisor-v0}

@@ -126,7 +126,7 @@ class Spaces:
         if self.discrete:
             return logits.argmax(-1)
         if scale:
-            middle, radius = self._middle_and_radius()
+            middle, radius = self.middle_and_radius()
             means = middle + radius * means
         means = np.minimum(np.maximum(means, self.low), self.high)
         if not self.choices:
@@ -143,17 +143,17 @@ class Spaces:
         """Stretches -1 to 1 over the bounds. Choices, and numbers that lack a bound, stay as they are."""
         if not len(self.low):
             return actions
-        middle, radius = self._middle_and_radius(len(self.choices))
+        middle, radius = self.middle_and_radius(len(self.choices))
         return middle + radius * actions
 
     def to_unit(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `from_unit`."""
         if not len(self.low):
             return actions
-        middle, radius = self._middle_and_radius(len(self.choices))
+        middle, radius = self.middle_and_radius(len(self.choices))
         return (actions - middle) / np.where(radius, radius, 1)
 
-    def _middle_and_radius(self, choices: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def middle_and_radius(self, choices: int = 0) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.full((2, choices + len(self.low)), [[-1], [1]], self.low.dtype)
         largest = np.maximum(abs(self.low), abs(self.high))
         bounded = largest < np.finfo(np.float32).max  # Which many environments write for infinity.

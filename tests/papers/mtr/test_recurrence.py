@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from tests.papers.mtr.rollouts import ACTIONS, biased, context, make_loop, rollout
 from trustlab import InputError
-from trustlab.packed.native.layout import Mlp
+from trustlab.engine.native.layout import Mlp
 from trustlab.papers.mtr.trust import baselines, critic
 from trustlab.papers.mtr.trust.loop import TrustLoop, metrics
 from trustlab.papers.mtr.trust.parts import Context

@@ -4,7 +4,7 @@ from gymnasium.spaces import Discrete
 from scipy.special import log_softmax
 
 from tests.papers.mtr.rollouts import biased, make_loop, play, rollout
-from trustlab.packed.native.layout import Mlp
+from trustlab.engine.native.layout import Mlp
 from trustlab.papers.mtr.trust import baselines, noise, repair
 from trustlab.papers.mtr.trust.loop import metrics
 

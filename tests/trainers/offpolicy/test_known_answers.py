@@ -10,8 +10,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.nn.functional import mse_loss, smooth_l1_loss
 
 from tests.trainers.offpolicy.packs import CARTPOLE, PATHS, PENDULUM, Aim, make_run, policy_of, start, train
-from trustlab.packed.replay import Transitions
-from trustlab.streams import stream
+from trustlab.engine.experience import Transitions
 
 N, STEPS = 16, 100
 
@@ -20,17 +19,18 @@ class Plain:
     """Torch's own layers, losses, distributions and Adam, from a run's first weights and with its noise."""
 
     def __init__(self, run, snapshot):
-        self.agent, self.rng, self.count = run.settings.agent, stream(run.seed, "noise"), 0
+        self.agent, self.rng, self.count = run.settings.agent, torch.Generator(), 0
+        self.rng.set_state(torch.tensor(snapshot.state["learner"]["capture"]["generator"]))
         self.nets = nn.ModuleDict(copy.deepcopy(dict(policy_of(run, snapshot).module.named_children())))
         self.adams = {}
 
     def noise(self, like):
-        return torch.tensor(self.rng.standard_normal(like.shape, "f"))
+        return torch.randn(like.shape, generator=self.rng)
 
     def descend(self, name, loss, lr):
         parameters = list(self.nets[name].parameters())
         adam = self.adams.setdefault(name, torch.optim.Adam(parameters, lr))
-        adam.param_groups[0]["lr"] = lr * (1 - (self.count - 1) / STEPS if self.agent.lr_decay else 1)
+        adam.param_groups[0]["lr"] = lr * (1 - (self.count - 1) / STEPS * self.agent.lr_decay)
         adam.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(parameters, self.agent.max_grad_norm or np.inf)
@@ -100,7 +100,11 @@ CASES = {
     "td3": ("td3", PENDULUM, {"critic_lr": 2e-3, "tau": 0.2, "target_noise": 0.9, "activation": "tanh"}),
     "dqn": ("dqn", CARTPOLE, {"target_every": 3, "max_grad_norm": 0.2}),
     "double dqn": ("dqn", CARTPOLE, {"target_every": 3, "double_q": True, "tau": 0.5, "lr": 3e-2}),
-    "decaying dqn": ("dqn", CARTPOLE, {"target_every": 3, "td_loss": "squared", "lr_decay": True}),
+    "decaying dqn": (
+        "dqn",
+        CARTPOLE,
+        {"target_every": 3, "td_loss": "squared", "lr_decay": True, "update_every": 1},
+    ),
 }
 
 
@@ -111,12 +115,12 @@ def test_updates_equal_those_of_a_plain_single_run_version(case, path):
     runs = [make_run(kind, env, STEPS, seed, **{"lr": lr} | agent) for seed, lr in ((1, 1e-3), (2, 4e-3))]
     training, rng = start(runs, path), np.random.default_rng(0)
     learner, plains = (
-        training.algorithm.learner,
+        training.algorithm.agents,
         [Plain(run, training.snapshot(i)) for i, run in enumerate(runs)],
     )
     first = copy.deepcopy(plains[1].nets.state_dict())
     for count in range(1, 7):
-        observations, successors = rng.normal(size=(2, 2, N, learner.spaces.width))
+        observations, successors = rng.normal(size=(2, 2, N, training.algorithm.runner.spaces.width))
         actions = rng.integers(2, size=(2, N, 1)) if kind == "dqn" else rng.uniform(-1, 1, (2, N, 1))
         arrays = (
             observations,
@@ -126,7 +130,7 @@ def test_updates_equal_those_of_a_plain_single_run_version(case, path):
             0.9 * rng.integers(2, size=(2, N)),
         )
         drawn = Transitions(*(array.astype("f") for array in arrays))
-        learner.steps = count
+        learner.set_steps(count)
         learner.update(drawn)
         for index, plain in enumerate(plains):
             plain.count = count
@@ -201,7 +205,8 @@ def test_dqn_neither_takes_nor_values_a_masked_action():
 
 def test_dqn_explores_as_its_schedule_says():
     run = make_run("dqn", CARTPOLE, 1000, initial_epsilon=0.9, final_epsilon=0.1)
-    learner, observations = start([run]).algorithm.learner, np.zeros((1, 20_000, 4))
-    for learner.steps, epsilon in ((0, 0.9), (250, 0.5), (500, 0.1), (900, 0.1)):
-        unusual = learner.actions(observations, explore=True) != learner.actions(observations, explore=False)
+    agents, observations = start([run]).algorithm.agents, np.zeros((1, 20_000, 4))
+    for steps, epsilon in ((0, 0.9), (250, 0.5), (500, 0.1), (900, 0.1)):
+        agents.set_steps(steps)
+        unusual = agents.act(observations).copy() != agents.greedy(observations)
         assert unusual.mean() == pytest.approx(epsilon / 2, abs=0.01)

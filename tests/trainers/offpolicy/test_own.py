@@ -1,5 +1,6 @@
 """Algorithms that users write, and the mistakes that they make."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,14 @@ import torch
 from torch import nn
 
 from tests.sweeps import stored, trained
-from tests.trainers.offpolicy.packs import CARTPOLE, PENDULUM, SMALL, make_run, policy_of, start, train
+from tests.trainers.offpolicy.packs import CARTPOLE, PATHS, PENDULUM, SMALL, make_run, policy_of, start, train
 from tests.trainers.ppo.packs import assert_identical
 from trustlab import InputError
 from trustlab.algorithms import DQN, SAC, TD3, OffPolicy, OffPolicySettings
 from trustlab.errors import Notice
 from trustlab.plugin import trainer_of
 from trustlab.rllib import TD3Config
+from trustlab.store import checkpoint
 from trustlab.sweep.packing import cut, missing
 
 ROOT = Path(__file__).parents[3]
@@ -55,6 +57,74 @@ class Branching(DQN):
         return super().update(batch) if batch.observations.mean() > 0 else {"critic_loss": 0.0, "q": 0.0}
 
 
+class Descending(DQN):
+    def build(self):
+        self.q = self.make_q()
+        self.optimizer = torch.optim.SGD(self.q.parameters(), self.settings.lr)
+
+    def update(self, batch):
+        self.optimizer.zero_grad()
+        self.q(batch.observations).sum().backward()
+        self.optimizer.step()
+
+
+class Ordinary(OffPolicy):
+    """DDPG with none of our helpers."""
+
+    def build(self):
+        self.actor = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1), nn.Tanh())
+        self.critic = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.1), nn.GELU(), nn.Linear(8, 1))
+        self.slow = copy.deepcopy(self.critic)
+        self.optimizers = [torch.optim.AdamW(each.parameters(), 1e-2) for each in (self.critic, self.actor)]
+
+    def greedy(self, observations):
+        return self.actor(observations)
+
+    def act(self, observations):
+        return torch.normal(self.actor(observations), 0.1).clamp(-1, 1)
+
+    def update(self, batch):
+        with torch.no_grad():
+            later = self.slow(torch.cat([batch.successors, self.actor(batch.successors)], 1))[:, 0]
+        values = self.critic(torch.cat([batch.observations, batch.actions], 1))[:, 0]
+        self.descend(0, nn.functional.mse_loss(values, batch.rewards + batch.discounts * later))
+        self.descend(
+            1, -self.critic(torch.cat([batch.observations, self.actor(batch.observations)], 1)).mean()
+        )
+        if self.passed(7):
+            self.slow.load_state_dict(self.critic.state_dict())
+        return {"value": values.mean().item()}
+
+    def descend(self, which, loss):
+        self.optimizers[which].zero_grad()
+        loss.backward()
+        self.optimizers[which].step()
+
+
+class Resetting(SAC):
+    def update(self, batch):
+        if self.updates % 15 == 0:
+            self.build()
+        return super().update(batch)
+
+
+class Counting(DQN):
+    def build(self):
+        super().build()
+        self.count, self.level = 0, torch.zeros(())
+
+    def update(self, batch):
+        self.count += 1
+        self.level = self.level + (batch.observations.mean() - self.level) / self.count
+        return super().update(batch._replace(rewards=batch.rewards - self.level))
+
+
+class Printing(SAC):
+    def update(self, batch):
+        print(batch.rewards.mean().item())
+        return super().update(batch)
+
+
 DROPPING = """
 from torch import nn
 from trustlab.algorithms import DQN
@@ -86,7 +156,7 @@ def test_an_algorithms_own_numbers_differ_within_a_pack():
     assert len({run.settings.shape() for run in runs}) == 1
     packed = train(runs)
     assert [each.curves["temperature"][-1][1] for each in packed] == pytest.approx([0.001, 2, 2])
-    assert len({each.state["learner"]["networks"]["q"]["0.weight"].tobytes() for each in packed}) == 3
+    assert len({each.state["policy"]["networks"]["q"]["0.weight"].tobytes() for each in packed}) == 3
     assert not packed[2].notes
     assert_identical(train(runs[2:])[0], packed[2])
     assert policy_of(runs[0], packed[0])(np.zeros((5, 4))).shape == (5,)
@@ -97,11 +167,37 @@ def test_a_preset_lends_its_values_to_an_algorithm_that_is_not_built_on_it():
     assert (agent.update_every, agent.lr, agent.temperature) == (10, 0.1, 1)
 
 
-def test_code_that_cant_be_stacked_trains_a_run_at_a_time_and_says_so():
-    runs = [make_run(Branching, CARTPOLE, 100, seed) for seed in range(2)]
-    packed = train(runs)
-    assert "test_own.py line" in packed[1].notes[0] and "branches on a tensor" in packed[1].notes[0]
-    assert_identical(train(runs[1:])[0], packed[1])
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("algorithm", [Branching, Ordinary, Resetting, Counting])
+def test_ordinary_torch_is_captured_and_a_run_is_the_same_alone_in_a_pack_and_resumed(algorithm, path):
+    env, agent = (CARTPOLE, {"update_every": 2}) if issubclass(algorithm, DQN) else (PENDULUM, {})
+    runs = [make_run(algorithm, env, 60, seed, **agent) for seed in range(2)]
+    trainer_of(runs[0].settings).check(runs[0].settings)
+    packed, (half,) = train(runs, path), train(runs[1:], path, until=44)
+    assert not (packed[1].notes or packed[1].diverged)
+    assert_identical(
+        train(runs[1:], path, snapshots=[checkpoint.decode(checkpoint.encode(half), "half")])[0], packed[1]
+    )
+    assert np.isfinite(policy_of(runs[1], packed[1])(np.ones((1, 4 if env is CARTPOLE else 3)))).all()
+
+
+def test_a_print_changes_nothing_beyond_rounding_and_is_said_once(capsys):
+    quiet, printing = (train([make_run(kind, PENDULUM, 30)])[0] for kind in (SAC, Printing))
+    assert len(capsys.readouterr().out.split()) == 10
+    (note,) = printing.notes
+    assert "eager torch" in note and "test_own.py line" in note
+    torch.testing.assert_close(
+        *(each.state["policy"]["networks"] for each in (quiet, printing)), atol=1e-5, rtol=0
+    )
+
+
+def test_lr_decay_and_max_grad_norm_reach_an_optimizer_of_torchs():
+    def moved(**agent):
+        run = make_run(Descending, CARTPOLE, 40, update_every=10, lr=1.0, max_grad_norm=1e-3, **agent)
+        first, last = (train([run], until=until)[0].state["policy"]["networks"]["q"] for until in (30, 40))
+        return sum(((last[key] - first[key]) ** 2).sum() for key in first) ** 0.5
+
+    assert (moved(lr_decay=False), moved(lr_decay=True)) == pytest.approx((1e-3, 0.25e-3), rel=1e-2)
 
 
 def test_runs_whose_networks_are_made_from_different_numbers_all_train(tmp_path, monkeypatch):
@@ -122,22 +218,12 @@ def test_the_example_trains_in_packs_with_five_normalised_critics(tmp_path):
     sweep = trained(example, tmp_path, short)
     snapshot = sweep.runs.snapshot(sweep.arms[1].runs[0].id)
     assert not snapshot.notes
-    assert snapshot.state["learner"]["networks"]["critics"]["members.4.1.weight"].std() > 0
+    assert snapshot.state["policy"]["networks"]["critics"]["members.4.1.weight"].std() > 0
 
 
 class Unfinished(OffPolicy):
     def build(self):
         pass
-
-
-class Counting(SAC):
-    def update(self, batch):
-        self.count = 1
-
-
-class Unregistered(SAC):
-    def build(self):
-        self.encoder = nn.Linear(3, 3)
 
 
 class Flat(SAC):
@@ -168,8 +254,6 @@ class Narrow(DQN):
         (Unchanged, {"policy_dely": 3}, 'did you mean "policy_delay"'),
         (Unchanged, {"policy_delay": 3.0}, '"agent.policy_delay" is a whole number: write 3'),
         (Unchanged, {"preset": "ppo"}, 'take the preset "ppo"'),
-        (Counting, {}, 'sets "count" while it trains'),
-        (Unregistered, {}, r'make its "encoder" with self.network'),
         (Flat, {}, r"Flat.act must give a tensor of real numbers \[1, 1\], not torch.float32 \[1\]"),
         (Verbose, {}, 'logs "rewards", which is not one number'),
         (Delayed, {}, r"test_own.py line \d+: agent.algorithm .* fails: AttributeError: .*'reward'"),

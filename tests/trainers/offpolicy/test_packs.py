@@ -98,7 +98,7 @@ def test_a_run_whose_replay_is_lost_trains_again_to_the_same_end(tmp_path):
 @pytest.mark.slow
 def test_a_finished_runs_replay_is_dropped_unless_the_spec_keeps_it(keep, tmp_path, monkeypatch):
     monkeypatch.setenv("TRUSTLAB_CHECKPOINT_SECONDS", "0")
-    monkeypatch.setattr("trustlab.packed.lockstep.SECONDS_AN_ADVANCE", 0)
+    monkeypatch.setattr("trustlab.rllib.lockstep.SECONDS_AN_ADVANCE", 0)
     agent = SMALL | {"preset": "dqn", "keep_buffer": keep}
     sweep = trained(
         {"name": "kept", "env": CARTPOLE, "agent": agent, "train": {"steps": 60}, "seeds": 1}, tmp_path

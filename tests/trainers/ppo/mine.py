@@ -27,7 +27,7 @@ def kl_penalty(batch, now, params):
 
 def branching(batch, now, params):
     loss, named = kl_penalty(batch, now, params)
-    return loss * (2 if named["kl"] > 1e-4 else 1), {"noise": torch.randn(()).item()}
+    return loss * (2 if named["kl"] > 1e-4 else math.exp(named["kl"])), {"noise": torch.randn(()).item()}
 
 
 def normed(shape, outputs, params):
@@ -44,6 +44,17 @@ class Noisy(nn.Module):
 
     def forward(self, x):
         return self.head(self.body(x + 0.01 * torch.randn_like(x)))
+
+
+class Remembering(nn.Module):
+    def __init__(self, shape, outputs, params):
+        super().__init__()
+        self.cell, self.hidden = nn.GRUCell(*shape, outputs), torch.zeros(outputs)
+
+    def forward(self, x):
+        outputs = self.cell(x, self.hidden.expand(len(x), -1))
+        self.hidden = outputs.detach().mean(0)
+        return outputs
 
 
 class Convolutional(nn.Module):

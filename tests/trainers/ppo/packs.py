@@ -1,15 +1,19 @@
 """Small runs for the tests of PPO, and tiny environments whose true values are known."""
 
+from contextlib import nullcontext
+from unittest.mock import patch
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from trustlab.algorithms import PPOSettings
 from trustlab.plugin import Engine, installed
 from trustlab.plugin.run import Run
 from trustlab.spec.resolve import restore
-from trustlab.trainers.ppo import PPO
+from trustlab.trainers.packed import PPOTrainer
 
-PATHS = ["fused", "torch"]
+PATHS = ["fused", "graph", "torch"]
 ADVISOR = "trustlab/Advisor-v0"
 
 
@@ -24,14 +28,29 @@ def make_run(env, steps, seed=0, preset="ppo", **agent):
     return Run(restore(stored), seed)
 
 
+def start(runs, path="fused", snapshots=None):
+    """On the path `graph`, even plain PPO does without the fused kernel."""
+    engine = {"cuda": Engine("torch", "cuda"), "graph": Engine()}.get(path) or Engine(path)
+    with patch.object(PPOSettings, "fuses", False) if path == "graph" else nullcontext():
+        return PPOTrainer().start(runs, snapshots, engine)
+
+
 def train(runs, path="fused", until=None, snapshots=None):
-    trainer = PPO().start(runs, snapshots, Engine("torch", "cuda") if path == "cuda" else Engine(path))
+    trainer = start(runs, path, snapshots)
     until = until or runs[0].settings.train.steps
     while trainer.steps < until:
         trainer.advance(until)
     trained = [trainer.snapshot(index) for index in range(len(runs))]
     trainer.close()
     return trained
+
+
+def vector(snapshot):
+    """The built-in networks' weights, as the fused kernel lays them out."""
+    policy = snapshot.state["policy"]
+    if "parameters" in policy:
+        return policy["parameters"]
+    return np.concatenate([x.T.ravel() for network in policy["networks"].values() for x in network.values()])
 
 
 def assert_identical(first, second):

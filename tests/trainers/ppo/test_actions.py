@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from tests.trainers.ppo.mine import Cue
-from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, train
+from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, start, train, vector
 from trustlab.plugin import Engine
-from trustlab.trainers.ppo import PPO
-from trustlab.trainers.ppo.export import module_of
+from trustlab.rllib.module import module_of
+from trustlab.trainers.packed import PPOTrainer
 
 QUICK = {"num_envs": 8, "rollout": 20, "epochs": 4, "minibatch": 80, "lr": 0.01, "gamma": 0, "hidden": [16]}
 KINDS = ["several", "binary", "dict", "mixed", "masked", "far"]
@@ -27,14 +27,14 @@ def first_of(actions):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("path", "agent"), [("fused", {}), ("torch", {}), ("fused", NETWORK)])
+@pytest.mark.parametrize(("path", "agent"), [("fused", {}), ("graph", {}), ("fused", NETWORK)])
 @pytest.mark.parametrize("actions", KINDS)
 def test_the_best_return_is_learned_and_the_exported_policy_earns_it(actions, path, agent):
     """The environment refuses any action that is illegal or outside its space."""
     run = run_on(actions, 3200, **agent)
     (snapshot,) = train([run], path)
     assert snapshot.curves["return"][-1][1] > 9.5
-    module, returns = module_of(PPO().policy(run, snapshot)), []
+    module, returns = module_of(PPOTrainer().policy(run, snapshot)), []
     for forward in (module.forward_inference, module.forward_exploration):
         env, total = Cue(actions), 0
         observation, info = env.reset(seed=1)
@@ -56,14 +56,30 @@ def test_the_best_return_is_learned_and_the_exported_policy_earns_it(actions, pa
 
 
 @pytest.mark.parametrize("actions", KINDS)
-def test_the_two_paths_agree_and_neither_depends_on_the_pack(actions):
-    runs = [
-        run_on(actions, 320, seed, entropy_weight=0.1, state_dependent_std=True, lr=1e-3) for seed in range(3)
-    ]
-    packed = {path: train(runs, path)[2] for path in PATHS}
-    for path in PATHS:
-        assert_identical(train(runs[2:], path, snapshots=train(runs[2:], path, until=160))[0], packed[path])
-    np.testing.assert_allclose(*(each.state["policy"]["parameters"] for each in packed.values()), atol=1e-5)
+@pytest.mark.parametrize("path", PATHS)
+def test_no_path_depends_on_the_pack(actions, path):
+    runs = [run_on(actions, 320, seed, entropy_weight=0.1, state_dependent_std=True) for seed in range(2)]
+    assert_identical(
+        train(runs[1:], path, snapshots=train(runs[1:], path, until=160))[0], train(runs, path)[1]
+    )
+
+
+@pytest.mark.parametrize("actions", KINDS)
+def test_the_fused_kernel_learns_from_a_rollout_what_the_algorithm_does(actions):
+    runs = [run_on(actions, 320, entropy_weight=0.1, state_dependent_std=actions == "mixed", lr=1e-3)]
+    fused, others = start(runs), [start(runs, path) for path in ("graph", "torch")]
+    first, learn = vector(fused.snapshot(0)), fused.algorithm.agents.learn
+
+    def for_all(*arguments):
+        for each in others:
+            yield from each.algorithm.agents.learn(*arguments)
+        yield from learn(*arguments)
+
+    fused.algorithm.agents.learn = for_all
+    fused.algorithm.advance(320, pause=False)
+    assert abs(vector(fused.snapshot(0)) - first).max() > 1e-3
+    for each in others:
+        np.testing.assert_allclose(vector(each.snapshot(0)), vector(fused.snapshot(0)), atol=1e-5)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -75,7 +91,10 @@ def test_a_diverged_run_takes_no_illegal_action_while_its_pack_goes_on(path):
 @pytest.mark.parametrize("actions", KINDS)
 def test_the_cost_of_a_run_is_foreseen_with_legal_actions_alone(actions):
     for run in (run_on(actions, 1), run_on(actions, 1, **NETWORK)):
-        assert 0 < PPO().seconds_a_step(run, Engine()) < np.inf and 1e4 < PPO().bytes_a_run(run) < 1e7
+        assert (
+            0 < PPOTrainer().seconds_a_step(run, Engine()) < np.inf
+            and 1e4 < PPOTrainer().bytes_a_run(run) < 1e7
+        )
 
 
 @pytest.mark.parametrize(("actions", "agent"), [*((kind, {}) for kind in KINDS), ("plain", NETWORK)])

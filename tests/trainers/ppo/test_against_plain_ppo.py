@@ -8,10 +8,9 @@ import torch
 from torch import nn
 from torch.distributions import Categorical, Independent, Normal
 
-from tests.trainers.ppo.packs import ADVISOR, PATHS, make_run
-from trustlab.plugin import Engine
+from tests.trainers.ppo.packs import ADVISOR, PATHS, make_run, start, vector
+from trustlab.engine.fused import layout_of
 from trustlab.streams import stream
-from trustlab.trainers.ppo import PPO
 
 
 class PlainPPO(nn.Module):
@@ -110,7 +109,7 @@ CASES = {
     "adam and value clip": make_run(TIME_LIMITED, 200, 3, **SMALL, **ADAM, value_clip=0.02),
     "target kl": make_run(TIME_LIMITED, 200, 3, **SMALL, target_kl=3e-4),
     "as a user's loss": make_run("CartPole-v1", 200, 3, **SMALL, **OWN),
-    "a user's loss, with more": make_run(TIME_LIMITED, 200, 3, **SMALL, **OWN, **ADAM, target_kl=3e-4),
+    "a user's loss, with more": make_run(TIME_LIMITED, 200, 3, **SMALL, **OWN, **ADAM, target_kl=5e-5),
     "a user's loss on elu": make_run(
         TIME_LIMITED, 200, 3, **SMALL, **OWN, activation="elu", state_dependent_std=True
     ),
@@ -121,8 +120,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_two_updates_equal_those_of_a_plain_ppo(case, path):
     run = CASES[case]
-    agent, trainer = run.settings.agent, PPO().start([run], None, Engine(path))
-    assert trainer.update == ("torch" if agent.activation == "elu" and not agent.loss else path)
+    agent, trainer = run.settings.agent, start([run], path)
+    assert trainer.algorithm.pack.fuses == (path == "fused" and agent.activation != "elu" and not agent.loss)
     env, seen = trainer.algorithm.runner.env, []
 
     def recorded(actions, step=env.step):
@@ -132,15 +131,16 @@ def test_two_updates_equal_those_of_a_plain_ppo(case, path):
         return result
 
     env.step = recorded
-    first = trainer.snapshot(0).state["policy"]["parameters"]
-    plain = PlainPPO(trainer.algorithm.networks.layout, first, agent, run.seed)
+    first = vector(trainer.snapshot(0))
+    plain = PlainPPO(layout_of(trainer.algorithm.runner.spaces, agent), first, agent, run.seed)
     for update in (1, 2):
         seen.clear()
         while trainer.steps < update * agent.batch:
             trainer.advance(update * agent.batch)
         columns = plain.prepare(*(torch.tensor(np.array(column)) for column in zip(*seen, strict=True)))
         plain.update(columns, decay=1 / update if agent.lr_decay else 1)
-        ours = trainer.snapshot(0).state["policy"]["parameters"]
+        ours = vector(trainer.snapshot(0))
         assert abs(ours - first).max() > 1e-3
         np.testing.assert_allclose(ours, plain.vector(), atol=1e-5, rtol=0)
+    assert not trainer.snapshot(0).notes
     assert bool(plain.stops) == bool(agent.target_kl)

@@ -1,23 +1,22 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from trustlab.packed.curves import CurveRecorder, finished_episodes
-from trustlab.packed.native import kernels
-from trustlab.packed.native.layout import Layout
-from trustlab.packed.normalizers import ObservationNormalizer, RewardNormalizer
-from trustlab.trainers.ppo import advantages, objective
-from trustlab.trainers.ppo.network import initial_parameters
+from trustlab.algorithms import PPO, PPOSettings, discounted_sums
+from trustlab.engine.curves import CurveRecorder, finished_episodes
+from trustlab.engine.native import kernels
+from trustlab.engine.normalizers import ObservationNormalizer, RewardNormalizer
+from trustlab.plugin import Spaces
 
 
 def column(*values, dtype=np.float32):
     return np.array(values, dtype).reshape(1, -1, 1)
 
 
-@pytest.mark.parametrize("gae", [advantages.gae, kernels.gae])
 @pytest.mark.parametrize(
     ("terminated", "truncated", "expected"),
     [
@@ -28,26 +27,36 @@ def column(*values, dtype=np.float32):
         (True, True, [1 - 2 / 4, -2, 1]),
     ],
 )
-def test_gae_gives_the_values_worked_out_by_hand(gae, terminated, truncated, expected):
+def test_gae_gives_the_values_worked_out_by_hand(terminated, truncated, expected):
     values, half = column(2, 4, 6), np.array([0.5])
     ends = column(0, terminated, 0, dtype=bool), column(0, truncated, 0, dtype=bool)
-    estimates, returns = gae(column(1, 2, 3), values, column(4, 10, 8), *ends, half, half)
+    estimates, returns = kernels.gae(column(1, 2, 3), values, column(4, 10, 8), *ends, half, half)
     np.testing.assert_allclose(estimates, column(*expected))
     np.testing.assert_allclose(returns, column(*expected) + values)
 
 
+@pytest.mark.parametrize("steps", [1, 2, 7, 8, 9])
+def test_discounted_sums_are_those_of_a_loop_from_the_end(steps):
+    terms, discounts = torch.rand(2, steps, 3, generator=torch.Generator().manual_seed(steps))
+    expected = terms.clone()
+    for step in reversed(range(steps - 1)):
+        expected[step] += discounts[step] * expected[step + 1]
+    torch.testing.assert_close(discounted_sums(terms, discounts), expected)
+
+
 def test_the_loss_gives_the_values_worked_out_by_hand():
     # A fair coin that had probabilities 1/4 and 1 gives ratios 2 and 1/2; the advantages become ±1/√2.
-    batch = {
-        "actions": torch.tensor([[0, 1]]),
-        "log_probs": torch.tensor([[0.25, 1.0]]).log(),
-        "advantages": torch.tensor([[5.0, 1.0]]),
-        "returns": torch.tensor([[1.0, 5.0]]),
-        "policy_weights": torch.tensor([[1.0, 0.5]]),
-        "value_weights": torch.tensor([[1.0, 0.25]]),
-    }
-    prices = objective.log_prob_and_entropy(torch.zeros(1, 2, 2), batch["actions"])
-    terms = objective.ppo_losses(*prices, torch.tensor([[2.0, 1.0]]), batch, torch.tensor([0.2]))
+    batch = SimpleNamespace(
+        actions=torch.tensor([0, 1]),
+        log_prob=torch.tensor([0.25, 1.0]).log(),
+        advantages=torch.tensor([5.0, 1.0]),
+        returns=torch.tensor([1.0, 5.0]),
+        weights=torch.tensor([1.0, 0.5]),
+        value_weights=torch.tensor([1.0, 0.25]),
+    )
+    _, terms = PPO(PPOSettings(), Spaces.plain(1, [2])).loss(
+        batch, torch.zeros(2, 2), torch.tensor([2.0, 1.0])
+    )
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(
         {
             "policy_loss": -(1.2 - 0.5 * 0.8) / math.sqrt(2) / 2,
@@ -101,8 +110,8 @@ def test_a_curve_has_fifty_points_that_average_their_updates():
 
 
 def test_first_weights_are_orthogonal_with_the_usual_gains():
-    layout = Layout(5, 2, "state_gaussian", (7, 7), (7, 7))
-    first, _, last = layout.actor.layers(initial_parameters(layout, seed=0, log_std=-1, critic_gain=1))
+    agent = PPOSettings(hidden=(7, 7), state_dependent_std=True, initial_log_std=-1, scale_actions=False)
+    first, _, last = agent.first_layers("actor", Spaces.plain(5, (), [-1.0, -1.0], [1.0, 1.0]), seed=0)
     np.testing.assert_allclose(first[0] @ first[0].T, 2 * np.eye(5), atol=1e-6)
     np.testing.assert_allclose(last[0].T @ last[0], 1e-4 * np.eye(4), atol=1e-9)
     assert list(last[1]) == [0, 0, -1, -1]

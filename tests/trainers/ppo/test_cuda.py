@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.sweeps import command, stored, trained
-from tests.trainers.ppo.packs import assert_identical, train
+from tests.trainers.ppo.packs import assert_identical, start, train, vector
 from tests.trainers.ppo.test_reproducibility import PACKS
 from trustlab.api import open_stored
 
@@ -27,11 +27,18 @@ def test_without_a_gpu_it_is_refused_and_the_sweep_may_still_use_the_cpu(tmp_pat
 @needs_gpu
 @pytest.mark.parametrize("name", PACKS)
 def test_two_updates_equal_the_cpus_but_for_rounding(name):
-    runs = PACKS[name][:2]  # Repair's regression on so few samples magnifies rounding, on any path.
-    steps, before = 2 * runs[0].settings.agent.batch, allocations()
-    for ours, reference in zip(train(runs, "cuda", steps), train(runs, "torch", steps), strict=True):
-        parameters = (snapshot.state["policy"]["parameters"] for snapshot in (ours, reference))
-        np.testing.assert_allclose(*parameters, atol=2e-5)
+    """A GPU draws other noise, so both learn from the CPU's rollouts."""
+    runs, before = PACKS[name][:2], allocations()
+    cpu, gpu = start(runs, "torch"), start(runs, "cuda")
+    learn = cpu.algorithm.agents.learn
+
+    def on_both(rollout, numbers, progress, watch):
+        yield from gpu.algorithm.agents.learn(rollout, numbers, progress, {})
+        yield from learn(rollout, numbers, progress, watch)
+
+    cpu.algorithm.agents.learn = on_both
+    cpu.algorithm.advance(2 * runs[0].settings.agent.batch, pause=False)
+    np.testing.assert_allclose(vector(gpu.snapshot(1)), vector(cpu.snapshot(1)), atol=2e-5)
     assert allocations() > before
 
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from tests.trainers.ppo.packs import ADVISOR, make_run, train
+from trustlab.engine.policy import Policy
 from trustlab.errors import InputError
-from trustlab.trainers.ppo.export import export
-from trustlab.trainers.ppo.policy import Policy
+from trustlab.rllib.module import export
 
 SMALL = {"rollout": 64, "epochs": 2, "lr": 0.02}
 RUNS = {
@@ -39,7 +39,7 @@ def test_stock_rllib_loads_an_export_without_trustlab_and_acts_as_the_policy_doe
         (snapshot,) = train([run])
         policy = Policy(run.settings, snapshot)
         scales = np.geomspace(0.01, 100, 200)[:, None]  # Some lie far past the normaliser's clipping.
-        observations = np.random.default_rng(0).normal(size=(200, policy.layout.features)) * scales
+        observations = np.random.default_rng(0).normal(size=(200, policy.spaces.features)) * scales
         export(run, snapshot, tmp_path / name / "module")
         np.save(tmp_path / name / "observations.npy", observations)
         expected[name] = policy(observations)

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 
 from tests.trainers.ppo.packs import PATHS, make_run, train
-from trustlab.packed.native import kernels
+from trustlab.engine.policy import Policy
 from trustlab.plugin.settings import Evaluation
-from trustlab.trainers.ppo import PPO
-from trustlab.trainers.ppo.policy import Policy
+from trustlab.rllib.module import module_of
+from trustlab.trainers.packed import PPOTrainer
 
 QUICK = {"num_envs": 8, "rollout": 8, "epochs": 4, "lr": 1e-2, "gamma": 0.5, "hidden": [16]}
 RAW = {"normalize_observations": False, "normalize_rewards": False}
@@ -30,14 +31,14 @@ def learn(path, env, **agent):
 )
 def test_the_critic_learns_the_true_values(path, env, expected):
     _, _, policy = learn(path, env, **RAW)
-    values = kernels.forward(policy.layout.critic, policy.parameters[None], SIGNS)
+    values = module_of(policy).compute_values({"obs": torch.tensor(SIGNS)}).detach().numpy()
     assert values.ravel() == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize("path", PATHS)
 def test_a_time_limit_is_not_taken_for_an_end(path):
     _, _, policy = learn(path, {"pays": "one", "ends": False, "features": 1}, **RAW)
-    values = kernels.forward(policy.layout.critic, policy.parameters[None], SIGNS[:, :1])
+    values = module_of(policy).compute_values({"obs": torch.tensor(SIGNS[:, :1])}).detach().numpy()
     assert values.ravel() == pytest.approx([2, 2], abs=0.05)
 
 
@@ -49,7 +50,7 @@ def test_a_discrete_policy_learns_to_match_the_sign(path):
     assert [step for step, _ in snapshot.curves["return"]][:3] == [256, 448, 640]
     assert snapshot.curves["return"][-1][0] == 2560
     assert snapshot.curves["train_return"][0][1] < 0.7 < 0.95 < snapshot.curves["train_return"][-1][1]
-    assert PPO().evaluate(run, snapshot, Evaluation()) == {"clean": {"return": 1, "worst_return": 1}}
+    assert PPOTrainer().evaluate(run, snapshot, Evaluation()) == {"clean": {"return": 1, "worst_return": 1}}
 
 
 @pytest.mark.parametrize("path", PATHS)

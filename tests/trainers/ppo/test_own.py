@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests.trainers.ppo import mine
-from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, train
+from tests.trainers.ppo.packs import assert_identical, make_run, train
 from trustlab.errors import InputError, Notice
 from trustlab.spec.load import load
 from trustlab.store import checkpoint
-from trustlab.trainers.ppo import PPO
+from trustlab.trainers.packed import PPOTrainer
 
 MINE = "tests.trainers.ppo.mine:"
 SMALL = {"num_envs": 2, "rollout": 15, "epochs": 2, "minibatch": 16, "eval_every": 60, "lr": 0.01}
@@ -23,10 +23,11 @@ KL = {"loss": MINE + "kl_penalty", "params": {"beta": 0.5}}
 CASES = {
     "loss": (PENDULUM, KL),
     "loss with trust": (PENDULUM, {"loss": MINE + "clipped", "trust": {"window": 4, "interval": 30}}),
+    "network with trust": (PENDULUM, {"network": MINE + "normed", "trust": {"window": 4, "interval": 30}}),
     "both": (CARTPOLE, KL | {"network": MINE + "normed"}),
     "noise and batch statistics": (CARTPOLE, {"network": MINE + "Noisy", "target_kl": 0.01}),
     "convolution": (IMAGES | {"actions": "mixed"}, {"network": MINE + "Convolutional"}),
-    "unstackable": (PENDULUM, KL | {"loss": MINE + "branching"}),
+    "uncapturable": (PENDULUM, KL | {"loss": MINE + "branching"}),
 }
 
 
@@ -36,13 +37,13 @@ def runs_of(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["fused", "torch"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_is_the_same_alone_in_a_pack_and_resumed(case, path):
     runs = runs_of(case)
     packed = train(runs, path)
     assert not any(snapshot.diverged for snapshot in packed)
-    assert bool(packed[0].notes) == (case == "unstackable")
+    assert bool(packed[0].notes) == ((case, path) == ("uncapturable", "fused"))
     assert_identical(train(runs[2:], path)[0], packed[2])
     halves = [
         checkpoint.decode(checkpoint.encode(half), "half") for half in train(runs[1::-1], path, until=60)
@@ -60,17 +61,19 @@ def test_numbers_in_params_share_a_pack_and_named_numbers_become_curves():
     assert_identical(train(runs[1:])[0], packed[1])
 
 
-def test_what_a_network_reads_splits_packs_and_reaches_it():
+def test_what_a_network_reads_reaches_it_whatever_its_pack():
     runs = [make_run(CARTPOLE, 30, **SMALL, network=MINE + "normed", params={"width": n}) for n in (5, 6)]
-    assert runs[0].settings.shape() != runs[1].settings.shape()
-    assert train(runs[:1])[0].state["policy"]["actor"]["1.weight"].shape == (5, 4)
+    assert [each.state["policy"]["networks"]["actor"]["1.weight"].shape for each in train(runs)] == [
+        (5, 4),
+        (6, 4),
+    ]
 
 
 def test_a_run_whose_loss_overflows_is_frozen_and_leaves_the_others_alone():
     own = SMALL | KL | {"network": MINE + "Noisy"}
     runs = [make_run(PENDULUM, 120, **own | {"params": {"beta": beta}}) for beta in (1e38, 0.5)]
     broken, sound = train(runs)
-    assert broken.diverged and np.isfinite(PPO().policy(runs[0], broken)(np.ones((1, 3)))).all()
+    assert broken.diverged and np.isfinite(PPOTrainer().policy(runs[0], broken)(np.ones((1, 3)))).all()
     assert_identical(train(runs[1:])[0], sound)
 
 
@@ -81,7 +84,7 @@ def test_a_convolutional_network_learns_from_images_under_a_loss_of_its_own():
     (snapshot,) = train([run])
     assert snapshot.curves["return"][-1][1] == 10
     images = np.stack([np.full((3, 3, 2), sign) for sign in (-1, 1)])
-    assert PPO().policy(run, snapshot)(images).tolist() == [0, 1]
+    assert PPOTrainer().policy(run, snapshot)(images).tolist() == [0, 1]
 
 
 def line_of(function, offset=0):
@@ -100,27 +103,27 @@ def line_of(function, offset=0):
         ({"loss": MINE + "kl_penalty"}, f'{line_of(mine.kl_penalty, 3)}: .*"agent.params.beta" is not set'),
         ({"loss": MINE + "kl_penalti"}, 'did you mean "kl_penalty"'),
         (KL | {"entropy_weight": 0.01}, r'read params\["entropy_weight"\]'),
-        ({"network": MINE + "one_too_many"}, r"as the actor it gives \[1, 3\] .* should give \[1, 2\]"),
-        ({"network": MINE + "mismatched"}, rf"{line_of(mine.mismatched)}: .*\(1x8 and 9x2\)"),
+        ({"network": MINE + "one_too_many"}, r"as the actor it gives \[2, 3\] .* should give \[2, 2\]"),
+        ({"network": MINE + "mismatched"}, rf"{line_of(mine.mismatched)}: .*\(2x8 and 9x2\)"),
         ({"network": MINE + "Noisy", "minibatch": 29}, "more than 1 value per channel"),
-        ({"network": MINE + "normed", "trust": {}}, "agent.trust can't be used with agent.network"),
+        ({"network": MINE + "Remembering"}, "changes its own state while it is evaluated"),
     ],
 )
 def test_a_fault_is_shown_before_training_at_the_users_line(agent, message):
     with pytest.raises(InputError, match=message):
-        PPO().check(make_run(CARTPOLE, 30, **SMALL | agent).settings)
+        PPOTrainer().check(make_run(CARTPOLE, 30, **SMALL | agent).settings)
 
 
 @pytest.mark.parametrize(
     ("agent", "message"),
     [
-        (KL | {"loss": MINE + "branching"}, f"a run at a time.*{line_of(mine.branching, 2)}, it branches"),
+        (KL | {"loss": MINE + "branching"}, f"eager torch.*{line_of(mine.branching, 2)}, it needs"),
         (KL | {"params": {"beta": 1, "betta": 2}}, 'nothing seems to read "agent.params.betta"'),
     ],
 )
 def test_what_is_slow_or_unread_is_pointed_out(agent, message):
     with pytest.warns(Notice, match=message):
-        PPO().check(make_run(CARTPOLE, 30, **SMALL | agent).settings)
+        PPOTrainer().check(make_run(CARTPOLE, 30, **SMALL | agent).settings)
 
 
 @pytest.mark.parametrize(

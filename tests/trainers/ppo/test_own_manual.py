@@ -11,7 +11,7 @@ import pytest
 
 from tests.sweeps import trained
 from trustlab.store import mirror
-from trustlab.trainers.ppo import PPO
+from trustlab.trainers.packed import PPOTrainer
 
 ROOT = Path(__file__).parents[3]
 SERVE = """
@@ -52,8 +52,8 @@ def test_the_network_example_gives_a_policy_that_loads_without_its_code(tmp_path
     run, snapshot = sweep.trained(sweep.arms[0], 0)
     observations = 9 * np.random.default_rng(0).standard_normal((50, 10, 10, 4))
     np.save(tmp_path / "observations.npy", observations)
-    expected = PPO().policy(run, snapshot)(observations)
-    exported = PPO().export(run, snapshot, tmp_path / "exported")
+    expected = PPOTrainer().policy(run, snapshot)(observations)
+    exported = PPOTrainer().export(run, snapshot, tmp_path / "exported")
     with mirror.mirroring(sweep.workspace, sweep.name, print) as mirroring:
         mirroring.changed([run.id])
     model = sweep.path / "runs" / run.id

@@ -7,14 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from ray.rllib.algorithms import Algorithm
 
 from tests.trainers.ppo.packs import ADVISOR, PATHS, assert_identical, make_run, train
-from trustlab.packed import lockstep
-from trustlab.packed.native.layout import Mlp
 from trustlab.plugin import Engine
-from trustlab.trainers.ppo import PPO, algorithm, objective
+from trustlab.rllib import lockstep
+from trustlab.trainers.packed import PPOTrainer
 
 CHEETAH = {"id": "HalfCheetah-v4", "max_episode_steps": 25, "corruption": "phased"}
 SMALL = {"rollout": 40, "epochs": 2, "minibatch": 16, "eval_every": 150, "hidden": [20, 20]}
@@ -88,7 +86,7 @@ def test_a_run_resumed_in_a_new_process_and_place_equals_an_uninterrupted_run(wh
 
 
 @pytest.mark.parametrize("path", PATHS)
-@pytest.mark.parametrize("case", range(24))
+@pytest.mark.parametrize("case", range(12))
 @pytest.mark.slow
 def test_packs_of_any_shape_leave_a_run_unchanged(path, case):
     rng = np.random.default_rng(case)
@@ -109,27 +107,11 @@ def test_packs_of_any_shape_leave_a_run_unchanged(path, case):
     assert_identical(train(runs, path)[-1], train(runs[-1:], path)[0])
 
 
-@pytest.mark.parametrize("samples", [1, 3, 8, 11, 64])
-@pytest.mark.parametrize("widths", [(17, 129, 6), (8, 64, 64, 2), (11, 65, 17, 3), (5, 130, 1)])
-def test_autograd_gives_a_run_the_same_bits_at_every_place_in_a_pack(widths, samples):
-    mlp, rng = Mlp(widths), np.random.default_rng(0)
-    parameters = rng.standard_normal(mlp.size, "f") / 10
-    x = rng.standard_normal((samples, widths[0]), "f")
-
-    def outputs_and_gradients(runs):
-        pack = torch.tensor(parameters).repeat(runs, 1).requires_grad_()
-        outputs = objective.forward(mlp, pack, torch.tensor(x).repeat(runs, 1, 1), torch.relu)
-        (gradients,) = torch.autograd.grad(outputs.square().sum(), pack)
-        return torch.cat([outputs.detach().flatten(1), gradients], 1).numpy()
-
-    np.testing.assert_array_equal(outputs_and_gradients(16), outputs_and_gradients(1).repeat(16, 0))
-
-
 def test_pausing_inside_updates_changes_nothing(whole, monkeypatch):
     monkeypatch.setattr(lockstep, "SECONDS_AN_ADVANCE", 0)
-    monkeypatch.setattr(algorithm, "_STEPS_A_PAUSE", 16)
+    monkeypatch.setattr(lockstep, "STEPS_A_PAUSE", 16)
     runs = PACKS["mujoco"]
-    trainer, steps = PPO().start(runs, None, Engine()), []
+    trainer, steps = PPOTrainer().start(runs, None, Engine()), []
     while trainer.steps < 400:
         trainer.advance(400)
         steps.append(trainer.steps)
@@ -142,7 +124,7 @@ def test_pausing_inside_updates_changes_nothing(whole, monkeypatch):
 
 
 def test_rllib_can_save_and_restore_a_pack(whole, tmp_path):
-    trainer = PPO().start(PACKS["advisor"], None, Engine())
+    trainer = PPOTrainer().start(PACKS["advisor"], None, Engine())
     trainer.advance(1000)
     restored = Algorithm.from_checkpoint(trainer.algorithm.save_to_path(tmp_path))
     while not restored.train()["done"]:

@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, train
+from tests.trainers.ppo.packs import PATHS, assert_identical, make_run, train, vector
+from trustlab.algorithms.schedules import Schedules, factor
 from trustlab.errors import InputError
 from trustlab.spec.load import load
-from trustlab.trainers.ppo.schedules import Schedules, factor
 
 SMALL = {"rollout": 32, "epochs": 2, "minibatch": 16, "hidden": [8], "lr": 0.02}
 NUMBERS = {"clip": 0.02, "value_clip": 0.01, "target_kl": 1e-3, "entropy_weight": 0.5, "critic_lr": 0.01}
 
 
 def weights(path="fused", **agent):
-    return train([make_run("Pendulum-v1", 128, **SMALL | agent)], path)[0].state["policy"]["parameters"]
+    return vector(train([make_run("Pendulum-v1", 128, **SMALL | agent)], path)[0])
 
 
 def test_factors_are_joined_by_lines_and_level_outside_their_points():
@@ -21,12 +21,14 @@ def test_factors_are_joined_by_lines_and_level_outside_their_points():
 
 
 @pytest.mark.parametrize("name", [name for name in Schedules.model_fields if name != "params"])
-def test_a_schedule_multiplies_its_setting(name):
+@pytest.mark.parametrize("path", ["fused", "graph"])
+def test_a_schedule_multiplies_its_setting(name, path):
     plain = NUMBERS | {"lr_decay": False} | ({"critic_lr": None} if name == "lr" else {})
     less = make_run("Pendulum-v1", 1, **SMALL | plain).settings.agent.numbers()[name] / 4
-    scheduled = weights(**plain, schedule={name: [0.25, 0.25]})
-    np.testing.assert_array_equal(scheduled, weights(**plain | {name: less}))
-    assert not np.array_equal(scheduled, weights(**plain))
+    scheduled = weights(path, **plain, schedule={name: [0.25, 0.25]})
+    rounding = 1e-5 * ((name, path) == ("adam_eps", "graph"))  # That takes another of torch's Adams.
+    np.testing.assert_allclose(scheduled, weights(path, **plain | {name: less}), rtol=0, atol=rounding)
+    assert abs(scheduled - weights(path, **plain)).max() > rounding
 
 
 def test_a_schedule_for_the_learning_rate_replaces_its_decay():
@@ -47,7 +49,11 @@ def test_runs_with_other_schedules_and_limits_share_a_pack_unchanged(path):
     packed = train(runs, path, snapshots=train(runs, path, until=64))
     for run, snapshot in zip(runs, packed, strict=True):
         assert_identical(train([run], path)[0], snapshot)
-    assert packed[1].state["learner"]["steps"] < packed[0].state["learner"]["steps"] == 16
+    learners = [each.state["learner"] for each in packed]
+    steps = [
+        each["steps"] if path == "fused" else each["optimizers"]["optimizer"][0]["step"] for each in learners
+    ]
+    assert steps[1] < steps[0] == 16
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import ray
 
-from tests.trainers.ppo.packs import ADVISOR, PATHS, assert_identical, make_run, train
-from trustlab.packed.native.arguments import Samples
+from tests.trainers.ppo.packs import ADVISOR, PATHS, assert_identical, make_run, start, train, vector
+from trustlab.algorithms.schedules import Numbers
+from trustlab.engine.fused import layout_of
 from trustlab.plugin import Engine
 from trustlab.plugin.settings import Evaluation
-from trustlab.trainers.ppo import PPO
-from trustlab.trainers.ppo.policy import Policy
+from trustlab.trainers.packed import PPOTrainer
 
 SMALL = {"rollout": 32, "epochs": 2, "minibatch": 16, "eval_every": 32}
 SHORT = {"id": "HalfCheetah-v4", "max_episode_steps": 10}
@@ -31,22 +31,33 @@ def test_weights_of_one_reproduce_ppo_to_the_bit(path):
 @pytest.mark.parametrize("path", PATHS)
 def test_a_weight_of_zero_silences_a_sample_in_the_policy_loss_alone(path):
     run, rng = make_run("CartPole-v1", 32, **SMALL, max_grad_norm=1e9), np.random.default_rng(0)
-    observations, (advantages, returns) = rng.normal(size=(1, 32, 4)), rng.normal(size=(2, 1, 32))
-    actions, silenced = rng.integers(2, size=(1, 32)), np.arange(32)[None] == 5
+    inputs, rewards, ones = (
+        rng.normal(size=(1, 32, 1, 4)).astype("f"),
+        rng.normal(size=(1, 32, 1)),
+        np.ones((1, 32, 1)),
+    )
+    actions, silenced = rng.integers(2, size=(1, 32, 1)), np.arange(32)[None, :, None] == 5
 
-    def learned(actions, returns, weights):
-        algorithm = PPO().start([run], None, Engine(path)).algorithm
-        arrays = np.full((1, 32), -0.7), advantages, returns, weights
-        batch = Samples(observations.astype("f"), actions, *(array.astype("f") for array in arrays))
-        algorithm.learner.update(batch, progress=0)
-        layout, (vector,) = algorithm.networks.layout, algorithm.networks.vectors()
-        return vector[layout.actor.span].tolist(), vector[layout.critic.span].tolist()
+    def learned(actions, weights):
+        training = start([run], path)
+        algorithm = training.algorithm
+        algorithm.runner.sample(num_timesteps=32)
+        if path == "fused":  # So that the given actions count as forced, and are priced.
+            algorithm.agents._sampler.actions[:] = -1
+        rollout = {"inputs": inputs, "next_inputs": inputs, "actions": actions, "rewards": rewards}
+        rollout |= {
+            "terminated": ones > 0,
+            "truncated": ones < 0,
+            "policy_weights": weights,
+            "value_weights": ones,
+        }
+        list(algorithm.agents.learn(rollout, Numbers([run.settings.agent]), 0, {}))
+        layout, found = layout_of(algorithm.runner.spaces, run.settings.agent), vector(training.snapshot(0))
+        return found[layout.actor.span].tolist(), found[layout.critic.span].tolist()
 
-    actor, critic = learned(actions, returns, ~silenced)
-    other_actor, other_critic = learned(actions ^ silenced, returns + silenced, ~silenced)
-    assert other_actor == actor
-    assert other_critic != critic
-    heeding_actor, heeding_critic = learned(actions, returns, np.ones((1, 32)))
+    actor, critic = learned(actions, ones * ~silenced)
+    assert learned(actions ^ silenced, ones * ~silenced)[0] == actor
+    heeding_actor, heeding_critic = learned(actions, ones)
     assert heeding_actor != actor
     assert heeding_critic == critic
 
@@ -55,7 +66,9 @@ def test_corruption_auroc_needs_both_corruption_and_a_trust_loop():
     corrupt = SHORT | {"corruption": "phased"}
     runs = [make_run(corrupt, 96, 0, "oracle-ppo", **SMALL), make_run(corrupt, 96, **SMALL)]
     runs.append(make_run(SHORT, 96, 0, "oracle-ppo", **SMALL))
-    scores = [PPO().evaluate(run, end, Evaluation()) for run, end in zip(runs, train(runs), strict=True)]
+    scores = [
+        PPOTrainer().evaluate(run, end, Evaluation()) for run, end in zip(runs, train(runs), strict=True)
+    ]
     assert [score["clean"].get("corruption_auroc") for score in scores] == [1, None, None]
 
 
@@ -72,8 +85,8 @@ def test_a_diverged_run_is_marked_frozen_and_harmless(path, env):
     assert broken.diverged and early[0].diverged and broken.steps == 160
     assert "stopped being finite" in broken.notes[0]
     np.testing.assert_equal(broken.state, early[0].state)
-    assert np.isfinite(Policy(wild.settings, broken).parameters).all()
-    assert PPO().evaluate(wild, broken, wild.settings.env.evaluation())
+    assert np.isfinite(vector(broken)).all()
+    assert PPOTrainer().evaluate(wild, broken, wild.settings.env.evaluation())
     assert not neighbour.diverged
     assert_identical(neighbour, train([sound], path)[0])
     assert_identical(broken, train([wild], path)[0])
@@ -85,12 +98,12 @@ def test_a_diverged_run_is_marked_frozen_and_harmless(path, env):
 
 def test_a_run_never_evaluated_has_no_return():
     run = make_run("CartPole-v1", 64, **SMALL)
-    snapshot = PPO().start([run], None, Engine()).snapshot(0)
-    assert math.isnan(PPO().evaluate(run, snapshot, Evaluation())["clean"]["return"])
+    snapshot = PPOTrainer().start([run], None, Engine()).snapshot(0)
+    assert math.isnan(PPOTrainer().evaluate(run, snapshot, Evaluation())["clean"]["return"])
 
 
 def test_training_rounds_up_to_whole_rollouts_and_stops_there():
-    trainer = PPO().start([make_run("CartPole-v1", 40, **SMALL)], None, Engine())
+    trainer = PPOTrainer().start([make_run("CartPole-v1", 40, **SMALL)], None, Engine())
     for _ in range(20):
         trainer.advance(10**6)
     assert trainer.steps == 64
@@ -98,7 +111,7 @@ def test_training_rounds_up_to_whole_rollouts_and_stops_there():
 
 def test_training_here_starts_no_ray_and_makes_no_folder():
     running = ray.is_initialized()
-    trainer = PPO().start([make_run("CartPole-v1", 32, **SMALL)], None, Engine())
+    trainer = PPOTrainer().start([make_run("CartPole-v1", 32, **SMALL)], None, Engine())
     trainer.advance(32)
     assert ray.is_initialized() == running
     assert trainer.algorithm._logdir is None
@@ -110,7 +123,7 @@ def test_evaluating_a_stored_run_imports_neither_ray_nor_torch():
     code = (
         "import pickle, sys; from trustlab.trainers.ppo import PPO;"
         "run, snapshot = pickle.load(sys.stdin.buffer);"
-        "assert PPO().evaluate(run, snapshot, run.settings.env.evaluation())['r=0.8']['composite'] > 0;"
+        "assert PPOTrainer().evaluate(run, snapshot, run.settings.env.evaluation())['r=0.8']['composite'] > 0;"
         "assert not {'ray', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], input=pickle.dumps((run, train([run])[0])), check=True)

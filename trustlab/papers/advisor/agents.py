@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from trustlab.algorithms.ppo_settings import PPOSettings
 from trustlab.papers.advisor.settings import AdvisorSettings
 from trustlab.plugin import EnvSettings, Number, Whole
-from trustlab.trainers.ppo.settings import PPOSettings
 
 _SHAPING = ("advisor_save_bonus", "early_consult_bonus", "force_first_disagree")
 

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_validator
 
+from trustlab.algorithms.ppo_settings import PPOSettings
+from trustlab.algorithms.review import Actors, Needs, ReviewedSettings, Reviewer
+from trustlab.algorithms.settings import DQNSettings, OwnSettings, SACSettings, TD3Settings
 from trustlab.errors import InputError, Notice
-from trustlab.packed.review import Actors, Needs, ReviewedSettings, Reviewer
 from trustlab.papers.mtr.trust.settings import (
     PRESETS,
     REMOVED,
@@ -17,8 +19,6 @@ from trustlab.papers.mtr.trust.settings import (
 )
 from trustlab.plugin import AgentSettings, Run, RunSettings, State
 from trustlab.plugin.trainer import in_format_1
-from trustlab.trainers.offpolicy.settings import DQNSettings, OwnSettings, SACSettings, TD3Settings
-from trustlab.trainers.ppo.settings import PPOSettings
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -128,6 +128,14 @@ class TrustingOwnSettings(TrustingReplay, OwnSettings):
             return given
         own = given.get("trust", {})
         return given | {"trust": parts | own if isinstance(own, dict) and "name" not in own else own}
+
+    def for_rollouts(self) -> Self:
+        if self.trust and self.trust.every != ReplayTrustSettings().every:
+            raise InputError(
+                f'"agent.trust.every" is for replay, and "{self.algorithm}" reviews each rollout'
+            )
+        trust = self.trust and TrustSettings.model_validate(self.trust.model_dump(exclude={"every"}))
+        return self.model_copy(update={"trust": trust})
 
 
 EXTENSIONS: list[type[AgentSettings]] = [

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from trustlab.packed.native.layout import Mlp
+from trustlab.engine.native.layout import Mlp
 from trustlab.papers.mtr.trust.parts import Descriptors, Experience
 from trustlab.papers.mtr.trust.repair import features, least_squares
 from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised

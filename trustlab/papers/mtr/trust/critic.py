@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_softmax
 
-from trustlab.packed.native.layout import Mlp
+from trustlab.engine.native.layout import Mlp
 from trustlab.papers.mtr.trust.baselines import HIDDEN, activations, adam_step, gradient, untrained
 from trustlab.papers.mtr.trust.parts import Descriptors, Experience
 from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised

@@ -5,8 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from trustlab.algorithms.review import Replayed, Verdict
 from trustlab.errors import InputError
-from trustlab.packed.review import Replayed, Verdict
 from trustlab.papers.mtr.trust import detection, ledger
 from trustlab.papers.mtr.trust.controls import Oracle
 from trustlab.papers.mtr.trust.parts import Context, Descriptors, Estimator, Experience, Monitor, Regulator

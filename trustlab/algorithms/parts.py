@@ -1,0 +1,109 @@
+"""Small pieces of torch that algorithms share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trustlab.errors import InputError
+
+
+class Network(nn.Module):
+    """What `Algorithm.network` and `Algorithm.target` give. Calling it calls its `module`."""
+
+    def __init__(self, module: nn.Module, name: str = "") -> None:
+        super().__init__()
+        self.module, self.name = module, name
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    @torch.no_grad()
+    def track(self, source: nn.Module, share: Any) -> None:
+        """Moves the weights that share of the way to those of `source`, and unless it is 0 copies its buffers."""
+        own, theirs = [*self.parameters()], [*source.parameters()]
+        if [each.shape for each in own] != [each.shape for each in theirs]:
+            raise InputError("a target can track only a network of its own build")
+        for weights, other in zip(own, theirs, strict=True):
+            weights.lerp_(other, share)
+        for buffer, other in zip(self.buffers(), source.buffers(), strict=True):
+            buffer.copy_(torch.where(torch.as_tensor(share != 0), other, buffer))
+
+
+class Adam(torch.optim.Adam):
+    """What `Algorithm.adam` gives: torch's, with a group for each network."""
+
+    def __init__(
+        self, rates: Sequence[tuple[nn.Module, float]], max_grad_norm: Any = None, **tuning: Any
+    ) -> None:
+        groups = [
+            {"params": [p for p in each.parameters() if p.requires_grad], "lr": lr} for each, lr in rates
+        ]
+        super().__init__(groups, **{"fused": True} | tuning)
+        self.networks, self.max_grad_norm = [network for network, _ in rates], max_grad_norm
+        for weights in self.weights():  # Made now, so that the first update is like the others.
+            moments = {"exp_avg": torch.zeros_like(weights), "exp_avg_sq": torch.zeros_like(weights)}
+            self.state[weights] = {"step": weights.new_zeros(())} | moments
+
+    def weights(self) -> list[Tensor]:
+        return [each for group in self.param_groups for each in group["params"] if each.requires_grad]
+
+    def minimize(self, loss: Tensor, where: Any = True, retain_graph: bool = False) -> None:
+        """Takes one step down the loss's gradient, if `where` is true. Other networks get no gradient."""
+        if loss.numel() != 1:
+            raise InputError(f"a loss must be one number, not of the shape {list(loss.shape)}")
+        if not loss.requires_grad:
+            raise InputError("this loss has no gradient: it doesn't depend on any weights that are trained")
+        if where is None or where:
+            self.zero_grad()
+            loss.backward(inputs=self.weights(), retain_graph=retain_graph)
+            self.step()
+            self.zero_grad()
+
+
+class Learned(nn.Module):
+    """A tensor that is learned, such as a temperature. Calling the module gives it."""
+
+    def __init__(self, first: Tensor) -> None:
+        super().__init__()
+        self.value = nn.Parameter(first)
+
+    def forward(self) -> Tensor:
+        return self.value
+
+
+class Critics(nn.Module):
+    """Several Q-functions. Calling it gives their values, `[members, n]`."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
+        inputs = torch.cat([observations, actions], -1)
+        return torch.stack([member(inputs) for member in self.members]).squeeze(-1)
+
+
+def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """Of losses `[..., n]`. The weights are not renormalised."""
+    return (losses if weights is None else losses * weights).mean()
+
+
+def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
+    """`sums[t] = terms[t] + discounts[t] * sums[t + 1]`, for two tensors `[steps, ...]`.
+
+    Each pass doubles the steps that a sum spans, so a rollout of 2,048 takes 11.
+    """
+    span = 1
+    while span < len(terms):
+        terms = torch.cat([terms[:-span] + discounts[:-span] * terms[span:], terms[-span:]])
+        discounts = torch.cat([discounts[:-span] * discounts[span:], discounts[-span:]])
+        span *= 2
+    return terms
+
+
+def clip_norm(gradients: list[Tensor], limit: Any) -> None:
+    """As torch's `clip_grad_norm_`, whose limit can't be a tensor. A norm that overflows makes them all NaN."""
+    norm = nn.utils.get_total_norm(gradients)
+    torch._foreach_mul_(gradients, (limit / (norm + 1e-6) + (norm - norm)).clamp(max=1))

@@ -1,0 +1,1 @@
+"""Everything that algorithms have in common, once: running their code fast, experience, state and policies."""

@@ -1,0 +1,150 @@
+"""Tries the user's loss, network or algorithm on made-up samples, so that faults show before a sweep starts."""
+
+import inspect
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from trustlab.algorithms import own
+from trustlab.algorithms.schedules import LOSS_SETTINGS, Numbers
+from trustlab.algorithms.settings import OffPolicySettings, OnPolicySettings, OwnSettings
+from trustlab.engine.agents import Agents
+from trustlab.engine.choice import agent_of, algorithm_of
+from trustlab.engine.experience import Transitions
+from trustlab.engine.graph.recorder import tensors_in
+from trustlab.engine.native.library import available
+from trustlab.engine.state import Checkpointer
+from trustlab.engine.tracebacks import users_line
+from trustlab.errors import InputError, Notice
+from trustlab.plugin import Engine, RunSettings, Spaces
+from trustlab.usercode import find_code
+
+FEWEST_UPDATES, MOST_UPDATES = 3, 32
+"""It goes on while a key is unread, since some are read only at every so many updates."""
+_ALWAYS_HONOURED = {*OffPolicySettings.model_fields, *OnPolicySettings.model_fields, "preset", "schedule"}
+_ALWAYS_HONOURED -= {"hidden", "activation", "lr"}
+
+
+def dry_run(settings: RunSettings, spaces: Spaces) -> None:
+    """Raises InputError for a fault, and warns of what will be slow or unused."""
+    written, agent, rng = settings.agent, agent_of(settings), np.random.default_rng(0)
+    given = {f"params.{key}" for key in agent.params}
+    given |= written.keywords.keys() - _ALWAYS_HONOURED if isinstance(written, OwnSettings) else set()
+    algorithm = algorithm_of(settings)
+    with _blamed_on(written):
+        agents = Agents(
+            algorithm, [agent], [0], spaces, settings.train.span, Engine("fused" if available() else "torch")
+        )
+        read = agents.algorithms[0]._reading.keys_read
+        agents.set_steps(settings.train.steps)
+        agents.act(_observations(spaces, rng, agent.num_envs))
+        before = agents.get_policy(0)
+        agents.greedy(_observations(spaces, rng, agent.num_envs))
+        _refuse_memory(before, agents.get_policy(0))
+        if isinstance(agent, OnPolicySettings):
+            _learn_from_rollout(agents, agent, spaces, rng)
+        for count in range(MOST_UPDATES if isinstance(agent, OffPolicySettings) else 0):
+            if count < FEWEST_UPDATES or given - read:
+                agents.update(_transitions(spaces, agent, rng))
+        for name in LOSS_SETTINGS if getattr(written, "loss", None) else ():
+            changed = (
+                getattr(agent, name) != type(agent).model_fields[name].default or name in agent.schedules()
+            )
+            if changed and f"params.{name}" not in read:
+                raise _Unread(
+                    f'it replaces the loss that uses "agent.{name}"; read params["{name}"], or leave that out'
+                )
+    for message in (
+        *(f'nothing seems to read "agent.{key}"' for key in sorted(given - read)),
+        *agents.notes(0),
+    ):
+        warnings.warn(message, Notice, stacklevel=1)
+
+
+def sizes(settings: RunSettings, spaces: Spaces) -> tuple[int, int]:
+    """The numbers in a run's networks, and those that their layers put out for one sample while it acts."""
+    algorithm, outputs = algorithm_of(settings)(agent_of(settings), spaces), []
+    for module in (each for network in algorithm.networks().values() for each in network.modules()):
+        module.register_forward_hook(lambda _, __, results: outputs.extend(tensors_in(results)))
+    with algorithm._running(updating=False), torch.random.fork_rng([]):
+        algorithm.greedy(torch.ones(1, spaces.width))
+    networks = Checkpointer(algorithm).get_policy()["networks"].values()
+    return sum(x.size for each in networks for x in each.values()), sum(x.numel() for x in outputs)
+
+
+class _Unread(InputError):
+    """A fault of the loss."""
+
+
+def _refuse_memory(before: Any, after: Any) -> None:
+    try:
+        np.testing.assert_equal(before, after)
+    except AssertionError:
+        raise InputError(
+            "it changes its own state while it is evaluated. A memory from one step to the next would be neither "
+            "reset between episodes nor kept apart from minibatches, so it isn't supported"
+        ) from None
+
+
+def _observations(spaces: Spaces, rng: np.random.Generator, *shape: int) -> np.ndarray:
+    observations = rng.random((1, *shape, spaces.width), np.float32)
+    observations[..., spaces.features :] = 1  # Every action is legal.
+    return observations
+
+
+def _actions(spaces: Spaces, rng: np.random.Generator, observations: np.ndarray) -> np.ndarray:
+    return spaces.to_unit(spaces.random(rng, observations))
+
+
+def _transitions(spaces: Spaces, agent: Any, rng: np.random.Generator) -> Transitions:
+    observations, successors = (_observations(spaces, rng, agent.minibatch) for _ in range(2))
+    actions, rewards = _actions(spaces, rng, observations), rng.standard_normal((1, agent.minibatch))
+    return Transitions(
+        observations, actions.reshape(*rewards.shape, -1), rewards, successors, rewards * 0 + agent.gamma
+    )
+
+
+def _learn_from_rollout(agents: Agents, agent: Any, spaces: Spaces, rng: np.random.Generator) -> None:
+    inputs, ones = (
+        _observations(spaces, rng, agent.rollout, agent.num_envs),
+        np.ones((1, agent.rollout, agent.num_envs)),
+    )
+    rollout = {
+        "inputs": inputs,
+        "next_inputs": np.roll(inputs, -1, 1),
+        "actions": _actions(spaces, rng, inputs),
+    }
+    rollout |= {"rewards": rng.standard_normal(ones.shape), "policy_weights": ones, "value_weights": ones}
+    rollout |= {name: rng.random(ones.shape) < 0.05 for name in ("terminated", "truncated")}
+    agents._shared = agent.model_copy(update={"epochs": 1})
+    for _ in agents.learn(rollout, Numbers([agent]), 0, {}):
+        pass
+
+
+@contextmanager
+def _blamed_on(agent: Any) -> Iterator[None]:
+    """Makes any error an InputError at the user's line."""
+    named = {key: path for key in ("algorithm", "network", "loss") if (path := getattr(agent, key, None))}
+    code = {key: find_code(path) for key, path in named.items()}
+    try:
+        yield
+    except Exception as error:
+        frames = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+        key = [*named][-1 if isinstance(error, _Unread) or own.loss.__code__ in frames else 0]
+        problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        where = users_line(error) or _definition(code[key])
+        raise InputError(
+            f'{where + ": " if where else ""}agent.{key} "{named[key]}" fails: {problem}'
+        ) from error
+
+
+def _definition(code: object) -> str:
+    function = vars(code).get("__init__") if inspect.isclass(code) else code
+    found = getattr(inspect.unwrap(function), "__code__", None)  # type: ignore[arg-type]
+    return f"{Path(found.co_filename).name} line {found.co_firstlineno}" if found else ""

@@ -1,0 +1,95 @@
+"""A stored run as a function from raw observations to greedy actions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trustlab.engine import format_1
+from trustlab.engine.choice import agent_of, algorithm_of
+from trustlab.engine.fused import layout_of, likeliest
+from trustlab.engine.normalizers import standardize
+from trustlab.errors import InputError
+from trustlab.plugin import RunSettings, Snapshot, Spaces
+
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+}
+
+
+def in_bounds(spaces: Spaces, actions: np.ndarray, scale: bool) -> np.ndarray:
+    """Actions in the policy's units, as the environment gets them."""
+    if not len(spaces.low):
+        return actions
+    actions, first = spaces.from_unit(actions) if scale else actions, len(spaces.choices)
+    numbers = np.minimum(np.maximum(actions[..., first:], spaces.low), spaces.high)
+    return np.concatenate([actions[..., :first], numbers], -1) if first else numbers
+
+
+class Policy:
+    """Maps raw observations `[n, features]` to greedy actions, `[n]` or `[n, dimensions]`.
+
+    One that the fused kernel trained needs only NumPy. Any other has its networks in `module`.
+    """
+
+    def __init__(self, settings: RunSettings, snapshot: Snapshot) -> None:
+        self.settings, self.agent, self.stored = (
+            settings,
+            agent_of(settings),
+            format_1.policy_of(snapshot.state),
+        )
+        self.spaces, self.moments = format_1.spaces_of(snapshot.state), self.stored["observations"]
+        self.module: Any = None
+        if "parameters" not in self.stored:
+            from trustlab.engine.greedy import Greedy
+
+            self.module = Greedy(algorithm_of(settings), self.agent, self.spaces, self.stored)
+        if settings.agent.kind == "ppo":
+            self.probabilities = self._probabilities
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        x, spaces = self._checked(observations), self.spaces
+        if self.module is None:
+            actions = likeliest(spaces, *self._outputs(x))
+        else:
+            actions = self.module.call("greedy", x.reshape(-1, spaces.width)).numpy()
+            actions = actions.reshape(x.shape[:-1] + actions.shape[1:])
+        return in_bounds(spaces, actions, self.agent.scale_actions)
+
+    def _probabilities(self, observations: np.ndarray) -> np.ndarray:
+        """Of each choice, `[n, choices]`."""
+        if not self.spaces.discrete:
+            raise InputError(
+                "this policy's actions are continuous or compound, so they have no probabilities"
+            )
+        x = self._checked(observations)
+        outputs, legal = (
+            self._outputs(x) if self.module is None else (self.module.call("policy", x).numpy(), None)
+        )
+        logits = np.where(True if legal is None else legal, outputs.astype(np.float64), -np.inf)
+        odds = np.exp(logits - logits.max(-1, keepdims=True))
+        return odds / odds.sum(-1, keepdims=True)
+
+    def _checked(self, observations: np.ndarray) -> np.ndarray:
+        x, spaces = np.asarray(observations), self.spaces
+        if x.shape[1:] == spaces.shape and not spaces.masked:
+            x = x.reshape(len(x), spaces.features)
+        if x.shape[-1:] != (spaces.width,):
+            masks = f" (the last {sum(spaces.choices)} are the action mask)" * spaces.masked
+            raise InputError(f"this policy takes observations [n, {spaces.width}]{masks}, not {x.shape}")
+        return x
+
+    def _outputs(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The fused actor's, and which options are legal."""
+        x, legal = self.spaces.split(observations)
+        if self.moments is not None:
+            x = standardize(x, self.moments["mean"], self.moments["variance"])
+        x = self.spaces.scaled(x).astype(np.float32)
+        if not hasattr(self, "_layers"):
+            self._layers = layout_of(self.spaces, self.agent).actor.layers(self.stored["parameters"])
+        *hidden, (last_weights, last_bias) = self._layers
+        for weights, bias in hidden:
+            x = _ACTIVATIONS[self.agent.activation](x @ weights + bias)
+        return x @ last_weights + last_bias, legal

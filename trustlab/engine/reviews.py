@@ -1,0 +1,107 @@
+"""Joins each run's reviewer, such as a trust loop, to its rollouts or its replay."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from trustlab.algorithms.review import Experience, Needs, Replayed, Reviewer, Verdict
+from trustlab.engine.choice import reviewed
+from trustlab.engine.experience import Experiences
+from trustlab.engine.replay import Replay
+from trustlab.plugin import Run, Spaces, State
+
+
+@dataclass
+class _Reviewed:
+    reviewer: Reviewer
+    needs: Needs
+    progress: dict[str, int] = field(default_factory=lambda: {"new": 0, "turn": 0, "samples": 0})
+    """In replay: the first step of a copy that is unjudged, the next whose turn it is, and all samples reviewed."""
+
+
+class Reviews:
+    """`to_environment` gives actions in the environment's units."""
+
+    def __init__(
+        self, runs: Sequence[Run], agents: Any, env: Any, spaces: Spaces, to_environment: Callable[[Any], Any]
+    ) -> None:
+        self._agents, self._spaces, self._to_environment = agents, spaces, to_environment
+        self.runs: dict[int, _Reviewed] = {}
+        for at, run in enumerate(runs):
+            if needs := (agent := reviewed(run.settings)).reviewer_needs():
+                made = agent.reviewer(
+                    run, env.observation_space, env.action_space, partial(agents.distributions, at)
+                )
+                self.runs[at] = _Reviewed(cast(Reviewer, made), needs)
+
+    def watchers(self, minibatches: bool) -> dict[int, Callable[[], None]]:
+        """What shows their actors to the reviewers who want that after each minibatch, or to the others."""
+        wanting = (
+            at
+            for at, each in self.runs.items()
+            if each.needs.actors and each.needs.minibatches == minibatches
+        )
+        return {at: partial(self._watch, at) for at in wanting}
+
+    def _watch(self, run: int) -> None:
+        self.runs[run].reviewer.watch(self._agents.actor(run))
+
+    def of_rollout(self, seen: Experiences, start: int) -> Iterator[tuple[int, Verdict]]:
+        """Judges a rollout that began at step `start`, run by run."""
+        raw = (self._spaces.split(each)[0] for each in (seen.raw_observations, seen.raw_successors))
+        arrays = (
+            seen.observations[:-1],
+            *raw,
+            self._to_environment(seen.actions),
+            seen.rewards,
+            seen.corrupted,
+        )
+        for run, each in self.runs.items():
+            *own, corrupted = (x[:, run].reshape(-1, *x.shape[3:]).copy() for x in arrays)
+            yield run, each.reviewer.review(Experience(start, *own), corrupted)
+
+    def of_replay(
+        self, replay: Replay, before: int, steps: int, learnt: bool
+    ) -> Iterator[tuple[int, Verdict]]:
+        """Judges the runs that have just passed a multiple of their interval: new samples, and stored ones in turn."""
+        for run, each in self.runs.items():
+            if steps // each.needs.every > before // each.needs.every:
+                if learnt and each.needs.actors and not each.needs.minibatches:
+                    self._watch(run)
+                yield run, self._of_replay(replay, run, each)
+
+    def _of_replay(self, replay: Replay, run: int, each: _Reviewed) -> Verdict:
+        progress, copies, spaces = each.progress, replay.copies, self._spaces
+        new = np.arange(max(progress["new"], replay.oldest), replay.steps)
+        stored = new[0] - replay.oldest
+        again = min(stored, max(0, each.needs.samples // copies - len(new)))
+        turns = replay.oldest + (max(0, progress["turn"] - replay.oldest) + np.arange(again + 1)) % max(
+            1, stored
+        )
+        steps = np.concatenate([np.sort(turns[:-1]), new])
+
+        observations, successors, actions, rewards, corrupted = replay.at(run, steps)
+        taken = actions[:, 0].astype(np.int64) if spaces.discrete else self._to_environment(actions)
+        features = spaces.split(observations)[0], spaces.split(successors)[0]
+        experience = Experience(
+            progress["samples"], spaces.scaled(observations), *features, taken, rewards.astype(np.float64)
+        )
+        where = Replayed((copies * steps[:, None] + np.arange(copies)).ravel(), copies * len(new))
+        verdict = each.reviewer.review(experience, corrupted, where)
+        replay.judge(run, steps, verdict.rewards, verdict.policy_weights, verdict.value_weights)
+        progress.update(new=replay.steps, turn=int(turns[-1]), samples=experience.start + len(rewards))
+        return verdict
+
+    def get_state(self, run: int) -> State:
+        each = self.runs.get(run)
+        return (
+            {"trust": each.reviewer.get_state(), "reviews": dict(each.progress)} if each else {"trust": None}
+        )
+
+    def set_state(self, run: int, state: State) -> None:
+        if (each := self.runs.get(run)) and state.get("trust"):
+            each.reviewer.set_state(state["trust"])
+            each.progress |= state.get("reviews", {})

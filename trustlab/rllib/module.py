@@ -1,0 +1,208 @@
+"""A stored run as a single-run RLlib module. Exported, it loads where trustlab is not installed."""
+
+import copy
+import io
+import sys
+from contextlib import ExitStack
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from gymnasium.spaces import Box
+from ray import cloudpickle
+from ray.rllib.core import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+from torch import Tensor, nn
+
+from trustlab.algorithms.ppo import RULED_OUT
+from trustlab.engine.fused import layout_of
+from trustlab.engine.greedy import Greedy
+from trustlab.engine.normalizers import EPSILON, LIMIT
+from trustlab.engine.policy import Policy
+from trustlab.errors import InputError
+from trustlab.plugin import Run, Snapshot, Spaces
+
+
+class GreedyModule(TorchRLModule):
+    """Takes raw observations `[n, features]`, and gives greedy actions in the environment's form and units."""
+
+    model_config: dict[str, Any]
+
+    def setup(self) -> None:
+        greedy = self.__dict__["_greedy"] = self.model_config["make"]()
+        self._modules, self._buffers = (
+            greedy._modules,
+            greedy._buffers,
+        )  # So weights have their networks' names.
+
+    @torch.no_grad()
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        actions, spaces = self._greedy(batch[Columns.OBS].float()).numpy(), self.model_config["spaces"]
+        actions = spaces.own(spaces.from_unit(actions) if self.model_config["scale"] else actions)
+        return {Columns.ACTIONS: tree.map_structure(torch.as_tensor, actions)}
+
+
+class ActorCriticModule(TorchRLModule, ValueFunctionAPI):
+    """PPO's, which also gives its distribution and values.
+
+    It takes raw observations `[n, features]`, each followed by its action mask if the run had masks.
+
+    Inference also gives the greedy actions, in the environment's own form. So does exploration, with drawn
+    ones, where RLlib has no distribution for that form.
+    """
+
+    model_config: dict[str, Any]
+    action_space: Any
+
+    def setup(self) -> None:
+        config = self.model_config
+        self.spaces = Spaces.from_state(config["spaces"])
+        self.actor, self.critic = self._network(config["actor"]), self._network(config["critic"])
+        self.log_std = nn.Parameter(torch.zeros(config["log_stds"]))
+        self.register_buffer("mean", torch.zeros(self.spaces.features, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(self.spaces.features, dtype=torch.float64))
+        self.eval()
+
+    def _network(self, given: nn.Module | tuple[int, ...]) -> nn.Module:
+        """From the user's module, or the built-in network's widths."""
+        if isinstance(given, nn.Module):
+            return copy.deepcopy(given)
+        activation = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}[self.model_config["activation"]]
+        layers = [layer for shape in pairwise(given) for layer in (nn.Linear(*shape), activation())]
+        return nn.Sequential(*layers[:-1])
+
+    def _inputs(self, batch: dict[str, Any]) -> Tensor:
+        x = batch[Columns.OBS].flatten(1)
+        if x.shape[1] != self.spaces.width:
+            masks = f", the last {sum(self.spaces.choices)} of them its action mask" * self.spaces.masked
+            raise ValueError(f"an observation should be {self.spaces.width} numbers{masks}, not {x.shape[1]}")
+        x = self.spaces.scaled(x[:, : self.spaces.features])
+        if self.model_config["normalize"]:
+            x = ((x - self.mean) / (self.variance + EPSILON).sqrt()).clamp(-LIMIT, LIMIT)
+        return x.float().unflatten(1, self.model_config["shape"])
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        spaces, outputs = self.spaces, self.actor(self._inputs(batch))
+        outputs = torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
+        logits, means, log_stds = outputs.split([sum(spaces.choices), len(spaces.low), len(spaces.low)], 1)
+        if spaces.masked:
+            logits = logits.masked_fill(batch[Columns.OBS][:, spaces.features :] == 0, RULED_OUT)
+        if self.model_config["scale"] and len(spaces.low):
+            ends = spaces.from_unit(np.outer([0, 1], np.ones(len(spaces.choices) + len(spaces.low))))
+            middle, top = means.new_tensor(ends[:, len(spaces.choices) :])
+            means, log_stds = middle + (top - middle) * means, log_stds + (top - middle).log()
+        return {Columns.ACTION_DIST_INPUTS: torch.cat([logits, means, log_stds], 1)}
+
+    @torch.no_grad()
+    def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        outputs = self._forward(batch)
+        return outputs | {Columns.ACTIONS: self._likeliest(outputs[Columns.ACTION_DIST_INPUTS])}
+
+    @torch.no_grad()
+    def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        outputs, spaces = self._forward(batch), self.spaces
+        plain = {"starts": [0], "shape": []} if spaces.choices else {"shape": [len(spaces.low)]}
+        if all(spaces.form.get(key) == value for key, value in plain.items()):
+            return outputs
+        sizes = [sum(spaces.choices), len(spaces.low), len(spaces.low)]
+        logits, means, log_stds = outputs[Columns.ACTION_DIST_INPUTS].split(sizes, 1)
+        gumbel = -torch.empty_like(logits).exponential_().log()
+        drawn = torch.cat([logits + gumbel, means + log_stds.exp() * torch.randn_like(means)], 1)
+        return outputs | {Columns.ACTIONS: self._likeliest(drawn)}
+
+    def _likeliest(self, inputs: Tensor) -> Any:
+        actions = self.spaces.own(self.spaces.greedy(inputs.cpu().numpy()))
+        return convert_to_torch_tensor(actions, str(inputs.device))
+
+    def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
+        """In the units of the rewards that the run learned from, so scaled if they were normalised."""
+        return self.critic(self._inputs(batch))[:, 0]
+
+
+def export(run: Run, snapshot: Snapshot, folder: Path) -> Path:
+    """Writes a checkpoint that `RLModule.from_checkpoint` loads, and gives its absolute path.
+
+    It carries this module's code, and that of the user's modules which the run loaded.
+    """
+    module, folder = module_of(Policy(run.settings, snapshot), standalone=True), folder.resolve()
+    with ExitStack() as carried:
+        for name in {__name__, Spaces.__module__, *run.modules} & sys.modules.keys():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            carried.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        module.save_to_path(folder)
+    return folder
+
+
+def module_of(policy: Policy, standalone: bool = False) -> TorchRLModule:
+    spaces, greedy = policy.spaces, policy.module
+    if policy.settings.agent.kind == "ppo":
+        return _actor_critic(policy)
+    make = (
+        _traced(greedy, spaces)
+        if standalone
+        else partial(Greedy, type(greedy.algorithm), policy.agent, spaces, policy.stored)
+    )
+    config = {"make": make, "spaces": spaces, "scale": policy.agent.scale_actions}
+    return GreedyModule(
+        observation_space=spaces.observation_space, action_space=spaces.action_space, model_config=config
+    )
+
+
+def _traced(greedy: Greedy, spaces: Spaces) -> Any:
+    """What makes it again without the algorithm's code."""
+    example, any_size, program = (
+        (torch.zeros(2, spaces.width),),
+        ({0: torch.export.Dim.DYNAMIC},),
+        io.BytesIO(),
+    )
+    try:
+        torch.export.save(torch.export.export(greedy, example, dynamic_shapes=any_size), program)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"torch.export can't follow {type(greedy.algorithm).__name__}.greedy: {cause}"
+        ) from error
+    return partial(_loaded, program.getvalue())
+
+
+def _loaded(program: bytes) -> nn.Module:
+    return torch.export.load(io.BytesIO(program)).module()
+
+
+def _actor_critic(policy: Policy) -> ActorCriticModule:
+    agent, spaces, greedy, layout = (
+        policy.agent,
+        policy.spaces,
+        policy.module,
+        layout_of(policy.spaces, policy.agent),
+    )
+    state = {
+        "log_std": greedy.log_std().detach().numpy()
+        if greedy
+        else policy.stored["parameters"][layout.log_std]
+    }
+    config: dict[str, Any] = {}
+    for name, mlp in (("actor", layout.actor), ("critic", layout.critic)):
+        config[name] = getattr(greedy, name) if greedy else mlp.widths
+        for depth, (weights, bias) in enumerate(() if greedy else mlp.layers(policy.stored["parameters"])):
+            state |= {f"{name}.{2 * depth}.weight": weights.T, f"{name}.{2 * depth}.bias": bias}
+    if policy.moments is not None:
+        state |= {name: policy.moments[name] for name in ("mean", "variance")}
+    config |= {
+        "spaces": spaces.get_state(),
+        "shape": spaces.shape if agent.network else (spaces.features,),
+        "log_stds": len(state["log_std"]),
+        "activation": agent.activation,
+        "normalize": policy.moments is not None,
+        "scale": agent.scale_actions,
+    }
+    space = Box(-np.inf, np.inf, (spaces.width,), np.float32)
+    module = ActorCriticModule(observation_space=space, action_space=spaces.action_space, model_config=config)
+    module.load_state_dict(module.state_dict() | {name: torch.tensor(array) for name, array in state.items()})
+    return module

@@ -1,0 +1,196 @@
+"""PPO, SAC, TD3, DQN and the user's own algorithms, in packs. Ray and torch are imported only when needed."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from trustlab.algorithms.ppo_settings import PPOSettings
+from trustlab.algorithms.settings import DQNSettings, OffPolicySettings, OwnSettings, SACSettings, TD3Settings
+from trustlab.engine import choice, replay_files
+from trustlab.engine.native.library import available
+from trustlab.engine.replay import JUDGED, bytes_a_transition
+from trustlab.engine.trial import try_stepping
+from trustlab.plugin import (
+    Engine,
+    Evaluation,
+    Metrics,
+    Plugin,
+    Policy,
+    Run,
+    RunSettings,
+    Snapshot,
+    Trainer,
+    Training,
+    task_of,
+)
+
+MULTIPLY_ADDS_A_SECOND = 25e9
+"""What whole runs reach on one recent core, roughly."""
+SECONDS_AN_EAGER_UPDATE = 2.5e-3
+SHORT_EPISODE = 10
+"""Replay's memory is reckoned for episodes this short, each of which leaves one more observation."""
+
+
+class PackTraining(Training):
+    """RLlib's algorithm, as a sweep drives it."""
+
+    def __init__(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> None:
+        from trustlab.rllib.algorithm import PackAlgorithm
+
+        states = [each.state for each in snapshots or () if not each.diverged]
+        if any(state.get("update") == "torch" for state in states):  # A run goes on as it began.
+            engine = Engine("torch", engine.device)
+        fuse = all("parameters" in state.get("policy", ()) for state in states)
+        self.algorithm = PackAlgorithm(PackAlgorithm.get_default_config().pack(runs, engine, fuse))
+        self.update = self.algorithm.pack.update_path
+        if snapshots is not None:
+            self.exact = self.algorithm.resume(snapshots)
+        self.steps = self.algorithm.steps
+
+    def advance(self, until: int) -> None:
+        self.algorithm.advance(until)
+        self.steps = self.algorithm.steps
+
+    def snapshot(self, index: int) -> Snapshot:
+        return self.algorithm.snapshot(index)
+
+    def close(self) -> None:
+        self.algorithm.stop()
+
+
+class PackedTrainer(Trainer):
+    has_policy = evaluates_in_training = True
+    passes = 14
+    """With replay: products with a network's weights, for each sample of an update."""
+    scheduled: tuple[str, ...] = ()
+
+    def check(self, settings: RunSettings) -> None:
+        choice.check(settings)
+        if any(getattr(settings.agent, key, None) for key in ("algorithm", "loss", "network")):
+            from trustlab.engine.dry_run import dry_run
+
+            dry_run(settings, task_of(settings).spaces(settings))
+
+    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
+        try:
+            return PackTraining(runs, snapshots, engine)
+        except replay_files.LostReplay as lost:
+            if len(runs) > 1:  # The sweep then parts the pack, so that the others go on.
+                raise
+            training = PackTraining(runs, None, engine)
+            training.algorithm.note(f"Trained again from its start: {lost}.")
+            return training
+
+    def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
+        """By now the last checkpoint is stored, so none needs a finished run's replay."""
+        if snapshot.state.get("replay", ()) is None:
+            replay_files.drop(run.folder)
+        metrics = super().evaluate(run, snapshot, evaluation)
+        return choice.reviewed(run.settings).with_reviewer_metrics(metrics, snapshot.state.get("trust"))
+
+    def policy(self, run: Run, snapshot: Snapshot) -> Policy:
+        from trustlab.engine import policy
+
+        return policy.Policy(run.settings, snapshot)
+
+    def export(self, run: Run, snapshot: Snapshot, folder: Path) -> Path:
+        from trustlab.rllib.module import export
+
+        return export(run, snapshot, folder)
+
+    def curves(self, settings: RunSettings) -> dict[str, str]:
+        agent = settings.agent
+        if not isinstance(agent, PPOSettings | OffPolicySettings) or getattr(agent, "loss", None):
+            return {}  # What the user's code logs is known only once it trains.
+        rewards = {"train_reward": "training reward a step"}
+        if task_of(settings).evaluated_in_training:
+            rewards = {"return": "return in evaluation", "train_return": "return in training"}
+        own = (
+            {"entropy": "entropy (nats)"}
+            if isinstance(agent, PPOSettings)
+            else {"critic_loss": "critic's loss"}
+        )
+        return rewards | agent.reviewer_curves() | own
+
+    def cannot_continue(self, settings: RunSettings) -> str | None:
+        if isinstance(choice.agent_of(settings), OffPolicySettings) and not choice.keeps_buffer(settings):
+            return 'its replay buffer was dropped at its end; "train.horizon" keeps it'
+        return None
+
+    def schedules(self, settings: RunSettings) -> list[str]:
+        agent = settings.agent
+        given = agent.schedule.given() if isinstance(agent, PPOSettings) else {}
+        decays = getattr(agent, "lr_decay", False) and "lr" not in given
+        return [*self.scheduled, *["agent.lr_decay"] * decays, *(f"agent.schedule.{key}" for key in given)]
+
+    def can_fuse(self) -> bool:
+        return available()
+
+    def bytes_a_run(self, run: Run) -> float:
+        """Weights are held some dozen times: with Adam's moments, a gradient, and copies for snapshots."""
+        agent, spaces = choice.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
+        weights, activations = _sizes(run)
+        if not isinstance(agent, OffPolicySettings):
+            sample = 48 * spaces.width + 16 * (agent.epochs + len(spaces.low) + len(spaces.choices)) + 128
+            return (
+                4 * (12 * weights + (2 * agent.minibatch + agent.batch // 2) * activations)
+                + agent.batch * sample
+            )
+        each = bytes_a_transition(spaces.width, choice.action_size(spaces)) + 4 * spaces.width / SHORT_EPISODE
+        each += 4 * JUDGED if choice.reviewed(run.settings).reviewer_needs() else 0
+        return min(agent.buffer, run.settings.train.steps) * each + 4 * (
+            8 * weights + 3 * agent.minibatch * activations
+        )
+
+    def seconds_a_step(self, run: Run, engine: Engine) -> float:
+        agent = choice.agent_of(run.settings)
+        if isinstance(agent, OffPolicySettings):
+            updates, passes = agent.updates / agent.batch, self.passes / 2
+        else:
+            updates, passes = agent.epochs / agent.minibatch, 3 + 1 / agent.epochs
+        arithmetic = passes * agent.minibatch * _sizes(run)[0] / MULTIPLY_ADDS_A_SECOND
+        return try_stepping(run)[0] + updates * (
+            arithmetic + SECONDS_AN_EAGER_UPDATE * (engine.update == "torch")
+        )
+
+
+def _sizes(run: Run) -> tuple[int, int]:
+    """The weights of two of its networks, and the numbers that they work out for one sample."""
+    agent, spaces = choice.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
+    if getattr(agent, "network", None):
+        from trustlab.engine.dry_run import sizes
+
+        weights, outputs = sizes(run.settings, spaces)
+        return weights, 2 * outputs
+    widths = spaces.features, *agent.hidden, sum(spaces.choices) + len(spaces.low)
+    return 2 * sum(inputs * outputs for inputs, outputs in pairwise(widths)), 4 * sum(widths[1:])
+
+
+class PPOTrainer(PackedTrainer):
+    settings, is_default = PPOSettings, True
+
+
+class SACTrainer(PackedTrainer):
+    settings = SACSettings
+
+
+class TD3Trainer(PackedTrainer):
+    settings, passes = TD3Settings, 12
+
+
+class DQNTrainer(PackedTrainer):
+    settings, passes = DQNSettings, 4
+    scheduled = ("agent.exploration_fraction",)
+
+
+class OwnTrainer(PackedTrainer):
+    settings = OwnSettings
+    selected_by_key = builds_on_presets = True
+    scheduled = ("agent.algorithm",)  # It may read `progress`.
+
+
+ppo_plugin = Plugin(trainers=[PPOTrainer()], presets={"ppo": {"kind": "ppo"}})
+sac_plugin = Plugin(trainers=[SACTrainer()], presets={"sac": {"kind": "sac"}})
+td3_plugin = Plugin(trainers=[TD3Trainer()], presets={"td3": {"kind": "td3"}})
+dqn_plugin = Plugin(trainers=[DQNTrainer()], presets={"dqn": {"kind": "dqn"}})
+own_plugin = Plugin(trainers=[OwnTrainer()])
