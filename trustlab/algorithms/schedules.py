@@ -103,11 +103,14 @@ class Numbers:
         self._decays = np.array([agent.lr_decay for agent in agents], np.float64)
         self._schedules = [agent.schedules() for agent in agents]
         self._scheduled = {name for schedules in self._schedules for name in schedules}
+        self._changing = self._scheduled | ({"lr", "critic_lr"} if self._decays.any() else set())
         each = [agent.numbers() for agent in agents]
         self.first = {key: np.array([own[key] for own in each], np.float64) for key in each[0]}
 
     def at(self, name: str, progress: float) -> np.ndarray:
         """`name` is a key of `first`."""
+        if name not in self._changing:
+            return self.first[name]
         scale: Any = 1 - progress * self._decays if name in ("lr", "critic_lr") else 1
         if name in self._scheduled:
             usual = zip(self._schedules, np.broadcast_to(scale, len(self._agents)), strict=True)

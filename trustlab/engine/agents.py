@@ -45,7 +45,9 @@ class Agents:
         self._ports: list[dict[str, Tensor]] = [{} for _ in seeds]
         self._clock = self._array("clock", (3,), np.int64)
         self._logged, self._curves = self._array("logged", (MOST_CURVES, 2), np.float64), list[str]()
+        self._steps = self._clock[:, STEPS]
         self._functions: dict[Any, Function] = {}
+        self._policies: dict[tuple[str, int], tuple[np.ndarray, Function, np.ndarray]] = {}
         self._arena, self._batch = Arena(), cast(Any, None)
         self.algorithms = [
             algorithm(*each, total_steps, engine.device)
@@ -53,6 +55,7 @@ class Agents:
         ]
         self._shuffling = [stream(seed, "shuffling") for seed in seeds]
         self._runs = [self._adopt(run, engine.update == "torch") for run in range(len(seeds))]
+        self._generators = [each.generator.numpy() for each in self._runs]
         self._checkpointers = [Checkpointer(each) for each in self.algorithms]
 
     def _adopt(self, run: int, eager: bool) -> CapturedRun:
@@ -119,32 +122,34 @@ class Agents:
         return {(name, key): x for name, module in networks for key, x in tensors_of(module).items()}
 
     def set_steps(self, steps: int) -> None:
-        self._clock[:, STEPS] = steps
+        self._steps.fill(steps)
 
     def explore(self, experiences: Experiences, at: int, steps: int) -> np.ndarray:
         """The actions for step `at` of those, after that many `steps` in all. Valid until the next call."""
-        self._clock[:, STEPS] = steps
-        return self.act(experiences.inputs(at))
+        self._steps.fill(steps)
+        return self._choose("act", experiences.inputs(at))
 
     def act(self, observations: np.ndarray) -> np.ndarray:
-        return self._choose("act", observations)
+        return self._choose("act", observations).copy()
 
     def greedy(self, observations: np.ndarray) -> np.ndarray:
         """How often this is called depends on the pack, so it uses up none of a run's noise."""
-        return self._choose("greedy", observations).copy()
+        before = [each.copy() for each in self._generators]
+        actions = self._choose("greedy", observations).copy()
+        for each, state in zip(self._generators, before, strict=True):
+            each[...] = state
+        return actions
 
     def _choose(self, method: str, observations: np.ndarray) -> np.ndarray:
-        count = observations.shape[1]
-        self._array(f"observations {count}", observations.shape[1:], np.float32)[...] = observations
-        before = [] if method == "act" else [each.generator.numpy().copy() for each in self._runs]
-        self._function(method, self._call_policy, method, count, counted=method == "act")()
-        for each, state in zip(self._runs, before, strict=False):
-            each.generator.numpy()[...] = state
-        actions = (
-            self._array(f"actions {count}", *self._action_form(count))
-            if f"actions {count}" not in self._arrays
-            else self._arrays[f"actions {count}"]
-        )
+        if (key := (method, count := observations.shape[1])) not in self._policies:
+            self._policies[key] = (
+                self._array(f"observations {count}", observations.shape[1:], np.float32),
+                self._function(method, self._call_policy, *key, counted=method == "act"),
+                self._array(f"actions {count}", *self._action_form(count)),
+            )
+        inputs, function, actions = self._policies[key]
+        inputs[...] = observations
+        function()
         if np.count_nonzero(self.idle):
             outputs = np.zeros((*observations.shape[:2], sum(self._spaces.choices) + len(self._spaces.low)))
             actions[self.idle] = self._spaces.greedy(outputs, self._spaces.split(observations)[1])[self.idle]
@@ -170,7 +175,6 @@ class Agents:
                 f"{type(algorithm).__name__}.{method} must give a tensor of "
                 f"{'real numbers' if real else 'integers'} {shape}, not {found:.60}"
             )
-        self._array(f"actions {count}", shape, dtype)
         self._ports[run][f"actions {count}"].copy_(actions)
 
     def update(self, drawn: Transitions) -> None:

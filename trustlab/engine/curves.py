@@ -1,7 +1,7 @@
 """A pack's learning curves, each point an average over the updates since the point before."""
 
 import math
-from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,25 +15,28 @@ class CurveRecorder:
     def __init__(self, runs: int, updates: int) -> None:
         self._updates = updates
         self._points: list[Curves] = [{} for _ in range(runs)]
-        self._open: dict[str, tuple[np.ndarray, np.ndarray]] = defaultdict(
-            lambda: (np.zeros(runs), np.zeros(runs))
-        )
-        """For each curve, the sums and counts, `[runs]`, of the point that is being averaged."""
+        self._rows: dict[str, int] = {}
+        self._open = np.zeros((2, 0, runs))
+        """For each curve's row, the sums and counts, `[runs]`, of the point that is being averaged."""
         self.tally: dict[str, tuple[float, float]] | None = None
         """Once it is set, the first run's sums and counts since then."""
 
-    def add(self, name: str, totals: np.ndarray, counts: np.ndarray | int = 1) -> None:
-        """Adds to every run's next point."""
-        sums, seen = self._open[name]
-        sums += totals
-        seen += counts
-        if self.tally is not None:
-            self._count(name, np.ravel(totals)[0], np.ravel(counts)[0])
+    def _row(self, name: str) -> int:
+        if name not in self._rows:
+            self._rows[name], self._open = len(self._rows), np.pad(self._open, ((0, 0), (0, 1), (0, 0)))
+        return self._rows[name]
+
+    def add(self, names: Sequence[str], sums: np.ndarray) -> None:
+        """Adds sums and counts, `[2, names, runs]`, to every run's next points."""
+        rows = [*map(self._row, names)]
+        together = rows and rows == [*range(rows[0], rows[0] + len(rows))]
+        self._open[:, slice(rows[0], rows[-1] + 1) if together else rows] += sums
+        for name, (total, count) in zip(names, sums[:, :, 0].T, strict=True) if self.tally is not None else ():
+            self._count(name, total, count)
 
     def add_to_run(self, run: int, name: str, total: float, count: float = 1) -> None:
-        sums, seen = self._open[name]
-        sums[run] += total
-        seen[run] += count
+        row = self._row(name)
+        self._open[:, row, run] += total, count
         if run == 0:
             self._count(name, total, count)
 
@@ -49,41 +52,39 @@ class CurveRecorder:
 
     def close_update(self, update: int, step: int) -> None:
         """Makes the points that are due after the `update`-th update, counted from 1."""
-        for name, (sums, seen) in self._open.items():
-            points = _MAIN_POINTS if name in _MAIN_CURVES else _OTHER_POINTS
-            if update * points // self._updates > (update - 1) * points // self._updates:
+        due = [update * n // self._updates > (update - 1) * n // self._updates for n in (_OTHER_POINTS, _MAIN_POINTS)]
+        for name, row in self._rows.items() if any(due) else ():
+            if due[name in _MAIN_CURVES]:
+                sums, seen = self._open[:, row]
                 for run in np.flatnonzero(seen).tolist():
                     self.mark(run, name, step, sums[run] / seen[run])
-                sums[:] = seen[:] = 0
+                self._open[:, row] = 0
 
     def curves(self, run: int) -> Curves:
         return {name: list(points) for name, points in sorted(self._points[run].items())}
 
     def get_state(self, run: int) -> State:
         """The half-filled averages."""
-        return {
-            name: np.array([sums[run], seen[run]])
-            for name, (sums, seen) in sorted(self._open.items())
-            if seen[run]
-        }
+        rows = sorted(self._rows.items())
+        return {name: self._open[:, row, run].copy() for name, row in rows if self._open[1, row, run]}
 
     def set_state(self, run: int, state: State, curves: Curves) -> None:
         self._points[run] = {
             name: [(step, value) for step, value in points] for name, points in curves.items()
         }
-        for name, (total, count) in state.items():
-            sums, seen = self._open[name]
-            sums[run], seen[run] = total, count
+        for name, sums in state.items():
+            row = self._row(name)
+            self._open[:, row, run] = sums
 
 
 def finished_episodes(
     rewards: np.ndarray, ended: np.ndarray, so_far: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray | int, np.ndarray | int, np.ndarray]:
     """For a rollout `[runs, steps, copies]`: the summed return and the number of episodes that ended in it,
     each `[runs]`, and the new `so_far`, which is the return of each episode under way, `[runs, copies]`.
     """
     if not np.count_nonzero(ended):
-        return np.zeros(len(so_far)), np.zeros(len(so_far)), so_far + rewards.cumsum(1)[:, -1]
+        return 0, 0, so_far + rewards.cumsum(1)[:, -1]
     completed = np.logical_or.accumulate(ended[:, ::-1], axis=1)[:, ::-1]
     earlier = np.where(completed[:, 0], so_far, 0)
     # A cumulative sum adds in one order whatever the pack's size.

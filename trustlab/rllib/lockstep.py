@@ -1,6 +1,7 @@
 """Trains the runs of a pack in step with one another, and keeps each one's failure from the others."""
 
 import copy
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -90,22 +91,22 @@ class Lockstep:
         self._retire(runner.broken, "its actions or its simulation")
         yield from self.learner.update(seen, min(self.steps / self._span, 1), self._hear)
 
-        names, (totals, counts) = agents.logged()
-        if not np.isfinite(totals).all():
+        names, logged = agents.logged()
+        if not math.isfinite(np.vdot(logged, logged)):
             losses = [name.endswith("loss") for name in names]
-            self._retire(~np.isfinite(totals[losses]).all(0), "its loss")
+            self._retire(~np.isfinite(logged[0, losses]).all(0), "its loss")
         if not runner.replay or runner.steps // batch % _ROUNDS_A_CHECK == 0 or runner.steps >= self._end:
             self._retire(~agents.finite(), "its parameters")
         self._retire(agents.idle, "its parameters")
         for watch in () if runner.replay else self.learner.reviews.watchers(minibatches=False).values():
             watch()
-        total, episodes, self._episode_returns = finished_episodes(
+        sums = np.empty((2, 2, len(agents.idle)))
+        sums[0, 0], sums[1, 0], self._episode_returns = finished_episodes(
             by_run(seen.true_rewards), by_run(seen.terminated | seen.truncated), self._episode_returns
         )
-        curves.add("train_return", total, episodes)
-        curves.add("train_reward", samples(by_run(seen.rewards)).sum(1), batch)
-        for name, *sums in zip(names, totals, counts, strict=True):
-            curves.add(name, *sums)
+        sums[0, 1], sums[1, 1] = samples(by_run(seen.rewards)).sum(1), batch
+        curves.add(("train_return", "train_reward"), sums)
+        curves.add(names, logged)
 
     def _greedy(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """See `evaluations.Greedy`."""

@@ -104,7 +104,7 @@ def test_episode_returns_carry_over_from_one_rollout_to_the_next():
 def test_a_curve_has_fifty_points_that_average_their_updates():
     recorder = CurveRecorder(runs=1, updates=150)
     for update in range(1, 151):
-        recorder.add("entropy", np.array([update]))
+        recorder.add(["entropy"], np.array([[[update]], [[1]]]))
         recorder.close_update(update, step=10 * update)
     assert recorder.curves(0) == {"entropy": [(10 * last, last - 1) for last in range(3, 151, 3)]}
 

@@ -15,6 +15,8 @@ from trustlab.engine.graph.instructions import Graph, Instruction, Unsupported
 from trustlab.engine.graph.lowering import lower
 from trustlab.engine.graph.numbers import Number, Uncapturable
 
+_CONSTANT = {"lift_fresh", "arange", "eye", "linspace"}
+"""The first makes a tensor of Python's numbers."""
 _SHAPES_ONLY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _OUT_OF_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__", "__reduce_ex__"}
 _SCALED_BY = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
@@ -78,12 +80,10 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         (name, changes), kwargs, graph = _described(op), kwargs or {}, self.graph
-        if name == "lift_fresh":  # A tensor of Python's numbers.
-            graph.temporary.add(graph.buffer(out := args[0].clone()))
-            if out.numel() == 1 and out.dtype in (torch.float32, torch.float64, torch.int64, torch.bool):
-                graph.assign(out, out.item())
-            else:
-                self._lower(torch.ops.aten.clone.default, "clone", out, [out.clone()], {}, [])
+        if name in _CONSTANT:
+            graph.temporary.add(graph.buffer(out := op(*args, **kwargs).clone()))
+            alone = out.numel() == 1 and out.dtype in (torch.float32, torch.float64, torch.int64, torch.bool)
+            self._lower(torch.ops.aten.clone.default, "clone", out, [out.item() if alone else out.clone()], {}, [])
             return out
         if op.is_view or Tag.inplace_view in op.tags or op.namespace == "profiler":
             return op(*args, **kwargs)

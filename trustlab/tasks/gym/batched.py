@@ -8,6 +8,7 @@ import numpy as np
 
 from trustlab.plugin import Run, State, Step
 from trustlab.tasks.gym.bonus import Bonuses
+from trustlab.tasks.gym.classic import ClassicCopies
 from trustlab.tasks.gym.copies import Copies
 from trustlab.tasks.gym.corruptions import Corrupter
 from trustlab.tasks.gym.seeds import episode_seed
@@ -44,11 +45,22 @@ class GymBatch:
         self._episodes = [0] * (len(runs) * copies)
         self._observations = np.zeros((*self._shape, spaces.width))
         self._begin_episodes(range(len(self._episodes)))
+        plain = isinstance(simulator, ClassicCopies) and not (self._bonuses.any or any(corruptions))
+        self._in_place = cast(ClassicCopies, simulator).in_place(len(runs)) if plain else None
+        self._clean = np.zeros(self._shape, bool)
 
     def observe(self) -> np.ndarray:
         return self._observations
 
     def step(self, actions: np.ndarray) -> Step:
+        if self._in_place:  # For a small pack of a cheap task, what is below would cost more than the step.
+            advance, given, (successors, paid, terminated, truncated) = self._in_place
+            given[...], self._observations = actions, successors
+            self._corrupter.calls += 1
+            if advance():
+                self._observations = successors.copy()
+                self._begin_episodes(np.flatnonzero(terminated | truncated).tolist())
+            return Step(self._observations, successors, actions, paid, paid, self._clean, terminated, truncated)
         before, shape = self._observations, self._shape
         flat, paid, terminated, truncated = self._simulator.step(actions.reshape(self._action_shape))
         if not math.isfinite(np.vdot(flat, flat) + np.vdot(paid, paid)):  # Far quicker than a test of each.
@@ -98,6 +110,7 @@ class GymBatch:
     def set_state(self, run: int, state: State) -> bool:
         self._corrupter.calls = state["calls"]
         self.broken[run] = state["broken"]
+        self._observations = self._observations.copy()  # Replaying an episode may write where they were.
         self._observations[run] = state["observations"]
         lost = []
         for at, episodes, saved in zip(self._places(run), state["episodes"], state["copies"], strict=True):

@@ -1,7 +1,8 @@
 """Gymnasium's five classic-control tasks in C, equal to its own to the bit."""
 
 import ctypes
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, cast
 from zlib import crc32
 
@@ -96,6 +97,14 @@ class ClassicCopies:
         self._actions[:n], self._order[:n] = actions, only
         self._compiled.step(self._shared, n, 1)
         return successors[:n].copy(), rewards[:n], terminated[:n], truncated[:n]
+
+    def in_place(self, runs: int) -> tuple[Callable[[], int], np.ndarray, list[np.ndarray]]:
+        """A function that steps all copies and says whether an episode ended; its actions; and its outcome.
+
+        The arrays are `[runs, copies, ...]`, and are the same at every step.
+        """
+        actions, *outcome = (x.reshape(runs, -1, *x.shape[1:]) for x in (self._actions, *self._outcome))
+        return partial(self._compiled.step, self._shared, len(self._actions), 0), actions, outcome
 
     def get_state(self, copy: int) -> State:
         taken, spaces = self._history[copy, : self._ages[copy]], self.spaces

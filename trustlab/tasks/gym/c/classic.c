@@ -161,8 +161,9 @@ static bool advance(const Copies *c, double *s, float action, int64_t age, doubl
   }
 }
 
-// Steps the first `count` copies, or if `listed` those that `order` names.
-void step(const Copies *c, int count, int listed) {
+// Steps the first `count` copies, or if `listed` those that `order` names. Returns whether an episode ended.
+int step(const Copies *c, int count, int listed) {
+  int ended = 0;
   for (int row = 0; row < count; row++) {
     int64_t copy = listed ? c->order[row] : row, age = c->ages[copy]++;
     double *shown = c->observations + row * c->features, *reward = c->rewards + row;
@@ -171,5 +172,7 @@ void step(const Copies *c, int count, int listed) {
     c->truncated[row] = age + 1 >= c->time_limit;
     observe(c, c->physics[copy], shown);
     c->checksums[copy] = checksum(checksum(c->checksums[copy], reward, 1), shown, c->features);
+    ended |= c->terminated[row] | c->truncated[row];
   }
+  return ended;
 }
