@@ -13,17 +13,15 @@ from pathlib import Path
 PARTS = {
     "advisor": "speed",
     "control": "control",
+    "capturing": "control",
     "batches": "batches",
     "cheetah": "speed",
     "push": "speed",
     "kernel": "speed",
-    "wide": "wide",
-    "replay": "replay",
     "replay_checkpoints": "replay",
     "regulators": "regulators",
     "repair": "regulators",
     "memory": "memory",
-    "agreement": "agreement",
     "gpu": "gpu",
 }
 """Each is a function of that name in that module."""
@@ -45,7 +43,7 @@ def arguments() -> argparse.Namespace:
         if not (found := shutil.which(given.peers)):
             parser.error(f'--peers: "{given.peers}" is not a program')
         given.peers = str(Path(found).absolute())
-    if {"advisor", "control", "cheetah", "replay"} & set(given.parts) and not find_spec("stable_baselines3"):
+    if {"advisor", "control", "cheetah"} & set(given.parts) and not find_spec("stable_baselines3"):
         parser.error("Stable-Baselines3 is missing; pip install -e '.[dev]' brings it")
     return given
 

@@ -3,6 +3,7 @@
 import resource
 import subprocess
 import sys
+from functools import partial
 
 from benchmarks import control, packs
 from benchmarks.timing import ROOT, figure, table
@@ -11,20 +12,19 @@ from trustlab.store import checkpoint
 RUNS = 64
 
 
-def cartpole(agent: str):
-    return lambda seeds: control.arm_of("CartPole-v1", seeds, **control.AGENTS[agent])
-
-
 WORKS = {
     "Advisor, fused": (packs.advisor, "fused", 130 * packs.ADVISOR_BATCH),
-    "Advisor, torch": (packs.advisor, "torch", 10 * packs.ADVISOR_BATCH),
     "HalfCheetah, fused": (packs.cheetah, "fused", packs.CHEETAH_BATCH),
     "HalfCheetah, 2×256, minibatch 256": (
         lambda seeds: packs.cheetah(seeds, hidden=[256, 256], minibatch=256, epochs=1),
         "fused",
         packs.CHEETAH_BATCH,
     ),
-    "CartPole, own loss and network": (cartpole("Own loss and network"), "fused", 2048),
+    "CartPole, own loss and network": (
+        partial(control.arm_of, **control.AGENTS["PPO, own loss and network"]),
+        "fused",
+        2048,
+    ),
 }
 
 
@@ -36,7 +36,7 @@ def peak_megabytes() -> float:
 
 def measure(name: str) -> tuple[float, float]:
     """The peak once everything is imported, and after the work."""
-    import trustlab.trainers.ppo.algorithm  # noqa: F401
+    import trustlab.rllib  # noqa: F401
 
     imported, (make, path, steps) = peak_megabytes(), WORKS[name]
     trainer = packs.start(make(RUNS).runs, path)

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from benchmarks.timing import Clock, Slice, timed
-from trustlab.plugin import Engine, Trainer
+from trustlab.plugin import Engine, Trainer, trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
-from trustlab.trainers.packed import PPOTrainer
 
 Path = Literal["fused", "torch", "cuda"]
 ENDLESS = 10**8
@@ -36,7 +35,7 @@ def cheetah(seeds: int, steps: int = ENDLESS, corruption: str | None = None, **a
 
 def start(runs: Sequence[Run], path: Path = "fused", snapshots: Sequence[Snapshot] | None = None) -> Trainer:
     engine = Engine("torch", "cuda") if path == "cuda" else Engine(path)
-    trainer = PPOTrainer().start(runs, snapshots, engine)
+    trainer = trainer_of(runs[0].settings).start(runs, snapshots, engine)
     if trainer.update != engine.update:
         raise SystemExit(f"the {path} path isn't available here")
     return trainer

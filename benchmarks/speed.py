@@ -25,7 +25,7 @@ from trustlab.tasks.gym.settings import GymSettings
 PACK = 32
 DEALT_TOGETHER = 128 * ADVISOR_BATCH
 """The advisor task prepares this many steps at once, so a fair slice is a multiple of it."""
-FUSED, ALONE, TORCH = "trustlab, fused, 32 runs", "trustlab, fused, 1 run", "trustlab, torch, 32 runs"
+FUSED, FEW, ALONE = "trustlab, 32 runs", "trustlab, 4 runs", "trustlab, 1 run"
 BASELINES3, RLLIB, BARE = "Stable-Baselines3", "stock RLlib", "bare `mj_step`, no learning"
 
 
@@ -35,11 +35,11 @@ def advisor(repeats: int, jax_python: str | None) -> None:
         contenders = {
             RLLIB: stack.enter_context(peer("stock_rllib")),
             FUSED: packs.training(packs.advisor(PACK).runs, "fused", DEALT_TOGETHER),
+            FEW: packs.training(packs.advisor(4).runs, "fused", 2 * DEALT_TOGETHER),
             ALONE: packs.training(packs.advisor(1).runs, "fused", 4 * DEALT_TOGETHER),
-            TORCH: packs.training(packs.advisor(PACK).runs, "torch", 8 * ADVISOR_BATCH),
             BASELINES3: stack.enter_context(peer("baselines3", "advisor")),
         }
-        rejax = {"rejax, 1 run": 1, "rejax, 8 runs": 8, "rejax, 32 runs": 32} if jax_python else {}
+        rejax = {"rejax, 1 run": 1, "rejax, 8 runs": 8} if jax_python else {}
         for name, runs in rejax.items():
             contenders[name] = stack.enter_context(
                 peer("vmapped_rejax", str(runs), "advisor", python=jax_python)
@@ -84,7 +84,6 @@ def cheetah(repeats: int, jax_python: str | None) -> None:
             FUSED: packs.training(packs.cheetah(PACK).runs, "fused", CHEETAH_BATCH),
             BARE: bare_physics(32_000),
             ALONE: packs.training(packs.cheetah(1).runs, "fused", 2 * CHEETAH_BATCH),
-            TORCH: packs.training(packs.cheetah(PACK).runs, "torch", CHEETAH_BATCH),
             BASELINES3: baselines3,
         }
         times = race(contenders, repeats)
@@ -146,7 +145,8 @@ def bare_updates(
     parameters = 0.1 * rng.standard_normal((PACK, layout.size), np.float32)
     adam = Adam(parameters, np.zeros_like(parameters), np.zeros_like(parameters), np.zeros(PACK, np.int64))
     observations = rng.random((PACK, count, layout.features), np.float32)
-    drawn = kernels.Sampler(layout, parameters, count)(observations, rng.random((PACK, count)))
+    actions = rng.integers(layout.actions, size=(PACK, count))
+    drawn = actions, kernels.log_probs(layout, parameters, observations, actions)
     samples = Samples(observations, *drawn, *rng.standard_normal((2, PACK, count), np.float32))
     order = rng.permuted(np.tile(np.arange(count), (PACK, epochs, 1)), axis=-1)
     hyper = Hyper(1e-6, 1e-6, task.CLIP, 0.5, task.ENTROPY_WEIGHT, task.MAX_GRAD_NORM)

@@ -17,7 +17,7 @@ def main() -> None:
     runs = packs.cheetah(1, corruption="uniform", preset="sd-ppo").runs
     trainer, rows = packs.start(runs * PACK, snapshots=warmed_up(runs) * PACK), []
     ours = packs.stepping(trainer, packs.CHEETAH_BATCH, PACK)
-    rollout = sum(array.nbytes for array in vars(trainer.algorithm.runner._rollout).values()) / PACK
+    rollout = sum(getattr(x, "nbytes", 0) for x in vars(trainer.algorithm.runner.experiences).values()) / PACK
     with peer("baselines3", "cheetah") as baselines3, time_in_loops() as inside:
         baselines3()
         for number in range(ROUNDS):

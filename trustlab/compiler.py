@@ -5,6 +5,7 @@ import os
 import platform
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 from filelock import FileLock
@@ -47,6 +48,8 @@ def build(source: Path, headers: Path) -> Path:
     if not target.exists():
         with FileLock(target.with_suffix(".lock")):
             if not target.exists():
+                if sys.stderr and sys.stderr.isatty():
+                    print(f"Compiling {source.name} for this machine, once.", file=sys.stderr)
                 partial = target.with_suffix(".partial")
                 run_compiler("-shared", f"-I{headers}", str(source), "-o", str(partial), "-lm")
                 partial.replace(target)

@@ -1,20 +1,18 @@
-"""SAC or DQN from `stable_baselines3` or from `sbx`, its port to JAX, on a work.
-
-The layers of SBX's DQN are both as wide as the first.
-"""
+"""Stable-Baselines3's SAC or DQN, on a work."""
 
 import sys
-from importlib import import_module
+
+import stable_baselines3
 
 from benchmarks.peers.replay_work import BUFFER, TARGET_EVERY, WARMUP, WORKS
 from benchmarks.timing import serve
 
 
-def main(name: str, package: str) -> None:
+def main(name: str) -> None:
     work = WORKS[name]
     network = {"net_arch": list(work.hidden)}
     own = {"target_update_interval": TARGET_EVERY} if work.algorithm == "dqn" else {}
-    model = getattr(import_module(package), work.algorithm.upper())(
+    model = getattr(stable_baselines3, work.algorithm.upper())(
         "MlpPolicy",
         work.env,
         batch_size=work.minibatch,

@@ -1,24 +1,50 @@
 """What an algorithm is written with, and the built-in ones. The names here are public; see docs/algorithms.md."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_MODULES = {
-    "base": ["Algorithm", "Batch", "OffPolicy", "OnPolicy", "Rollout"],
-    "parts": ["Critics", "Learned", "discounted_sums", "weighted_mean"],
-    "settings": ["DQNSettings", "OffPolicySettings", "OnPolicySettings", "SACSettings", "TD3Settings"],
-    "ppo_settings": ["PPOSettings"],
-    "ppo": ["PPO"],
-    "sac": ["SAC"],
-    "td3": ["TD3"],
-    "dqn": ["DQN"],
-}
-__all__ = [name for names in _MODULES.values() for name in names]
+if TYPE_CHECKING:
+    from trustlab.algorithms.base import Algorithm, Batch, OffPolicy, OnPolicy, Rollout
+    from trustlab.algorithms.dqn import DQN
+    from trustlab.algorithms.parts import Critics, Learned, discounted_sums, weighted_mean
+    from trustlab.algorithms.ppo import PPO
+    from trustlab.algorithms.ppo_settings import PPOSettings
+    from trustlab.algorithms.sac import SAC
+    from trustlab.algorithms.settings import (
+        DQNSettings,
+        OffPolicySettings,
+        OnPolicySettings,
+        SACSettings,
+        TD3Settings,
+    )
+    from trustlab.algorithms.td3 import TD3
+
+__all__ = [
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "Algorithm",
+    "Batch",
+    "Critics",
+    "DQNSettings",
+    "Learned",
+    "OffPolicy",
+    "OffPolicySettings",
+    "OnPolicy",
+    "OnPolicySettings",
+    "PPOSettings",
+    "Rollout",
+    "SACSettings",
+    "TD3Settings",
+    "discounted_sums",
+    "weighted_mean",
+]
 
 
 def __getattr__(name: str) -> Any:
     """Checking a spec needs only the settings, and so no torch."""
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+    for module in ("settings", "ppo_settings", "parts", "base", name.lower()) if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+            return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

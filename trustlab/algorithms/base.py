@@ -163,7 +163,10 @@ class Algorithm(ABC):
             )
         with _setting(self._reading, "as_tensors", False):
             given = [(each, self.settings.lr if lr is None else lr) for each, lr in rates]
-        made = Adam([(each.to(self._device), lr.item() if torch.is_tensor(lr) else lr) for each, lr in given], **tuning)
+        made = Adam(
+            [(each.to(self._device), lr.item() if torch.is_tensor(lr) else lr) for each, lr in given],
+            **tuning,
+        )
         self._adams += [] if self._built else [made]
         return made
 
@@ -229,7 +232,9 @@ class Algorithm(ABC):
                 stack.enter_context(register_optimizer_step_pre_hook(self._before_step))
                 stack.enter_context(register_optimizer_step_post_hook(self._after_step))
             else:
-                training = [each for root in self.networks().values() for each in root.modules() if each.training]
+                training = [
+                    each for root in self.networks().values() for each in root.modules() if each.training
+                ]
                 stack.callback(_set_training, training, True)
                 _set_training(training, False)
             yield

@@ -6,9 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from trustlab.algorithms.base import Batch, OffPolicy
-from trustlab.algorithms.parts import weighted_mean
-from trustlab.algorithms.settings import DQNSettings
+from trustlab.algorithms import Batch, DQNSettings, OffPolicy, weighted_mean
 
 
 class DQN(OffPolicy):

@@ -58,7 +58,7 @@ def outputs(ppo: Any, name: str, features: Tensor) -> Tensor:
     if not ppo.settings.network:
         return getattr(ppo, name)(features)
     given = getattr(ppo, name)(features.unflatten(1, ppo.spaces.shape))
-    wanted = [len(features), ppo.settings.widths(name, ppo.spaces)[-1]]
+    wanted = [features.shape[0], ppo.settings.widths(name, ppo.spaces)[-1]]
     if not isinstance(given, Tensor) or list(given.shape) != wanted:
         found = list(given.shape) if isinstance(given, Tensor) else f"a {type(given).__name__}"
         raise InputError(

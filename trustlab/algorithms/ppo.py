@@ -60,7 +60,7 @@ class PPO(OnPolicy):
             illegal = nn.functional.pad(~legal, (0, outputs.shape[1] - legal.shape[1]))
             outputs = outputs.masked_fill(illegal, RULED_OUT)
         log_std = self.log_std()
-        return torch.cat([outputs, log_std.expand(len(outputs), -1)], 1) if len(log_std) else outputs
+        return torch.cat([outputs, log_std.expand(outputs.shape[0], -1)], 1) if len(log_std) else outputs
 
     def values(self, observations: Tensor) -> Tensor:
         return own.outputs(self, "critic", self.spaces.split(observations)[0]).squeeze(1)

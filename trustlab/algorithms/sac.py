@@ -7,9 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from trustlab.algorithms.base import Batch, OffPolicy
-from trustlab.algorithms.parts import Critics, Learned, weighted_mean
-from trustlab.algorithms.settings import SACSettings
+from trustlab.algorithms import Batch, Critics, Learned, OffPolicy, SACSettings, weighted_mean
 
 LOG_STD_RANGE = -20, 2
 _CONSTANT = 0.5 * math.log(2 * math.pi) + math.log(4)

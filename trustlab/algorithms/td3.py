@@ -5,9 +5,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from trustlab.algorithms.base import Batch, OffPolicy
-from trustlab.algorithms.parts import Critics, weighted_mean
-from trustlab.algorithms.settings import TD3Settings
+from trustlab.algorithms import Batch, Critics, OffPolicy, TD3Settings, weighted_mean
 
 
 class TD3(OffPolicy):

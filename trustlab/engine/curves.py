@@ -31,7 +31,9 @@ class CurveRecorder:
         rows = [*map(self._row, names)]
         together = rows and rows == [*range(rows[0], rows[0] + len(rows))]
         self._open[:, slice(rows[0], rows[-1] + 1) if together else rows] += sums
-        for name, (total, count) in zip(names, sums[:, :, 0].T, strict=True) if self.tally is not None else ():
+        for name, (total, count) in (
+            zip(names, sums[:, :, 0].T, strict=True) if self.tally is not None else ()
+        ):
             self._count(name, total, count)
 
     def add_to_run(self, run: int, name: str, total: float, count: float = 1) -> None:
@@ -52,7 +54,10 @@ class CurveRecorder:
 
     def close_update(self, update: int, step: int) -> None:
         """Makes the points that are due after the `update`-th update, counted from 1."""
-        due = [update * n // self._updates > (update - 1) * n // self._updates for n in (_OTHER_POINTS, _MAIN_POINTS)]
+        due = [
+            update * n // self._updates > (update - 1) * n // self._updates
+            for n in (_OTHER_POINTS, _MAIN_POINTS)
+        ]
         for name, row in self._rows.items() if any(due) else ():
             if due[name in _MAIN_CURVES]:
                 sums, seen = self._open[:, row]

@@ -30,14 +30,23 @@ for name, (run, path) in RUNS.items():
         for adam in stack.parts["optimizers"].values():
             for network, start in zip(adam.networks, adam._starts, strict=True):
                 moments = network.state_of(adam.first[0, start : start + network.flat.shape[1]], 0)
-                expected |= {f"{network.name}.{key}": x for key, x in moments.items() if key in network._places}
+                expected |= {
+                    f"{network.name}.{key}": x for key, x in moments.items() if key in network._places
+                }
     if name != "own":  # That network is noisy.
-        expected["actions"] = trainer.policy(run, snapshot)(observations.reshape(-1, algorithm.runner.spaces.width))
+        expected["actions"] = trainer.policy(run, snapshot)(
+            observations.reshape(-1, algorithm.runner.spaces.width)
+        )
     (folder / f"{name}.npz").write_bytes(checkpoint.encode(snapshot))
     np.savez(folder / f"{name}-expected.npz", **expected)
 
-for name, config in ("dqn", DQNConfig().training(warmup=10, buffer=20)), ("ppo", PPOConfig().training(**SMALL)):
-    config.environment("CartPole-v1").training(hidden=[5], steps=80).reporting(min_sample_timesteps_per_iteration=40)
+for name, config in (
+    ("dqn", DQNConfig().training(warmup=10, buffer=20)),
+    ("ppo", PPOConfig().training(**SMALL)),
+):
+    config.environment("CartPole-v1").training(hidden=[5], steps=80).reporting(
+        min_sample_timesteps_per_iteration=40
+    )
     algorithm = config.debugging(seed=0).build_algo()
     algorithm.train()
     algorithm.save_to_path(folder / f"rllib-{name}")

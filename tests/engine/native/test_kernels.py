@@ -88,6 +88,14 @@ def random_masks(rng, layout, count):
     return np.concatenate(sure, -1) | (rng.random((RUNS, count, sum(layout.options))) < 0.5)
 
 
+def drawn(layout, parameters, observations, noise, masks=None):
+    """Actions and their log-probabilities, as the second step of a rollout."""
+    steps = [None if x is None else np.stack([np.zeros_like(x), x, x]) for x in (observations, masks)]
+    sampler = kernels.Sampler(layout, parameters, *steps)
+    sampler.noise[1] = noise
+    return sampler(1), sampler.log_probs[1]
+
+
 def random_case(seed):
     """Old log-probabilities are far enough off that many ratios are clipped, and a fifth of weights are 0.
 
@@ -105,9 +113,7 @@ def random_case(seed):
     parameters = random_parameters(rng, layout.size, layout.actor, layout.critic)
     observations = normal(rng, RUNS, count, layout.features)
     masks = random_masks(rng, layout, count) if seed >= 21 and seed % 2 else None
-    actions, log_probs = kernels.Sampler(layout, parameters, count, masks is not None)(
-        observations, random_noise(rng, layout, count), masks
-    )
+    actions, log_probs = drawn(layout, parameters, observations, random_noise(rng, layout, count), masks)
     weights = rng.random((2, RUNS, count), np.float32) * (rng.random((2, RUNS, count)) > 0.2)
     offset, advantages, returns = normal(rng, 3, RUNS, count)
     samples = Samples(observations, actions, log_probs + 0.3 * offset, advantages + 0.5, returns, *weights)
@@ -315,13 +321,11 @@ def test_forward_matches_torch_and_a_row_has_the_same_bits_in_any_batch(build, s
 
 @pytest.mark.parametrize("copies", [1, 16, 70])
 @pytest.mark.parametrize("seed", range(3))
-def test_sampler_draws_from_the_policy_that_the_parameters_now_hold(build, seed, copies):
+def test_sampler_draws_from_the_policy_of_the_parameters(build, seed, copies):
     case, rng = random_case(seed), np.random.default_rng(seed)
-    layout, parameters = case.layout, np.zeros_like(case.parameters)
-    sampler = kernels.Sampler(layout, parameters, copies)
-    parameters[:] = case.parameters
+    layout, parameters = case.layout, case.parameters
     observations, noise = normal(rng, RUNS, copies, layout.features), random_noise(rng, layout, copies)
-    actions, log_probs = sampler(observations, noise)
+    actions, log_probs = drawn(layout, parameters, observations, noise)
     for run in range(RUNS):
         policy = distribution(layout, double(parameters[run]), double(observations[run]))
         if layout.head == "categorical":
@@ -348,9 +352,10 @@ def test_the_first_step_on_a_fresh_rollout_sees_ratios_of_exactly_one(build, see
 def test_only_allowed_options_are_drawn_whatever_the_noise_and_the_weights(build, seed, weights):
     case = random_case(seed)
     layout, (observations, *_, masks) = case.layout, case.samples
-    sampler = kernels.Sampler(layout, case.parameters * weights, masks.shape[1], masked=True)
     for noise in (0, 0.3, 1):
-        actions = sampler(observations, noise, masks)[0].reshape(*masks.shape[:2], -1)
+        actions = drawn(layout, case.parameters * weights, observations, noise, masks)[0].reshape(
+            *masks.shape[:2], -1
+        )
         starts = np.cumsum([0, *layout.options[:-1]])
         assert np.take_along_axis(masks, actions[..., : len(starts)].astype(int) + starts, -1).all()
 
@@ -369,8 +374,7 @@ def test_a_run_that_target_kl_stopped_stays_stopped_in_later_calls():
 
 def test_a_diverged_run_still_chooses_actions_that_exist():
     case = random_case(0)
-    sampler = kernels.Sampler(case.layout, np.full_like(case.parameters, np.nan), 4)
-    actions, log_probs = sampler(case.samples.observations[:, :4], np.full((RUNS, 4), 0.5))
+    actions, log_probs = drawn(case.layout, case.parameters * np.nan, case.samples.observations[:, :4], 0.5)
     assert not actions.any() and np.isnan(log_probs).all()
 
 
@@ -413,7 +417,10 @@ def test_an_order_out_of_range_is_refused_before_anything_changes(sample):
         ("steps", lambda case: case.update(steps=range(7))),
         ("parameters", lambda case: case.update(fresh(case.parameters[:, 1:]))),
         ("parameters", lambda case: case.update(fresh(case.parameters.astype(float)))),
-        ("parameters", lambda case: kernels.Sampler(case.layout, np.asfortranarray(case.parameters), 1)),
+        (
+            "parameters",
+            lambda case: drawn(case.layout, np.asfortranarray(case.parameters), case.samples.observations, 0),
+        ),
         ("inputs", lambda case: kernels.forward(case.layout.actor, case.parameters, np.zeros((4, 1000)))),
         ("widths", lambda case: kernels.forward(Mlp((2, 0, 1)), case.parameters, np.zeros((4, 2)))),
     ],

@@ -42,7 +42,7 @@ class Narrow(SAC):
 
 def weights(snapshot):
     return np.concatenate(
-        [x.ravel() for each in snapshot.state["learner"]["networks"].values() for x in each.values()]
+        [x.ravel() for each in snapshot.state["policy"]["networks"].values() for x in each.values()]
     )
 
 
@@ -78,7 +78,7 @@ def test_under_the_oracle_the_values_of_corrupted_rewards_make_no_difference(kin
 def test_policy_weights_alone_leave_the_critics_first_update_as_it_was():
     loops = None, ORACLE | {"losses": "policy"}
     plain, weighed = train([make_run("sac", PENDULUM | JUNK, 21, trust=trust) for trust in loops])
-    plain, weighed = (each.state["learner"]["networks"] for each in (plain, weighed))
+    plain, weighed = (each.state["policy"]["networks"] for each in (plain, weighed))
     np.testing.assert_equal(plain["critics"], weighed["critics"])
     assert any((plain["actor"][key] != weighed["actor"][key]).any() for key in plain["actor"])
 

@@ -83,7 +83,9 @@ class Recorder(TorchDispatchMode):
         if name in _CONSTANT:
             graph.temporary.add(graph.buffer(out := op(*args, **kwargs).clone()))
             alone = out.numel() == 1 and out.dtype in (torch.float32, torch.float64, torch.int64, torch.bool)
-            self._lower(torch.ops.aten.clone.default, "clone", out, [out.item() if alone else out.clone()], {}, [])
+            self._lower(
+                torch.ops.aten.clone.default, "clone", out, [out.item() if alone else out.clone()], {}, []
+            )
             return out
         if op.is_view or Tag.inplace_view in op.tags or op.namespace == "profiler":
             return op(*args, **kwargs)

@@ -60,7 +60,9 @@ class GymBatch:
             if advance():
                 self._observations = successors.copy()
                 self._begin_episodes(np.flatnonzero(terminated | truncated).tolist())
-            return Step(self._observations, successors, actions, paid, paid, self._clean, terminated, truncated)
+            return Step(
+                self._observations, successors, actions, paid, paid, self._clean, terminated, truncated
+            )
         before, shape = self._observations, self._shape
         flat, paid, terminated, truncated = self._simulator.step(actions.reshape(self._action_shape))
         if not math.isfinite(np.vdot(flat, flat) + np.vdot(paid, paid)):  # Far quicker than a test of each.
