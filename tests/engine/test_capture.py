@@ -1,4 +1,7 @@
-"""Ordinary torch, captured, does what it does in eager mode. What can't be captured is named, and stays right."""
+"""Ordinary torch, captured, does what it does in eager mode.
+
+What can't be captured is named, and stays right.
+"""
 
 import math
 import random

@@ -1,4 +1,7 @@
-"""Checkpoints that a release wrote go on in today's engine. The files under `format-1` are never written again."""
+"""Checkpoints that a release wrote go on in today's engine.
+
+The files under `format-1` are never written again.
+"""
 
 import pickle
 from pathlib import Path
@@ -82,7 +85,9 @@ def test_rllibs_own_checkpoints_load_though_their_classes_have_moved(name):
     )
     module = RLModule.from_checkpoint(folder / "learner_group/learner/rl_module/default_policy")
     np.testing.assert_equal(algorithm.get_weights(), weights)
-    np.testing.assert_equal({key: x.numpy() for key, x in module.state_dict().items()}, weights["default_policy"])
+    np.testing.assert_equal(
+        {key: x.numpy() for key, x in module.state_dict().items()}, weights["default_policy"]
+    )
     batch = {"obs": torch.linspace(-2, 2, 24).view(6, 4)}
     assert torch.equal(
         *(each.forward_inference(batch)["actions"] for each in (module, algorithm.get_module()))

@@ -1,4 +1,7 @@
-"""What an algorithm is written with, and the built-in ones. The names here are public; see docs/algorithms.md."""
+"""What an algorithm is written with, and the built-in ones.
+
+The names here are public; see docs/algorithms.md.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -219,7 +219,10 @@ class Algorithm(ABC):
 
     @contextmanager
     def _running(self, updating: bool) -> Iterator[None]:
-        """Around each call of the methods above but `build`. Only `update` has gradients and training mode."""
+        """Around each call of the methods above but `build`.
+
+        Only `update` has gradients and training mode.
+        """
         with ExitStack() as stack:
             # A distribution's checks would stop a pack for one run's NaN.
             stack.enter_context(_setting(Distribution, "_validate_args", False))
@@ -280,10 +283,14 @@ class OffPolicy(Algorithm):
 
 
 class OnPolicy(Algorithm):
-    """An algorithm whose `update` is given shuffled minibatches of the latest rollout, `epochs` times over."""
+    """An algorithm whose `update` is given shuffled minibatches of the latest rollout, `epochs` times
+    over."""
 
     Settings: ClassVar[type[AlgorithmSettings]] = OnPolicySettings
 
     def prepare(self, rollout: Rollout) -> Mapping[str, Tensor]:
-        """What to learn from, each `[steps, copies, ...]`. The keys are the attributes of `update`'s batch."""
+        """What to learn from, each `[steps, copies, ...]`.
+
+        The keys are the attributes of `update`'s batch.
+        """
         return rollout._asdict()

@@ -62,8 +62,8 @@ def outputs(ppo: Any, name: str, features: Tensor) -> Tensor:
     if not isinstance(given, Tensor) or list(given.shape) != wanted:
         found = list(given.shape) if isinstance(given, Tensor) else f"a {type(given).__name__}"
         raise InputError(
-            f"as the {name} it gives {found} for observations {[len(features), *ppo.spaces.shape]}, and should "
-            f"give {wanted}: a row of `outputs` numbers for each"
+            f"as the {name} it gives {found} for observations {[len(features), *ppo.spaces.shape]}, "
+            f"and should give {wanted}: a row of `outputs` numbers for each"
         )
     if torch.is_grad_enabled() and not given.requires_grad:
         raise InputError("its outputs have no gradient, so it could not learn")

@@ -21,14 +21,15 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def track(self, source: nn.Module, share: Any) -> None:
-        """Moves the weights that share of the way to those of `source`, and unless it is 0 copies its buffers."""
+        """Moves the weights that share of the way to those of `source`, and unless it is 0 copies its
+        buffers."""
         own, theirs = [*self.parameters()], [*source.parameters()]
         if [each.shape for each in own] != [each.shape for each in theirs]:
             raise InputError("a target can track only a network of its own build")
         for weights, other in zip(own, theirs, strict=True):
             weights.lerp_(other, share)
-        for buffer, other in zip(self.buffers(), source.buffers(), strict=True):
-            buffer.copy_(torch.where(torch.as_tensor(share != 0), other, buffer))
+        for buffer, values in zip(self.buffers(), source.buffers(), strict=True):
+            buffer.copy_(torch.where(torch.as_tensor(share != 0), values, buffer))
 
 
 class Adam(torch.optim.Adam):
@@ -40,7 +41,8 @@ class Adam(torch.optim.Adam):
         groups = [
             {"params": [p for p in each.parameters() if p.requires_grad], "lr": lr} for each, lr in rates
         ]
-        super().__init__(groups, **{"fused": True} | tuning)
+        tuning.setdefault("fused", True)
+        super().__init__(groups, **tuning)
         self.networks, self.max_grad_norm = [network for network, _ in rates], max_grad_norm
         for weights in self.weights():  # Made now, so that the first update is like the others.
             moments = {"exp_avg": torch.zeros_like(weights), "exp_avg_sq": torch.zeros_like(weights)}
@@ -104,6 +106,9 @@ def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
 
 
 def clip_norm(gradients: list[Tensor], limit: Any) -> None:
-    """As torch's `clip_grad_norm_`, whose limit can't be a tensor. A norm that overflows makes them all NaN."""
+    """As torch's `clip_grad_norm_`, whose limit can't be a tensor.
+
+    A norm that overflows makes them all NaN.
+    """
     norm = nn.utils.get_total_norm(gradients)
     torch._foreach_mul_(gradients, (limit / (norm + 1e-6) + (norm - norm)).clamp(max=1))

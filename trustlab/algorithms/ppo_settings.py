@@ -127,7 +127,10 @@ class PPOSettings(OnPolicySettings):
         return spaces.features, *self.hidden, outputs if name == "actor" else 1
 
     def first_layers(self, name: str, spaces: Spaces, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Its orthogonal weights `[in, out]` and biases. The actor ends small, so that no action starts favoured."""
+        """Its orthogonal weights `[in, out]` and biases.
+
+        The actor ends small, so that no action starts favoured.
+        """
         layers = []
         for depth, (rows, columns) in enumerate(pairwise(self.widths(name, spaces))):
             noise = stream(seed, f"{name} weights", depth).standard_normal(

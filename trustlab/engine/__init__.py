@@ -1,1 +1,2 @@
-"""Everything that algorithms have in common, once: running their code fast, experience, state and policies."""
+"""Everything that algorithms have in common, once: running their code fast, experience, state and
+policies."""

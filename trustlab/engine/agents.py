@@ -112,7 +112,10 @@ class Agents:
         return self._functions[key]
 
     def _failed(self, run: int, error: Exception) -> None:
-        """Torch raises for some NaNs, as in drawing from them. Such a run has diverged, and its pack goes on."""
+        """Torch raises for some NaNs, as in drawing from them.
+
+        Such a run has diverged, and its pack goes on.
+        """
         if all(each.isfinite().all() for each in self._weights(run).values()):
             raise error
         self.idle[run] = True
@@ -263,11 +266,13 @@ class Agents:
         for name, value in samples.items() if isinstance(samples, Mapping) else [("", None)]:
             if not isinstance(value, Tensor) or value.shape[:2] != rollout.rewards.shape:
                 raise InputError(
-                    f"{type(algorithm).__name__}.prepare must give a dictionary of tensors whose first axes are "
-                    f"steps and copies, {[*rollout.rewards.shape]}" + f', and "{name}" is none' * bool(name)
+                    f"{type(algorithm).__name__}.prepare must give a dictionary of tensors whose first "
+                    f"axes are steps and copies, {[*rollout.rewards.shape]}"
+                    + f', and "{name}" is none'
+                    * bool(name)
                 )
             self._put(run, f"sample {name}", value.flatten(0, 1))
-        self._batch = self._batch or namedtuple("Batch", samples)  # type: ignore[misc]
+        self._batch = self._batch or namedtuple("Batch", samples)
 
     def _call_on_samples(self, size: int, run: int) -> None:
         ports = self._ports[run]
@@ -277,7 +282,8 @@ class Agents:
         ports["cursor"].add_(size)
 
     def logged(self) -> tuple[list[str], np.ndarray]:
-        """The names that updates have logged, and their sums and counts since the last call, `[2, names, runs]`."""
+        """The names that updates have logged, and their sums and counts since the last call, `[2, names,
+        runs]`."""
         found = self._logged[:, : len(self._curves)].T.copy()
         self._logged.fill(0)
         return self._curves, found
@@ -349,11 +355,8 @@ class Agents:
 
     def distributions(self, run: int, actors: np.ndarray, observations: np.ndarray) -> tuple[Any, Any]:
         """With the run given, this is an `Actors`."""
-        algorithm, states, found = (
-            self.algorithms[run],
-            torch.tensor(observations, dtype=torch.float32, device=self._device),
-            [],
-        )
+        algorithm, found = self.algorithms[run], list[Any]()
+        states = torch.tensor(observations, dtype=torch.float32, device=self._device)
         self._runs[run].catch_up()
         with algorithm._running(updating=False), torch.random.fork_rng([]):
             for vector in (*actors, self.actor(run)):

@@ -1,4 +1,5 @@
-"""Tries the user's loss, network or algorithm on made-up samples, so that faults show before a sweep starts."""
+"""Tries the user's loss, network or algorithm on made-up samples, so that faults show before a sweep
+starts."""
 
 import inspect
 import traceback
@@ -87,8 +88,8 @@ def _refuse_memory(before: Any, after: Any) -> None:
         np.testing.assert_equal(before, after)
     except AssertionError:
         raise InputError(
-            "it changes its own state while it is evaluated. A memory from one step to the next would be neither "
-            "reset between episodes nor kept apart from minibatches, so it isn't supported"
+            "it changes its own state while it is evaluated. A memory from one step to the next would be "
+            "neither reset between episodes nor kept apart from minibatches, so it isn't supported"
         ) from None
 
 
@@ -115,7 +116,7 @@ def _learn_from_rollout(agents: Agents, agent: Any, spaces: Spaces, rng: np.rand
         _observations(spaces, rng, agent.rollout, agent.num_envs),
         np.ones((1, agent.rollout, agent.num_envs)),
     )
-    rollout = {
+    rollout: dict[str, Any] = {
         "inputs": inputs,
         "next_inputs": np.roll(inputs, -1, 1),
         "actions": _actions(spaces, rng, inputs),

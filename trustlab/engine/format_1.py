@@ -1,4 +1,5 @@
-"""Reads the states that hold weights and Adam's moments as flat vectors: format 1's, and the fused kernel's."""
+"""Reads the states that hold weights and Adam's moments as flat vectors: format 1's, and the fused
+kernel's."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,7 @@ def policy(stored: State, algorithm: "Algorithm") -> State:
     }
 
 
-def restore_optimizers(state: State, algorithm: "Algorithm") -> tuple[int, int, int]:
+def restore_optimizers(state: State, algorithm: "Algorithm") -> tuple[Any, ...]:
     """Gives the algorithm's clock, whose first count is set at its next step."""
     from trustlab.engine.state import unflattened
 

@@ -1,4 +1,5 @@
-"""Plain PPO by the fused kernel: `algorithms/ppo.py`, with all of a run's minibatches in one compiled call."""
+"""Plain PPO by the fused kernel: `algorithms/ppo.py`, with all of a run's minibatches in one compiled
+call."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -28,13 +29,17 @@ def layout_of(spaces: Spaces, agent: PPOSettings) -> Layout:
 
 
 class FusedPPO:
-    """Has the methods of `Agents` that rollouts need. A run's weights are one vector, as `layout` has them."""
+    """Has the methods of `Agents` that rollouts need.
+
+    A run's weights are one vector, as `layout` has them.
+    """
 
     def __init__(self, settings: Sequence[PPOSettings], seeds: Sequence[int], spaces: Spaces) -> None:
         self._spaces, self._shared, runs = spaces, settings[0], len(seeds)
         self.layout = layout = layout_of(spaces, settings[0])
         self.idle = np.zeros(runs, bool)
-        self._adam = Adam(*np.zeros((3, runs, layout.size), np.float32), np.zeros(runs, np.int64))
+        parameters, first, second = np.zeros((3, runs, layout.size), np.float32)
+        self._adam = Adam(parameters, first, second, np.zeros(runs, np.int64))
         self.vectors = self._kept = self._adam.parameters
         for vector, agent, seed in zip(self.vectors, settings, seeds, strict=True):
             layers = (each for name in ("actor", "critic") for each in agent.first_layers(name, spaces, seed))
@@ -105,7 +110,7 @@ class FusedPPO:
             return kernels.forward(layout.critic, self.vectors, samples(states)).reshape(states.shape[:3])
 
         values = values_of(observations.reshape(successors.shape))
-        later, steps = np.empty_like(values), truncated.any((0, 2))
+        later, steps = np.empty_like(values), np.array(truncated.any((0, 2)))
         later[:, :-1], steps[-1] = values[:, 1:], True  # Elsewhere, a successor is the next observation.
         later[:, steps] = values_of(successors[:, steps])
         estimates = kernels.gae(
@@ -118,7 +123,8 @@ class FusedPPO:
             priced = kernels.log_probs(layout, self.vectors, observations, actions, masks)
             log_probs = np.where(forced.reshape(*priced.shape, -1).any(-1), priced, log_probs)
         weights = rollout["policy_weights"], rollout["value_weights"]
-        return Samples(observations, actions, log_probs, *map(samples, (*estimates, *weights, values)), masks)
+        columns = map(samples, (*estimates, *weights, values))
+        return Samples(observations, actions, log_probs, *columns)._replace(masks=masks)
 
     def logged(self) -> tuple[list[str], np.ndarray]:
         return [*Losses._fields], self._logged

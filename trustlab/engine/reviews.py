@@ -19,7 +19,8 @@ class _Reviewed:
     reviewer: Reviewer
     needs: Needs
     progress: dict[str, int] = field(default_factory=lambda: {"new": 0, "turn": 0, "samples": 0})
-    """In replay: the first step of a copy that is unjudged, the next whose turn it is, and all samples reviewed."""
+    """In replay: the first step of a copy that is unjudged, the next whose turn it is, and all samples
+    reviewed."""
 
 
 class Reviews:
@@ -66,7 +67,8 @@ class Reviews:
     def of_replay(
         self, replay: Replay, before: int, steps: int, learnt: bool
     ) -> Iterator[tuple[int, Verdict]]:
-        """Judges the runs that have just passed a multiple of their interval: new samples, and stored ones in turn."""
+        """Judges the runs that have just passed a multiple of their interval: new samples, and stored ones
+        in turn."""
         for run, each in self.runs.items():
             if steps // each.needs.every > before // each.needs.every:
                 if learnt and each.needs.actors and not each.needs.minibatches:

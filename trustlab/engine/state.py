@@ -110,7 +110,10 @@ def unflattened(modules: list[nn.Module], vector: np.ndarray) -> dict[Tensor, Te
 
 
 class Checkpointer:
-    """Of an algorithm as it was built. Plain values are stored only once they change, so new settings hold."""
+    """Of an algorithm as it was built.
+
+    Plain values are stored only once they change, so new settings hold.
+    """
 
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm

@@ -45,6 +45,7 @@ class PackLearner(TorchLearner):
             config=config, module_spec=MultiRLModuleSpec(rl_module_specs={DEFAULT_MODULE_ID: spec})
         )
         self.build()
+        self._networks: Any = self.module[DEFAULT_MODULE_ID]
         self._runner, self._agent, seeds = runner, config.shared, [run.seed for run in config.runs]
         given, engine = (config.agents, seeds, runner.spaces), Engine(config.update_path, config.device)
         self.agents: Any = (
@@ -116,9 +117,9 @@ class PackLearner(TorchLearner):
 
 
 class PPOLearner(PackLearner):
-    """Subclass this to change PPO's loss or its step through RLlib's methods. A subclass trains in eager torch.
+    """Subclass this to change PPO's loss or its step through RLlib's methods.
 
-    The tensors that they are given have a leading runs axis, of length 1.
+    A subclass trains in eager torch. The tensors that it is given have a leading runs axis, of length 1.
     """
 
     def _algorithm(self) -> Any:
@@ -129,7 +130,7 @@ class PPOLearner(PackLearner):
                 super().build()
                 self.optimizer.max_grad_norm, learner._ppo = np.inf, self
                 for name, network in self.networks().items():
-                    learner.module[DEFAULT_MODULE_ID].add_module(name, network)
+                    learner._networks.add_module(name, network)
 
             def loss(self, batch: Any, policy: Tensor, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
                 columns = {name: x[None] for name, x in batch._asdict().items()}
@@ -157,7 +158,7 @@ class PPOLearner(PackLearner):
 
     def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Tensor]:
         """By the weights' names."""
-        weights = dict(self.module[DEFAULT_MODULE_ID].named_parameters())
+        weights = dict(self._networks.named_parameters())
         found = torch.autograd.grad(
             loss_per_module[DEFAULT_MODULE_ID], [*weights.values()], allow_unused=True
         )
@@ -170,7 +171,7 @@ class PPOLearner(PackLearner):
         return gradients_dict
 
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
-        for name, weights in self.module[DEFAULT_MODULE_ID].named_parameters():
+        for name, weights in self._networks.named_parameters():
             weights.grad = gradients_dict[name].contiguous() if name in gradients_dict else None
         self._ppo.optimizer.step()
         self._ppo.optimizer.zero_grad()

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import Snapshot, State
 from trustlab.rllib.config import PackConfig
 from trustlab.rllib.evaluations import Evaluations
+from trustlab.rllib.learner import PackLearner
 from trustlab.rllib.runner import PackEnvRunner
 
 SECONDS_AN_ADVANCE = 1.0
@@ -53,7 +55,9 @@ class Lockstep:
         self._before: list[Snapshot] | None = None
         self._last_seconds = np.inf
         self.runner = PackEnvRunner(config=pack)
-        self.learner = pack.learner_class(config=pack, runner=self.runner, fused=pack.fuses)
+        self.learner: PackLearner = cast(Any, pack.learner_class)(
+            config=pack, runner=self.runner, fused=pack.fuses
+        )
         self.agents = self.runner.agents = self.learner.agents
         self._episode_returns = np.zeros((len(pack.runs), pack.shared.num_envs))
         replay = self.runner.replay
@@ -69,7 +73,8 @@ class Lockstep:
             while self.steps < min(until, self._end):
                 if self._under_way is None:
                     self._began = time.monotonic()
-                    # A snapshot writes replay, so with that only the sweep may take one, and there is no pause.
+                    # A snapshot writes replay, so with that only the sweep may take one, and there is no
+                    # pause.
                     if pause and self._last_seconds > SECONDS_AN_ADVANCE / 2 and not self._files:
                         self._before = [self.snapshot(run) for run in range(len(self.pack.runs))]
                     self._under_way = self._update_and_evaluate()
@@ -178,7 +183,10 @@ class Lockstep:
         return Snapshot(self.steps, state, self._curves.curves(run), notes=self._all_notes(run))
 
     def _policy(self, run: int, sound: bool = False) -> State:
-        """All that is kept of a run whether or not it can train on. A `sound` one is from before the rollout."""
+        """All that is kept of a run whether or not it can train on.
+
+        A `sound` one is from before the rollout.
+        """
         earlier = sound and not self.runner.replay
         normalizer = self._sound_normalizer if earlier else self.runner.normalizer
         policy = self.agents.get_policy(run, earlier) | {
@@ -236,7 +244,7 @@ class Lockstep:
         self.agents.set_state(run, policy, state["runner"] | state["learner"])
         for part, stored in (
             (self.runner.normalizer, policy["observations"]),
-            (self.learner.scaler, state.get("rewards")),
+            (self.learner.scaler, state.get("rewards", {})),
         ):
             if part:
                 part.set_state(run, stored)

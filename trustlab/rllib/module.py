@@ -30,7 +30,8 @@ from trustlab.plugin import Run, Snapshot, Spaces
 
 
 class GreedyModule(TorchRLModule):
-    """Takes raw observations `[n, features]`, and gives greedy actions in the environment's form and units."""
+    """Takes raw observations `[n, features]`, and gives greedy actions in the environment's form and
+    units."""
 
     model_config: dict[str, Any]
 

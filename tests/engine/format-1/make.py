@@ -1,4 +1,5 @@
-"""Made the files beside it, under release 54dea1e and from the root of its checkout: `python make.py FOLDER`."""
+"""Made the files beside it, under release 54dea1e and from the root of its checkout: `python make.py
+FOLDER`."""
 
 import pickle
 import sys

@@ -121,9 +121,10 @@ def test_training_here_starts_no_ray_and_makes_no_folder():
 def test_evaluating_a_stored_run_imports_neither_ray_nor_torch():
     run = make_run(ADVISOR, 160, 0, "adaptive")
     code = (
-        "import pickle, sys; from trustlab.trainers.ppo import PPO;"
+        "import pickle, sys; from trustlab.trainers.packed import PPOTrainer;"
         "run, snapshot = pickle.load(sys.stdin.buffer);"
-        "assert PPOTrainer().evaluate(run, snapshot, run.settings.env.evaluation())['r=0.8']['composite'] > 0;"
+        "scores = PPOTrainer().evaluate(run, snapshot, run.settings.env.evaluation());"
+        "assert scores['r=0.8']['composite'] > 0;"
         "assert not {'ray', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], input=pickle.dumps((run, train([run])[0])), check=True)

@@ -34,7 +34,8 @@ class Branch(NamedTuple):
     answers: tuple[int, ...]
     whole: bool
     obstacle: str = ""
-    """Why not, unless it is only that the call changes the run's structure, as an optimiser's first step does."""
+    """Why not, unless it is only that the call changes the run's structure, as an optimiser's first step
+    does."""
     varying: tuple[Path, ...] = ()
     """Numbers that it changes, and that have no slot yet."""
     carries: bool = False
@@ -42,7 +43,10 @@ class Branch(NamedTuple):
 
 
 def capture(call: Callable[[], None], subject: Subject, answers: Sequence[int] = ()) -> Branch:
-    """Records twice. A call that depends on what can't be seen, or on the gradients left by the last, differs."""
+    """Records twice.
+
+    A call that depends on what can't be seen, or on the gradients left by the last, differs.
+    """
     first, gradients = _record(call, subject, answers, {})
     if first.whole:
         second = _record(call, subject, first.answers, gradients)[0]
@@ -71,7 +75,9 @@ def _record(
         obstacle = f"at {line}, {cause}" if (line := users_line(error)) else cause
     finally:
         obstacle = obstacle or backup.outside_change() or ""
-        left = {weights: weights.grad for weights in backup.gradients if weights.grad is not None}
+        left: dict[Tensor, Tensor] = {
+            weights: weights.grad for weights in backup.gradients if weights.grad is not None
+        }
         backup.restore()
         recorder.undo()
 

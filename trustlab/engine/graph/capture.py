@@ -25,7 +25,8 @@ from trustlab.plugin import State
 
 MOST_BRANCHES = 16
 FREE_CHANGES, CALLS_A_CHANGE = 8, 200
-"""A run may change its structure that often, and once more in that many updates, before it is left to Python."""
+"""A run may change its structure that often, and once more in that many updates, before it is left to
+Python."""
 _OTHER_BRANCH, _FAILED = KERNELS.index("other_branch"), KERNELS.index("failed")
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-KERNELS = """map_floats map_doubles reduce index product dot_products layer_norm layer_norm_backward adam uniform
-    normal copy_bytes torch guard finished other_branch needs_python failed""".split()  # noqa: SIM905
-FUNCTIONS = """copy + - * / add_product lerp where abs max min < <= == != sqrt exp log log1p tanh relu undo_tanh
-    undo_relu pow % floor expm1 sin cos erf""".split()  # noqa: SIM905
+KERNELS = """map_floats map_doubles reduce index product dot_products layer_norm layer_norm_backward adam
+    uniform normal copy_bytes torch guard finished other_branch needs_python failed""".split()  # noqa: SIM905
+FUNCTIONS = """copy + - * / add_product lerp where abs max min < <= == != sqrt exp log log1p tanh relu
+    undo_tanh undo_relu pow % floor expm1 sin cos erf""".split()  # noqa: SIM905
 """Those from `pow` on are computed as doubles only."""
 REDUCTIONS = "sum", "squares", "amax", "amin", "argmax", "argmin"
 TYPES = torch.float32, torch.float64, torch.int64, torch.bool, torch.uint8
@@ -70,7 +70,9 @@ class Graph:
     def operand(self, x: Tensor | Operand | None) -> Operand:
         if not isinstance(x, Tensor):
             return x or Operand(NOWHERE)
-        return Operand(self.buffer(x), x.storage_offset() * x.itemsize, x.dtype, x.stride(), tuple(x.shape))
+        return Operand(
+            self.buffer(x), int(x.storage_offset()) * x.itemsize, x.dtype, x.stride(), tuple(x.shape)
+        )
 
     def constant(self, dtype: torch.dtype, *values: float) -> Operand:
         if dtype == torch.float32:

@@ -1,10 +1,11 @@
 """The Python side of a run's state, so that a recording can tell what a call did to it, and undo that."""
 
 import copy
+import inspect
 import random
 import sys
 from collections import deque
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Inventory:
             path: _described(x, shared) for path, x in self.values.items() if path not in self.numbers
         }
 
-    def structure(self, varying: Collection[Path]) -> Hashable:
+    def structure(self, varying: Collection[Path]) -> tuple[Any, ...]:
         """Runs that are equal in this can share a program. The values of `varying` numbers don't count."""
         numbers = ((path, x.__class__ if path in varying else repr(x)) for path, x in self.numbers.items())
         return tuple(self._described.items()), tuple(numbers)
@@ -54,22 +55,21 @@ class Inventory:
 
 
 class Backup:
-    """Puts back the containers, attributes and gradients of an inventory, and the globals of the user's modules."""
+    """Puts back the containers, attributes and gradients of an inventory, and the globals of the user's
+    modules."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, values = inventory, inventory.values.values()
         holders = [
             x if isinstance(x, _MUTABLE) or parts(x) is None else getattr(x, "__dict__", ()) for x in values
         ]
-        self._contents = [(each, copy.copy(each)) for each in holders if isinstance(each, _MUTABLE)]
+        self._contents: list[Any] = [
+            (each, copy.copy(each)) for each in holders if isinstance(each, _MUTABLE)
+        ]
         self._generators = [(x, x.bit_generator.state) for x in values if isinstance(x, np.random.Generator)]
         self.gradients = {x: x.grad for x in values if isinstance(x, nn.Parameter)}
-        names = {
-            each.__module__
-            for x in values
-            for each in (*type(x).__mro__, x)
-            if callable(each) and hasattr(each, "__code__" if each is x else "__mro__")
-        }
+        names = {kind.__module__ for x in values for kind in type(x).__mro__}
+        names |= {x.__module__ for x in values if inspect.isroutine(x)}
         names |= {x.partition(":")[0] for x in values if isinstance(x, str) and ":" in x}
         modules = (sys.modules.get(name) for name in names)
         self._scopes = [vars(each) for each in modules if is_users(getattr(each, "__file__", None) or "<")]
@@ -79,13 +79,10 @@ class Backup:
         """What has been done that neither a graph would repeat nor a checkpoint hold."""
         if _draws() != self._draws:
             return "it draws from NumPy's or Python's generator"
-        changed = (
-            name
-            for (at, name), size in self._sizes().items()
-            if size is not self._globals.get((at, name), size)
-            and (type(size) is Number or size != self._globals[at, name])
-        )
-        return next((f'it changes the global "{name}"' for name in changed), None)
+        for (at, name), size in self._sizes().items():
+            if type(size) is Number or repr(size) != repr(self._globals.get((at, name), size)):
+                return f'it changes the global "{name}"'
+        return None
 
     def restore(self) -> None:
         for holder, contents in self._contents:
@@ -124,7 +121,7 @@ def _draws() -> Any:
     return random.getstate(), numpys[1].tobytes(), numpys[2:]
 
 
-def _described(value: Any, shared: dict[int, int]) -> Hashable:
+def _described(value: Any, shared: dict[int, int]) -> Any:
     if isinstance(value, Tensor):
         memory = shared.setdefault(value.untyped_storage()._cdata, len(shared))
         return memory, value.storage_offset(), value.shape, value.stride(), value.dtype, value.requires_grad

@@ -1,6 +1,6 @@
 """Torch's commonest operations as the kernels' instructions. Torch itself does the others.
 
-A rule takes the graph, the operation's result, and its arguments. Arguments that don't fit it leave it to torch.
+A rule takes the graph, the operation's result, and its arguments. If those don't fit, torch does it.
 """
 
 import math

@@ -9,7 +9,10 @@ from torch import Tensor
 
 
 class Uncapturable(BaseException):
-    """The function does what a graph can't repeat. It is no Exception, so that the function won't catch it."""
+    """The function does what a graph can't repeat.
+
+    It is no Exception, so that the function won't catch it.
+    """
 
 
 def as_tensor(number: Any) -> Tensor:
@@ -32,7 +35,7 @@ class Number:
             tensor.detach().reshape(()).to(torch.float64 if tensor.is_floating_point() else whole, copy=True)
         )
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:  # type: ignore[override]
         """So that `isinstance` answers as it would for the number."""
         return {torch.float64: float, torch.int64: int, torch.bool: bool}[self.tensor.dtype]

@@ -39,7 +39,7 @@ class Program:
 
     Args:
         graph: As recorded.
-        whole: Whether that is the whole call. If not, the program only tells whether a call goes the same way.
+        whole: Whether that is the whole call. If not, the program only tells whether a call goes that way.
     """
 
     def __init__(self, graph: Graph, whole: bool) -> None:
@@ -89,7 +89,7 @@ class Bound:
     def __init__(
         self, program: Program, storages: Sequence[Any], arena: Tensor, generator: Tensor, errors: list[Any]
     ) -> None:
-        memory = [None, None, arena.untyped_storage(), *storages]
+        memory: list[Any] = [None, None, arena.untyped_storage(), *storages]
 
         def view(x: Operand) -> Tensor:
             return torch.empty(0, dtype=x.dtype).set_(
@@ -180,7 +180,8 @@ def _backups(graph: Graph, instructions: list[Instruction], whole: bool) -> tupl
 
 
 def _fused(instructions: list[Instruction], graph: Graph) -> list[Instruction]:
-    """Has a layer apply the activation that follows it, or its derivative, while its sums are in registers."""
+    """Has a layer apply the activation that follows it, or its derivative, while its sums are in
+    registers."""
     uses, result = defaultdict(list), list(instructions)
     for at, each in enumerate(instructions):
         for buffer in _buffers(each.outputs + each.inputs):
@@ -212,7 +213,7 @@ def _lay_out(instructions: list[Instruction], graph: Graph) -> tuple[dict[int, i
         buffer: at for at, buffers in enumerate(touched) for buffer in buffers if buffer in graph.temporary
     }
     sizes = {buffer: -(-graph.storages[buffer].nbytes() // 64) * 64 for buffer in last}
-    offsets, free, end = dict[int, int](), defaultdict(list), 0
+    offsets, free, end = dict[int, int](), defaultdict[int, list[int]](list), 0
     for at, buffers in enumerate(touched):
         for buffer in (each for each in buffers if each in last and each not in offsets):
             if not free[sizes[buffer]]:

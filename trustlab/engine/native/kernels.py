@@ -33,7 +33,7 @@ def forward(mlp: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 class Sampler:
     """Draws the actions of a rollout's steps, from `parameters`, `observations` and `masks` as they then are.
 
-    Its arrays are `[steps, runs, copies, ...]`. `noise` is uniform for choices, and standard normal for numbers.
+    Its arrays are `[steps, runs, copies, ...]`. `noise` is uniform for choices, and else standard normal.
     """
 
     def __init__(
