@@ -35,8 +35,8 @@ class Number:
             tensor.detach().reshape(()).to(torch.float64 if tensor.is_floating_point() else whole, copy=True)
         )
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         """So that `isinstance` answers as it would for the number."""
         return {torch.float64: float, torch.int64: int, torch.bool: bool}[self.tensor.dtype]
 
