@@ -59,8 +59,8 @@ def test_a_grid_leads_with_what_matters(tmp_path):
     lr = next(each for each in effects if each["factors"] == ["agent.lr"])
     assert [level["values"] for level in lr["levels"]] == [["0.0001"], ["0.001"], ["0.01"]]
     assert [level["mean"] for level in lr["levels"]] == pytest.approx([60, 85, 110], abs=3)
-    assert "best mean is at 0.01" in lr["sentence"] and "depends on agent.gamma" in lr["sentence"]
-    assert "From 0.0001 to 0.01, the mean changes by +" in named(found)["agent.lr × agent.gamma"].sentence
+    assert "best mean is with lr=0.01" in lr["sentence"] and "depends on agent.gamma" in lr["sentence"]
+    assert "From lr=0.0001 to 0.01, the mean changes by +" in named(found)["agent.lr × agent.gamma"].sentence
     sentences = [each["sentence"] for each in effects]
     assert printed(lambda console: terminal.show(sweep, console))[:6] == sentences
     assert printed(lambda console: console.print(compare_view.render(found)))[1:7] == sentences
@@ -72,8 +72,12 @@ def test_no_effect_comes_with_a_bound_that_more_seeds_tighten():
     assert f"could still change the mean by up to {few.bound:.3g}" in few.sentence
 
 
+def test_a_large_share_that_two_seeds_cannot_settle_is_not_called_no_effect():
+    assert "a may matter, but these seeds can't tell" in named(of(lambda a, *_: 2 * a, seeds=2))["a"].sentence
+
+
 def test_lower_may_be_better():
-    assert "best mean is at 0:" in named(of(lambda a, *_: 5 * a, higher_is_better=False))["a"].sentence
+    assert "best mean is with a=0," in named(of(lambda a, *_: 5 * a, higher_is_better=False))["a"].sentence
 
 
 def test_scores_that_are_all_alike_show_no_effect():

@@ -82,3 +82,8 @@ def test_a_factor_that_changes_no_run_adds_no_evidence():
 
 def test_a_small_steady_effect_is_found_beside_a_noisy_factor():
     assert fit(100 * normal(3, 1, 5) + np.array([0, 1])[:, None] + normal(3, 2, 5) / 10).test((1,)).p < 0.001
+
+
+def test_a_loss_that_explodes_at_one_level_leaves_the_others_means_alone():
+    scores = normal(2, 2, 5) * np.array([1, 1e30])[:, None, None]
+    assert np.array(fit(scores).means((0,)))[:, 0] == pytest.approx(mean_interval(scores[0].mean(0)))

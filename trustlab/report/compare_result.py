@@ -12,6 +12,8 @@ from trustlab.store.formats import strict
 
 ALPHA = 0.05
 FORMAT = 1
+ARM = "arm"
+"""The factor whose levels are the named arms."""
 NOTHING = Estimate(math.nan, math.nan, math.nan, 0)
 
 Verdict = Literal["better", "worse", "not distinguishable", "undecided"]
@@ -137,6 +139,9 @@ class Effect:
     @property
     def matters(self) -> bool:
         return self.p_holm < ALPHA
+
+    def mean(self, index: Any) -> Estimate:
+        return Estimate(*(part[index] for part in self.means))
 
 
 @dataclass(frozen=True)

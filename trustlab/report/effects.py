@@ -5,20 +5,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, combinations
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from trustlab.report.compare_result import Effect
+from trustlab.report.compare_result import ARM, Effect
 from trustlab.report.compare_samples import one_score_a_run
 from trustlab.report.compare_scores import Labels, Score, Scores
-from trustlab.report.compare_words import listed, number, p_is, with_interval
+from trustlab.report.compare_words import listed
+from trustlab.report.effects_words import placed, sentence
 from trustlab.stats import factorial
 from trustlab.stats.differences import holm
-from trustlab.stats.intervals import Estimate
 
-ARM = "arm"
 MOST_SENTENCES = 6
 MOST_NUMBERS = 30_000_000
 """In a model's matrix, which has a row for each run."""
@@ -54,11 +53,12 @@ def find(scores: Scores) -> tuple[list[Effect], list[str]]:
             named = task if len(on) > 1 else None
             effects, lacks = _fit(design, [run for run in runs if run.arm in design.arms], named)
             found += effects
-            notes += [_placed(lack, named) for lack in lacks]
+            notes += [placed(lack, named) for lack in lacks]
     adjusted = holm([effect.p for effect in found])
     found = [replace(effect, p_holm=float(p)) for effect, p in zip(found, adjusted, strict=True)]
     found.sort(key=lambda effect: (not effect.matters, effect.matters or len(effect.factors), -effect.share))
-    return [replace(each, sentence=_sentence(each, found, scores)) for each in found], [*dict.fromkeys(notes)]
+    about = found, scores.metric, bool(scores.higher_is_better)
+    return [replace(effect, sentence=sentence(effect, *about)) for effect in found], [*dict.fromkeys(notes)]
 
 
 def headline(effects: Sequence[Effect]) -> list[str]:
@@ -128,15 +128,10 @@ def _fit(design: Design, runs: list[Score], task: str | None) -> tuple[list[Effe
     varied = [factor for factor, each in enumerate(kept) if len(each) > 1]
     if not varied or not all(kept):
         return [], ["the effects of a grid take two finished seeds of each arm"]
-    gone = [
-        [f"{keys[f]}={x}" for i, x in enumerate(each) if i not in kept[f]] for f, each in enumerate(levels)
-    ]
-    left = list(chain(*gone))
-    notes = (
-        [f"the effects leave out {listed(left)}, where some arm has under two finished seeds"] if left else []
-    )
+    gone = [[f"{key}={x}" for i, x in enumerate(levels[f]) if i not in kept[f]] for f, key in enumerate(keys)]
+    left = [*chain(*gone)]
     if finished.sum() * factorial.columns(tuple(map(len, kept))) > MOST_NUMBERS:
-        return [], [f"this grid is too large for its effects to be estimated: {len(runs):,} runs"]
+        return [], [f"the grid is too large for its effects to be estimated: {len(runs):,} runs"]
     inside = np.all([np.isin(cells[:, factor], each) for factor, each in enumerate(kept)], 0)
     cells = np.column_stack([np.searchsorted(kept[factor], cells[:, factor]) for factor in varied])
     model = factorial.Factorial(*(each[inside & finished] for each in (cells, seeds, values)))
@@ -165,7 +160,8 @@ def _fit(design: Design, runs: list[Score], task: str | None) -> tuple[list[Effe
                 bound=float(np.max(np.abs(gaps.value) + gaps.half_width())) if gaps.error.any() else math.nan,
             )
         )
-    return effects, notes
+    note = "the effects leave out {}, where some arm has under two finished seeds"
+    return effects, [note.format(listed(left))] if left else []
 
 
 def _complete(usable: np.ndarray) -> list[list[int]]:
@@ -179,79 +175,3 @@ def _complete(usable: np.ndarray) -> list[list[int]]:
         )
         kept[factor].remove(level)
     return kept
-
-
-def at(estimates: Estimate, index: object) -> Estimate:
-    return Estimate(*(part[index] for part in estimates))
-
-
-def _sentence(effect: Effect, every: Sequence[Effect], scores: Scores) -> str:
-    share = f"{effect.share:.0%}" if effect.share >= 0.005 or not effect.share else "under 1%"
-    evidence = f"{share} of the variation in {scores.metric} ({p_is(effect.p_holm)})"
-    if len(effect.factors) == 2:
-        return _placed(_interaction(effect, evidence), effect.task, effect.within)
-    [factor], [levels], means = effect.factors, effect.levels, effect.means
-    partners = [
-        _spoken(other)
-        for pair in every
-        if pair.matters and pair.task == effect.task and factor in pair.factors
-        for other in pair.factors
-        if other != factor and (not effect.within or pair.within == effect.within)
-    ]
-    if effect.matters:
-        order = np.argsort(means.value)[:: -1 if scores.higher_is_better else 1]
-        best, worst = (f"{levels[i]}: {with_interval(at(means, i))}" for i in order[[0, -1]])
-        said = f"{_spoken(factor)} matters: it explains {evidence}. "
-        said += f"The best mean is at {best}, and the worst at {worst}"
-    elif math.isnan(effect.bound) and not effect.share:
-        said = f"{_spoken(factor)} made no difference to {scores.metric} on any seed"
-    else:
-        said = f"{_spoken(factor)} shows no effect: it explains {evidence}"
-        said += f". It could still change the mean by up to {bound(effect)}"
-    said += ". An arm's own grid is averaged over" * (factor == ARM and any(each.within for each in every))
-    said += f". That is on average: its effect depends on {listed(partners)}" if partners else ""
-    said += (
-        f". This leaves out {listed(effect.left_out)}, for want of finished seeds" if effect.left_out else ""
-    )
-    if lost := [f"{n:,} at {level}" for level, n in zip(levels, effect.failed, strict=True) if n]:
-        said += f". Failed or diverged runs are left out: {listed(lost)}"
-    return _placed(said, effect.task, effect.within)
-
-
-def _interaction(effect: Effect, evidence: str) -> str:
-    first, second = map(_spoken, effect.factors)
-    if not effect.matters:
-        said = f"{first} and {second} show no interaction: it explains {evidence}"
-        return said + f". One could still change the other's effect by up to {bound(effect)}" * (
-            effect.bound > 0
-        )
-    means, (rows, columns) = effect.means.value, effect.levels
-    start, end = max(
-        combinations(range(len(rows)), 2), key=lambda pair: np.ptp(means[pair[1]] - means[pair[0]])
-    )
-    changes = means[end] - means[start]
-    changes = changes.round(2 - math.floor(math.log10(np.ptp(changes) or 1)))
-    most, least = (
-        f"{'+' * bool(changes[i] > 0)}{number(changes[i], np.ptp(changes))} where {second} is {columns[i]}"
-        for i in (changes.argmax(), changes.argmin())
-    )
-    return (
-        f"the effect of {first} depends on {second}: that explains {evidence}. "
-        f"From {rows[start]} to {rows[end]}, the mean changes by {most}, and by {least}"
-    )
-
-
-def bound(effect: Effect) -> str:
-    """Without noise there is none, and the effect that is not shown is exactly 0."""
-    return number(np.nan_to_num(float(f"{effect.bound:.3g}")))
-
-
-def _spoken(factor: str) -> str:
-    return "the arm" if factor == ARM else factor
-
-
-def _placed(said: str, task: str | None, within: Sequence[str] = ()) -> str:
-    """As a whole sentence, which says where it holds. A key keeps its small first letter."""
-    where = [f"on {task}"] * bool(task) + [f"for {listed([*within])}" for _ in within[:1]]
-    said = ", ".join([*where, said])
-    return f"{said[0].upper()}{said[1:]}." if where or said.startswith(("the ", "this ")) else f"{said}."

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trustlab.plugin.arm import name_for
 from trustlab.plugin.blocks import (
     BARS,
     MEANS,
@@ -19,9 +20,10 @@ from trustlab.plugin.blocks import (
     Series,
     Table,
 )
-from trustlab.report.compare_result import Comparison, Effect
+from trustlab.report.compare_result import ARM, Comparison, Effect
 from trustlab.report.compare_words import p_value
-from trustlab.report.effects import ARM, are_numbers, at, bound
+from trustlab.report.effects import are_numbers
+from trustlab.report.effects_words import bound
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
 from trustlab.wording import counted, spoken
@@ -61,7 +63,7 @@ def shares(effects: Sequence[Effect]) -> Table:
 def levels(effects: Sequence[Effect]) -> Table:
     rows = []
     for effect in (each for each in effects if len(each.factors) == 1):
-        means = [at(effect.means, index) for index in range(len(effect.failed))]
+        means = [effect.mean(index) for index in range(len(effect.failed))]
         digits = Digits(means)
         rows += [
             [_name(effect), level, str(mean.n), digits.with_interval(mean)]
@@ -83,10 +85,10 @@ def _panel(effect: Effect, every: Sequence[Effect], metric: str) -> Panel:
     """For numbers a response curve, across which the arms without that key are level lines."""
     [factor], [names] = effect.factors, effect.levels
     if not are_numbers(names):
-        rows = [Row(name, at(effect.means, index)) for index, name in enumerate(names[:MOST_LEVELS])]
+        rows = [Row(name, effect.mean(index)) for index, name in enumerate(names[:MOST_LEVELS])]
         return Dots(_name(effect), metric, rows)
     controls = [
-        Series(name, 0, at(arms.means, index), "level")
+        Series(name, 0, arms.mean(index), "level")
         for arms in every
         if effect.within and arms.factors == (ARM,) and arms.task == effect.task
         for index, name in enumerate(arms.levels[0])
@@ -100,9 +102,8 @@ def _interaction(effect: Effect, metric: str) -> Lines:
     """Along numbers if there are any, and else along the factor with more levels."""
     sizes = effect.failed.shape
     x = max((0, 1), key=lambda f: (sizes[f] > MOST_COLOURED, are_numbers(effect.levels[f]), sizes[f]))
-    key = effect.factors[1 - x].rpartition(".")[2]
     lines = {
-        f"{key}={level}": at(effect.means, np.s_[index, :] if x else np.s_[:, index])
+        name_for({effect.factors[1 - x]: level}): effect.mean(np.s_[index, :] if x else np.s_[:, index])
         for index, level in enumerate(effect.levels[1 - x])
     }
     return replace(_lines(effect, effect.factors[x], effect.levels[x], lines, metric), title="")

@@ -17,8 +17,8 @@ Term = tuple[int, ...]
 
 BLOCK_WHEN_SHARING = 0.8
 OWN_ERROR_PENALTY = 10
-RESOLUTION = 1e-11
-"""Relative to the largest score, what a fit can't tell from rounding."""
+ROUNDING = 1e-22
+"""A variance that a fit can't tell from 0, where the largest score is 1."""
 
 
 class Test(NamedTuple):
@@ -44,44 +44,38 @@ class Factorial:
     """
 
     def __init__(self, levels: IntArray, seeds: IntArray, scores: FloatArray) -> None:
-        self._levels, self._scores, self._seeds = levels, scores, np.unique(seeds, return_inverse=True)[1]
-        self._shape = tuple(map(int, levels.max(0) + 1))
-        self._tiny = (RESOLUTION * np.abs(scores).max()) ** 2
-        self.terms = _terms(self._shape)
-        self._codes = {term: _codes([self._shape[factor] for factor in term]) for term in self.terms}
-        widths = np.cumsum([codes.shape[-1] for codes in self._codes.values()])
-        self._columns = dict(zip(self.terms, np.split(np.arange(widths[-1]), widths[:-1]), strict=True))
-        x = np.hstack([codes[*levels.T[list(term)]] for term, codes in self._codes.items()])
-
-        cells = np.ravel_multi_index(tuple(levels.T), self._shape)
-        weights = 1 / np.bincount(cells)[cells]
-        self._centre = np.average(scores, weights=weights)
-        y = scores - self._centre
-        self._variance = np.average(y**2, weights=weights)
-        blocks = self._seeds.max() + 1
-        self._counts = np.bincount(np.unique(cells * blocks + self._seeds) // blocks).reshape(self._shape)
-
-        # A level's mean keeps the luck of its seeds in its error. Differences are rid of that luck.
-        self._plain = fit = self._fit(y, np.column_stack([x, np.ones(len(y))]))
-        if self._counts.mean() >= BLOCK_WHEN_SHARING * blocks:
-            fit = self._fit(self._within_seeds(y[:, None])[:, 0], self._within_seeds(x))
-        own = slice(widths[-1])
-        self._design = fit.normalized_cov_params[own, own]
-        precise = widths[-1] / np.trace(self._design) / self._counts.size
-        self.n = max(2, round(min(precise, _effective(self._counts)), 9))
-        """The seeds that a full table would need to tell as much."""
-        self._effects = fit.params[own]
-        self._covariance = fit.cov_params()[own, own] * self.n / (self.n - 1)
-
-    def _fit(self, y: FloatArray, x: FloatArray) -> Any:
         from statsmodels.regression.linear_model import OLS
 
+        self._levels, self._seeds = levels, np.unique(seeds, return_inverse=True)[1]
+        self._shape, self._blocks = tuple(map(int, levels.max(0) + 1)), self._seeds.max() + 1
+        self._scores, self._cells = scores, np.ravel_multi_index(tuple(levels.T), self._shape)
+        self._weights = 1 / np.bincount(self._cells)[self._cells]
+        self._counts = np.bincount(np.unique(self._cells * self._blocks + self._seeds) // self._blocks)
+
+        self.terms = _terms(self._shape)
+        self._codes = {term: _codes([self._shape[factor] for factor in term]) for term in self.terms}
+        ends = np.cumsum([codes.shape[-1] for codes in self._codes.values()])
+        self._columns = dict(zip(self.terms, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+        x = np.hstack([codes[*levels.T[list(term)]] for term, codes in self._codes.items()])
+        self._scale = np.abs(scores).max() or 1
+        y = (scores - np.average(scores, weights=self._weights)) / self._scale
+        self._variance = np.average(y**2, weights=self._weights)
+        if self._counts.mean() >= BLOCK_WHEN_SHARING * self._blocks:
+            x, y = self._within_seeds(x), self._within_seeds(y[:, None])[:, 0]
+        else:
+            x = np.column_stack([x, np.ones(len(y))])
         clusters = {"groups": self._seeds, "use_correction": False}
-        return OLS(y, x, hasconst=False).fit("qr", cov_type="cluster", cov_kwds=clusters)
+        fit, own = OLS(y, x, hasconst=False).fit("qr", "cluster", clusters), slice(ends[-1])
+
+        self._design = fit.normalized_cov_params[own, own]
+        precise = ends[-1] / np.trace(self._design) / len(self._counts)
+        self.n = max(2, round(min(precise, _effective(self._counts)), 9))
+        """The seeds that a full table would need to tell as much."""
+        self._effects, self._covariance = fit.params[own], fit.cov_params()[own, own] * self.n / (self.n - 1)
 
     def _within_seeds(self, values: FloatArray) -> FloatArray:
         """Less each seed's mean, which fits as a column for each seed would."""
-        sums = np.zeros((self._seeds.max() + 1, values.shape[1]))
+        sums = np.zeros((self._blocks, values.shape[1]))
         np.add.at(sums, self._seeds, values)
         return values - (sums / np.bincount(self._seeds)[:, None])[self._seeds]
 
@@ -94,10 +88,10 @@ class Factorial:
         """
         own = self._columns[term]
         explained, covariance = np.sum(self._effects[own] ** 2), self._covariance[np.ix_(own, own)]
-        if explained <= self._tiny:
+        if explained <= ROUNDING:
             return Test(0, 0, 0, 1)
         own_f, pooled_f = (
-            explained / len(own) / max(np.diag(each).mean(), self._tiny)
+            explained / len(own) / max(np.diag(each).mean(), ROUNDING)
             for each in (covariance, self._covariance)
         )
         df, pooled_df = self._degrees(np.ix_(own, own)), self._degrees(...)
@@ -113,29 +107,24 @@ class Factorial:
         Unequal counts make them differ whatever the scores.
         """
         most = _rank(self._design[part])
-        if np.trace(self._covariance[part]) <= self._tiny:
+        if np.trace(self._covariance[part]) <= ROUNDING:
             return most
         seen = _rank(self._covariance[part])
         return min(max((self.n * seen - 2) / max(self.n - 1 - seen, 1e-9), seen), most)
 
     def means(self, term: Term) -> Estimate:
         """The mean at each of the term's levels, `[levels]` or `[levels, levels]`, over the other factors."""
+        at = tuple(self._levels.T[list(term)])
         shape = [self._shape[factor] for factor in term]
-        levels = dict(zip(term, np.indices(shape), strict=True))
-        parts = [part for part in self.terms if set(part) <= set(term)]
-        codes = [self._codes[part][*(levels[factor] for factor in part)] for part in parts]
-        rows = np.concatenate([*codes, np.ones((*shape, 1))], -1)
-        own = np.concatenate([*(self._columns[part] for part in parts), [-1]])
-        variance = np.sum(rows @ self._plain.cov_params()[np.ix_(own, own)] * rows, -1)
-        counts = np.moveaxis(self._counts, term, range(len(term))).reshape(*shape, -1)
-        n = _effective(counts, -1)
-        error = np.sqrt(np.where(variance > self._tiny, variance, 0) * n / (n - 1))
-        found = Student(self._centre + rows @ self._plain.params[own], error, n - 1, counts.min(-1))
-        sums, runs = np.zeros((2, *n.shape, self._seeds.max() + 1))
-        at = (*self._levels.T[list(term)], self._seeds)
-        np.add.at(sums, at, self._scores)
-        np.add.at(runs, at, 1)
-        return widened(found, sums / np.where(runs, runs, np.nan)).interval()
+        counts = np.moveaxis(self._counts.reshape(self._shape), term, range(len(term))).reshape(*shape, -1)
+        weights, n = self._weights / counts.shape[-1], _effective(counts, -1)
+        residuals = self._scores - np.bincount(self._cells, self._weights * self._scores)[self._cells]
+        means, luck = np.zeros(shape), np.full((*shape, self._blocks), np.nan)
+        luck[*at, self._seeds] = 0
+        np.add.at(means, at, weights * self._scores)
+        np.add.at(luck, (*at, self._seeds), weights * residuals)
+        error = np.sqrt(np.nansum(luck**2, -1) * n / (n - 1))
+        return widened(Student(means, error, n - 1, counts.min(-1)), luck).interval()
 
     def gaps(self, term: Term) -> Student:
         """Each later level less each earlier one, in the order of `numpy.triu_indices`, `[pairs]`.
@@ -145,13 +134,14 @@ class Factorial:
         """
         own = self._columns[term]
         variances, directions = np.linalg.eigh(self._covariance[np.ix_(own, own)])
-        noisy = variances > max(self._tiny, 1e-12 * variances.max())
+        noisy = variances > max(ROUNDING, 1e-12 * variances.max())
         root = directions[:, noisy] * np.sqrt(variances[noisy])
         table = self._codes[term] @ np.column_stack([self._effects[own], root])
         for axis in range(len(term)):
             earlier, later = np.triu_indices(table.shape[axis], 1)
             table = table.take(later, axis) - table.take(earlier, axis)
-        return Student(table[..., 0], np.linalg.norm(table[..., 1:], axis=-1), self.n - 1, self.n)
+        value, error = table[..., 0], np.linalg.norm(table[..., 1:], axis=-1)
+        return Student(value * self._scale, error * self._scale, self.n - 1, self.n)
 
 
 def _terms(shape: tuple[int, ...]) -> list[Term]:
