@@ -69,7 +69,7 @@ KEPT = {
     "mtr-lock-in": ("accuracy", "test_entropy", "entropy_auroc", "risk_brier", "entropy_rebound"),
 }
 """Columns are `METRIC`, `METRIC@CONDITION`, or one of `DERIVED`."""
-GRIDS = ("save-bonus", "k-effect")
+GRIDS = ("save-bonus",)
 """Studies whose tuning runs are kept too: a whole grid on every seed is not picked by its scores."""
 
 

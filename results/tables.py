@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-import numpy as np
-
 from results import advisor_claims, experience_claims
 from results.claims import Claim, mean
 from results.markdown import levels, shown, table, verdict
 from results.summary import DIAL, MOVING, Summary, at
-from trustlab.sweep.study.spread import spread
+from trustlab.report import effects_view
+from trustlab.report.compare_scores import Score, Scores
+from trustlab.report.effects import find, in_names
 
 HEADLINE = {"Step accuracy": "step_accuracy", "Composite": "composite"}
 SLOPED = HEADLINE | {"Slope": "slope"}
@@ -93,7 +93,7 @@ def recorded(sweep: str, unseen: str) -> str:
 
 
 def response(sweep: str, columns: Mapping[str, str]) -> str:
-    """A grid's points, each against its first; then the winner against the defaults, on the test seeds."""
+    """A grid's points, each against its first; then any winner against the defaults, on the test seeds."""
     s, rows = Summary(sweep), []
     tested = [arm for arm in s.arms if arm.endswith("-test")]
     points = sorted(set(s.arms) - set(tested), key=lambda arm: float(arm.partition("=")[2] or 0))
@@ -105,14 +105,15 @@ def response(sweep: str, columns: Mapping[str, str]) -> str:
     return table(["Arm", "n", *(name for title in columns for name in (title, "Difference"))], rows)
 
 
-def k_bounds() -> str:
-    rows = []
-    for task, sweep in (("HalfCheetah", "mtr-interval"), ("Pendulum", "k-effect")):
-        s = Summary(sweep)
-        scores = np.array([s(arm, "return") for arm in s.arms if not arm.endswith("-test")])
-        p, gap, bound = spread(scores)
-        rows.append([task, *map(str, scores.shape), f"{p:.2f}", f"{gap:.0f}", f"{bound:.0f}"])
-    return table(["Task", "Values of K", "n", "p, if K has no effect", "Largest gap", "At most"], rows)
+def effects(sweep: str, column: str) -> str:
+    """As `trustlab compare` gives them."""
+    s = Summary(sweep)
+    runs = [Score(arm, seed, value) for arm in s.arms for seed, value in enumerate(s(arm, column))]
+    found, _ = find(Scores(runs, column, labels=in_names(s.arms)))
+    shares, means = effects_view.shares(found), effects_view.levels(found)
+    return "\n\n".join(
+        [*(effect.sentence for effect in found), *(table(each.header, each.rows) for each in (shares, means))]
+    )
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -127,7 +128,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "frontier": partial(levels, "advisor-frontier", HEADLINE),
     "save-bonus": partial(response, "save-bonus", HEADLINE),
     "k-effect": partial(response, "k-effect", {"Return": "return"}),
-    "k-bounds": k_bounds,
+    "k-effects-pendulum": partial(effects, "k-effect", "return"),
+    "k-effects-halfcheetah": partial(effects, "mtr-interval", "return"),
     "shaping": partial(levels, "advisor-shaping", SLOPED),
     "curricula": partial(levels, "advisor-curricula", SLOPED),
     "probes": partial(levels, "advisor-probe", {"Brier score": "probe_brier", "Skill": "probe_skill"}),

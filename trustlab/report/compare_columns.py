@@ -31,7 +31,7 @@ _BOOKKEEPING = re.compile(
 )
 _MEASURED = re.compile(r"_|(metrics|summary|tags)\.|(?!params/|config/).*/")
 _PREFIX = re.compile(r"(params|config|metrics|summary)[./]")
-NEEDED = 'compare needs a CSV file with one final score for each run, in columns such as "arm,seed,value"'
+NEEDED = "compare needs one final score for each run; make a sweep of such logs with trustlab import"
 
 
 def refuse_logs(path: Path) -> None:
@@ -55,8 +55,8 @@ def refuse_logs(path: Path) -> None:
 def refuse_chart(table: CsvFile) -> None:
     if any(name.endswith(("__MIN", "__MAX")) for name in table.header):
         raise InputError(
-            f"{table.path} is W&B's export of a chart, whose columns are learning curves. {NEEDED}: "
-            "export the table of runs instead"
+            f"{table.path} is W&B's export of a chart, whose columns are learning curves. {NEEDED}, "
+            "or export the table of runs instead"
         )
 
 

@@ -78,16 +78,22 @@ def _on_shared_tasks(sources: Sequence[Source], apart: bool) -> tuple[list[Seque
 
 
 def _differences(sources: Sequence[Source], tasks: set[str | None]) -> list[str]:
-    """What makes sweeps' scores less than like for like."""
+    """What makes sweeps' scores less than like for like. A script need state no `env` and no steps."""
     arms = [
         [arm for arm in findings.comparable(source.sweep) if not arm.task or arm.task in tasks]
         for source in sources
         if source.sweep
     ]
     facts: dict[str, list[set]] = {
-        "train.steps": [{arm.steps for arm in own} for own in arms],
-        "env": [{arm.settings.env.model_dump_json() for arm in own} for own in arms],
+        "train.steps": [{arm.steps for arm in own} - {1} for own in arms],
+        "env": [
+            {a.settings.env.model_dump_json() for a in own if a.settings.env.id != "none"} for own in arms
+        ],
         "eval": [{arm.evaluation.model_dump_json(exclude_defaults=True) for arm in own} for own in arms],
     }
-    differing = [name for name, each in facts.items() if any(found != each[0] for found in each)]
+    lengths = set().union(*facts["train.steps"])
+    imported = any(source.sweep and source.sweep.manifest.imported for source in sources)
+    if imported and lengths and max(lengths) < 1.05 * min(lengths):  # Logs seldom end on a round number.
+        del facts["train.steps"]
+    differing = [name for name, each in facts.items() if len({frozenset(said) for said in each if said}) > 1]
     return [f"The sweeps differ in their settings of {' and '.join(differing)}."] * bool(differing)
