@@ -16,6 +16,7 @@ import psutil
 import pytest
 import requests
 
+from tests.browser import resize
 from tests.mirrored import assert_mirrored, client_for
 from tests.report.made_up import driven
 from tests.servers import kill_tree, wait_for
@@ -103,6 +104,24 @@ def test_two_arms_are_selected_and_compared(ui, browser):
     page_shows(browser, "Comparing 2 Runs", ui.runs["adaptive"].info.run_id, ui.runs["heuristic"].info.run_id)
 
 
+@pytest.mark.parametrize("width", [1280, pytest.param(390, marks=pytest.mark.slow)])
+def test_the_report_is_one_click_from_the_experiment_and_has_no_right_to_the_server(ui, browser, width):
+    resize(browser, width, 800)
+    browser.get(ui.arms.partition("/runs?")[0])  # As the list of experiments links to it.
+    page_shows(browser, "Report", "Models", "Runs")
+    assert "workflowType=genai" not in browser.current_url and "MLflow Assistant" not in page_text(browser)
+    home = browser.current_window_handle
+    wait_for(lambda: browser.find_elements("link text", "Report"), "the link")[0].click()
+    [opened] = wait_for(lambda: set(browser.window_handles) - {home}, "a new tab")
+    browser.switch_to.window(opened)
+    try:
+        find(browser, ".worst a")[0].click()
+        assert find(browser, "#run[open] .own") and browser.execute_script("return origin") == "null"
+    finally:
+        browser.close()
+        browser.switch_to.window(home)
+
+
 def test_the_studies_open_by_their_link(ui, browser):
     browser.get(ui.studies)
     page_shows(browser, "made-up")
@@ -143,14 +162,17 @@ def test_the_cookie_serves_its_own_pages_and_none_from_another_port(ui):
 
 
 @pytest.mark.slow
-def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui):
+@pytest.mark.parametrize("scheme", ["runs", "models"])
+def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui, scheme):
     sweep = Sweep.open(ui.workspace, "demo")
     run = sweep.arm("adaptive").runs[1]
     policy, observations = (
         Policy(run.settings, sweep.runs.snapshot(run.id)),
         np.random.default_rng(0).random((9, 8)),
     )
-    model = f"runs:/{ui.runs['adaptive · seed 1'].info.run_id}/"
+    seed = ui.runs["adaptive · seed 1"].info
+    [logged] = client_for(ui.server).search_logged_models([seed.experiment_id], "name = 'adaptive · seed 1'")
+    model = f"runs:/{seed.run_id}/" if scheme == "runs" else logged.model_uri
     command = [sys.executable, "-c", LOAD, ui.server, model, json.dumps(observations.tolist())]
     loaded = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     assert loaded == [policy(observations).tolist(), policy.probabilities(observations).tolist(), False]

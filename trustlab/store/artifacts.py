@@ -20,6 +20,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from trustlab.store.databases import SHOWS, STARTED, WHERE
+from trustlab.store.mirror.experiment import OF_RUN
 
 
 class WorkspaceArtifacts(ArtifactRepository):
@@ -76,8 +77,12 @@ class WorkspaceArtifacts(ArtifactRepository):
     def _roots(self) -> list[tuple[Path, Path]]:
         """The folders that are shown, the uppermost first, each with the path within it that is addressed."""
         roots = [(self._workspace.joinpath(*self._parts).resolve(), Path())]
-        if self._parts[3:4] == ("artifacts",) and (shown := self._mirrored(self._parts[2])):
-            roots.insert(0, (shown.resolve(), Path(*self._parts[4:])))
+        run, inside = self._parts[2:3], self._parts[3:]
+        if run == ("models",) and inside:  # A model shows the run that it was made of.
+            tags = mlflow.MlflowClient(self._store).get_logged_model(inside[0]).tags
+            run, inside = (tags.get(OF_RUN, ""),), inside[1:]
+        if inside[:1] == ("artifacts",) and run[0] and (shown := self._mirrored(run[0])):
+            roots.insert(0, (shown.resolve(), Path(*inside[1:])))
         return roots
 
     def _mirrored(self, run_id: str) -> Path | None:

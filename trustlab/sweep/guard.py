@@ -1,10 +1,11 @@
 """Keeping a machine's other users out of a web application on loopback, with a token as in Jupyter."""
 
+import json
 import secrets
 from collections.abc import Mapping
 
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
@@ -13,15 +14,29 @@ REFUSAL = (
     "or give MLflow's client that link's token as MLFLOW_TRACKING_TOKEN.\n"
 )
 
+LANDING = """<!doctype html><link rel="icon" href="data:,"><script>
+for (const [key, value] of Object.entries(%s)) localStorage[key] ??= JSON.stringify(value);
+location.replace("/" + location.hash);
+</script>"""
+"""Takes the token out of the address."""
+
 
 class Guard:
     """Passes on the requests that have the token: in the address, as a bearer token, or in a cookie.
 
-    `answers` are paths that it answers itself, with that content.
+    `answers` are paths that it answers itself, with that content. `preferences` are put in the storage of a
+    browser that has none of its own.
     """
 
-    def __init__(self, application: ASGIApp, token: str, answers: Mapping[str, bytes] | None = None) -> None:
-        self._application, self._token, self._answers = application, token, answers or {}
+    def __init__(
+        self,
+        application: ASGIApp,
+        token: str,
+        answers: Mapping[str, bytes],
+        preferences: Mapping[str, object],
+    ) -> None:
+        self._application, self._token, self._answers = application, token, answers
+        self._landing = LANDING % json.dumps(preferences)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._route(HTTPConnection(scope))(scope, receive, send)
@@ -39,7 +54,7 @@ class Guard:
         if not (linked or bearer or (trusted and self._matches(request.cookies.get(cookie)))):
             return PlainTextResponse(REFUSAL, 403) if request.scope["type"] == "http" else WebSocketClose()
         if linked and request.scope["path"] == "/":
-            response = RedirectResponse("/")  # The browser keeps what follows the `#`.
+            response = HTMLResponse(self._landing, headers={"Referrer-Policy": "no-referrer"})
             response.set_cookie(cookie, self._token, httponly=True)
             return response
         answer = self._answers.get(request.scope["path"])

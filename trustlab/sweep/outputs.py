@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 
 from trustlab.digests import digest
 from trustlab.errors import InputError
-from trustlab.store import mirror
 from trustlab.store.claim import claim, holder
 from trustlab.store.inventory import release_outputs
 from trustlab.store.sweep import MANIFEST, Sweep
@@ -47,6 +46,8 @@ def written(sweep: Sweep) -> bool:
 
 def rebuild(sweep: Sweep) -> None:
     """`trustlab report`. MLflow follows, unless a driver is at work and will see to that."""
+    from trustlab.store import mirror
+
     with ExitStack() as stack:
         with suppress(InputError):
             mirror.check(sweep.workspace)

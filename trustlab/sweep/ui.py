@@ -18,6 +18,7 @@ import warnings
 import webbrowser
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,10 @@ _LEAN = {
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "MLFLOW_MODEL_CATALOG_URI": "",  # It would be fetched from the internet.
 }
+_PREFERENCES = {
+    "mlflow.workflowType_v1": "machine_learning",  # Or MLflow opens experiments in its view for GenAI.
+    "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": True,  # Or its assistant takes a quarter of the page.
+}
 
 
 def serve(workspace: Folder, name: str | None = None, port: int | None = None) -> None:
@@ -67,7 +72,10 @@ def serve(workspace: Folder, name: str | None = None, port: int | None = None) -
             answers = {databases.WHERE: os.fsencode(workspace.location)}
             servers.append(stack.enter_context(_serving(_mlflow(workspace, uri), listener, token, answers)))
         home = _home(listener, token) if listener else str(served)
-        lines = [_line(each, home, found) for each, found in experiments.items()]
+        lines = [
+            _line(Sweep.open(workspace.location, each, checked=False), home, found)
+            for each, found in experiments.items()
+        ]
         if studies and (message := lacking("dashboard", "Showing the studies")):
             print(message, file=sys.stderr)
         elif studies:
@@ -98,8 +106,10 @@ def _refresh(workspace: Folder, name: str) -> str:
     return experiment
 
 
-def _line(name: str, home: str, experiment: str) -> str:
-    return "\n".join([name, *(f"  {key:<6}{view.link(home, experiment, key)}" for key in ("arms", "seeds"))])
+def _line(sweep: Sweep, home: str, experiment: str) -> str:
+    counts = sweep.counts
+    views = ["arms", "seeds"] + ["failed"] * bool(counts["failed"] + counts["diverged"])
+    return "\n".join([sweep.name, *(f"  {key:<7}{view.link(home, experiment, key)}" for key in views)])
 
 
 def _home(listener: socket.socket, token: str) -> str:
@@ -130,9 +140,25 @@ def _mlflow(workspace: Folder, uri: str | None) -> Any:
     os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = store
     artifacts = f"{workspace}/.mlflow" if uri else workspace_database.OTHER_EXPERIMENTS
     os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = artifacts
-    from mlflow.server.fastapi_app import app
+    with warnings.catch_warnings(action="ignore"):  # Of what MLflow uses in Starlette.
+        from mlflow.server.fastapi_app import app
 
-    return app
+    return partial(_with_reports, app)
+
+
+async def _with_reports(application: Any, scope: Any, receive: Any, send: Any) -> None:
+    """A report opens as a page, where MLflow would have it saved. Its sandbox has no right to this server."""
+    from starlette.datastructures import MutableHeaders, QueryParams
+
+    async def as_page(message: Any) -> None:
+        if message["type"] == "http.response.start" and message["status"] == 200:
+            headers = MutableHeaders(scope=message)
+            headers["content-disposition"], headers["content-type"] = "inline", "text/html; charset=utf-8"
+            headers["content-security-policy"] = "sandbox allow-scripts allow-downloads"
+        await send(message)
+
+    asked = scope["path"], QueryParams(scope["query_string"]).get("path")
+    await application(scope, receive, as_page if asked == ("/get-artifact", "report.html") else send)
 
 
 def _optuna(url: str) -> Any:
@@ -158,7 +184,7 @@ def _serving(
     from trustlab.sweep.guard import Guard
 
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL)
-    guarded = Guard(application, token, answers)
+    guarded = Guard(application, token, answers, _PREFERENCES)
     # Its log of requests would hold the token.
     options: dict[str, Any] = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 2}
     server = uvicorn.Server(uvicorn.Config(guarded, lifespan="off", **options))

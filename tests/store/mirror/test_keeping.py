@@ -135,6 +135,57 @@ def test_a_curve_that_is_written_over_is_never_mixed_with_the_old(own):
     assert history(own.client, own.check()["a · seed 0"], "curve/reward")[0] == (10, -1)
 
 
+def test_a_failed_run_has_its_curve_and_its_retry_is_never_mixed_with_it(own):
+    def fail():
+        own.train(20, seeds=[0, 1], error="OSError\nout of memory")
+        for run, last in zip(own.sweep.arms[0].runs, (20, -1), strict=False):
+            snapshot, record = own.sweep.runs.snapshot(run.id), own.sweep.runs.record(run.id)
+            snapshot.curves["reward"][1], record.steps = (20, last), 10  # Its last checkpoint.
+            own.sweep.runs.save(run.id, record, snapshot)
+
+    def description():
+        return own.client.get_experiment_by_name(own.name).tags[NOTE]
+
+    own.train(seeds=[2])
+    fail()
+    failed = own.mirror()
+    same, other = failed["a · seed 0"], failed["a · seed 1"]
+    assert history(own.client, other, "curve/reward") == [(10, 11), (20, -1)]
+    assert other.data.tags["cause"] == "out of memory" and "2 runs failed or diverged" in description()
+    own.client.set_experiment_tag(same.info.experiment_id, NOTE, f"{description()} Mine.")
+    own.train(10, seeds=[0, 1], attempts=2)
+    own.mirror()
+    own.train(seeds=[0, 1], attempts=2)
+    after = ids(own.check())
+    assert after["a · seed 0"] == same.info.run_id and after["a · seed 1"] != other.info.run_id
+    assert history(own.client, other, "curve/reward") == [(10, 11), (20, -1)]
+    assert "failed" not in description() and description().endswith(" Mine.")
+
+
+def test_each_policy_is_one_model_with_its_score_and_files_until_it_is_cleaned(bench):
+    def models():
+        found = bench.client.search_logged_models(
+            [bench.client.get_experiment_by_name(bench.name).experiment_id]
+        )
+        return {model.name: model for model in found}
+
+    bench.train()
+    seed, first = ids(bench.check())["a · seed 2"], models()["a · seed 2"]
+    assert (first.source_run_id, first.status, first.params["seed"]) == (seed, "READY", "2")
+    assert [(metric.key, metric.value) for metric in first.metrics] == [("return", 2)]
+    held = {file.path for file in bench.client.list_logged_model_artifacts(first.model_id)}
+    assert held >= {"MLmodel", "checkpoint.npz", "record.json"}
+    for seeds, level in ((2, "earlier"), (3, "seed"), (2, "earlier")):
+        bench.ask(seeds=seeds)
+        bench.mirror()
+        assert (models()["a · seed 2"].model_id, models()["a · seed 2"].tags["level"]) == (
+            first.model_id,
+            level,
+        )
+    clean(bench.workspace, bench.name)
+    assert sorted(models()) == ["a · seed 0", "a · seed 1"]
+
+
 def test_a_deleted_run_comes_back_with_its_id_notes_and_artifacts(own):
     own.train()
     seed = ids(own.check())["a · seed 0"]
@@ -146,8 +197,9 @@ def test_a_deleted_run_comes_back_with_its_id_notes_and_artifacts(own):
 
 def test_a_renamed_experiment_is_still_the_sweeps_and_leads_to_its_report(bench):
     bench.train()
+    bench.sweep.folder.write("report.html", "<p>")
     report = bench.check()["report"].info
-    assert f"runs/{report.run_id}/" in bench.client.get_experiment(report.experiment_id).tags[NOTE]
+    assert report.run_id in bench.client.get_experiment(report.experiment_id).tags[NOTE]
     bench.client.rename_experiment(report.experiment_id, renamed := f"{bench.name}, for the paper")
     bench.client.set_experiment_tag(report.experiment_id, NOTE, "Mine")
     bench.ask(seeds=4)

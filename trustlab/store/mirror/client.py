@@ -1,8 +1,11 @@
 """A sweep's experiment, in any store, through MLflow's client."""
 
 import os
+import re
 import tempfile
 import time
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +20,10 @@ from trustlab.store.mirror.address import NO_TELEMETRY
 from trustlab.store.mirror.experiment import (
     CURVES,
     KEY,
+    OF_RUN,
     SENT,
     STAMP,
+    VIEWS,
     Entry,
     Measurement,
     State,
@@ -31,6 +36,7 @@ _ORIGIN = "trustlab.origin"
 """Tags an experiment with the folder that it mirrors, since people who share a server may share a name."""
 _PARENT, _NAME, _NOTE = "mlflow.parentRunId", "mlflow.runName", "mlflow.note.content"
 _COLOUR, _OUR_COLOUR = "mlflow.runColor", "trustlab.colour"
+_OUR_NOTE = "trustlab.description"
 _CHANGED = "changed."
 """MLflow can't change a parameter, so a seed that is evaluated anew has the new value in such a tag."""
 
@@ -72,6 +78,12 @@ class Experiment:
     def id(self) -> str:
         return self._id
 
+    def report_link(self, run: str) -> str:
+        """From the UI to that run's report.html: as a page of its own, where `trustlab ui` is the server."""
+        if is_served(self._target.uri):
+            return f"#/experiments/{self._id}/runs/{run}/artifacts/report.html?workflowType=machine_learning"
+        return f"get-artifact?run_id={run}&path=report.html"
+
     def runs(self) -> list[Stored]:
         """Those that the mirror wrote, the latest first."""
         from mlflow.entities import ViewType
@@ -104,7 +116,7 @@ class Experiment:
         found = [self._client.get_run(each) for each in candidates]
         if not entry.summary:
             tags[STARTED] = str(started)
-            found.sort(key=lambda each: each.info.start_time)
+            found.sort(key=lambda each: (each.info.start_time, not _failed(each)))
         elif found:
             tags |= _added_by_people(found[0].data.tags, tags)
         for candidate in found:
@@ -124,17 +136,18 @@ class Experiment:
                 self._client.delete_tag(run_id, name)
         # A point that is sent twice with one time is stored once. Of two at one step, the later one counts.
         metrics = [Metric(name, value, started, step) for name, step, value in points]
-        metrics += [
-            Metric(name, value, _milliseconds(time.time()) if name in had.metrics else started, step)
-            for name, step, value in entry.finals
-            if repr(had.metrics.get(name)) != repr(value)
-        ]
+        model, is_new = self._model(run_id, entry, look=run_id in candidates)
+        for name, step, value in entry.finals:
+            linked, same = None if "/" in name else model, repr(had.metrics.get(name)) == repr(value)
+            if not same or (linked and is_new):
+                when = started if same or name not in had.metrics else _milliseconds(time.time())
+                metrics.append(Metric(name, value, when, step, linked))
         params = [Param(name, value) for name, value in entry.params.items() if name not in had.params]
         self._client.log_batch(run_id, metrics, params, synchronous=True)
-        if self._target.uri and entry.uploads:
-            with tempfile.TemporaryDirectory() as copies:
-                _copy(self._folder / (entry.folder or ""), list(entry.uploads), Path(copies))
-                self._client.log_artifacts(run_id, copies)
+        self._upload(entry, entry.uploads, partial(self._client.log_artifacts, run_id))
+        if is_new:
+            self._upload(entry, entry.model, partial(self._client.log_model_artifacts, model))
+            self._client.finalize_logged_model(model, "READY")
         if status != run.info.status or status != "RUNNING":
             self.set_status(run_id, status, entry.ended)
         tags |= {SENT: _sent(entry, len(entry.points)), STAMP: stamp}
@@ -150,19 +163,26 @@ class Experiment:
     def shelve(self, run: str, shelf: str, stamp: str) -> None:
         """Makes it an earlier run, under the run `shelf`."""
         self._tag(run, {"level": "earlier", _PARENT: shelf, STAMP: stamp})
+        for model in self._models(run):
+            self._client.set_logged_model_tags(model.model_id, {"level": "earlier"})
 
     def delete(self, run: str) -> None:
+        for model in self._models(run):
+            self._client.delete_logged_model(model.model_id)
         self._client.delete_run(run)
 
-    def describe(self, tags: dict[str, str], report: str | None) -> None:
-        """Sets the experiment's tags. Unless it has a description, that is a link to the run `report`."""
+    def describe(self, tags: dict[str, str], description: str) -> None:
+        """Sets the experiment's tags, and our part of its description, unless people have removed that."""
         had = self._client.get_experiment(self._id).tags
-        if report and _NOTE not in had:
-            link = f"#/experiments/{self._id}/runs/{report}/artifacts/report.html"
-            tags = tags | {_NOTE: f"[The sweep's report]({link}) has its verdicts, figures and tables."}
+        note, ours = had.get(_NOTE, ""), had.get(_OUR_NOTE, "")
+        if description and (not note or (ours and ours in note)):
+            tags = tags | {_NOTE: note.replace(ours, description, 1) or description, _OUR_NOTE: description}
         for name, value in tags.items():
             if had.get(name) != value:
                 self._client.set_experiment_tag(self._id, name, value)
+        for name in had.keys() - tags.keys():
+            if name.startswith(f"{VIEWS}task-"):
+                self._client.delete_experiment_tag(self._id, name)
 
     def remove(self) -> None:
         """The whole experiment. A store that is not the workspace's own only marks it as deleted."""
@@ -176,6 +196,43 @@ class Experiment:
 
         self._client.log_batch(run, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
 
+    def _upload(self, entry: Entry, names: tuple[str, ...], send: Callable[[str], None]) -> None:
+        if self._target.uri and names:
+            with tempfile.TemporaryDirectory() as copies:
+                _copy(self._folder / (entry.folder or ""), list(names), Path(copies))
+                send(copies)
+
+    @cached_property
+    def _takes_models(self) -> bool:
+        """Not a server from before MLflow 3."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            self._client.search_logged_models([self._id], max_results=1)
+        except MlflowException as error:
+            if error.get_http_status_code() != 404:
+                raise
+            return False
+        return True
+
+    def _models(self, run: str) -> list[Any]:
+        """Those that the mirror made of a run."""
+        query = f"tags.`{OF_RUN}` = '{run}'"
+        return list(self._client.search_logged_models([self._id], query)) if self._takes_models else []
+
+    def _model(self, run_id: str, entry: Entry, look: bool) -> tuple[str | None, bool]:
+        """The id of a run's entry in the Models tab, and whether that is yet to be filled."""
+        if not (entry.model and self._takes_models):
+            return None, False
+        for model in self._models(run_id) if look else ():
+            if model.tags.get("level") != "seed":
+                self._client.set_logged_model_tags(model.model_id, {"level": "seed"})
+            return model.model_id, model.status != "READY"
+        name = re.sub(r"""[/:.%"']""", "_", entry.name)  # MLflow refuses these.
+        params = {key: entry.params[key] for key in ("arm", "seed", "task") if key in entry.params}
+        tags = {"level": "seed", OF_RUN: run_id}
+        return self._client.create_logged_model(self._id, name, run_id, tags, params).model_id, True
+
     def _lacking(self, run: Any, entry: Entry) -> list[Measurement] | None:
         """The entry's points that a run lacks. None if it holds others, since MLflow can't take one back."""
         if entry.summary:
@@ -187,11 +244,13 @@ class Experiment:
             return entry.points[count:]
         lacking = {point[:2]: point for point in entry.points}
         wanted = {place: repr(point.value) for place, point in lacking.items()}
+        # A retry goes back to its checkpoint, and may not repeat what the failed attempt reported after it.
+        whole = entry.summary or _failed(run)
         for name in run.data.metrics:
             if entry.summary or name.startswith(f"{CURVES}/"):
                 for held in self._client.get_metric_history(run.info.run_id, name):
                     value = repr(float(held.value))
-                    if wanted.get((name, held.step), None if entry.summary else value) != value:
+                    if wanted.get((name, held.step), None if whole else value) != value:
                         return None
                     lacking.pop((name, held.step), None)
         return list(lacking.values())
@@ -248,6 +307,10 @@ def _experiment_name(target: Target) -> str:
 
     profile = (target.uri or "").partition("://")[2].partition(":")[0]
     return f"/Users/{WorkspaceClient(profile=profile or None).current_user.me().user_name}/{target.name}"
+
+
+def _failed(run: Any) -> bool:
+    return bool(run.data.tags.get("outcome") == "failed")
 
 
 def _state(run: Any) -> State:

@@ -2,8 +2,10 @@
 
 import colorsys
 import math
+import struct
 from collections import Counter, defaultdict
 
+from trustlab.digests import digest
 from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
 from trustlab.plugin.run import Run
@@ -11,7 +13,7 @@ from trustlab.secrets import scrub
 from trustlab.store import findings, sources
 from trustlab.store.meaning import meaning
 from trustlab.store.mirror import names
-from trustlab.store.mirror.experiment import Entry, Measurement
+from trustlab.store.mirror.experiment import ORDER, Entry, Measurement
 from trustlab.store.ownership import SET_ASIDE
 from trustlab.store.run_folder import own_files
 from trustlab.store.runs import CHECKPOINT, FILES, LOG, Outcome, Record
@@ -42,22 +44,26 @@ def seed_entry(
     remarks = [*record.notes, *([record.error] if record.error else [])]
     if remarks or record.attempts > 1:
         tags["notes"] = names.value(scrub("\n".join(remarks))[-4000:])
+        tags["cause"] = tags["notes"].strip().rpartition("\n")[2][:300] * (outcome in ("failed", "diverged"))
     uploads: tuple[str, ...] = (
         () if outcome == "training" else ("record.json", CHECKPOINT, LOG, *_written(sweep, run))
     )
+    model: tuple[str, ...] = ()
     if outcome == "done" and trainer_of(arm.settings).has_policy:
         _make_model(sweep, run)
-        uploads = (*uploads, MODEL, CODE)
+        uploads, model = (*uploads, MODEL, CODE), ("record.json", CHECKPOINT, MODEL, CODE)
+    checkpointed = trainer_of(arm.settings).needs_task and outcome != "failed"
     return Entry(
         f"{_short(arm.name)} · seed {run.seed}",
         record.started,
         record.updated,
         params | {"seed": str(run.seed)},
         tags,
-        _curves(sweep, run, record.steps if trainer_of(arm.settings).needs_task else math.inf),
+        _curves(sweep, run, record.steps if checkpointed else math.inf),
         _finals(sweep, arm, run, final_step(sweep, arm, [run])),
         f"runs/{run.id}",
         uploads,
+        model if arm.fraction == 1 else (),
     )
 
 
@@ -86,10 +92,20 @@ def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
         max(record.updated for record in records),
         names.parameters(arm),
         _place(sweep, arm, "arm")
-        | {"seeds": names.value(arm.seeds), "score": names.value(meaning(sweep, [arm]))},
+        | {"seeds": names.value(arm.seeds), "score": names.value(meaning(sweep, [arm]))}
+        | ({ORDER: _order(sweep, arm, complete)} if arm.task else {}),
         _aggregates(sweep, arm) if complete else [],
         summary=True,
     )
+
+
+def _order(sweep: Sweep, arm: Arm, complete: bool) -> str:
+    """Sorts as text by task, and then best first: a saved view can sort by one key only."""
+    scores = [each for each in sweep.scores(arm).values() if complete and math.isfinite(each)]
+    mean = sum(each / len(scores) for each in scores) * (-1 if sweep.manifest.higher_is_better else 1)
+    [bits] = struct.unpack(">Q", struct.pack(">d", mean if scores else math.inf))
+    ascending = bits ^ (2**64 - 1 if bits >> 63 else 2**63)
+    return f"{str(arm.task).encode().hex():0<32.32}{digest(arm.task)[:6]}{ascending:016x}"
 
 
 def report_entry(sweep: Sweep, now: float) -> Entry:

@@ -15,6 +15,13 @@ SENT = "trustlab.sent"
 STAMP = "trustlab.stamp"
 """A digest of what it was made from, written last. For an earlier run, the time when it became one."""
 
+OF_RUN = "trustlab.run"
+"""On a model that the mirror made: the id of its MLflow run."""
+ORDER = "trustlab.order"
+"""On an arm of a sweep with several tasks: what its view sorts by."""
+VIEWS = "mlflow.sharedViewState."
+"""The experiment's tags that hold saved views start with this."""
+
 CURVES = "curve"
 """The keys of training curves start with this and a slash."""
 
@@ -42,6 +49,8 @@ class Entry:
     """Where its artifacts are, within the sweep's folder."""
     uploads: tuple[str, ...] = ()
     """The files and folders there that a store which can't point at them is sent."""
+    model: tuple[str, ...] = ()
+    """Those of them that make a model, if the run is one for the Models tab."""
     summary: bool = False
     """It sums up other runs, as an arm does, so all its points and parameters must still be true."""
 

@@ -20,7 +20,7 @@ from trustlab.store.runs import Outcome
 from trustlab.store.sweep import Sweep
 
 REPORT, SHELF = "report", "shelf"
-LAYOUT = 3
+LAYOUT = 4
 """Of the tags and metrics. Runs that were mirrored in another are looked at again."""
 _STATUS: dict[Outcome, Status] = {"done": "FINISHED", "diverged": "FAILED", "failed": "FAILED"}
 
@@ -44,7 +44,7 @@ class Sync:
         """The earlier and the deleted runs, by key and id."""
         self._signatures: dict[str, str] = {}
         self._curves: list[str] = []
-        self._tags: dict[str, str] = {}
+        self._described: object = None
         self._seen: dict[str, dict[int, Seen]] = {}
         self._shelving = threading.RLock()
         twins = []
@@ -67,15 +67,15 @@ class Sync:
             if runs := [run for run in arm.runs if whole or run.id in (changed or ())]:
                 yield from self._arm(sweep, arm, runs, signatures[arm.name], live)
         self._curves = self._curves or view.curve_names(sweep)
-        report = None
         if changed is None and not live:
             entry = partial(entries.report_entry, sweep, time.time())
-            report = self._put(REPORT, report_version(sweep), "FINISHED", entry)
+            self._put(REPORT, report_version(sweep), "FINISHED", entry)
             if not self.earlier():
                 self.clean()
-        if (tags := view.tags(sweep, self._curves)) != self._tags or report:
-            self.experiment.describe(tags, report)
-        self._signatures, self._tags = signatures, tags
+        described = view.tags(sweep, self._curves), self._description(sweep)
+        if described != self._described:
+            self.experiment.describe(*described)
+        self._signatures, self._described = signatures, described
 
     def end_running(self) -> None:
         for run in list(self._shown.values()):
@@ -94,6 +94,13 @@ class Sync:
 
     def earlier(self) -> list[Stored]:
         return [run for runs in self._others.values() for run in runs.values() if run.state == "earlier"]
+
+    def _description(self, sweep: Sweep) -> str:
+        run = self._shown.get(REPORT)
+        report = self.experiment.report_link(run.id) if run and sweep.folder.stamp("report.html") else None
+        seen = (self._seen[arm.name][seed] for arm in sweep.arms for seed in arm.seeds)
+        lost = sum(_STATUS.get(each.outcome) == "FAILED" for each in seen)
+        return view.description(self.experiment.id(), report, lost)
 
     def _prune(self, sweep: Sweep) -> Iterator[None]:
         """Shelves the runs that the spec no longer asks for."""
@@ -192,7 +199,7 @@ def version(sweep: Sweep) -> str:
 def signature(sweep: Sweep, arm: Arm) -> str:
     extras = sweep.manifest.extra_evaluations
     own = [arm.name, arm.settings.fingerprint, arm.result_key, arm.seeds, arm.labels]
-    return digest([*own, extras, LAYOUT])
+    return digest([*own, extras, sweep.manifest.metric, sweep.manifest.higher_is_better, LAYOUT])
 
 
 def see(sweep: Sweep, arm: Arm, run: Run) -> Seen:

@@ -1,15 +1,19 @@
-"""How a sweep's experiment presents itself in the MLflow UI: saved views of its arms and of its seeds."""
+"""How a sweep's experiment presents itself in the MLflow UI: its description and its saved views."""
 
 import json
+import re
 from typing import Any
 
 from trustlab.places import bundled
 from trustlab.plugin import trainer_of
 from trustlab.plugin.arm import Arm
+from trustlab.spec.report import Report
 from trustlab.store import findings
 from trustlab.store.meaning import meaning
 from trustlab.store.mirror import names
+from trustlab.store.mirror.experiment import ORDER, VIEWS
 from trustlab.store.sweep import Sweep
+from trustlab.wording import counted
 
 MOST_CHARTS = 3
 """Curves that are charted with their bounds. The UI adds a chart of each other metric by itself."""
@@ -17,38 +21,65 @@ PAGE = 100
 """The runs that the UI loads at first. It would average a group over those alone, so no view groups."""
 MOST_SHOWN = 12
 """Beyond so many arms, charts open on the first ten."""
+MOST_TASKS = 100
+BY_TASK = {"orderByKey": f"tags.`{ORDER}`", "orderByAsc": True}
 BY_NAME = {"orderByKey": "params.`arm`", "orderByAsc": True}
 
 
 def link(home: str, experiment: str, view: str) -> str:
-    query = f"viewStateShareKey={view}&compareRunsMode=CHART&workflowType=machine_learning"
+    mode = "TABLE" if view == "failed" else "CHART"
+    query = f"viewStateShareKey={view}&compareRunsMode={mode}&workflowType=machine_learning"
     return f"{home}#/experiments/{experiment}/runs?{query}"
+
+
+def description(experiment: str, report: str | None, lost: int) -> str:
+    """What stands above the experiment's runs, as Markdown. It holds no text of the user's."""
+    text = (
+        f"[Report]({report}): verdicts, figures and logs."
+        if report
+        else "The report comes when the sweep ends."
+    )
+    failed = f" **[{counted(lost, 'run')} failed or diverged]({link('', experiment, 'failed')}).**"
+    return text + failed * bool(lost)
 
 
 def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
     views = json.loads((bundled("dashboards") / "mlflow-views.json").read_bytes())
     found = {"mlflow.experimentKind": "custom_model_development"}
     tested = findings.tested(sweep)
-    shown = {"arms": tested or sweep.arms, "seeds": tested or sweep.arms}
+    compared = tested or sweep.arms
+    shown = {"arms": compared, "seeds": compared, "failed": sweep.arms}
     shown |= {"tuning": [arm for arm in sweep.arms if "seeds" not in arm.labels]} if tested else {}
+    tasks = list(dict.fromkeys(arm.task for arm in compared if arm.task))[:MOST_TASKS]
+    shown |= {f"task-{n}": [arm for arm in compared if arm.task == task] for n, task in enumerate(tasks, 1)}
     for key, arms in shown.items():
-        name, state = views[key]["name"], views[key]["state"] | _state(sweep, arms, curves, key != "seeds")
-        if key == "seeds":
-            state |= BY_NAME | {"runsHiddenMode": "SHOW_ALL"}
+        kind = key.partition("-")[0]
+        of_seeds = kind in ("seeds", "failed")
+        name, state = views[kind]["name"], views[kind]["state"] | _state(sweep, arms, curves, not of_seeds)
+        state |= BY_NAME | {"runsHiddenMode": "SHOW_ALL"} if of_seeds else {}
+        if kind == "seeds":
             name += f", {PAGE} at a time" * (sum(len(arm.seeds) for arm in arms) > PAGE)
-        if tested and key != "tuning":
+        elif kind == "failed":
+            state["selectedColumns"] = ["tags.`outcome`", "tags.`cause`"]
+        elif kind == "task":
+            task = names.value(arms[0].task)[:200]
+            plain = re.sub(r"""['"`\\]""", "_", task)  # MLflow's filters have no escapes.
+            name += f" {task}"
+            state["searchFilter"] += f" and params.task {'=' if plain == task else 'LIKE'} '{plain}'"
+        if tested and kind not in ("tuning", "failed"):
             state["searchFilter"] += " and tags.`axis.seeds` = 'test'"
             name += " (the study's test)"
         saved = {"name": name, "createdAt": 0, "state": json.dumps(state, separators=(",", ":"))}
-        found[f"mlflow.sharedViewState.{key}"] = json.dumps(saved)
+        found[VIEWS + key] = json.dumps(saved)
     return found
 
 
 def curve_names(sweep: Sweep) -> list[str]:
-    """Those of the first run that has any, among the first few of each arm. Its trainer's main ones lead."""
+    """Those of the first run that has any, among the first few of each arm. The report's come first."""
     for run in (run for arm in sweep.arms[:20] for run in arm.runs[:2]):
         if found := sweep.runs.curves(run.id):
-            main = [sweep.manifest.metric, *trainer_of(run.settings).curves(run.settings), *found]
+            asked = Report.of(sweep.manifest.spec).chosen(found)
+            main = [*asked, sweep.manifest.metric, *trainer_of(run.settings).curves(run.settings), *found]
             return [name for name in dict.fromkeys(main) if name in found][:MOST_CHARTS]
     return []
 
@@ -61,15 +92,18 @@ def _state(sweep: Sweep, arms: list[Arm], curves: list[str], bounds: bool) -> di
         names.key(axis) for arm in arms for axis in arm.labels if axis not in ("arm", "seeds")
     )
     columns = [f"metrics.`{headline}{suffix}`" for suffix in suffixes]
-    columns += ["metrics.`seeds done`" if bounds else "tags.`outcome`"]
+    columns += (
+        [f"metrics.`seeds {state}`" for state in ("done", "failed", "diverged")]
+        if bounds
+        else ["tags.`outcome`"]
+    )
     columns += ["tags.`score`"] * bounds
     columns += [f"params.`{axis}`" if axis in params else f"tags.`axis.{axis}`" for axis in list(axes)[:12]]
     charts = [("BAR", headline), *(("LINE", names.curve_key(curve)) for curve in curves)]
     by_score = {"orderByKey": f"metrics.`{headline}`", "orderByAsc": not sweep.manifest.higher_is_better}
     title = f"Summary. {meaning(sweep, arms[:MOST_SHOWN])}".strip(". ")
     return {
-        # An arm's name starts with its task, and scores on different tasks make no ranking.
-        **(BY_NAME if any(arm.task for arm in arms) else by_score),
+        **(BY_TASK if len({arm.task for arm in arms}) > 1 else by_score),
         "runsHiddenMode": "SHOW_ALL" if len(arms) <= MOST_SHOWN else "FIRST_10_RUNS",
         "selectedColumns": columns,
         "isAccordionReordered": True,
