@@ -70,7 +70,11 @@ def lost_runs(sweep: Sweep) -> Iterator[Block]:
                 rows.append([arm.name, str(run.seed), outcome, steps(arm, [record]), cause[:300]])
                 tracebacks.update([error] if outcome == "failed" else [])
     if rows:
-        caption = "Running the sweep again retries the failed ones." if tracebacks else ""
+        caption = (
+            "Running the sweep again retries the failed ones."
+            if tracebacks and not sweep.manifest.imported
+            else ""
+        )
         header = ["Arm", "Seed", "Outcome", "Steps", "Cause"]
         yield Table("lost", "Failed and diverged runs", caption, header, rows, "lrlrl")
     for error, times in tracebacks.most_common(MOST_TRACEBACKS):

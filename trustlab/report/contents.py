@@ -6,7 +6,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import installed
 from trustlab.plugin.blocks import MOST_COLOURED, Block, Section
 from trustlab.plugin.view import NothingToDraw, View
-from trustlab.report import account, results, searches, summary, verdict, videos
+from trustlab.report import account, effects, effects_view, results, searches, summary, verdict, videos
 from trustlab.report import arms as naming
 from trustlab.report import compare_words as words
 from trustlab.report import curves as learning
@@ -35,7 +35,8 @@ def sections(sweep: Sweep, view: SweepView | None = None) -> list[Section]:
         answer = [sequential["sentence"]]
     elif study and study["confirmation"]:
         answer = list(searches.answer(study))
-    answer[0] = Verdict(answer[0])
+    leading = [said for comparison in compared for said in effects.headline(comparison.effects)]
+    answer[:1] = [*leading, Verdict(answer[0])]
     if findings.is_study(sweep) and not (study and study["finished"]):
         answer.append("The study is not finished: running it again goes on from here.")
     answer += [block for comparison in compared for block in verdict.across_tasks(comparison)]
@@ -50,6 +51,7 @@ def sections(sweep: Sweep, view: SweepView | None = None) -> list[Section]:
 
     parts: dict[str, Iterable[Block]] = {
         "Answer": answer,
+        "Effects": (block for comparison in compared for block in effects_view.blocks(comparison)),
         "Study": searches.study(study) if study else (),
         "Seeds until decided": searches.sequential(sequential) if sequential else (),
         "Figures": (block for name in asked for block in _figure(name, view)),

@@ -7,22 +7,18 @@ from dataclasses import replace
 from trustlab.plugin.arm import Arm, name_for
 from trustlab.plugin.blocks import (
     DOTS,
-    MEANS,
     MOST_PANELS,
     Block,
     Chart,
     Dots,
     Heat,
-    Lines,
     Row,
-    Series,
     Table,
 )
 from trustlab.report import arms as naming
 from trustlab.report import seeds
 from trustlab.spec.report import Report, fitting
 from trustlab.stats.digits import Digits
-from trustlab.stats.intervals import stack
 from trustlab.store import findings
 from trustlab.store.meaning import meaning
 from trustlab.store.sweep import Sweep
@@ -74,7 +70,7 @@ def asked_for(sweep: Sweep, arms: Sequence[Arm], curves: Collection[str]) -> Ite
 
 
 def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
-    """Heat maps over the two longest axes, or a line along a grid of one number."""
+    """Heat maps over the two longest axes."""
     axes: dict[str, dict[str, None]] = {}
     for arm in arms:
         for axis, label in arm.labels.items():
@@ -84,32 +80,13 @@ def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
         return
     if any(arm.labels.keys() != axes.keys() for arm in arms):
         return  # An arm has a grid of its own.
-    if len(varied) == 1 and varied != ["arm"] and all(map(_is_number, axes[varied[0]])):
-        yield _response(sweep, arms, varied[0])
-    elif len(varied) > 1:
+    if len(varied) > 1:
         y, x = sorted(varied, key=lambda axis: -len(axes[axis]))[:2]
         tasks = naming.by_task(arms)  # Each has a figure, and so a colour scale, of its own.
         for place, group in enumerate(list(tasks.values())[:MOST_PANELS], 1):
             yield _heat_maps(sweep, group, x, y, f"grid-{place}" if place > 1 else "grid")
         if len(tasks) > MOST_PANELS:
             yield f"These are the maps of the first {MOST_PANELS} of {len(tasks):,} tasks."
-
-
-def _is_number(label: str) -> bool:
-    try:
-        return math.isfinite(float(label))
-    except ValueError:
-        return False
-
-
-def _response(sweep: Sweep, arms: Sequence[Arm], axis: str) -> Chart:
-    metric, panels = spoken(sweep.manifest.metric), []
-    for task, group in list(naming.by_task(arms).items())[:MOST_PANELS]:
-        ordered = sorted(group, key=lambda arm: float(arm.labels[axis]))
-        x = [float(arm.labels[axis]) for arm in ordered]
-        line = Series("", x, stack([seeds.estimate(sweep, arm) for arm in ordered]), "bars")
-        panels.append(Lines(task, axis, metric, [line], log_x=0 < 20 * x[0] < x[-1]))
-    return Chart("grid", f"{metric} against {axis}", f"{MEANS} {meaning(sweep, arms)}", panels)
 
 
 def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str, name: str) -> Chart:
