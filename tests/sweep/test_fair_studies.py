@@ -308,6 +308,24 @@ def test_a_study_stored_in_format_1_keeps_its_points_and_its_place_in_optuna(tmp
     assert set(found.trials[0].user_attrs) == {"arm", "settings", "state", "seeds", "fraction", "seed_scores"}
 
 
+@pytest.mark.slow
+def test_a_format_1_study_of_the_users_code_keeps_its_points_and_its_ties(tmp_path, monkeypatch):
+    """The digests are a release's. Its own covered the code, even for defaults that never trained."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fn.py").write_text("def train(settings, seed):\n    return {'return': 10}\n")
+    written = {"name": "s", "agent": {"function": "fn:train", "x": 2}, "train": {"steps": 4}, "seeds": 4}
+    search = {"agent.x": {"low": 0, "high": 3}, "budget": 4, "test_seeds": 2}
+    written |= {"arms": {"a": {}}, "search": search}
+    sweep = stored(written, tmp_path / "runs")
+    sweep.update(defaults=Defaults(sources={"f756d6fc": {"code/fn.py": "9df531f41e42a43da539ef4a1973b91e"}}))
+    sweep.runs.folder.write("0123456789abcdef/log.txt", "")
+    batch = [{"agent.x": x} for x in (0.8058, 1.506, 1.871, 2.539)]
+    sweep.write("proposals.json", {"searches": {"c2b3696a2e6137da": [batch]}})
+    found = document(drive(tmp_path / "runs", written, None)[0])
+    kept = [(point["settings"], point["seeds"]) for point in found["arms"]["a"]["points"]]
+    assert kept == list(zip(batch, (4, 2, 1, 1), strict=True)) and found["sampler"] == "tpe"
+
+
 def test_a_sweep_that_was_stored_with_a_key_that_switches_a_part_on_goes_on_with_a_warning(tmp_path):
     written = PLAIN | {"grid": PRESETS | INTERVALS}
     stored(PLAIN, tmp_path).update(spec=written)

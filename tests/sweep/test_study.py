@@ -276,9 +276,10 @@ def test_pruning_halves_a_batch_at_each_rung_and_trains_only_what_is_left(tmp_pa
     ("seeds", "search", "prunes"),
     [(4, {}, True), (3, {}, False), (4, {"sampler": "qmc"}, False), (4, {"pruning": "none"}, False)],
 )
-def test_only_tpe_on_enough_seeds_prunes_unasked(tmp_path, seeds, search, prunes):
+def test_a_study_on_enough_seeds_is_by_default_a_random_search_with_halving(tmp_path, seeds, search, prunes):
     sweep, _ = drive(tmp_path, BASE | {"seeds": seeds, "search": RANGES | {"budget": 4} | search})
     assert sorted(point["seeds"] for point in points(sweep)) == ([1, 1, 2, 4] if prunes else [seeds] * 4)
+    assert sweep.read("study.json")["sampler"] == search.get("sampler", "random" if prunes else "tpe")
 
 
 def test_two_objectives_give_the_pareto_front(tmp_path):

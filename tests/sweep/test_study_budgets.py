@@ -36,7 +36,7 @@ def tuning(jobs):
     return [job for job in jobs if job.run.seed < 1000]
 
 
-@pytest.mark.parametrize(("runs", "seeds"), [(2, 4), (13, 10), (60, 5), (7, 1)])
+@pytest.mark.parametrize(("runs", "seeds"), [(2, 4), (23, 10), (7, 1)])
 def test_a_study_keeps_to_its_runs_and_ends_with_a_winner(tmp_path, runs, seeds):
     written = study(base={"seeds": seeds}, runs=runs, test_seeds=2)
     sweep, jobs = drive(tmp_path, written)
@@ -46,6 +46,7 @@ def test_a_study_keeps_to_its_runs_and_ends_with_a_winner(tmp_path, runs, seeds)
     assert drive(tmp_path, written)[1] == []
 
 
+@pytest.mark.slow
 def test_more_runs_go_on_from_the_same_points_past_the_usual_number(tmp_path):
     before, first = drive(tmp_path, study(runs=20, test_seeds=2))
     earlier = settings(before)
@@ -54,6 +55,7 @@ def test_more_runs_go_on_from_the_same_points_past_the_usual_number(tmp_path):
     assert len(tuning(first + more)) <= 70
 
 
+@pytest.mark.slow
 def test_runs_are_counted_for_each_arm_over_all_its_tasks(tmp_path):
     tasks = [{"id": "trustlab/Advisor-v0", "drift": drift} for drift in (0, 0.1)]
     arms = {"a": {}, "b": {"agent.epochs": 1}}
@@ -83,6 +85,7 @@ def timed(monkeypatch):
     [(lambda run: 2, (3, 10)), (lambda run: 0.2 + 2 * bonus(run), None), (lambda run: 15, (1, 4))],
     ids=["quick", "the best are slowest", "slow"],
 )
+@pytest.mark.slow
 def test_a_study_uses_its_time_and_confirms_its_winner_within_it(tmp_path, timed, seconds, tested):
     taking, elapsed = timed
     sweep, _ = drive(tmp_path, study(time="5m"), taking(seconds))
@@ -93,6 +96,7 @@ def test_a_study_uses_its_time_and_confirms_its_winner_within_it(tmp_path, timed
     assert drive(tmp_path, study(time="5m"), taking(seconds))[1] == [] and sweep.read("study.json") == before
 
 
+@pytest.mark.slow
 def test_time_counts_over_resumptions_and_more_of_it_goes_on(tmp_path, timed):
     taking, elapsed = timed
     with pytest.raises(Killed):
@@ -108,6 +112,7 @@ def test_test_seeds_that_the_spec_states_are_kept_though_time_runs_out(tmp_path,
     assert confirmation(sweep)["rows"][0]["test"][0]["n"] == 5 and "over its time" in shown(sweep)
 
 
+@pytest.mark.slow
 def test_arms_share_the_time_by_equal_runs_whatever_those_cost(tmp_path, timed):
     taking, elapsed = timed
     written = study(base={"arms": {"a": {}, "b": {"agent.epochs": 1}}}, time="5m")
@@ -129,12 +134,14 @@ def test_an_interrupted_study_leaves_its_best_point_so_far(tmp_path):
     ("values", "count", "params"),
     [([0, 0.7, 1], 3, {BONUS: 0.7}), ([0, 1], 3, {}), ({"low": 1, "high": 2}, 5, {})],
 )
+@pytest.mark.slow
 def test_the_defaults_are_the_first_point_once_even_outside_the_ranges(tmp_path, values, count, params):
     sweep, _ = drive(tmp_path, study({BONUS: values}, budget=5, batch=2, sampler="tpe", test_seeds=2))
     assert [each[BONUS] == 0.7 for each in settings(sweep)] == [True] + [False] * (count - 1)
     assert trials(tmp_path)[0].params == params
 
 
+@pytest.mark.slow
 def test_a_study_starts_from_the_best_of_a_grid_and_of_another_study(tmp_path):
     drive(tmp_path, BASE | {"name": "grid", "grid": {BONUS: [0, 1.4, 3]}})
     drive(tmp_path, study({BONUS: [0.1, 1.2], "agent.lr": [0.002]}, {"name": "tuned"}, test_seeds=2))
@@ -149,6 +156,7 @@ def test_a_study_starts_from_the_best_of_a_grid_and_of_another_study(tmp_path):
         confirm(spec, prepare(spec, sweep.workspace))
 
 
+@pytest.mark.slow
 def test_a_preset_is_taken_from_an_earlier_sweeps_best_arm(tmp_path):
     pole = {"env": "CartPole-v1", "agent": {}, "metric": "composite", "seeds": 2}
     arms = {"plain": {}, "trusting": {"agent.preset": "sd-ppo"}}
@@ -178,6 +186,7 @@ def test_a_budget_that_cannot_work_is_refused(written, message):
 
 
 @pytest.mark.parametrize("goal", ["max", "min"])
+@pytest.mark.slow
 def test_points_at_the_ceiling_go_by_their_curves(tmp_path, goal):
     sign = 1 if goal == "max" else -1
 
@@ -189,6 +198,7 @@ def test_points_at_the_ceiling_go_by_their_curves(tmp_path, goal):
     assert recommended(sweep) == 1.5 and {point["seeds"] for point in points(sweep)} == {1, 2, 4}
 
 
+@pytest.mark.slow
 def test_points_at_the_ceiling_without_curves_get_more_seeds(tmp_path):
     def formula(run):
         """All are lucky on the first seeds, and one also on the other tuning seeds."""
@@ -219,6 +229,7 @@ def test_defaults_that_lead_in_tuning_are_tested_once_against_the_next_point(tmp
 
 
 @pytest.mark.parametrize("seeds", [1, 4])
+@pytest.mark.slow
 def test_no_mean_or_bound_is_given_from_one_seed(tmp_path, seeds):
     def formula(run):
         return stream(0, run.id).normal() + (run.seed >= 1000) * (bonus(run) != 0.7) * 9

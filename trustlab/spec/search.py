@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from trustlab.digests import digest
+from trustlab.goal import Goal
 from trustlab.plugin.settings import Count, Number, Probability, Seed, Settings, Whole
 from trustlab.spec.allowances import Duration
 from trustlab.spec.ranges import Range, meets
@@ -25,7 +26,7 @@ class Objective(Settings):
     """A metric of results.csv."""
     condition: str | None = None
     """One condition. By default, the mean over the conditions without a comma in their name."""
-    goal: Literal["max", "min"] | None = None
+    goal: Goal | None = None
     """Which way is better. By default, as `trustlab compare` ranks this metric."""
 
     @model_validator(mode="before")
@@ -99,8 +100,8 @@ class Search(Settings):
     """Earlier sweeps of the workspace, whose best settings are tried first."""
     batch: Count = 8
     """How many points are proposed and trained together."""
-    sampler: Literal["tpe", "random", "qmc", "grid", "pbt"] = "tpe"
-    """What proposes the points. `grid` needs choices, whole numbers or a step in every range."""
+    sampler: Literal["tpe", "random", "qmc", "grid", "pbt"] | None = None
+    """What proposes the points. By default `random` where they are pruned by seeds, and else `tpe`."""
     sampler_seed: Seed = 0
     """Decides the sampler's draws."""
     objectives: tuple[Objective, ...] = ()
@@ -108,7 +109,7 @@ class Search(Settings):
     score: Literal["mean", "iqm"] = "mean"
     """How a point's tuning seeds become its score."""
     pruning: Pruning | None = None
-    """`seeds`, `steps` or `none`. By default `seeds` under `runs` or `time`, and for TPE on four or more."""
+    """`seeds`, `steps` or `none`. By default `seeds` under `runs` or `time`, or on four seeds or more."""
     finalists: Count = 3
     """How many of the best points are trained again on the test seeds. With `arms`, by default 1 of each."""
     test_seeds: Annotated[Whole, Field(ge=2, le=10_000)] | tuple[Seed, ...] = 10
@@ -268,11 +269,18 @@ class Search(Settings):
         """How many points of each search go on to the test seeds."""
         return 1 if arms and "finalists" not in self.model_fields_set else self.finalists
 
+    def samplers(self, seeds: tuple[int, ...]) -> tuple[str, ...]:
+        """That of a new search, then any that a stored one may keep. See benchmarks/samplers.py."""
+        if self.sampler:
+            return (self.sampler,)
+        pruning = self.pruning_for(seeds)
+        return ("random", "tpe") if pruning and pruning.by == "seeds" else ("tpe", "random")
+
     def pruning_for(self, seeds: tuple[int, ...]) -> Pruning | None:
         """Unless told otherwise, prunes by seeds in the kind of study where that was measured to pay."""
         pruning = self.pruning
         if "pruning" not in self.model_fields_set and len(self.objectives) <= 1 and len(seeds) > 1:
-            suits = self.bounded or (self.sampler == "tpe" and len(seeds) >= 4)
+            suits = self.bounded or (self.sampler in (None, "tpe") and len(seeds) >= 4)
             pruning = Pruning(by="seeds") if suits else None
         if self.bounded and pruning and pruning.by == "seeds" and "rungs" not in pruning.model_fields_set:
             doubling = tuple(2**power / len(seeds) for power in range((len(seeds) - 1).bit_length()))

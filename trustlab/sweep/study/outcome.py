@@ -47,7 +47,7 @@ def write_outcome(
     ]
     document: dict[str, Any] = {
         "finished": finals is not None,
-        "sampler": first.search.sampler,
+        "sampler": first.sampler,
         "score": first.search.score,
         "tuning_seeds": spec.outline.seeds,
         "test_seeds": seeds,

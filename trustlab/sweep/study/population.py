@@ -5,7 +5,7 @@ copies another is a run with that one as its parent, so its settings are the who
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -61,8 +61,8 @@ class Population(Tuning):
             one for one in found if all(isinstance(one.get(key), int | float) for key in self.search.ranges)
         ]
 
-    def _identity(self) -> str:
-        return digest([super()._identity(), self.search.budget])
+    def _identity(self, sampler: str, defaults: Sequence[str]) -> str:
+        return digest([super()._identity(sampler, defaults), self.search.budget])
 
     def _next_round(self) -> list[dict[str, Any]]:
         """Each member stays in its place. A failed one is always replaced."""

@@ -24,8 +24,8 @@ DRAWN_ANEW = 0.25
 class Proposer:
     """Never repeats a point, nor proposes one that `is_valid` refuses."""
 
-    def __init__(self, board: Leaderboard, is_valid: Callable[[Overrides], bool]) -> None:
-        self.board = board
+    def __init__(self, board: Leaderboard, sampler: str, is_valid: Callable[[Overrides], bool]) -> None:
+        self.board, self.sampler = board, sampler
         self.search = board.search
         self.space = Space(board.search, sampling=True)
         self.is_valid = is_valid
@@ -35,7 +35,7 @@ class Proposer:
         batch = list(given)
         taken = {digest(settings) for settings in (*given, *(point.settings for point in self.board.points))}
         with quiet():
-            study = self._history() if self.search.sampler == "tpe" else None
+            study = self._history() if self.sampler == "tpe" else None
             for number in range(len(self.board.points) + len(given), len(self.board.points) + size):
                 offers = self._offers(study, number, len(taken))
                 new = next((s for s in offers if digest(s) not in taken and self.is_valid(s)), None)
@@ -81,9 +81,7 @@ class Proposer:
         if study:
             yield from islice(self._random(self._seed(number, TPE_TRIES)), OTHER_TRIES + 10 * taken)
         else:
-            yield from islice(
-                self._sequence, None if self.search.sampler == "grid" else OTHER_TRIES + 10 * taken
-            )
+            yield from islice(self._sequence, None if self.sampler == "grid" else OTHER_TRIES + 10 * taken)
 
     def _history(self) -> optuna.Study:
         """What was known at the last whole batch. A budget that ends inside one then changes no point."""
@@ -117,9 +115,9 @@ class Proposer:
     def _sequence(self) -> Iterator[Overrides]:
         """The samplers that ignore scores give one fixed sequence, whose used points a new process skips."""
         seed = self._seed()
-        if self.search.sampler == "random":
+        if self.sampler == "random":
             yield from self._random(seed)
-        elif self.search.sampler == "grid":
+        elif self.sampler == "grid":
             study = optuna.create_study(sampler=optuna.samplers.GridSampler(self.space.grid(), seed=seed))
             yield from (
                 self.space.settings(study.ask(self.space.distributions).params)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,10 @@ class Tuning:
         self._database = Database(sweep, self.board, self.name)
         self._arms: dict[int, list[Arm]] = {}
         self._curves: dict[tuple[int, int], float] = {}
-        self.stored, self.identity = stored, self._identity()
+        self.stored = stored
+        ways = product(self.search.samplers(spec.outline.seeds), self._fingerprints())
+        searches = [(self._identity(sampler, defaults), sampler) for sampler, defaults in ways]
+        self.identity, self.sampler = next((s for s in searches if stored["searches"].get(s[0])), searches[0])
         self._batches: list[list[Any]] = stored["searches"].setdefault(self.identity, [])
         self._notes: dict[str, Any] = stored.setdefault("notes", {}).setdefault(self.identity, {})
         """What a replay couldn't work out again: the clock's answers, and curves that have since grown."""
@@ -114,13 +118,21 @@ class Tuning:
                 f"Optuna's copy of the study is behind: {error}. Run again to update it."
             )
 
-    def _identity(self) -> str:
+    def _fingerprints(self) -> Iterator[tuple[str, ...]]:
+        """Of the defaults on each task. In format 1 those covered code, known only from what has trained."""
+        kept = self.spec.defaults
+        codes = {digest(code): code for code in reversed(kept.sources.values()) if not kept.settings}.values()
+        owns = [self.spec.arm("", {}, arm=self.name, task=task).settings for task in self.tasks]
+        yield tuple(own.fingerprint for own in owns)
+        for code in codes:
+            trained = replace(kept, sources={own.task_and_agent: code for own in owns} | kept.sources)
+            yield tuple(own.replacing(defaults=trained).fingerprint for own in owns)
+
+    def _identity(self, sampler: str, defaults: Sequence[str]) -> str:
         """Points, once proposed, are kept for as long as this stays the same."""
-        free = {"budget", "runs", "time", "finalists", "test_seeds", "test_tasks", "objectives"}
+        free = {"budget", "sampler", "runs", "time", "finalists", "test_seeds", "test_tasks", "objectives"}
         search = self.search.model_dump(mode="json", exclude=free, exclude_defaults=True)
-        defaults = [
-            self.spec.arm("", {}, arm=self.name, task=task).settings.fingerprint for task in self.tasks
-        ]
+        search |= {"sampler": sampler} if sampler != "tpe" else {}
         return digest(
             [search, self.board.goals, *defaults, *filter(None, [self.name, self.sweep.manifest.revision])]
         )
@@ -193,7 +205,7 @@ class Tuning:
             if not self.board.points:
                 fix = "check search.storage or TRUSTLAB_OPTUNA_URL"
                 raise self.spec.document.refuse(("search", "storage"), f"{error}; {fix}") from None
-        return Proposer(self.board, self._is_valid)
+        return Proposer(self.board, self.sampler, self._is_valid)
 
     def _is_valid(self, settings: Overrides) -> bool:
         """Values that are each allowed can still clash, such as a minibatch and a shorter rollout."""
