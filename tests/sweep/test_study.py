@@ -249,7 +249,7 @@ def test_a_finalist_that_diverges_on_a_test_seed_does_not_win(tmp_path):
 
     sweep, _ = drive(tmp_path, study({BONUS: [1, 1.5]}), formula)
     assert load(sweep.path / "winner.yaml").arms[0].settings.agent.advisor_save_bonus == 1
-    assert "which failed or diverged on the test seeds" in shown(sweep)
+    assert "failed or diverged on the test seeds" in shown(sweep)
 
 
 def test_a_study_in_which_everything_diverges_has_no_winner(tmp_path):

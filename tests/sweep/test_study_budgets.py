@@ -94,6 +94,7 @@ def test_a_study_uses_its_time_and_confirms_its_winner_within_it(tmp_path, timed
     assert found == (tested or found) and ("There was time for" in shown(sweep)) == (found != (3, 10))
     before = sweep.read("study.json")
     assert drive(tmp_path, study(time="5m"), taking(seconds))[1] == [] and sweep.read("study.json") == before
+    assert confirmation(drive(tmp_path, study(time="4m"), taking(seconds))[0]) == before["confirmation"]
 
 
 @pytest.mark.slow
@@ -218,7 +219,10 @@ def test_a_finalist_that_lost_to_the_defaults_by_any_margin_is_not_recommended(t
         return bonus(run) if run.seed < 1000 else on_test.get(bonus(run), 1) + noise
 
     sweep, _ = drive(tmp_path, study({BONUS: [1, 2]}, finalists=2, test_seeds=4), formula)
-    assert recommended(sweep) == winner and "Tuning favoured point-" in confirmation(sweep)["sentence"]
+    assert (
+        recommended(sweep) == winner
+        and "At least as good in tuning, point-" in confirmation(sweep)["sentence"]
+    )
     assert (confirmation(sweep)["winner"] == "defaults-test") == (winner == 0.7)
 
 

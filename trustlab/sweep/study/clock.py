@@ -48,11 +48,13 @@ class Clock:
         sizes = self._sizes()
         if not self._limit:
             return sizes[0]
-        if (key := digest([self._limit, sizes])) not in self._kept:
-            self._kept[key] = next((s for s in sizes if self._seconds(*s) <= self._left()), sizes[-1])
+        key = digest([sizes, self._kept["runs"]])  # While the points stay, more time can only add.
+        limit, place = self._kept.get(key, (0, len(sizes) - 1))
+        if self._limit > limit:
+            place = next((at for at in range(place) if self._seconds(*sizes[at]) <= self._left()), place)
+            self._kept[key] = self._limit, place
             self._first.save()
-        finalists, seeds = self._kept[key]
-        return finalists, seeds
+        return sizes[int(place)]
 
     def warnings(self) -> Iterator[str]:
         if not self._limit:
@@ -103,10 +105,8 @@ class Clock:
     def _sizes(self) -> list[tuple[int, int]]:
         """Finalists and test seeds, from the most down. What the spec states stays."""
         search, first = self._first.search, self._first
-        finalists, seeds = (
-            search.finalists_for(bool(first.name)),
-            len(search.held_out(first.spec.outline.seeds)),
-        )
+        finalists = search.finalists_for(bool(first.name))
+        seeds = len(search.held_out(first.spec.outline.seeds))
         fewest = finalists if "finalists" in search.model_fields_set else 1
         least = seeds if "test_seeds" in search.model_fields_set else FEWEST_TEST_SEEDS
         return [(count, seeds) for count in range(finalists, fewest, -1)] + [
@@ -121,18 +121,16 @@ class Clock:
         widest = max(runs for runs, _ in waves)
         runs, seconds = zip(*[wave for wave in waves if 2 * wave[0] > widest][-RECENT:], strict=True)
         each_arm = finalists * len(first.spec.tasks) + len(first.tasks) * (len(first.tasks) > 1)
-        entries = len(self._tunings) * each_arm * self._kept["slowness"] + len(first.spec.tasks) * (
-            not first.name
-        )
+        defaults = 0 if first.name else len(first.spec.tasks)
+        entries = len(self._tunings) * each_arm * self._kept["slowness"] + defaults
         return float(entries * seeds * sum(seconds) / sum(runs))
 
 
 def _slowness(tuning: "Tuning") -> float:
     """How much longer the leading points take than the average one: more epochs or units often win."""
     board = tuning.board
-    if board.rungs[0].fraction < 1 or not (
-        leaders := board.ranked(unfinished=True)[: board.search.finalists]
-    ):
+    leaders = board.ranked(unfinished=True)[: board.search.finalists]
+    if board.rungs[0].fraction < 1 or not leaders:
         return 1
     firsts = {point.number: tuning.records(point)[:1] for point in board.points}
     seconds = {number: sum(each.updated - each.started for each in some) for number, some in firsts.items()}

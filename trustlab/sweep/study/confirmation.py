@@ -175,7 +175,7 @@ class Confirmation:
             reason = reason if final.name in self._sound else "failed or diverged"
             reasons[reason].append(final.name.removesuffix("-test").replace("defaults", "the defaults"))
         for reason, names in reasons.items():
-            yield f"Tuning favoured {' and '.join(names)}, which {reason} on the test seeds."
+            yield f"At least as good in tuning, {' and '.join(names)} {reason} on the test seeds."
 
     def _scores(self, winner: Final) -> str:
         tuning, point, test = winner.tuning, winner.point, self._tested(winner)[0]
