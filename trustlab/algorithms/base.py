@@ -283,8 +283,7 @@ class OffPolicy(Algorithm):
 
 
 class OnPolicy(Algorithm):
-    """An algorithm whose `update` is given shuffled minibatches of the latest rollout, `epochs` times
-    over."""
+    """An algorithm whose `update` is given shuffled minibatches of the latest rollout."""
 
     Settings: ClassVar[type[AlgorithmSettings]] = OnPolicySettings
 

@@ -21,8 +21,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def track(self, source: nn.Module, share: Any) -> None:
-        """Moves the weights that share of the way to those of `source`, and unless it is 0 copies its
-        buffers."""
+        """Moves the weights that share of the way to `source`'s. Unless that is 0, it copies the buffers."""
         own, theirs = [*self.parameters()], [*source.parameters()]
         if [each.shape for each in own] != [each.shape for each in theirs]:
             raise InputError("a target can track only a network of its own build")

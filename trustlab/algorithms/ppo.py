@@ -29,10 +29,8 @@ class PPO(OnPolicy):
         widths = self.settings.widths(name, self.spaces)
         if self.settings.network:
             return own.network(self.settings, self.spaces.shape, widths[-1])
-        module, first = (
-            self.mlp(widths[0], widths[-1]),
-            self.settings.first_layers(name, self.spaces, self._seed),
-        )
+        module = self.mlp(widths[0], widths[-1])
+        first = self.settings.first_layers(name, self.spaces, self._seed)
         for layer, (weights, bias) in zip(list(module)[::2], first, strict=True):
             layer.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(bias)})
         return module
@@ -141,10 +139,8 @@ class PPO(OnPolicy):
             return logged
         rates = settings.lr, settings.critic_lr, settings.lr
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"], group["eps"] = (
-                rate.item(),
-                group["eps"] if group["fused"] else settings.adam_eps.item(),
-            )
+            group["lr"] = rate.item()
+            group["eps"] = group["eps"] if group["fused"] else settings.adam_eps.item()
         self.descend(loss)
         return logged
 

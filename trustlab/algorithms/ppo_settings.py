@@ -155,9 +155,7 @@ class PPOSettings(OnPolicySettings):
         return {"critic_lr": given["lr"]} | given if "lr" in given else given
 
     def shape(self) -> Hashable:
-        params = (
-            (key, None if is_number(value) else repr(value)) for key, value in sorted(self.params.items())
-        )
+        params = [(key, is_number(value) or repr(value)) for key, value in sorted(self.params.items())]
         return *(getattr(self, name) for name in _SHAPE), *params
 
     def imports(self) -> list[str]:

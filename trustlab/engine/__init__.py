@@ -1,2 +1,1 @@
-"""Everything that algorithms have in common, once: running their code fast, experience, state and
-policies."""
+"""What all algorithms have in common: running their code fast, experience, state and stored policies."""

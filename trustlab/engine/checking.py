@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from trustlab.engine.handed import name_of
 from trustlab.errors import InputError
 from trustlab.wording import shown, suggestion
 
@@ -32,8 +31,12 @@ def checked(
 
 
 def _named(value: Any) -> Any:
+    """Settings name code as `module:name`, so code itself gets such a name, which holds in this process."""
     if isinstance(value, dict):
         return {key: _named(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_named(each) for each in value]
-    return name_of(value) if callable(value) else value
+    if not callable(value):
+        return value
+    globals()[name := f"code_{id(value)}"] = value
+    return f"{__name__}:{name}"

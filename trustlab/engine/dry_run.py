@@ -1,5 +1,4 @@
-"""Tries the user's loss, network or algorithm on made-up samples, so that faults show before a sweep
-starts."""
+"""Tries the user's loss, network or algorithm on made-up samples, before a sweep starts."""
 
 import inspect
 import traceback
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trustlab.algorithms import own
+from trustlab.algorithms import Rollout, own
 from trustlab.algorithms.schedules import LOSS_SETTINGS, Numbers
 from trustlab.algorithms.settings import OffPolicySettings, OnPolicySettings, OwnSettings
 from trustlab.engine.agents import Agents
@@ -37,14 +36,12 @@ def dry_run(settings: RunSettings, spaces: Spaces) -> None:
     written, agent, rng = settings.agent, agent_of(settings), np.random.default_rng(0)
     given = {f"params.{key}" for key in agent.params}
     given |= written.keywords.keys() - _ALWAYS_HONOURED if isinstance(written, OwnSettings) else set()
-    algorithm = algorithm_of(settings)
+    algorithm, engine = algorithm_of(settings), Engine("fused" if available() else "torch")
     with _blamed_on(written):
-        agents = Agents(
-            algorithm, [agent], [0], spaces, settings.train.span, Engine("fused" if available() else "torch")
-        )
+        agents = Agents(algorithm, [agent], [0], spaces, settings.train.span, engine)
         read = agents.algorithms[0]._reading.keys_read
         agents.set_steps(settings.train.steps)
-        agents.act(_observations(spaces, rng, agent.num_envs))
+        agents.actions("act", _observations(spaces, rng, agent.num_envs))
         before = agents.get_policy(0)
         agents.greedy(_observations(spaces, rng, agent.num_envs))
         _refuse_memory(before, agents.get_policy(0))
@@ -54,17 +51,13 @@ def dry_run(settings: RunSettings, spaces: Spaces) -> None:
             if count < FEWEST_UPDATES or given - read:
                 agents.update(_transitions(spaces, agent, rng))
         for name in LOSS_SETTINGS if getattr(written, "loss", None) else ():
-            changed = (
-                getattr(agent, name) != type(agent).model_fields[name].default or name in agent.schedules()
-            )
-            if changed and f"params.{name}" not in read:
+            usual = getattr(agent, name) == type(agent).model_fields[name].default
+            if (not usual or name in agent.schedules()) and f"params.{name}" not in read:
                 raise _Unread(
                     f'it replaces the loss that uses "agent.{name}"; read params["{name}"], or leave that out'
                 )
-    for message in (
-        *(f'nothing seems to read "agent.{key}"' for key in sorted(given - read)),
-        *agents.notes(0),
-    ):
+    unread = [f'nothing seems to read "agent.{key}"' for key in sorted(given - read)]
+    for message in unread + agents.notes(0):
         warnings.warn(message, Notice, stacklevel=1)
 
 
@@ -99,30 +92,19 @@ def _observations(spaces: Spaces, rng: np.random.Generator, *shape: int) -> np.n
     return observations
 
 
-def _actions(spaces: Spaces, rng: np.random.Generator, observations: np.ndarray) -> np.ndarray:
-    return spaces.to_unit(spaces.random(rng, observations))
-
-
 def _transitions(spaces: Spaces, agent: Any, rng: np.random.Generator) -> Transitions:
     observations, successors = (_observations(spaces, rng, agent.minibatch) for _ in range(2))
-    actions, rewards = _actions(spaces, rng, observations), rng.standard_normal((1, agent.minibatch))
-    return Transitions(
-        observations, actions.reshape(*rewards.shape, -1), rewards, successors, rewards * 0 + agent.gamma
-    )
+    actions = spaces.to_unit(spaces.random(rng, observations)).reshape(1, agent.minibatch, -1).astype("f")
+    rewards = rng.standard_normal((1, agent.minibatch))
+    return Transitions(observations, actions, rewards, successors, np.full_like(rewards, agent.gamma))
 
 
 def _learn_from_rollout(agents: Agents, agent: Any, spaces: Spaces, rng: np.random.Generator) -> None:
-    inputs, ones = (
-        _observations(spaces, rng, agent.rollout, agent.num_envs),
-        np.ones((1, agent.rollout, agent.num_envs)),
-    )
-    rollout: dict[str, Any] = {
-        "inputs": inputs,
-        "next_inputs": np.roll(inputs, -1, 1),
-        "actions": _actions(spaces, rng, inputs),
-    }
-    rollout |= {"rewards": rng.standard_normal(ones.shape), "policy_weights": ones, "value_weights": ones}
-    rollout |= {name: rng.random(ones.shape) < 0.05 for name in ("terminated", "truncated")}
+    observations = _observations(spaces, rng, agent.rollout, agent.num_envs)
+    shape, actions = observations.shape[:3], spaces.to_unit(spaces.random(rng, observations))
+    ends, weights = rng.random((2, *shape)) < 0.05, np.ones((2, *shape))
+    arrays = observations, actions, rng.standard_normal(shape), np.roll(observations, -1, 1), *ends, *weights
+    rollout = dict(zip(Rollout._fields, arrays, strict=True))
     agents._shared = agent.model_copy(update={"epochs": 1})
     for _ in agents.learn(rollout, Numbers([agent]), 0, {}):
         pass

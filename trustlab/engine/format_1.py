@@ -1,5 +1,4 @@
-"""Reads the states that hold weights and Adam's moments as flat vectors: format 1's, and the fused
-kernel's."""
+"""Reads states whose weights or Adam's moments are flat vectors: format 1's, and the fused kernel's."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -25,32 +24,21 @@ def policy_of(state: State) -> State:
 
 def policy(stored: State, algorithm: "Algorithm") -> State:
     """With its `networks` by name."""
-    from trustlab.engine.state import tensors_of, unflattened
+    from trustlab.engine.state import Checkpointer
+    from trustlab.engine.vectors import unflattened
 
     if "actor" in stored:
-        return {
-            "networks": {
-                "actor": stored["actor"],
-                "critic": stored["critic"],
-                "log_std": {"value": stored["log_std"]},
-            }
-        }
+        return {"networks": stored | {"log_std": {"value": stored["log_std"]}}}
     if "parameters" not in stored:
         return stored
-    networks = algorithm.networks()
-    for weights, values in unflattened([*networks.values()], stored["parameters"]).items():
+    for weights, values in unflattened([*algorithm.networks().values()], stored["parameters"]).items():
         weights.data.copy_(values)
-    return {
-        "networks": {
-            name: {key: x.cpu().numpy() for key, x in tensors_of(each).items()}
-            for name, each in networks.items()
-        }
-    }
+    return Checkpointer(algorithm).get_policy()
 
 
-def restore_optimizers(state: State, algorithm: "Algorithm") -> tuple[Any, ...]:
+def restore_adams(state: State, algorithm: "Algorithm") -> tuple[Any, ...]:
     """Gives the algorithm's clock, whose first count is set at its next step."""
-    from trustlab.engine.state import unflattened
+    from trustlab.engine.vectors import unflattened
 
     stored: Any = state.get("optimizers", {"0": state})
     for at, adam in enumerate(algorithm._adams):

@@ -1,5 +1,4 @@
-"""Plain PPO by the fused kernel: `algorithms/ppo.py`, with all of a run's minibatches in one compiled
-call."""
+"""Plain PPO, as in `algorithms/ppo.py`, with all of a run's minibatches in one compiled call."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -29,10 +28,7 @@ def layout_of(spaces: Spaces, agent: PPOSettings) -> Layout:
 
 
 class FusedPPO:
-    """Has the methods of `Agents` that rollouts need.
-
-    A run's weights are one vector, as `layout` has them.
-    """
+    """Has those methods of `Agents` that rollouts need. A run's weights are one vector, as in `layout`."""
 
     def __init__(self, settings: Sequence[PPOSettings], seeds: Sequence[int], spaces: Spaces) -> None:
         self._spaces, self._shared, runs = spaces, settings[0], len(seeds)
@@ -48,9 +44,7 @@ class FusedPPO:
         self._streams = {name: [stream(seed, name) for seed in seeds] for name in ("actions", "shuffling")}
         self._indices = np.tile(np.arange(settings[0].batch), (settings[0].epochs, 1))
         self._order = np.zeros((runs, *self._indices.shape), np.int64)
-        self._betas = dict(
-            zip(("beta_1", "beta_2"), np.array([each.adam_betas for each in settings]).T, strict=True)
-        )
+        self._betas = np.array([each.adam_betas for each in settings]).T
         self._sampler: Any = None
 
     def set_steps(self, steps: int) -> None:
@@ -73,7 +67,6 @@ class FusedPPO:
                 noise[:, run, :, :choices] = rng.random((*noise[:, run].shape[:2], choices), np.float32)
 
     def greedy(self, observations: np.ndarray) -> np.ndarray:
-        """NaN for a run whose outputs aren't finite, unless its actions are all choices."""
         features, legal = self._spaces.split(observations)
         return likeliest(self._spaces, kernels.forward(self.layout.actor, self.vectors, features), legal)
 
@@ -83,14 +76,12 @@ class FusedPPO:
         batch = self._prepare(rollout, *(numbers.at(name, progress) for name in ("gamma", "gae_lambda")))
         for rng, order in zip(self._streams["shuffling"], self._order, strict=True):
             rng.permuted(self._indices, axis=1, out=order)
-        scheduled = {name: numbers.at(name, progress) for name in _AS_IN_HYPER}
-        hyper = Hyper(actor_lr=numbers.at("lr", progress), **scheduled, **self._betas)
+        scheduled, (first, second) = {name: numbers.at(name, progress) for name in _AS_IN_HYPER}, self._betas
+        hyper = Hyper(actor_lr=numbers.at("lr", progress), **scheduled, beta_1=first, beta_2=second)
         size, stopped = self._shared.minibatch, np.zeros(len(self.idle), bool)
         steps = range(self._shared.epochs * -(-self._shared.batch // size))
-        totals, seen = (
-            np.zeros((len(Losses._fields), len(stopped)), np.float32),
-            np.zeros(len(stopped), np.float32),
-        )
+        totals = np.zeros((len(Losses._fields), len(stopped)), np.float32)
+        seen = np.zeros_like(totals[0])
         for some in [steps[at : at + 1] for at in steps] if self._shared.watches_minibatches else [steps]:
             seen += ~stopped
             totals += kernels.ppo_update(
@@ -103,8 +94,8 @@ class FusedPPO:
 
     def _prepare(self, rollout: Mapping[str, np.ndarray], gamma: np.ndarray, lam: np.ndarray) -> Samples:
         layout, truncated, actions = self.layout, rollout["truncated"], samples(rollout["actions"])
-        observations, masks = self._spaces.split(samples(rollout["inputs"]))
-        successors = self._spaces.split(rollout["next_inputs"])[0]
+        observations, masks = self._spaces.split(samples(rollout["observations"]))
+        successors = self._spaces.split(rollout["successors"])[0]
 
         def values_of(states: np.ndarray) -> np.ndarray:
             return kernels.forward(layout.critic, self.vectors, samples(states)).reshape(states.shape[:3])
@@ -117,9 +108,7 @@ class FusedPPO:
             rollout["rewards"], values, later, rollout["terminated"], truncated, gamma, lam
         )
         log_probs, chosen = (samples(by_run(x)) for x in (self._sampler.log_probs, self._sampler.actions))
-        if (
-            forced := actions != chosen
-        ).any():  # The probability must be that of the action that was executed.
+        if (forced := actions != chosen).any():  # The probability must be that of the executed action.
             priced = kernels.log_probs(layout, self.vectors, observations, actions, masks)
             log_probs = np.where(forced.reshape(*priced.shape, -1).any(-1), priced, log_probs)
         weights = rollout["policy_weights"], rollout["value_weights"]
@@ -142,10 +131,8 @@ class FusedPPO:
         self.vectors[0, self.layout.log_std] = weights["log_std"]
         for name, mlp in (("actor", self.layout.actor), ("critic", self.layout.critic)):
             for depth, (matrix, bias) in enumerate(mlp.layers(self.vectors[0])):
-                matrix[:], bias[:] = (
-                    weights[f"{name}.{2 * depth}.weight"].T,
-                    weights[f"{name}.{2 * depth}.bias"],
-                )
+                matrix[:] = weights[f"{name}.{2 * depth}.weight"].T
+                bias[:] = weights[f"{name}.{2 * depth}.bias"]
 
     def get_state(self, run: int) -> State:
         moments = {name: getattr(self._adam, name)[run].copy() for name in ("first_moment", "second_moment")}

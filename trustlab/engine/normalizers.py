@@ -29,12 +29,8 @@ class ObservationNormalizer:
     def __copy__(self) -> Self:
         """One that keeps the statistics as they are now."""
         kept = object.__new__(type(self))
-        kept.count, kept.mean, kept.variance, kept._kernel = (
-            self.count,
-            self.mean.copy(),
-            self.variance.copy(),
-            None,
-        )
+        kept.count, kept.mean, kept.variance = self.count, self.mean.copy(), self.variance.copy()
+        kept._kernel = None
         return kept
 
     def fuse(self, copies: int) -> None:
@@ -74,11 +70,8 @@ class ObservationNormalizer:
         }
 
     def set_state(self, run: int, state: State) -> None:
-        self.count, self.mean[run, 0], self.variance[run, 0] = (
-            state["count"],
-            state["mean"],
-            state["variance"],
-        )
+        self.count = state["count"]
+        self.mean[run, 0], self.variance[run, 0] = state["mean"], state["variance"]
 
 
 class RewardNormalizer:
@@ -92,11 +85,8 @@ class RewardNormalizer:
 
     def __call__(self, rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """Takes a rollout, `[runs, steps, copies]`, into the statistics and gives its scaled rewards."""
-        returns, discounts, carried = (
-            np.empty_like(rewards),
-            self.gamma[:, None, None] * ~ended,
-            self._returns,
-        )
+        returns, carried = np.empty_like(rewards), self._returns
+        discounts = self.gamma[:, None, None] * ~ended
         for step in range(rewards.shape[1]):
             returns[:, step] = carried = carried + rewards[:, step]
             carried = carried * discounts[:, step]

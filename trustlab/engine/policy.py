@@ -35,11 +35,8 @@ class Policy:
     """
 
     def __init__(self, settings: RunSettings, snapshot: Snapshot) -> None:
-        self.settings, self.agent, self.stored = (
-            settings,
-            agent_of(settings),
-            format_1.policy_of(snapshot.state),
-        )
+        self.settings, self.agent = settings, agent_of(settings)
+        self.stored = format_1.policy_of(snapshot.state)
         self.spaces, self.moments = format_1.spaces_of(snapshot.state), self.stored["observations"]
         self.module: Any = None
         if "parameters" not in self.stored:
@@ -65,9 +62,7 @@ class Policy:
                 "this policy's actions are continuous or compound, so they have no probabilities"
             )
         x = self._checked(observations)
-        outputs, legal = (
-            self._outputs(x) if self.module is None else (self.module.call("policy", x).numpy(), None)
-        )
+        outputs, legal = (self.module.call("policy", x).numpy(), None) if self.module else self._outputs(x)
         logits = np.where(True if legal is None else legal, outputs.astype(np.float64), -np.inf)
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True)

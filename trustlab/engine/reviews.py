@@ -19,8 +19,7 @@ class _Reviewed:
     reviewer: Reviewer
     needs: Needs
     progress: dict[str, int] = field(default_factory=lambda: {"new": 0, "turn": 0, "samples": 0})
-    """In replay: the first step of a copy that is unjudged, the next whose turn it is, and all samples
-    reviewed."""
+    """In replay: a copy's first unjudged step, the next whose turn it is, and all samples reviewed."""
 
 
 class Reviews:
@@ -40,12 +39,8 @@ class Reviews:
 
     def watchers(self, minibatches: bool) -> dict[int, Callable[[], None]]:
         """What shows their actors to the reviewers who want that after each minibatch, or to the others."""
-        wanting = (
-            at
-            for at, each in self.runs.items()
-            if each.needs.actors and each.needs.minibatches == minibatches
-        )
-        return {at: partial(self._watch, at) for at in wanting}
+        needs = {at: each.needs for at, each in self.runs.items() if each.needs.actors}
+        return {at: partial(self._watch, at) for at in needs if needs[at].minibatches == minibatches}
 
     def _watch(self, run: int) -> None:
         self.runs[run].reviewer.watch(self._agents.actor(run))
@@ -53,13 +48,8 @@ class Reviews:
     def of_rollout(self, seen: Experiences, start: int) -> Iterator[tuple[int, Verdict]]:
         """Judges a rollout that began at step `start`, run by run."""
         raw = (self._spaces.split(each)[0] for each in (seen.raw_observations, seen.raw_successors))
-        arrays = (
-            seen.observations[:-1],
-            *raw,
-            self._to_environment(seen.actions),
-            seen.rewards,
-            seen.corrupted,
-        )
+        actions = self._to_environment(seen.actions)
+        arrays = seen.observations[:-1], *raw, actions, seen.rewards, seen.corrupted
         for run, each in self.runs.items():
             *own, corrupted = (x[:, run].reshape(-1, *x.shape[3:]).copy() for x in arrays)
             yield run, each.reviewer.review(Experience(start, *own), corrupted)
@@ -67,8 +57,7 @@ class Reviews:
     def of_replay(
         self, replay: Replay, before: int, steps: int, learnt: bool
     ) -> Iterator[tuple[int, Verdict]]:
-        """Judges the runs that have just passed a multiple of their interval: new samples, and stored ones
-        in turn."""
+        """Judges the runs that have just passed their interval: new samples, and stored ones in turn."""
         for run, each in self.runs.items():
             if steps // each.needs.every > before // each.needs.every:
                 if learnt and each.needs.actors and not each.needs.minibatches:

@@ -2,7 +2,7 @@
 
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,27 +20,27 @@ Path = tuple[str, ...]
 _UNCHANGING = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules", "training"}
 _UNCHANGING |= {"keys_read", "_seed", "_adams"}
 _CODE = type | types.ModuleType | types.FunctionType | types.MethodType | Tensor | np.ndarray
-_SEQUENCES = list | tuple | deque
+_MUTABLE = Tensor | np.ndarray | np.random.Generator
 
 
 def parts(value: Any) -> dict[str, Any] | None:
     """What a container or an object holds, by name. A key that isn't text is named by its place."""
     if isinstance(value, dict):
         return {key if type(key) is str else str(at): each for at, (key, each) in enumerate(value.items())}
-    if isinstance(value, _SEQUENCES):
+    if isinstance(value, list | tuple | deque):
         return {str(at): each for at, each in enumerate(value)}
     if isinstance(value, _CODE | int | float) or not hasattr(value, "__dict__"):
         return None
     return {key: each for key, each in vars(value).items() if key not in _UNCHANGING}
 
 
-def walk(root: Any, stops: Any = lambda path, value: False) -> Iterator[tuple[Path, Any]]:
+def walk(root: Any, stops: Callable[[Any], bool] = lambda value: False) -> Iterator[tuple[Path, Any]]:
     """Every value, parents first. It enters each object once, and none at which it `stops`."""
     entered, waiting = set(), deque([(Path(), root)])
     while waiting:
         path, value = waiting.popleft()
         yield path, value
-        if id(value) not in entered and not stops(path, value) and (inner := parts(value)):
+        if id(value) not in entered and not stops(value) and (inner := parts(value)):
             entered.add(id(value))
             waiting.extend(((*path, name), each) for name, each in inner.items())
 
@@ -66,131 +66,66 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     return {key: tensor.detach() for key, tensor in named}
 
 
-def in_order(modules: list[nn.Module]) -> list[tuple[Tensor, bool]]:
-    """The trained weights as a stored flat vector has them, and whether each is transposed there.
-
-    A module's linear layers, `[in, out]`, and layer norms come first, each Sequential's together.
-    """
-    found: dict[Tensor, bool] = {}
-    for root in modules:
-        uses = [id(each) for _, each in root.named_parameters(remove_duplicate=False)]
-        for module in root.modules():
-            listed = type(module).forward is nn.Sequential.forward
-            for layer in module.children() if listed else [module]:
-                own = dict(layer.named_parameters())
-                linear = type(layer) is nn.Linear and list(own) in (["weight"], ["weight", "bias"])
-                norm = type(layer) is nn.LayerNorm and len(own) == 2 and own["weight"].ndim == 1
-                hooked = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
-                if (
-                    (linear or norm)
-                    and not hooked
-                    and all(p.requires_grad and uses.count(id(p)) == 1 for p in own.values())
-                ):
-                    found |= {each: each.ndim == 2 for each in own.values()}
-        found |= {each: False for each in root.parameters() if each.requires_grad and each not in found}
-    return list(found.items())
-
-
-def flattened(modules: list[nn.Module]) -> np.ndarray:
-    return (
-        torch.cat([(x.T if turned else x).detach().flatten() for x, turned in in_order(modules)])
-        .cpu()
-        .numpy()
-    )
-
-
-def unflattened(modules: list[nn.Module], vector: np.ndarray) -> dict[Tensor, Tensor]:
-    """For each of their trained weights, its part of the `vector`."""
-    order = in_order(modules)
-    pieces = torch.tensor(vector).split([each.numel() for each, _ in order])
-    return {
-        each: piece.view(each.T.shape).T if turned else piece.view(each.shape)
-        for (each, turned), piece in zip(order, pieces, strict=True)
-    }
-
-
 class Checkpointer:
-    """Of an algorithm as it was built.
-
-    Plain values are stored only once they change, so new settings hold.
-    """
+    """Of an algorithm as it was built. Plain values are stored once they change, so new settings hold."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm
-        self._built = {path: repr(_encoded(value)) for path, value in self._attributes().items()}
+        self._built = {path: repr(value) for path, value in self._attributes().items()}
 
     def get_policy(self) -> State:
-        networks = {name: _arrays(tensors_of(module)) for name, module in self._algorithm.networks().items()}
-        encoded = ((path, _encoded(value)) for path, value in self._attributes().items())
+        networks = self._algorithm.networks().items()
+        weights = {name: {key: _encoded(x) for key, x in tensors_of(each).items()} for name, each in networks}
         changed = [
-            [[*path], x]
-            for path, x in encoded
-            if "array(" in (text := repr(x)) or text != self._built.get(path)
+            [[*path], _encoded(value)]
+            for path, value in self._attributes().items()
+            if any(isinstance(x, _MUTABLE) for _, x in walk(value)) or repr(value) != self._built.get(path)
         ]
-        return {"networks": networks, "attributes": changed}
+        return {"networks": weights, "attributes": changed}
 
     def set_policy(self, state: State) -> None:
         for name, module in self._algorithm.networks().items():
             own, stored = tensors_of(module), state["networks"].get(name, {})
-            if {key: tuple(x.shape) for key, x in own.items()} != {
-                key: np.shape(x) for key, x in stored.items()
-            }:
+            if own.keys() != stored.keys() or any(x.shape != stored[key].shape for key, x in own.items()):
                 raise InputError(
-                    f"the stored weights don't fit the {name} that its code builds now; restore that code"
+                    f"the stored weights don't fit the {name} of this code; restore the old code"
                 )
             for key, tensor in own.items():
                 tensor.copy_(torch.tensor(stored[key]))
         present = self._attributes()
         for path, stored in state.get("attributes", ()):
             value, old = _decoded(stored, self._algorithm._device), present.get(tuple(path))
-            if (
-                isinstance(old, Tensor)
-                and isinstance(value, Tensor)
-                and (old.shape, old.dtype) == (value.shape, value.dtype)
-            ):
+            if isinstance(old, Tensor) and isinstance(value, Tensor) and _form(old) == _form(value):
                 old.detach().copy_(value)
             else:
                 assign(self._algorithm, tuple(path), value)
 
     def get_optimizers(self) -> State:
         """For each weight of each, the optimiser's state and any gradient that an update left."""
-        return {
-            name: [
-                {key: _encoded(x) for key, x in (own.state.get(p, {}) | {"grad": p.grad}).items()}
-                for p in weights
-            ]
-            for name, (own, weights) in self._optimizers().items()
-        }
+        found: State = {}
+        for name, optimizer in self._optimizers().items():
+            states = (optimizer.state.get(each, {}) | {"grad": each.grad} for each in _weights(optimizer))
+            found[name] = [{key: _encoded(value) for key, value in each.items()} for each in states]
+        return found
 
     def set_optimizers(self, state: State) -> None:
-        for name, (optimizer, weights) in self._optimizers().items():
+        for name, optimizer in self._optimizers().items():
             optimizer.state.clear()
-            for each, stored in zip(weights, state[name], strict=True):
+            for each, stored in zip(_weights(optimizer), state[name], strict=True):
                 values = {key: _decoded(value, each.device) for key, value in stored.items()}
                 each.grad = values.pop("grad")
                 optimizer.state.update({each: values} if values else {})
 
-    def _optimizers(self) -> dict[str, tuple[Optimizer, list[Tensor]]]:
-        found = {
-            id(x): ("/".join(path), x)
-            for path, x in reversed([*walk(self._algorithm)])
-            if isinstance(x, Optimizer)
-        }
-        return {
-            name: (x, [p for group in x.param_groups for p in group["params"]])
-            for name, x in sorted(found.values())
-        }
+    def _optimizers(self) -> dict[str, Optimizer]:
+        """By the shortest path to each."""
+        found = {x: path for path, x in reversed([*walk(self._algorithm)]) if isinstance(x, Optimizer)}
+        return {"/".join(path): x for x, path in found.items()}
 
     def _attributes(self) -> dict[Path, Any]:
         """The largest values that are plain data, outside networks' weights and optimisers' states."""
         algorithm = self._algorithm
-        elsewhere = {
-            id(algorithm.settings),
-            id(algorithm.spaces),
-            id(algorithm._clock),
-            id(algorithm._reading),
-        }
-        elsewhere |= {id(optimizer.state) for optimizer, _ in self._optimizers().values()}
+        elsewhere = {*map(id, (algorithm.settings, algorithm.spaces, algorithm._clock, algorithm._reading))}
+        elsewhere |= {id(optimizer.state) for optimizer in self._optimizers().values()}
         for module in (each for network in algorithm.networks().values() for each in network.modules()):
             elsewhere |= {*map(id, (module._parameters, module._buffers, *module.parameters(recurse=False)))}
 
@@ -198,15 +133,19 @@ class Checkpointer:
             if type(value) in (dict, list, tuple, deque, set):
                 inner = [*value, *value.values()] if isinstance(value, dict) else value
                 return id(value) not in elsewhere and all(map(is_plain, inner))
-            data = Tensor | np.ndarray | np.generic | np.random.Generator | int | float | str | None
+            data = _MUTABLE | np.generic | int | float | str | None
             return isinstance(value, data) and id(value) not in elsewhere
 
-        found = walk(algorithm, lambda _, value: id(value) in elsewhere or is_plain(value))
+        found = walk(algorithm, lambda value: id(value) in elsewhere or is_plain(value))
         return {path: value for path, value in found if is_plain(value)}
 
 
-def _arrays(tensors: Mapping[str, Tensor]) -> State:
-    return {key: _encoded(tensor) for key, tensor in tensors.items()}
+def _weights(optimizer: Optimizer) -> list[Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"]]
+
+
+def _form(tensor: Tensor) -> Any:
+    return tensor.shape, tensor.dtype
 
 
 def _encoded(value: Any) -> Any:
@@ -235,12 +174,8 @@ def _decoded(value: Any, device: Any) -> Any:
             bits.state = state
             return np.random.Generator(bits)
         case {"type": kind, "items": items, "limit": limit}:
-            items = _decoded(items, device)
-            return (
-                deque(items, limit)
-                if kind == "deque"
-                else {"dict": dict, "tuple": tuple, "set": set}[kind](items)
-            )
+            made = {"dict": dict, "tuple": tuple, "set": set, "deque": lambda items: deque(items, limit)}
+            return made[kind](_decoded(items, device))  # type: ignore[operator]
         case {"float": text}:
             return float(text)
     return [_decoded(each, device) for each in value] if isinstance(value, list) else value

@@ -22,7 +22,6 @@ from ray.tune import PlacementGroupFactory
 from ray.tune.utils import merge_dicts
 from threadpoolctl import threadpool_limits
 
-from trustlab.engine import handed
 from trustlab.engine.policy import Policy
 from trustlab.errors import InputError
 from trustlab.plugin import BatchedEnv, Run, Snapshot, State, task_of, trainer_of
@@ -252,7 +251,7 @@ class PackAlgorithm(Lockstep, Algorithm):
         env = self.runner.env
         sizes = {"observations": flatdim(env.observation_space), "actions": int(flatdim(env.action_space))}
         both = settings | sizes | {"env": self.pack.runs[0].settings.env.id}
-        return {key: value for key, value in both.items() if handed.__name__ not in str(value)}
+        return {key: value for key, value in both.items() if ":code_" not in str(value)}
 
     def get_checkpointable_components(self) -> list[Any]:
         return []

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID, Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
-from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
+from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
@@ -19,6 +19,7 @@ from trustlab.engine.agents import Agents
 from trustlab.engine.experience import Experiences, by_run, samples
 from trustlab.engine.fused import FusedPPO
 from trustlab.engine.normalizers import RewardNormalizer
+from trustlab.engine.replay import Replay
 from trustlab.engine.reviews import Reviews
 from trustlab.errors import InputError
 from trustlab.plugin import Engine
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from trustlab.rllib.runner import PackEnvRunner
 
 Hear = Callable[[int, Verdict], None]
+_COLUMNS = {"observations": Columns.OBS, "log_prob": Columns.ACTION_LOGP, "returns": Columns.VALUE_TARGETS}
 
 
 class _Networks(TorchRLModule):
@@ -39,27 +41,23 @@ class PackLearner(TorchLearner):
 
     config: "PackConfig"
 
-    def __init__(self, *, config: "PackConfig", runner: "PackEnvRunner", fused: bool) -> None:
-        spec = RLModuleSpec(_Networks, runner.env.observation_space, runner.env.action_space, model_config={})
-        super().__init__(
-            config=config, module_spec=MultiRLModuleSpec(rl_module_specs={DEFAULT_MODULE_ID: spec})
-        )
+    def __init__(self, *, config: "PackConfig", runner: "PackEnvRunner") -> None:
+        env, agent, seeds = runner.env, config.shared, [run.seed for run in config.runs]
+        spec = RLModuleSpec(_Networks, env.observation_space, env.action_space, model_config={})
+        super().__init__(config=config, module_spec=spec.as_multi_rl_module_spec())
         self.build()
         self._networks: Any = self.module[DEFAULT_MODULE_ID]
-        self._runner, self._agent, seeds = runner, config.shared, [run.seed for run in config.runs]
-        given, engine = (config.agents, seeds, runner.spaces), Engine(config.update_path, config.device)
+        self._runner, self._agent, self._gamma = runner, agent, config.each("gamma")
+        given, span = (config.agents, seeds, runner.spaces), config.given.train.span
+        engine = Engine(config.update_path, config.device)
         self.agents: Any = (
-            FusedPPO(*given) if fused else Agents(self._algorithm(), *given, config.given.train.span, engine)
+            FusedPPO(*given) if config.fuses else Agents(self._algorithm(), *given, span, engine)
         )
-        self.reviews = Reviews(
-            config.given_runs, self.agents, runner.env, runner.spaces, runner.to_environment
-        )
-        self._gamma, self.scaler = config.each("gamma"), None
+        self.reviews = Reviews(config.given_runs, self.agents, env, runner.spaces, runner.to_environment)
+        self.scaler = None
         if not runner.replay:
             self._numbers = Numbers(config.agents)
-            self.scaler = (
-                RewardNormalizer(self._gamma, self._agent.num_envs) if self._agent.normalize_rewards else None
-            )
+            self.scaler = RewardNormalizer(self._gamma, agent.num_envs) if agent.normalize_rewards else None
 
     def _algorithm(self) -> Any:
         return self.config.algorithm_class
@@ -72,32 +70,34 @@ class PackLearner(TorchLearner):
 
     def update(self, seen: Experiences, progress: float, hear: Hear) -> Iterator[None]:  # type: ignore[override]
         """Learns, with pauses, from the steps that began `progress` of the way through training."""
-        runner, agent, agents, reviews = self._runner, self._agent, self.agents, self.reviews
-        before, watchers = (
-            runner.steps - agent.batch,
-            reviews.watchers(minibatches=True) if reviews.runs else {},
-        )
-        agents.set_steps(runner.steps)
-        if replay := runner.replay:
-            for run, verdict in reviews.of_replay(replay, before, runner.steps, learnt=before > agent.warmup):
-                hear(run, verdict)
-            for _ in range(agent.updates if runner.steps > agent.warmup else 0):
-                drawn, scaled = (
-                    replay.sample(agent.minibatch, self._gamma, agent.n_step),
-                    runner.spaces.scaled,
-                )
-                if runner.spaces.pixels:
-                    drawn = drawn._replace(
-                        observations=scaled(drawn.observations), successors=scaled(drawn.successors)
-                    )
-                agents.update(drawn)
-                for watch in watchers.values():
-                    watch()
-            return
+        self.agents.set_steps(self._runner.steps)
+        if self._runner.replay:
+            self._from_replay(self._runner.replay, hear)
+        else:
+            yield from self._from_rollout(seen, progress, hear)
 
+    def _from_replay(self, replay: Replay, hear: Hear) -> None:
+        agent, steps, scaled = self._agent, self._runner.steps, self._runner.spaces.scaled
+        before = steps - agent.batch
+        for run, verdict in self.reviews.of_replay(replay, before, steps, learnt=before > agent.warmup):
+            hear(run, verdict)
+        for _ in range(agent.updates if steps > agent.warmup else 0):
+            drawn = replay.sample(agent.minibatch, self._gamma, agent.n_step)
+            if self._runner.spaces.pixels:
+                drawn = drawn._replace(
+                    observations=scaled(drawn.observations), successors=scaled(drawn.successors)
+                )
+            self.agents.update(drawn)
+            for watch in self.reviews.watchers(minibatches=True).values():
+                watch()
+
+    def _from_rollout(self, seen: Experiences, progress: float, hear: Hear) -> Iterator[None]:
+        runner, reviews = self._runner, self.reviews
         rollout = {name: by_run(getattr(seen, name)) for name in ("actions", "terminated", "truncated")}
         rewards, weights = by_run(seen.rewards).copy(), np.ones((2, *rollout["truncated"].shape), np.float32)
-        for run, verdict in reviews.of_rollout(seen, before) if reviews.runs else ():
+        for run, verdict in (
+            reviews.of_rollout(seen, runner.steps - self._agent.batch) if reviews.runs else ()
+        ):
             samples(rewards)[run] = verdict.rewards
             samples(weights[:, run])[:] = verdict.policy_weights, verdict.value_weights
             hear(run, verdict)
@@ -111,9 +111,9 @@ class PackLearner(TorchLearner):
         if (steps := ended.any((0, 2))).any():  # The next observation belongs to a new episode.
             last = runner.inputs(samples(by_run(seen.raw_successors[steps])))
             later[ended] = last[samples(ended[:, steps])]
-        rollout |= {"inputs": inputs[:, :-1], "next_inputs": later, "rewards": rewards}
+        rollout |= {"observations": inputs[:, :-1], "successors": later, "rewards": rewards}
         rollout["policy_weights"], rollout["value_weights"] = weights
-        yield from agents.learn(rollout, self._numbers, progress, watchers)
+        yield from self.agents.learn(rollout, self._numbers, progress, reviews.watchers(minibatches=True))
 
 
 class PPOLearner(PackLearner):
@@ -121,6 +121,9 @@ class PPOLearner(PackLearner):
 
     A subclass trains in eager torch. The tensors that it is given have a leading runs axis, of length 1.
     """
+
+    _ppo: PPO
+    _batch: Any
 
     def _algorithm(self) -> Any:
         learner = self
@@ -135,10 +138,8 @@ class PPOLearner(PackLearner):
             def loss(self, batch: Any, policy: Tensor, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
                 columns = {name: x[None] for name, x in batch._asdict().items()}
                 columns |= {theirs: columns[ours] for ours, theirs in _COLUMNS.items()}
-                outputs, learner._batch = (
-                    {Columns.ACTION_DIST_INPUTS: policy[None], Columns.VF_PREDS: values[None]},
-                    batch,
-                )
+                outputs = {Columns.ACTION_DIST_INPUTS: policy[None], Columns.VF_PREDS: values[None]}
+                learner._batch = batch
                 losses = learner.compute_losses(
                     fwd_out={DEFAULT_MODULE_ID: outputs}, batch={DEFAULT_MODULE_ID: columns}
                 )
@@ -152,19 +153,14 @@ class PPOLearner(PackLearner):
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Tensor:
         given = self._batch._make(batch[_COLUMNS.get(name, name)][0] for name in self._batch._fields)
-        return PPO.loss(
-            self._ppo, given, fwd_out[Columns.ACTION_DIST_INPUTS][0], fwd_out[Columns.VF_PREDS][0]
-        )[0]
+        policy, values = fwd_out[Columns.ACTION_DIST_INPUTS][0], fwd_out[Columns.VF_PREDS][0]
+        return PPO.loss(self._ppo, given, policy, values)[0]
 
     def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Tensor]:
         """By the weights' names."""
-        weights = dict(self._networks.named_parameters())
-        found = torch.autograd.grad(
-            loss_per_module[DEFAULT_MODULE_ID], [*weights.values()], allow_unused=True
-        )
-        return {
-            name: each.contiguous() for name, each in zip(weights, found, strict=True) if each is not None
-        }
+        weights, loss = dict(self._networks.named_parameters()), loss_per_module[DEFAULT_MODULE_ID]
+        found = torch.autograd.grad(loss, [*weights.values()], allow_unused=True)
+        return {name: x.contiguous() for name, x in zip(weights, found, strict=True) if x is not None}
 
     def postprocess_gradients(self, gradients_dict: dict[Any, Tensor]) -> dict[Any, Tensor]:
         clip_norm([*gradients_dict.values()], self._ppo.settings.max_grad_norm)
@@ -175,9 +171,3 @@ class PPOLearner(PackLearner):
             weights.grad = gradients_dict[name].contiguous() if name in gradients_dict else None
         self._ppo.optimizer.step()
         self._ppo.optimizer.zero_grad()
-
-    _ppo: PPO
-    _batch: Any
-
-
-_COLUMNS = {"observations": Columns.OBS, "log_prob": Columns.ACTION_LOGP, "returns": Columns.VALUE_TARGETS}

@@ -55,10 +55,8 @@ class Lockstep:
         self._before: list[Snapshot] | None = None
         self._last_seconds = np.inf
         self.runner = PackEnvRunner(config=pack)
-        self.learner: PackLearner = cast(Any, pack.learner_class)(
-            config=pack, runner=self.runner, fused=pack.fuses
-        )
-        self.agents = self.runner.agents = self.learner.agents
+        self.learner: PackLearner = cast(Any, pack.learner_class)(config=pack, runner=self.runner)
+        self.agents, self.runner.explore = self.learner.agents, self.learner.agents.explore
         self._episode_returns = np.zeros((len(pack.runs), pack.shared.num_envs))
         replay = self.runner.replay
         self._files = [

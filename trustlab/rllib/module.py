@@ -30,8 +30,7 @@ from trustlab.plugin import Run, Snapshot, Spaces
 
 
 class GreedyModule(TorchRLModule):
-    """Takes raw observations `[n, features]`, and gives greedy actions in the environment's form and
-    units."""
+    """Takes raw observations `[n, features]`, and gives greedy actions as the environment takes them."""
 
     model_config: dict[str, Any]
 

@@ -23,8 +23,8 @@ class PackEnvRunner(EnvRunner):
     """Holds every copy of every run, and steps them all at once."""
 
     env: BatchedEnv  # type: ignore[assignment]
-    agents: Any
-    """The learner's own, so there are no weights to synchronise."""
+    explore: Any
+    """That of the learner's own agents, so there are no weights to synchronise."""
 
     def __init__(self, *, config: PackConfig, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
@@ -45,11 +45,8 @@ class PackEnvRunner(EnvRunner):
         self.broken = np.zeros(len(seeds), bool)
         """The runs whose actions or simulation have not been finite."""
         self._reviewed = any(reviewed(run.settings).reviewer_needs() for run in config.given_runs)
-        self._stretch = (
-            self.spaces.middle_and_radius(len(self.spaces.choices))
-            if agent.scale_actions and len(self.spaces.low)
-            else None
-        )
+        scales = agent.scale_actions and len(self.spaces.low)
+        self._stretch = self.spaces.middle_and_radius(len(self.spaces.choices)) if scales else None
         self.replay: Replay | None = None
         self._warmup, self._streams = 0, list[np.random.Generator]()
         if isinstance(agent, OffPolicySettings):
@@ -71,7 +68,13 @@ class PackEnvRunner(EnvRunner):
 
         For a small pack the time goes on this loop's calls, so it makes few.
         """
-        seen, env, spaces, replay, agents = self.experiences, self.env, self.spaces, self.replay, self.agents
+        seen, env, spaces, replay, explore = (
+            self.experiences,
+            self.env,
+            self.spaces,
+            self.replay,
+            self.explore,
+        )
         continuous, take = len(spaces.low) > 0, self.normalizer.take if self.normalizer else spaces.scaled
         plain, raw = not (self.normalizer or spaces.pixels or spaces.masked), env.observe()
         first, stop = self._filled, min(self._filled + num_timesteps, len(seen.rewards))
@@ -82,25 +85,18 @@ class PackEnvRunner(EnvRunner):
         for at in range(first, stop):
             if self._reviewed:
                 seen.raw_observations[at] = raw
-            actions = (
-                agents.explore(seen, at, self.steps) if self.steps >= self._warmup else self._random(raw)
-            )
+            actions = self._random(raw) if self.steps < self._warmup else explore(seen, at, self.steps)
             if continuous and not math.isfinite(np.vdot(actions, actions)):
                 self.broken |= ~np.isfinite(actions).all((1, 2))
                 actions = np.nan_to_num(actions, posinf=0, neginf=0)
             step = env.step(sent := self.to_environment(actions) if continuous else actions)
             raw, seen.raw_successors[at], executed, seen.rewards[at], seen.true_rewards[at] = step[:5]
-            if executed is not sent:
-                actions = (
-                    np.where(executed != sent, spaces.to_unit(executed), actions)
-                    if self._stretch
-                    else executed
-                )
-            seen.actions[at], seen.terminated[at], seen.truncated[at] = (
-                actions,
-                step.terminated,
-                step.truncated,
-            )
+            if executed is not sent and self._stretch:
+                actions = np.where(executed != sent, spaces.to_unit(executed), actions)
+            elif executed is not sent:
+                actions = executed
+            seen.actions[at] = actions
+            seen.terminated[at], seen.truncated[at] = step.terminated, step.truncated
             if self._reviewed:
                 seen.corrupted[at] = step.corrupted
             if replay:
@@ -125,9 +121,9 @@ class PackEnvRunner(EnvRunner):
 
     def get_run_state(self, run: int) -> State:
         """Only between updates. The normaliser's statistics are stored with the policy."""
-        streams = {"warmup": self._streams, "sampling": self.replay.streams} if self.replay else {}
+        streams = {"warmup": self._streams[run], "sampling": self.replay.streams[run]} if self.replay else {}
         return {"env": self.env.get_state(run)} | {
-            name: each[run].bit_generator.state for name, each in streams.items()
+            name: rng.bit_generator.state for name, rng in streams.items()
         }
 
     def set_run_state(self, run: int, state: State) -> bool:

@@ -1,5 +1,4 @@
-"""Made the files beside it, under release 54dea1e and from the root of its checkout: `python make.py
-FOLDER`."""
+"""Made the files beside it, from the root of a checkout of 54dea1e: `python make.py FOLDER`."""
 
 import pickle
 import sys

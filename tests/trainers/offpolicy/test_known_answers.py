@@ -208,5 +208,5 @@ def test_dqn_explores_as_its_schedule_says():
     agents, observations = start([run]).algorithm.agents, np.zeros((1, 20_000, 4))
     for steps, epsilon in ((0, 0.9), (250, 0.5), (500, 0.1), (900, 0.1)):
         agents.set_steps(steps)
-        unusual = agents.act(observations) != agents.greedy(observations)
+        unusual = agents.actions("act", observations) != agents.greedy(observations)
         assert unusual.mean() == pytest.approx(epsilon / 2, abs=0.01)

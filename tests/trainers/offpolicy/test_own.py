@@ -181,6 +181,15 @@ def test_ordinary_torch_is_captured_and_a_run_is_the_same_alone_in_a_pack_and_re
     assert np.isfinite(policy_of(runs[1], packed[1])(np.ones((1, 4 if env is CARTPOLE else 3)))).all()
 
 
+def test_a_run_that_makes_torch_raise_by_diverging_leaves_its_pack_as_it_was():
+    runs = [
+        make_run(Soft, CARTPOLE, 60, lr=lr, update_every=5, params={"weight": 1.0}) for lr in (1e38, 0.01)
+    ]
+    broken, sound = train(runs)
+    assert broken.diverged and not sound.notes
+    assert_identical(sound, train(runs[1:])[0])
+
+
 def test_a_print_changes_nothing_beyond_rounding_and_is_said_once(capsys):
     quiet, printing = (train([make_run(kind, PENDULUM, 30)])[0] for kind in (SAC, Printing))
     assert len(capsys.readouterr().out.split()) == 10

@@ -44,7 +44,7 @@ def test_a_weight_of_zero_silences_a_sample_in_the_policy_loss_alone(path):
         algorithm.runner.sample(num_timesteps=32)
         if path == "fused":  # So that the given actions count as forced, and are priced.
             algorithm.agents._sampler.actions[:] = -1
-        rollout = {"inputs": inputs, "next_inputs": inputs, "actions": actions, "rewards": rewards}
+        rollout = {"observations": inputs, "successors": inputs, "actions": actions, "rewards": rewards}
         rollout |= {
             "terminated": ones > 0,
             "truncated": ones < 0,

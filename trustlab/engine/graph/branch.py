@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from trustlab.engine.graph.inventory import Backup, Inventory
@@ -34,12 +33,13 @@ class Branch(NamedTuple):
     answers: tuple[int, ...]
     whole: bool
     obstacle: str = ""
-    """Why not, unless it is only that the call changes the run's structure, as an optimiser's first step
-    does."""
+    """Why not, unless it only changes the run's structure, as an optimiser's first step does."""
     varying: tuple[Path, ...] = ()
     """Numbers that it changes, and that have no slot yet."""
     carries: bool = False
     """Whether the obstacle is state that other branches would miss too."""
+    raised: bool = False
+    """Whether it is an error, which may be of this run's numbers alone."""
 
 
 def capture(call: Callable[[], None], subject: Subject, answers: Sequence[int] = ()) -> Branch:
@@ -51,11 +51,7 @@ def capture(call: Callable[[], None], subject: Subject, answers: Sequence[int] =
     if first.whole:
         second = _record(call, subject, first.answers, gradients)[0]
         if not second.whole or second.program.signature() != first.program.signature():
-            cause = (
-                "it uses gradients left by an earlier update"
-                if gradients
-                else "two calls on one state differ"
-            )
+            cause = "it uses an earlier update's gradients" if gradients else "two calls on one state differ"
             return first._replace(whole=False, obstacle=cause, carries=True)
     return first
 
@@ -65,12 +61,13 @@ def _record(
 ) -> tuple[Branch, dict[Tensor, Tensor]]:
     """With the gradients that the call leaves."""
     backup, recorder = Backup(Inventory(subject.root)), Recorder(subject.generator, answers)
-    whole, obstacle, varying = False, "", list[Path]()
+    whole, raised, obstacle, varying = False, False, "", list[Path]()
     for weights in backup.gradients:
         weights.grad = gradients.get(weights)
     try:
         whole, varying = drawing_from(subject.generator.clone(), lambda: _watch(call, subject, recorder))
     except (Exception, Uncapturable) as error:  # A true fault is raised when the call is made in earnest.
+        raised = isinstance(error, Exception)
         cause = str(error).partition("\n")[0][:200]
         obstacle = f"at {line}, {cause}" if (line := users_line(error)) else cause
     finally:
@@ -88,7 +85,7 @@ def _record(
         obstacle = "it leaves gradients that it takes no step with"
     program = Program(graph, whole := whole and not obstacle)
     found = [names.get(graph.storages[at]._cdata, graph.storages[at]) for at in program.found]
-    return Branch(program, found, tuple(recorder.answers), whole, obstacle, tuple(varying), carries), left
+    return Branch(program, found, (*recorder.answers,), whole, obstacle, (*varying,), carries, raised), left
 
 
 def _watch(call: Callable[[], None], subject: Subject, recorder: Recorder) -> tuple[bool, list[Path]]:
@@ -110,9 +107,7 @@ def _watch(call: Callable[[], None], subject: Subject, recorder: Recorder) -> tu
     addresses = [x.untyped_storage()._cdata for x in before.tensors.values()]
     for path in moved:  # A new tensor is copied into the old one, unless something else would see that.
         shared = addresses.count(before.tensors[path].untyped_storage()._cdata) > 1
-        stepped = (
-            isinstance(before.values[path], torch.nn.Parameter) and before.values[path] is after.values[path]
-        )
+        stepped = before.values[path] is after.values[path] and before.values[path].requires_grad
         if (shared and not stepped) or graph.buffer(after.tensors[path]) not in graph.temporary:
             return False, []
     with recorder.watching():

@@ -25,8 +25,7 @@ from trustlab.plugin import State
 
 MOST_BRANCHES = 16
 FREE_CHANGES, CALLS_A_CHANGE = 8, 200
-"""A run may change its structure that often, and once more in that many updates, before it is left to
-Python."""
+"""A run may change its structure that often, and once more in that many updates, and still be captured."""
 _OTHER_BRANCH, _FAILED = KERNELS.index("other_branch"), KERNELS.index("failed")
 
 
@@ -34,23 +33,20 @@ class CapturedRun:
     """One run's side of capturing. `ports` gives its inputs and outputs, and `updates` its count of those."""
 
     def __init__(
-        self, root: Any, generator: Any, ports: Mapping[str, Tensor], updates: Callable[[], int], eager: bool
+        self, root: Any, noise: torch.Generator, ports: Mapping[str, Tensor], updates: Any, eager: bool
     ) -> None:
-        self.root, self.eager, self._ports, self._updates, self._source = (
-            root,
-            eager,
-            ports,
-            updates,
-            generator,
-        )
-        self.generator: Tensor = generator.get_state()
+        self.root, self.eager, self._ports, self._updates = root, eager, ports, updates
+        self.generator = noise.get_state()
+        self._source = torch.default_generator
+        if noise.device.type == "cuda":
+            self._source = torch.cuda.default_generators[torch.cuda.current_device()]
         self.notes: list[str] = []
         self.functions: list[Callable[[], None]] = []
         """Each makes a function forget this run's programs."""
+        self.structure: Hashable = None
         self._slots: dict[Path, Tensor] = {}
         self._branches: dict[str, set[int]] = defaultdict(set)
-        self._changes = 0
-        self._inventory = Inventory(root)
+        self._changes, self._inventory = 0, Inventory(root)
         self.take_stock([path for path in self._inventory.numbers if path[-3::2] == ("param_groups", "lr")])
 
     @property
@@ -71,11 +67,9 @@ class CapturedRun:
         if self.eager:
             return
         before, now, slots = self._inventory, Inventory(self.root), self._slots
-        alike, paths = (
-            now.is_like(before),
-            {*slots, *varying, *now.changed_numbers(before)} & now.numbers.keys(),
-        )
-        if not alike or paths != slots.keys() or now.moved_tensors(before) or not hasattr(self, "structure"):
+        alike = now.is_like(before)
+        paths = {*slots, *varying, *now.changed_numbers(before)} & now.numbers.keys()
+        if not (alike and self.structure) or paths != slots.keys() or now.moved_tensors(before):
             self._slots = {path: as_tensor(now.numbers[path]) for path in sorted(paths)}
             self.structure = now.structure(paths)
             for forget in self.functions:
@@ -106,9 +100,10 @@ class CapturedRun:
             forget()
 
     def get_state(self) -> State:
-        branches = {name: sorted(each) for name, each in sorted(self._branches.items())}
-        state = {"generator": self.generator.numpy().copy(), "branches": branches, "changes": self._changes}
-        return state | {
+        return {
+            "generator": self.generator.numpy().copy(),
+            "branches": {name: sorted(each) for name, each in self._branches.items()},
+            "changes": self._changes,
             "varying": [[*path] for path in self._slots],
             "notes": [*self.notes],
             "eager": self.eager,
@@ -117,8 +112,7 @@ class CapturedRun:
     def set_state(self, state: State) -> None:
         """After the root's."""
         self.eager |= state["eager"]
-        self._inventory, self._slots = Inventory(self.root), {}
-        self.__dict__.pop("structure", None)
+        self._inventory, self._slots, self.structure = Inventory(self.root), {}, None
         self.take_stock([tuple(path) for path in state["varying"]])
         self.generator.copy_(torch.tensor(state["generator"]))
         self._branches.update({name: set(each) for name, each in state["branches"].items()})
@@ -184,14 +178,16 @@ class Function:
         run.catch_up()
         if not run.eager and self._table[3] == _OTHER_BRANCH and len(self._own[at]) <= MOST_BRANCHES:
             branch = self._find(at, call)
-            if branch.obstacle:
-                (run.give_up if branch.carries else run.note)(branch.obstacle)
+            if branch.carries:
+                run.give_up(branch.obstacle)
             if self._name:
                 run.count(self._name, branch)
             if branch.whole and self._table[3] != _FAILED:
                 return
         failed = not run.eager and self._table[3] == _FAILED
         run.in_python(call, branch.varying if branch else ())
+        if branch and branch.obstacle:
+            run.note(branch.obstacle)
         if failed:  # The call above should have raised it, at the user's own line.
             raise self._errors.pop() if self._errors else IndexError("an index is out of range")
 
@@ -203,7 +199,7 @@ class Function:
                 return branch
         answers: tuple[int, ...] = ()
         while not (branch := capture(call, self._runs[at].subject, answers)).carries:
-            if not any(branch.answers == each.answers for each in known):
+            if not (branch.raised or any(branch.answers == each.answers for each in known)):
                 known.append(branch)
             if self._tried(at, branch):
                 break

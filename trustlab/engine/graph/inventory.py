@@ -40,14 +40,10 @@ class Inventory:
         return self._described == other._described and next(kinds) == next(kinds)
 
     def changed_numbers(self, before: "Inventory") -> list[Path]:
-        common = (
-            (path, x, before.numbers[path]) for path, x in self.numbers.items() if path in before.numbers
-        )
-        return [
-            path
-            for path, x, old in common
-            if x is not old and (Number in (type(x), type(old)) or repr(x) != repr(old))
-        ]
+        def differ(new: Any, old: Any) -> bool:
+            return new is not old and (Number in (type(new), type(old)) or repr(new) != repr(old))
+
+        return [path for path, x in self.numbers.items() if differ(x, before.numbers.get(path, x))]
 
     def moved_tensors(self, before: "Inventory") -> list[Path]:
         """Of an inventory that it is like."""
@@ -55,17 +51,13 @@ class Inventory:
 
 
 class Backup:
-    """Puts back the containers, attributes and gradients of an inventory, and the globals of the user's
-    modules."""
+    """Puts back an inventory's containers, attributes and gradients, and the user's modules' globals."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, values = inventory, inventory.values.values()
-        holders = [
-            x if isinstance(x, _MUTABLE) or parts(x) is None else getattr(x, "__dict__", ()) for x in values
-        ]
-        self._contents: list[Any] = [
-            (each, copy.copy(each)) for each in holders if isinstance(each, _MUTABLE)
-        ]
+        holders = [x for x in values if isinstance(x, dict | list | deque | set | np.ndarray)]
+        holders += [vars(x) for x in values if hasattr(x, "__dict__") and parts(x) is not None]
+        self._contents: list[Any] = [(each, copy.copy(each)) for each in holders]
         self._generators = [(x, x.bit_generator.state) for x in values if isinstance(x, np.random.Generator)]
         self.gradients = {x: x.grad for x in values if isinstance(x, nn.Parameter)}
         names = {kind.__module__ for x in values for kind in type(x).__mro__}
@@ -87,8 +79,9 @@ class Backup:
     def restore(self) -> None:
         for holder, contents in self._contents:
             if isinstance(holder, np.ndarray):
-                np.copyto(holder, contents) if holder.flags.writeable else None
-            else:
+                if holder.flags.writeable:
+                    holder[...] = contents
+            elif _identities(holder) != _identities(contents):  # Others may be in use by another thread.
                 holder.clear()
                 (holder.update if isinstance(holder, dict | set) else holder.extend)(contents)
         for path, data in self._inventory.tensors.items():
@@ -113,7 +106,8 @@ class Backup:
         }
 
 
-_MUTABLE = dict | list | deque | set | np.ndarray
+def _identities(holder: Any) -> list[int]:
+    return [*map(id, holder), *map(id, holder.values() if isinstance(holder, dict) else ())]
 
 
 def _draws() -> Any:

@@ -28,10 +28,8 @@ def _clamp(x: Any, min: Any = None, max: Any = None) -> Expression:
 
 
 def _power(x: Any, exponent: Any) -> Expression:
-    simple = {0: 1, 1: x, 2: ("*", x, x), 3: ("*", ("*", x, x), x), 0.5: ("sqrt", x), -1: ("/", 1, x)}
-    return (
-        ("pow", x, exponent) if isinstance(exponent, Tensor) else simple.get(exponent, ("pow", x, exponent))
-    )
+    simple: Any = {0: 1, 1: x, 2: ("*", x, x), 3: ("*", ("*", x, x), x), 0.5: ("sqrt", x), -1: ("/", 1, x)}
+    return simple.get(None if isinstance(exponent, Tensor) else exponent, ("pow", x, exponent))
 
 
 def _sigmoid(x: Any) -> Expression:

@@ -180,8 +180,7 @@ def _backups(graph: Graph, instructions: list[Instruction], whole: bool) -> tupl
 
 
 def _fused(instructions: list[Instruction], graph: Graph) -> list[Instruction]:
-    """Has a layer apply the activation that follows it, or its derivative, while its sums are in
-    registers."""
+    """Has a layer apply the activation after it, or its derivative, while its sums are in registers."""
     uses, result = defaultdict(list), list(instructions)
     for at, each in enumerate(instructions):
         for buffer in _buffers(each.outputs + each.inputs):

@@ -28,9 +28,9 @@ def mapped(change: Any, kind: type, value: Any) -> Any:
         return change(value)
     if type(value) is dict:
         return {key: mapped(change, kind, each) for key, each in value.items()}
-    return (
-        type(value)(mapped(change, kind, each) for each in value) if type(value) in (list, tuple) else value
-    )
+    if type(value) in (list, tuple):
+        return type(value)(mapped(change, kind, each) for each in value)
+    return value
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -121,13 +121,9 @@ class Recorder(TorchDispatchMode):
                 raise Unsupported
             lower(graph, name, out, args, kwargs, self._generator)
         except (Unsupported, TypeError):
-            written, read = changed + tensors_in(out), tensors_in([args, [*kwargs.values()]])
-            call = (
-                op,
-                torch.is_grad_enabled(),
-                *mapped(graph.operand, Tensor, (args, kwargs, tensors_in(out))),
-            )
-            operands = tuple(map(graph.operand, written)), tuple(map(graph.operand, read))
+            results, read = tensors_in(out), tensors_in([args, [*kwargs.values()]])
+            call = op, torch.is_grad_enabled(), *mapped(graph.operand, Tensor, (args, kwargs, results))
+            operands = tuple(map(graph.operand, changed + results)), tuple(map(graph.operand, read))
             graph.instructions[before:] = [Instruction("torch", *operands, call=call)]
 
     def _guard(self, tensor: Tensor) -> int:
