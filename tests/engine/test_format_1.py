@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import tree
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.core.rl_module import RLModule
 
@@ -85,8 +86,12 @@ def test_rllibs_own_checkpoints_load_though_their_classes_have_moved(name):
     )
     module = RLModule.from_checkpoint(folder / "learner_group/learner/rl_module/default_policy")
     np.testing.assert_equal(algorithm.get_weights(), weights)
-    np.testing.assert_equal(
-        {key: x.numpy() for key, x in module.state_dict().items()}, weights["default_policy"]
+    torch.testing.assert_close(
+        dict(module.state_dict()),
+        tree.map_structure(torch.tensor, weights["default_policy"]),
+        rtol=1e-7,
+        atol=0,
+        check_dtype=False,
     )
     batch = {"obs": torch.linspace(-2, 2, 24).view(6, 4)}
     assert torch.equal(

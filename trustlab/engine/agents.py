@@ -79,8 +79,9 @@ class Agents:
         return Function(name, partial(body, *arguments), self._runs, self.idle, self._arena, self._failed)
 
     def _failed(self, run: int, error: Exception) -> None:
-        """Torch raises for some NaNs, as in drawing from them. That run has diverged, and others go on."""
-        if all(each.isfinite().all() for each in self._weights(run).values()):
+        """Torch raises for some NaNs, as in drawing from them. A run whose weights overflow a product has
+        diverged, and the others go on."""
+        if all(each.square().isfinite().all() for each in self._weights(run).values()):
             raise error
         self.idle[run] = True
 

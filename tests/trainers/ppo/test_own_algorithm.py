@@ -85,8 +85,8 @@ def test_it_is_given_each_sample_once_an_epoch_and_the_true_successors():
 
 @pytest.mark.parametrize("trust", [None, {"window": 4, "interval": 30, "history": 256, "losses": "both"}])
 def test_a_subclass_of_ppo_that_changes_nothing_is_ppo_with_or_without_trust(trust):
-    preset = train([make_run(PENDULUM, 150, **SMALL, trust=trust)], "graph")[0]
-    (own,) = train_own([own_run(Unchanged, PENDULUM, 150, trust=trust)])
+    preset = train([make_run(PENDULUM, 420, **SMALL, trust=trust)], "graph")[0]
+    (own,) = train_own([own_run(Unchanged, PENDULUM, 420, trust=trust)])
     assert_identical(own, preset)
     assert trust is None or min(value for _, value in own.curves["trust"]) < 1
 
