@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from tests.report.made_up import FAILED, stored
+from tests.report.made_up import FAILED, blocks, stored
 from trustlab.report import compare_view, effects_view, terminal
 from trustlab.report.compare import compare
 from trustlab.report.compare_file import read_scores
@@ -151,3 +151,10 @@ def test_the_sentence_about_an_arm_that_fails_more_has_that_arms_lead():
     rows += [Score("risky", seed, 10 if seed else np.nan) for seed in range(6)]
     said = compare(Scores(rows, "return")).pairs[0].sentence
     assert said.startswith("risky scores better than steady") and "the difference in return is 9.4 (" in said
+
+
+def test_the_report_of_an_arms_own_grid_opens_with_what_matters(tmp_path):
+    sweep = stored(tmp_path, {"arms": {"ppo": {}, "sd": SD_PPO}}, planted, None)
+    charts, paragraphs = blocks(sweep)
+    assert paragraphs[:2] == [effect.sentence for effect in compare_sweep(sweep).effects]
+    assert ("Chart", "effects") in charts
