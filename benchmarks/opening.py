@@ -51,7 +51,6 @@ assert not missing(sweep) and not sweep.damage()
 """
 WAYS = {
     "`trustlab.load(...).results`": ["-c", "import trustlab; trustlab.load('sweep', 'runs').results"],
-    "`status`": ["-m", "trustlab", "status", "sweep"],
     "`compare`": ["-m", "trustlab", "compare", "sweep"],
 }
 

@@ -64,7 +64,7 @@ def test_a_running_sweep_takes_new_runs_and_refuses_any_other_change(tmp_path):
 def test_a_request_is_answered_or_outlives_its_driver_and_leaves_no_file(tmp_path):
     with claim(folder := Folder(tmp_path), "sweep"):
         driver = holder(folder)
-        with requests.listening(folder, lambda request, reply: reply({"twice": 2 * request["n"]})):
+        with requests.listening(folder, lambda request, reply: reply(lambda: {"twice": 2 * request["n"]})):
             assert requests.ask(folder, driver, {"n": 2}) == {"twice": 4}
     assert requests.ask(folder, driver, {"n": 2}) is None and folder.names() == [".driver.lock"]
 

@@ -1,5 +1,6 @@
 """The command line: the service's commands, then the plugins'."""
 
+import gc
 import io
 import os
 import sys
@@ -68,6 +69,7 @@ def _show_warning(said: set[str], usual: Callable[..., None], message: Warning, 
 
 def main() -> None:
     """Exit status: 0 when every run finished, 1 when one failed, 2 for bad input, 130 when interrupted."""
+    gc.set_threshold(100_000)  # A command is mostly imports, which make little garbage.
     # Importing matplotlib would otherwise make a folder among the user's settings.
     os.environ.setdefault("MPLCONFIGDIR", str(cache_path() / "matplotlib"))
     if isinstance(sys.stdout, io.TextIOWrapper):

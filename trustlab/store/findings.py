@@ -45,7 +45,8 @@ def comparable(sweep: Sweep) -> list[Arm]:
     """All arms, but of a study only the tested ones, or until it has some its fully trained points."""
     if not is_study(sweep):
         return sweep.arms
-    return tested(sweep) or [arm for arm in sweep.arms if arm.fraction == 1]
+    most = max((len(arm.seeds) for arm in sweep.arms), default=0)
+    return tested(sweep) or [arm for arm in sweep.arms if arm.fraction == 1 and len(arm.seeds) == most]
 
 
 def estimate(stored: Finding | None) -> "Estimate":

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from trustlab.errors import SweepError
@@ -17,7 +18,8 @@ from trustlab.wording import duration
 PREFIX = ".request-"
 
 Request = dict[str, Any]
-Reply = Callable[[Request], None]
+Reply = Callable[[Callable[[], Request]], None]
+"""Answers with what that function gives, unless the sender has given up."""
 
 
 def ask(folder: Folder, driver: Driver, request: Request) -> Request | None:
@@ -40,11 +42,15 @@ def listening(folder: Folder, hear: Callable[[Request, Reply], None]) -> Iterato
     """For the sweep's holder. A thread calls `hear` once for each request, with the means to answer it."""
     me, ended, heard = holder(folder), threading.Event(), set[str]()
 
+    def reply(name: str, answer: Callable[[], Request]) -> None:
+        if folder.stamp(name):
+            folder.write(name, formats.encode({"answer": answer()}))
+
     def take(name: str) -> None:
         if request := _read(folder, name):
             heard.add(name)
             if me and request.get("to") == me.since:
-                hear(request, lambda answer: folder.write(name, formats.encode({"answer": answer})))
+                hear(request, partial(reply, name))
             else:  # Its sender was killed.
                 folder.remove(name)
 

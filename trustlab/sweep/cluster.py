@@ -24,7 +24,12 @@ from trustlab.sweep.processes import end, families, outlived_by_none
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_DEDUP_LOGS": "0"}
-EMBEDDED = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", **ONE_THREAD}
+EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    "PL_DISABLE_FORK": "1",
+    **ONE_THREAD,
+}
 NICENESS = "RAY_worker_niceness"
 """What Ray adds to a worker's. Its own 15 would starve a sweep on a busy machine."""
 TOKEN = secrets.token_hex(32)
@@ -32,7 +37,8 @@ TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def connected(verbose: bool) -> Iterator[None]:
+def connected(verbose: bool, runs: int = 0) -> Iterator[None]:
+    """If that many `runs` can use its cores, an embedded Ray starts its workers while Tune loads here."""
     with ExitStack() as stack:
         address = os.environ.get("RAY_ADDRESS")
         stack.enter_context(environment(QUIET))
@@ -46,7 +52,8 @@ def connected(verbose: bool) -> Iterator[None]:
             ray.init(address=address, log_to_driver=verbose, configure_logging=False)
             stack.callback(_shut_down)
         else:
-            stack.enter_context(_embedded(verbose))
+            stack.enter_context(_embedded(verbose, runs))
+            stack.enter_context(internals.plain_workers())
         yield
 
 
@@ -97,13 +104,13 @@ def unseen(location: str, name: str, expected: str = "") -> str | None:
 
 
 @contextmanager
-def _embedded(verbose: bool) -> Iterator[None]:
+def _embedded(verbose: bool, runs: int) -> Iterator[None]:
     cpus, before = cores(), set(psutil.Process().children())
     with environment(EMBEDDED | {"RAY_AUTH_TOKEN": TOKEN, NICENESS: os.environ.get(NICENESS, "0")}):
         internals.forget_token()
         try:
             try:
-                _start(cpus, verbose)
+                _start(cpus, verbose, early=2 * runs >= cpus)
             finally:
                 daemons = set(psutil.Process().children()) - before
             # Ray's agents would stay for over a minute after a SIGKILL.
@@ -144,7 +151,7 @@ def _collect_garbage() -> None:
         time.sleep(0.01)
 
 
-def _start(cpus: int, verbose: bool) -> None:
+def _start(cpus: int, verbose: bool, early: bool) -> None:
     import ray
 
     with internals.lean(verbose):
@@ -156,7 +163,12 @@ def _start(cpus: int, verbose: bool) -> None:
                 object_store_memory=100 * 2**20,
                 log_to_driver=verbose,
                 configure_logging=False,
-                _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+                _system_config={
+                    "enable_worker_prestart": False,
+                    "prestart_worker_first_driver": early,
+                    "preload_python_modules": ["trustlab.sweep.preload"],
+                    "idle_worker_killing_time_threshold_ms": 60_000,
+                },
             )
         except Exception as error:
             problem = f"Ray did not start; on a very busy machine, try again. It said: {error}"

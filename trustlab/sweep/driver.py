@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from typing import Protocol
 
@@ -71,6 +72,8 @@ def run(
         if wait:
             requests.wait_for_end(sweep.folder, other)
             sweep.forget()
+            if sweep.counts["pending"] or sweep.counts["training"]:
+                raise SweepError(f"{other} stopped before {sweep.name} was finished: run it again to go on")
         return sweep
     try:
         with _signals_call(_stop_now), claim(sweep.folder, sweep.name):
@@ -107,7 +110,7 @@ class _Desk:
         if "stop" not in request:
             self._offers.append((request, reply))
             return
-        reply(request)
+        reply(lambda: request)
         self._stopped = True
         if self._has_signals:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
@@ -121,25 +124,25 @@ class _Desk:
         dispatcher.interrupted |= self._stopped and not self._has_signals
         while self._offers:
             request, reply = self._offers.popleft()
-            try:
-                reply({"added": self._add(request, dispatcher)})
-            except InputError as error:
-                reply({"refusal": scrub(str(error))})
+            reply(partial(self._add, request, dispatcher))
         if self._news and time.monotonic() > self._due:
             self.describe()
 
     def describe(self) -> None:
-        began, self._news = time.monotonic(), False
+        began, self._news = time.thread_time(), False
         assert self._me
         with suppress(OSError):  # A full disk is reported by whoever can't store a result.
             overview.describe(self._sweep, driven=True).write(self._sweep.folder, self._me.since)
-        took = time.monotonic() - began if self._due else 0  # The first time is mostly imports.
-        self._due = time.monotonic() + max(0.5, 50 * took)
+        took = time.thread_time() - began if self._due else 0  # The first time is mostly imports.
+        self._due = time.monotonic() + max(0.5, 20 * took)
 
-    def _add(self, request: requests.Request, dispatcher: Dispatcher) -> int:
+    def _add(self, request: requests.Request, dispatcher: Dispatcher) -> requests.Request:
         assert self._me
         sweep, known = self._sweep, needed(self._sweep)
-        added = additions.accept(sweep, request, self._me)
+        try:
+            added = additions.accept(sweep, request, self._me)
+        except InputError as error:
+            return {"refusal": scrub(str(error))}
         self._mender.mend(run for arm in sweep.arms for run in arm.runs)
         if self._spec.outline.reuse:
             reuse(sweep, but=known)
@@ -147,7 +150,7 @@ class _Desk:
         say(f"{sweep.name}: {counted(added, 'run')} added")
         self.stored()
         self.describe()
-        return added
+        return {"added": added}
 
 
 def _keep_out_of_uploads(sweep: Sweep) -> None:
@@ -311,7 +314,8 @@ def _train(
             _stop_now()
         dispatcher.interrupted = True
 
-    with _signals_call(interrupt), cluster.connected(verbose), _signals_call(interrupt):  # Ray sets its own.
+    ray = cluster.connected(verbose, capacity.jobs)
+    with _signals_call(interrupt), ray, _signals_call(interrupt):  # Ray sets its own.
         from trustlab.sweep.trials import run_packs
 
         cluster.check(sweep.folder, device)

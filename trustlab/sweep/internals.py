@@ -23,6 +23,12 @@ def lean(verbose: bool) -> AbstractContextManager[None]:
     )
 
 
+def plain_workers() -> AbstractContextManager[None]:
+    """Tune passes variables on in a runtime environment, for which no waiting worker will do."""
+    cache = "ray.tune.execution.class_cache"
+    return _changed((cache, "DEFAULT_ENV_VARS", {}), (cache, "ENV_VARS_TO_PROPAGATE", set()))
+
+
 def uncounted_callbacks() -> AbstractContextManager[None]:
     """Even with its usage statistics off, Tune would spend seconds importing MLflow and W&B for them."""
     return _changed(("ray.air._internal.usage", "tag_callbacks", _nothing))

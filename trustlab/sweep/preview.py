@@ -1,6 +1,7 @@
 """`--dry-run`: the arms, the runs still to do and about how long they will take."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator
 
@@ -108,21 +109,30 @@ def _summary(spec: Spec, runs: int, to_do: int, seconds: float) -> Iterator[str]
         yield ""
         for each in spec.contenders:
             points = each.search.points
-            most += points * tuned * len(seeds) + (finalists * tasks + tuned * (tuned > 1)) * tests
-            tried = (
-                f"{points:,} members in {search.rounds} rounds"
-                if search.sampler == "pbt"
-                else counted(points, "point")
-            )
+            points += points == each.search.size and bool(
+                each.search.ranges
+            )  # The defaults may lie off a grid.
+            most += min(points * tuned * len(seeds), search.runs or sys.maxsize)
+            most += (finalists * tasks + tuned * (tuned > 1)) * tests
+            limits = [counted(search.runs, "run")] if search.runs else []
+            limits += [duration(search.time)] if search.time else []
+            tried = f"{counted(each.search.points, 'point')} on"
+            if search.sampler == "pbt":
+                tried = f"{search.points:,} members in {search.rounds} rounds on"
+            elif limits:
+                tried = f"the points that fit in {' and '.join(limits)}, each on up to"
             yield (
-                f"{each.arm or spec.name}: {tried} on {counted(len(seeds), 'seed')}"
+                f"{each.arm or spec.name}: {tried} {counted(len(seeds), 'seed')}"
                 f"{f' of {tuned} tasks' * (tuned > 1)} vary {', '.join(each.search.ranges) or 'nothing'}."
             )
         yield (
             f"Then the best {finalists} {'of each arm' if arms else 'and these defaults'} train on {tests:,} "
-            f"test seeds{f' of all {tasks} tasks' * (tasks > 1)}. "
-            f"At most {most:,} runs, less any already stored."
+            f"test seeds{f' of all {tasks} tasks' * (tasks > 1)}."
+            + f" At most {most:,} runs, less any already stored."
+            * (not search.time)
         )
+        if search.time:
+            return
         seconds, to_do = seconds / to_do * most if to_do else math.nan, most
     else:
         yield f"\n{spec.name}: {runs:,} runs, {runs - to_do:,} stored, {to_do:,} to do."

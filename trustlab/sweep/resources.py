@@ -27,7 +27,7 @@ class Capacity:
         """`jobs` are the sweep's first, which stand for the rest."""
         self._sweep, self._sizes = sweep, dict[str, float]()
         self._counted, self._nodes, self._workers, self._may_grow = -math.inf, list[Amounts](), 1, False
-        self._deadline = math.inf
+        self.jobs, self._deadline = len(jobs), math.inf
         asked = sweep.manifest.resources
         gpus = int(sweep.manifest.device == "cuda") if asked.gpus is None else asked.gpus
         largest = max(map(self._bytes, jobs), default=0)
