@@ -83,8 +83,8 @@ def run(
             spec.files |= review.copies()
             mender = Mender(sweep, spec.files, review)
             try:
-                with requests.listening(sweep.folder, (desk := _Desk(spec, sweep, mender)).hear):
-                    _drive(spec, sweep, mender, verbose, show, desk, detached)
+                with requests.listening(sweep.folder, (desk := _Desk(spec, sweep, mender, detached)).hear):
+                    _drive(spec, sweep, mender, verbose, show, desk)
             finally:
                 with suppress(OSError):  # It only adds checks.
                     mender.take_inventory()
@@ -98,7 +98,8 @@ def run(
 class _Desk:
     """The driver's dealings with other processes: their requests, and the overview that they read."""
 
-    def __init__(self, spec: Spec, sweep: Sweep, mender: Mender) -> None:
+    def __init__(self, spec: Spec, sweep: Sweep, mender: Mender, detached: Detached | None) -> None:
+        self.detached = detached
         self._spec, self._sweep, self._mender, self._me = spec, sweep, mender, holder(sweep.folder)
         self._offers: deque[tuple[requests.Request, requests.Reply]] = deque()
         self._has_signals, self._stopped = threading.current_thread() is threading.main_thread(), False
@@ -167,19 +168,18 @@ def _drive(
     verbose: bool,
     show: Callable[[Sweep], None],
     desk: _Desk,
-    detached: Detached | None,
 ) -> None:
     failed: dict[str, str] = {}
     waves = _waves(spec, sweep, mender, failed, desk.stored)
     if first := next(waves, None):
         _announce(sweep, first)
-        if detached:
-            detached.leave_terminal()
+        if desk.detached:
+            desk.detached.leave_terminal()
     with mirror.mirroring(sweep.workspace, sweep.name, say, idle=bool(first)) as mirroring:
         desk.mirror = mirroring.changed
         try:
             if first:
-                _train(sweep, Capacity(sweep, first), chain([first], waves), failed, desk, verbose, detached)
+                _train(sweep, Capacity(sweep, first), chain([first], waves), failed, desk, verbose)
                 desk.describe()
         except (KeyboardInterrupt, SweepError):
             sweep.forget()
@@ -292,7 +292,6 @@ def _train(
     failed: dict[str, str],
     desk: _Desk,
     verbose: bool,
-    detached: Detached | None,
 ) -> None:
     from trustlab.sweep import cluster
 
@@ -320,8 +319,8 @@ def _train(
 
         cluster.check(sweep.folder, device)
         capacity.check()
-        if detached and not dispatcher.stopping:
-            detached.ready()
+        if desk.detached and not dispatcher.stopping:
+            desk.detached.ready()
         try:
             if not dispatcher.stopping:
                 run_packs(dispatcher, capacity)

@@ -1,9 +1,10 @@
 """Working out a sweep's overview."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 
-from trustlab.errors import InputError
+from trustlab.errors import InputError, Notice
 from trustlab.plugin.arm import Arm
 from trustlab.store import findings
 from trustlab.store.claim import holder
@@ -37,12 +38,12 @@ def describe(sweep: Sweep, driven: bool = False, scores: bool = True) -> Overvie
 
 def keep(sweep: Sweep) -> None:
     """By whoever has changed the sweep, once it is released. Failing only makes `status` slower."""
-    with suppress(OSError, InputError):
+    with suppress(OSError, InputError, Notice), warnings.catch_warnings():
+        warnings.simplefilter("error", Notice)  # Then `status` must find that for itself, and say it.
         if holder(sweep.folder):
             return
         before = stamp(sweep.folder)
-        (stored := Sweep.open(sweep.workspace.location, sweep.name, checked=False)).mending = True
-        describe(stored).write(sweep.folder, before)
+        describe(Sweep.open(sweep.workspace.location, sweep.name, checked=False)).write(sweep.folder, before)
 
 
 def _scores(sweep: Sweep) -> tuple[str, list[list[str]], list[str]]:
