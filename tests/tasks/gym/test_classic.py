@@ -41,6 +41,9 @@ def swing(spaces, observations):
         ("MountainCarContinuous-v0", {"goal_velocity": 0.055, "max_episode_steps": 300}),
         ("MountainCarContinuous-v0", {"max_episode_steps": 2}),
         ("Acrobot-v1", {"max_episode_steps": 2}),
+        ("CartPole-v1", {"hide_features": [1, 3]}),
+        ("Pendulum-v1", {"hide_features": [2]}),
+        ("Acrobot-v1", {"hide_features": [4, 0, 0], "max_episode_steps": 9}),
     ],
 )
 def test_batch_equals_gymnasium_to_the_bit(both_ways, id, keywords):
@@ -120,3 +123,8 @@ def test_episode_stored_in_format_1_is_ours_too(gym_run, id, witness):
     stored = {"seed": "2220240165528154510", "actions": actions, "witness": witness}
     assert_equal(batch.get_state(0)["copies"], [stored])
     assert resumed.set_state(0, batch.get_state(0) | {"copies": [stored]})
+
+
+def test_hidden_features_are_left_out_and_change_nothing_else(gym_run, play):
+    whole, part = (play(make_batch([gym_run("CartPole-v1", hide_features=h)], 2), 50) for h in ([], [1, 3]))
+    assert_equal(part, (whole.observations[..., ::2], whole.successors[..., ::2], *whole[2:]))

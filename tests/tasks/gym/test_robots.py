@@ -36,6 +36,7 @@ def bits(steps):
         ("Reacher-v5", {"reward_dist_weight": 0.3, "reward_control_weight": 0.7}),
         ("Pusher-v5", {"reward_dist_weight": 0.3, "reward_control_weight": 0.7, "reward_near_weight": 2}),
         ("InvertedDoublePendulum-v5", {"healthy_reward": 3}),
+        ("Hopper-v5", {"hide_features": [0, 7]}),
     ],
 )
 def test_direct_loop_equals_gymnasium_and_resumes_from_its_state(both_ways, play, id, keywords):

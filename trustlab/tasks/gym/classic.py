@@ -11,7 +11,7 @@ import numpy as np
 from trustlab.plugin import Spaces, State
 from trustlab.tasks.gym.compiled import library
 from trustlab.tasks.gym.copies import Outcome, replay
-from trustlab.tasks.gym.making import make_env, time_limit
+from trustlab.tasks.gym.making import make_env, time_limit, without_hidden
 from trustlab.tasks.gym.replayed import LONGEST_REPLAY
 from trustlab.tasks.gym.settings import GymSettings
 
@@ -30,7 +30,7 @@ _ARRAYS = "physics ages history checksums order actions observations rewards ter
 
 class _Copies(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int64) for name in ("task", "features", "time_limit")),
+        *((name, ctypes.c_int64) for name in ("task", "features", "time_limit", "hidden")),
         ("keyword", ctypes.c_double),
         *((name, ctypes.c_void_p) for name in _ARRAYS.split()),
     )
@@ -59,6 +59,7 @@ class ClassicCopies:
         with make_env(settings) as env:
             self.spaces = Spaces.describe(env.observation_space, env.action_space)
             self.time_limit = time_limit(env)
+            self._shown = without_hidden(env.unwrapped.observation_space, settings)[1]
         self._task, defaults = TASKS[settings.id]
         features, limit = self.spaces.features, cast(int, self.time_limit)
         self._seeds = [0] * size
@@ -73,8 +74,9 @@ class ClassicCopies:
         kept = self.physics, self._ages, self._history, self._checksums
         arrays = *kept, self._order, self._actions, *self._outcome, self._first
         keyword = sum(settings.keywords.get(key, default) for key, default in defaults.items())
+        hidden = sum(1 << at for at in set(settings.hide_features))
         self._shared = ctypes.byref(
-            _Copies(self._task, features, limit, keyword, *(array.ctypes.data for array in arrays))
+            _Copies(self._task, features, limit, hidden, keyword, *(array.ctypes.data for array in arrays))
         )
         self._compiled: Any = library()
 
@@ -82,8 +84,9 @@ class ClassicCopies:
         self._seeds[copy] = seed
         self._compiled.reset(self._shared, copy, seed)
         if self._task == ACROBOT:  # It starts in float32, where NumPy has a sine and a cosine of its own.
-            angles = self.physics[copy, :2].astype(np.float32)
-            self._first[0:4:2], self._first[1:4:2] = np.cos(angles), np.sin(angles)
+            angles, whole = self.physics[copy, :2].astype(np.float32), np.empty(6)
+            whole[0:4:2], whole[1:4:2], whole[4:] = np.cos(angles), np.sin(angles), self.physics[copy, 2:]
+            self._first[...] = whole[self._shown]
             self._checksums[copy] = crc32(self._first.data)
         return self._first
 

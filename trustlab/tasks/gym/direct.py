@@ -14,7 +14,7 @@ from trustlab.tasks.gym import instability
 from trustlab.tasks.gym.agreement import agrees
 from trustlab.tasks.gym.copies import Outcome, replay
 from trustlab.tasks.gym.lean_model import lean_model
-from trustlab.tasks.gym.making import make_env, time_limit
+from trustlab.tasks.gym.making import make_env, time_limit, without_hidden
 from trustlab.tasks.gym.robots import ROBOTS
 from trustlab.tasks.gym.settings import GymSettings
 
@@ -63,6 +63,8 @@ class DirectCopies:
         self.spaces = Spaces.describe(env.observation_space, env.action_space)
         self.time_limit = time_limit(env)
         self._env = cast(Any, env.unwrapped)
+        shown = without_hidden(self._env.observation_space, settings)[1]
+        self._shown = shown if settings.hide_features else slice(None)
         self._model = lean_model(self._env.fullpath) if self._robot.planar else self._env.model
         self._data = mujoco.MjData(self._model)
         parameters = inspect.signature(type(self._env)).parameters
@@ -94,7 +96,7 @@ class DirectCopies:
         observation, _ = self._env.reset(seed=seed)
         np.concatenate([getattr(self._env.data, name) for name in self._fields], None, out=self._states[copy])
         self._ages[copy], self._times[copy] = 0, 0.0
-        return observation
+        return observation[self._shown]
 
     def step(self, actions: np.ndarray, only: np.ndarray | None = None) -> Outcome:
         """Where only some copies move, the results of the others are worked out too, and dropped."""
@@ -111,6 +113,7 @@ class DirectCopies:
         size = len(self._ages)
         shown, rewards, fell = self._robot.result(self._task, *self._readings, self._given)
         successors = np.concatenate([part if part.ndim == 2 else part.reshape(size, -1) for part in shown], 1)
+        successors = np.ascontiguousarray(successors[:, self._shown])
         terminated = np.zeros(size, bool) if fell is None else fell
         truncated = self._ages >= (self.time_limit or np.inf)
         if only is None:

@@ -10,7 +10,9 @@ from difflib import get_close_matches
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.spaces import Box
 
 from trustlab.errors import InputError
 from trustlab.plugin import installed
@@ -41,10 +43,25 @@ def make_env(settings: GymSettings, testing: bool = False) -> gymnasium.Env:
                 env = wrap(env, **deepcopy(wrapper.keywords))
             except Exception as error:
                 raise _explain(error, wrapper.name, wrapper.keywords, _parameters(wrap)) from error
+    if settings.hide_features:
+        space, shown = without_hidden(env.observation_space, settings)
+        env = gymnasium.wrappers.TransformObservation(env, lambda whole: np.ravel(whole)[shown], space)
     env = TrueReturn(env, monitor) if monitor else env
     if not any(is_foreign(type(layer)) for layer in layers(env)):
         return env
     return PrivateGlobals(env, reach(_modules(env, settings)))
+
+
+def without_hidden(space: gymnasium.Space, settings: GymSettings) -> tuple[Box, np.ndarray]:
+    """What `env.hide_features` leaves of a space, and the places of those numbers."""
+    if not isinstance(space, Box):
+        raise InputError(f"env.hide_features needs a Box, not {space}; add the wrapper FlattenObservation")
+    if (last := max(settings.hide_features, default=0)) >= (size := space.low.size):
+        raise InputError(
+            f"env.hide_features: there is no feature {last}; the observation has 0 to {size - 1}"
+        )
+    shown = np.delete(np.arange(size), settings.hide_features)
+    return Box(space.low.ravel()[shown], space.high.ravel()[shown], dtype=space.low.dtype.type), shown
 
 
 def _modules(env: gymnasium.Env, settings: GymSettings) -> frozenset[str]:

@@ -32,7 +32,7 @@ class PushCopies:
     def applies(settings: GymSettings) -> bool:
         keywords = {key: value for key, value in settings.keywords.items() if key != "seed"}
         known = settings.id == meta_world.ID and keywords == _PUSH and not settings.wrappers
-        return known and _equals_metaworld()
+        return known and not settings.hide_features and _equals_metaworld()
 
     def __init__(self, settings: GymSettings, size: int) -> None:
         self._env = make_env(settings)

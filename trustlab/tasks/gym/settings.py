@@ -197,6 +197,8 @@ class GymSettings(EnvSettings):
 
     wrappers: tuple[WrapperSettings, ...] = ()
     """Wrappers, innermost first. They apply in training and in evaluation."""
+    hide_features: tuple[Annotated[Whole, Field(ge=0)], ...] = ()
+    """Places in the flat observation, from 0, that are taken out of it after any wrappers."""
     true_return: Annotated[bool, Formerly(False)] = True
     """Whether evaluation counts the rewards and the episodes of the task inside `wrappers`, not theirs."""
     action_mask: Annotated[bool | None, Formerly(False)] = None
@@ -221,7 +223,8 @@ class GymSettings(EnvSettings):
         if name == "none":
             return given | {"corruption": None}
         # Wrappers and keywords may move the features or scale the rewards, so the defaults hold without them.
-        altered = given.get("wrappers") or given.keys() - {*cls.model_fields, "env_name", "max_episode_steps"}
+        keywords = given.keys() - {*cls.model_fields, "env_name", "max_episode_steps"}
+        altered = keywords or given.get("wrappers") or given.get("hide_features")
         known = {} if altered else TASK_DEFAULTS.get(str(given.get("env_name", given.get("id"))), {})
         defaults = {key: known.get(key) for key, value in CORRUPTIONS.get(name, {}).items() if value is None}
         return given | {"corruption": defaults | _stated(corruption)}

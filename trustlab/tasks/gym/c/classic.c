@@ -10,6 +10,7 @@ typedef enum { CART_POLE, PENDULUM, MOUNTAIN_CAR, CONTINUOUS_CAR, ACROBOT } Task
 
 typedef struct {
   int64_t task, features, time_limit;
+  int64_t hidden;  // A bit for each number that is left out of the observation.
   double keyword;  // The one that the task takes.
   // A row for each copy.
   double (*physics)[4];
@@ -108,11 +109,14 @@ static bool acrobot(double *s, float action, double *reward) {
 // The state as float32, with each leading angle as its cosine and sine.
 static void observe(const Copies *c, const double *s, double *shown) {
   int angles = c->task == ACROBOT ? 2 : c->task == PENDULUM;
+  float whole[6];
   for (int i = 0; i < angles; i++) {
-    shown[2 * i] = (float)cos(s[i]);
-    shown[2 * i + 1] = (float)sin(s[i]);
+    whole[2 * i] = cos(s[i]);
+    whole[2 * i + 1] = sin(s[i]);
   }
-  for (int i = 2 * angles; i < c->features; i++) shown[i] = (float)s[i - angles];
+  for (int i = angles; i < 4; i++) whole[angles + i] = s[i];
+  for (int i = 0, at = 0; at < c->features; i++)
+    if (!(c->hidden >> i & 1)) shown[at++] = whole[i];
 }
 
 static uint32_t remainders[8][256];
