@@ -109,7 +109,8 @@ def test_the_report_is_one_click_from_the_experiment_and_has_no_right_to_the_ser
     resize(browser, width, 800)
     browser.get(ui.arms.partition("/runs?")[0])  # As the list of experiments links to it.
     page_shows(browser, "Report", "Models", "Runs")
-    assert "workflowType=genai" not in browser.current_url and "MLflow Assistant" not in page_text(browser)
+    assert "workflowType=genai" not in browser.current_url
+    assert browser.execute_script("return localStorage['mlflow.assistant.panelOpen_v1']") != "true"
     home = browser.current_window_handle
     wait_for(lambda: browser.find_elements("link text", "Report"), "the link")[0].click()
     [opened] = wait_for(lambda: set(browser.window_handles) - {home}, "a new tab")

@@ -21,7 +21,7 @@ STYLE = "report.mplstyle"
 
 
 def build(sweep: Sweep) -> None:
-    account.spec(sweep)
+    account.spec(sweep)  # Before any log or error is shown.
     view = SweepView(sweep)
     sections = contents.sections(sweep, view)
     blocks = [block for section in sections for block in section.blocks]

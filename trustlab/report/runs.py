@@ -14,7 +14,6 @@ from trustlab.plugin.run import Run
 from trustlab.report import account, seeds
 from trustlab.report import arms as naming
 from trustlab.report.curves import StoredCurves, main_curves, smoothed, smoothing
-from trustlab.secrets import hidden
 from trustlab.stats.intervals import FloatArray
 from trustlab.store import findings
 from trustlab.store.mirror.names import dotted
@@ -96,6 +95,10 @@ class Runs:
         """What report.js reads. Settings that all arms share, and steps that curves share, are given once."""
         arms = [arm for arm in self._sweep.arms if arm.name in self._of]
         names = main_curves(self._curves, self._compared) or main_curves(self._curves, arms)
+        own = [
+            name for name in [self._sweep.manifest.metric] if any(name in self._curves.of(a) for a in arms)
+        ]
+        names = list(dict.fromkeys([*own, *names]))
         most = min(max(ALL_POINTS // (len(self._kept) * len(names) or 1), 20), MOST_POINTS)
         steps: dict[tuple[float, ...], int] = {}
         runs = {
@@ -113,10 +116,10 @@ class Runs:
             "arms": [
                 {
                     "name": arm.name,
-                    "settings": _settings({key: v for key, v in own.items() if key not in shared}),
+                    "settings": _settings({key: v for key, v in its.items() if key not in shared}),
                     "runs": [seed.link for seed in self._of[arm.name].values()],
                 }
-                for arm, own in zip(arms, each, strict=True)
+                for arm, its in zip(arms, each, strict=True)
             ],
             "runs": runs,
         }
@@ -213,8 +216,11 @@ def _number(value: float) -> str:
 
 
 def _settings(settings: dict[str, Any]) -> list[tuple[str, str]]:
-    shown = (
-        (k, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False))
-        for k, v in hidden(settings)[0].items()
-    )
-    return [(key, account.shown(text)[:1000]) for key, text in shown if key != "arm"]
+    return [
+        (
+            key,
+            account.shown(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:1000],
+        )
+        for key, value in settings.items()
+        if key != "arm"
+    ]
