@@ -20,7 +20,7 @@ OPTIONS = (
 )
 
 
-def start():
+def start(logs=True):
     from selenium import webdriver
 
     found = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -29,7 +29,7 @@ def start():
     # Chromium's sandbox refuses to start as root.
     for option in OPTIONS + ("--no-sandbox",) * (os.geteuid() == 0):
         options.add_argument(option)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"} if logs else {})
     # Given the driver's path, Selenium downloads none.
     driver = require(shutil.which("chromedriver"), "chromedriver (apt-get install chromium-driver)")
     return webdriver.Chrome(options, webdriver.ChromeService(driver))
