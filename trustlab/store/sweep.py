@@ -79,7 +79,8 @@ class Manifest:
     def restore(cls, document: dict[str, Any]) -> "Manifest":
         with (defaults := Defaults(**document.get("defaults", {}))).applied():
             arms = [_arm(arm, defaults) for arm in document["arms"]]
-        return cls(**document | {"arms": arms, "defaults": defaults})
+        fields: dict[str, Any] = {**document, "arms": arms, "defaults": defaults}
+        return cls(**fields)
 
     def dump(self) -> dict[str, Any]:
         return vars(self) | {"arms": [_dump(arm) for arm in self.arms], "defaults": vars(self.defaults)}

@@ -51,10 +51,15 @@ def _scores(sweep: Sweep) -> tuple[str, list[list[str]], list[str]]:
 
     arms = {arm.name: arm for arm in findings.comparable(sweep)}
     table = headline(sweep, list(arms.values()))
-    rows = [list(table.header), *map(list, table.rows[:MOST_ROWS])]
+    rows = [list(table.header)]
+    rows += [
+        [name, *(each.replace("unfinished", "to go") for each in rest)]
+        for name, *rest in table.rows[:MOST_ROWS]
+    ]
     if any(latest := [_under_way(sweep, arms[row[0]]) if row[0] in arms else "" for row in rows[1:]]):
         rows = [
-            [*row, cell] for row, cell in zip(rows, ["Unfinished runs' last values", *latest], strict=True)
+            [*row, cell]
+            for row, cell in zip(rows, ["Latest values of those under way", *latest], strict=True)
         ]
     more = f"These are the first {MOST_ROWS} of {len(table.rows):,} arms." * (len(table.rows) > MOST_ROWS)
     return table.title, rows, [table.caption, more]

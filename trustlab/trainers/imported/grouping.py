@@ -179,7 +179,8 @@ def _folders(path: str) -> list[str]:
 
 def _logged(run: Found, key: re.Pattern[str], kind: type) -> Any:
     values = (run.settings[name] for name in sorted(run.settings, key=len) if key.fullmatch(name))
-    return next((each for each in values if type(each) is kind and (kind is str or 0 <= each < 2**63)), None)
+    fitting: list[Any] = [each for each in values if type(each) is kind]
+    return next((each for each in fitting if kind is str or 0 <= each < 2**63), None)
 
 
 def _seeds_from_names(runs: list[Found], needed: bool, sure: bool) -> None:
@@ -189,8 +190,8 @@ def _seeds_from_names(runs: list[Found], needed: bool, sure: bool) -> None:
         run.name = ""
     spans: Sequence[re.Match[str] | None] = []
     for pattern in _SEEDS:
-        if not spans and all(found := [pattern.search(run.name) for run in runs]):
-            spans = found
+        if not spans and all(named := [pattern.search(run.name) for run in runs]):
+            spans = named
     if not spans:
         columns = zip(*([*_NUMBER.finditer(run.name)][::-1] for run in runs), strict=False)
         varying = [column for column in columns if len({each[0] for each in column}) > 1]
@@ -246,7 +247,7 @@ def _label(runs: list[Found], keys: list[str] | None, logged: bool, guessed: boo
 
 def _split(arms: list[Hashable], columns: dict[str, list[Any]]) -> tuple[list[Hashable], list[str]]:
     """Those arms, divided by each setting in turn that divides them further; and those settings."""
-    used = []
+    used: list[str] = []
     for key, values in columns.items():
         if len({*(finer := [*zip(arms, values, strict=True)])}) > len({*arms}):
             arms, used = [*finer], [*used, key]
