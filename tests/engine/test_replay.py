@@ -105,4 +105,4 @@ def test_a_checkpoint_writes_only_what_is_new_and_keeps_what_the_one_before_need
 def test_a_large_replay_takes_memory_only_as_it_fills():
     before = psutil.Process().memory_info().rss
     replay = Replay([0], np.zeros((1, 1, 100)), 1, 10**6)
-    assert psutil.Process().memory_info().rss - before < replay._rows.nbytes / 20
+    assert psutil.Process().memory_info().rss - before < replay._observations.nbytes / 20

@@ -7,8 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trustlab.algorithms.actor_critic import ActorCritic
     from trustlab.algorithms.base import Algorithm, Batch, OffPolicy, OnPolicy, Rollout
     from trustlab.algorithms.dqn import DQN
+    from trustlab.algorithms.layers import Recurrent, unroll
     from trustlab.algorithms.parts import Critics, Learned, discounted_sums, weighted_mean
     from trustlab.algorithms.ppo import PPO
     from trustlab.algorithms.ppo_settings import PPOSettings
@@ -27,6 +29,7 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "ActorCritic",
     "Algorithm",
     "Batch",
     "Critics",
@@ -37,17 +40,20 @@ __all__ = [
     "OnPolicy",
     "OnPolicySettings",
     "PPOSettings",
+    "Recurrent",
     "Rollout",
     "SACSettings",
     "TD3Settings",
     "discounted_sums",
+    "unroll",
     "weighted_mean",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Checking a spec needs only the settings, and so no torch."""
-    for module in ("settings", "ppo_settings", "parts", "base", name.lower()) if name in __all__ else ():
+    modules = "settings", "ppo_settings", "layers", "parts", "base", "actor_critic", name.lower()
+    for module in modules if name in __all__ else ():
         if found := getattr(import_module(f"{__name__}.{module}"), name, None):
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,7 +17,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from trustlab.algorithms.parts import Adam, Network, clip_norm
+from trustlab.algorithms.layers import Convolutions
+from trustlab.algorithms.optimizers import Minimizer, minimizer
+from trustlab.algorithms.parts import Network, clip_norm
 from trustlab.algorithms.settings import AlgorithmSettings, OffPolicySettings, OnPolicySettings
 from trustlab.algorithms.view import Reading, SettingsView
 from trustlab.errors import InputError
@@ -45,7 +47,13 @@ class Batch(NamedTuple):
     policy_weights: Tensor | None = None
     """`[n]` from `agent.trust`, for the actor's loss, or None for all 1. See `weighted_mean`."""
     value_weights: Tensor | None = None
-    """The same for the critics' loss."""
+    """The same for the critics' loss, times the importance weights of `agent.prioritized`."""
+    indices: Tensor | None = None
+    """`[n]`: each transition's place in the buffer, which is below `settings.buffer`."""
+    memories: Tensor | None = None
+    """With a `memory_size`: what `act` was given with each observation, `[n, memory_size]`."""
+    successor_memories: Tensor | None = None
+    """And what it left for each successor."""
 
 
 class Rollout(NamedTuple):
@@ -64,6 +72,10 @@ class Rollout(NamedTuple):
     policy_weights: Tensor
     """From `agent.trust`, or ones."""
     value_weights: Tensor
+    memories: Tensor | None = None
+    """With a `memory_size`: what `act` was given with each observation."""
+    successor_memories: Tensor | None = None
+    """And what it left for each successor."""
 
 
 class Algorithm(ABC):
@@ -76,6 +88,12 @@ class Algorithm(ABC):
     """Its keys under `agent`, and which actions it can take."""
     reads_weights: ClassVar[bool] = False
     """Whether `update` applies a batch's weights. A class that writes its own `update` must say so anew."""
+    memory_size = 0
+    """How many numbers it carries from one step of an episode to the next, if `build` sets this.
+
+    `act`, `greedy` and `distribution` then also take a memory `[n, memory_size]`, which is zeros at an
+    episode's start. The first two give their actions and the next memory.
+    """
 
     def __init_subclass__(cls) -> None:
         if "update" in vars(cls) and "reads_weights" not in vars(cls):
@@ -97,7 +115,8 @@ class Algorithm(ABC):
         self._clock, self._total_steps, self._updating = torch.zeros(3, dtype=torch.int64), total_steps, False
         self._seed, self._device, self._built = seed, device, False
         self._networks: dict[str, Network] = {}
-        self._adams: list[Adam] = []
+        self._adams: list[Minimizer] = []
+        self._priorities: Tensor | None = None
         with self._seeded("weights"):
             self.build()
         self._built = True
@@ -107,23 +126,24 @@ class Algorithm(ABC):
         """Makes the networks and optimisers. Torch's generator is seeded for the run."""
 
     @abstractmethod
-    def greedy(self, observations: Tensor) -> Tensor:
+    def greedy(self, observations: Tensor) -> Any:
         """The actions to be evaluated by, for `[n, features]`: `[n]` choices, or numbers from -1 to 1."""
 
     @abstractmethod
-    def act(self, observations: Tensor) -> Tensor:
+    def act(self, observations: Tensor) -> Any:
         """The actions to explore with."""
 
     @abstractmethod
     def update(self, batch: Any) -> Mapping[str, Any] | None:
         """Learns from one minibatch. The numbers that it returns become curves."""
 
-    def distribution(self, observations: Tensor) -> tuple[Tensor, Tensor | None]:
+    def distribution(self, observations: Tensor, *memory: Tensor) -> tuple[Tensor, Tensor | None]:
         """The policy as a monitor compares it: means and log deviations, or logits and None.
 
         Earlier versions are kept only of `watched`, so it may use no other network.
         """
-        actions = self.greedy(observations)
+        actions = self.greedy(observations, *memory)
+        actions = actions[0] if memory else actions
         if self.spaces.discrete:
             return nn.functional.one_hot(actions, self.spaces.choices[0]).float(), None
         return actions, torch.zeros_like(actions)
@@ -152,8 +172,8 @@ class Algorithm(ABC):
             return Network(copy.deepcopy(network).requires_grad_(False))
         return self.network(f"{network.name}_target", lambda: self.target(network.module).module)
 
-    def adam(self, *rates: tuple[nn.Module, Any], **tuning: Any) -> Adam:
-        """Adam for pairs of a network and its learning rate, where None stands for `settings.lr`.
+    def adam(self, *rates: tuple[nn.Module, Any], **tuning: Any) -> Minimizer:
+        """Adam, or `agent.optimizer`, for pairs of a network and its rate, where None is `settings.lr`.
 
         `adam.minimize(loss)` takes one step. `tuning` may have `max_grad_norm`, and torch's own arguments.
         """
@@ -163,7 +183,9 @@ class Algorithm(ABC):
             )
         with _setting(self._reading, "as_tensors", False):
             given = [(each, self.settings.lr if lr is None else lr) for each, lr in rates]
-        made = Adam(
+            chosen = dict(self.settings.optimizer)
+        made = minimizer(
+            chosen,
             [(each.to(self._device), lr.item() if torch.is_tensor(lr) else lr) for each, lr in given],
             **tuning,
         )
@@ -175,6 +197,17 @@ class Algorithm(ABC):
         widths, activation = (inputs, *self.settings.hidden, outputs), _ACTIVATIONS[self.settings.activation]
         layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), activation())]
         return nn.Sequential(*layers[:-1])
+
+    def convolutions(self) -> Convolutions | None:
+        """Those that `settings.convolutions` says, unless the observations are no images."""
+        layers = self.settings.convolutions != () and self.settings.convolutions_for(self.spaces)
+        return Convolutions(self.spaces.image, layers) if layers else None
+
+    def body(self, outputs: int, more: int = 0) -> nn.Sequential:
+        """The default network for an observation's features and `more` columns: any convolutions, then `mlp`."""
+        if first := self.convolutions():
+            return nn.Sequential(first, *self.mlp(first.outputs + more, outputs))
+        return self.mlp(self.spaces.features + more, outputs)
 
     def networks(self) -> dict[str, nn.Module]:
         """Those of `network` by their names, then other modules by their attributes'."""
@@ -281,6 +314,19 @@ class OffPolicy(Algorithm):
 
     Settings: ClassVar[type[AlgorithmSettings]] = OffPolicySettings
 
+    def set_priorities(self, indices: Any, priorities: Tensor) -> None:
+        """In `update`, under `agent.prioritized`: how likely those of `batch.indices` are to be drawn again.
+
+        The signs are dropped, so the errors of the values will do. Both are `[minibatch]`.
+        """
+        if self._priorities is not None:
+            if not indices.shape == priorities.shape == self._priorities.shape[1:]:
+                raise InputError(
+                    f"set_priorities takes one for each of a minibatch, not {[*priorities.shape]}"
+                )
+            self._priorities[0].copy_(indices)
+            self._priorities[1].copy_(priorities.detach())
+
 
 class OnPolicy(Algorithm):
     """An algorithm whose `update` is given shuffled minibatches of the latest rollout."""
@@ -290,6 +336,7 @@ class OnPolicy(Algorithm):
     def prepare(self, rollout: Rollout) -> Mapping[str, Tensor]:
         """What to learn from, each `[steps, copies, ...]`.
 
-        The keys are the attributes of `update`'s batch.
+        The keys are the attributes of `update`'s batch. Those are `[minibatch, ...]` or, with a memory,
+        stretches of consecutive steps, `[sequence, minibatch // sequence, ...]`.
         """
-        return rollout._asdict()
+        return {name: x for name, x in rollout._asdict().items() if x is not None}

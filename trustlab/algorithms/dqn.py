@@ -15,7 +15,7 @@ class DQN(OffPolicy):
 
     def make_q(self) -> nn.Module:
         """From observations to the value of each action."""
-        return self.mlp(self.spaces.features, self.spaces.choices[0])
+        return self.body(self.spaces.choices[0])
 
     def build(self) -> None:
         self.q = self.network("q", self.make_q)
@@ -51,6 +51,7 @@ class DQN(OffPolicy):
         near = error.clamp(max=1) if self.settings.td_loss == "huber" else error
         loss = weighted_mean(near * (error - near / 2), batch.value_weights)
         self.q_adam.minimize(loss)
+        self.set_priorities(batch.indices, error)
         return {"critic_loss": loss, "q": values.mean()}
 
 

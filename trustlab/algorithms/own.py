@@ -16,11 +16,16 @@ _TAKEN = ("loss", "return", "train_return", "train_reward")
 
 
 class Now(NamedTuple):
-    """What the networks make of a minibatch now, with gradients. Each is `[n]`."""
+    """What the networks make of a minibatch now, with gradients. The first three are `[n]`."""
 
     log_prob: Tensor
     entropy: Tensor
     values: Tensor
+    logits: Tensor | None = None
+    """`[n, options]`, of all the choices side by side."""
+    mean: Tensor | None = None
+    """With `std`, `[n, numbers]` in the policy's units."""
+    std: Tensor | None = None
 
 
 class Params(dict[str, Any]):
@@ -53,21 +58,26 @@ def network(settings: Any, shape: tuple[int, ...], outputs: int) -> nn.Module:
     return find_code(settings.network)(shape, outputs, params)
 
 
-def outputs(ppo: Any, name: str, features: Tensor) -> Tensor:
-    """Those of the `actor` or the `critic`. The user's network takes observations in their own shape."""
-    if not ppo.settings.network:
-        return getattr(ppo, name)(features)
-    given = getattr(ppo, name)(features.unflatten(1, ppo.spaces.shape))
-    wanted = [features.shape[0], ppo.settings.widths(name, ppo.spaces)[-1]]
-    if not isinstance(given, Tensor) or list(given.shape) != wanted:
-        found = list(given.shape) if isinstance(given, Tensor) else f"a {type(given).__name__}"
-        raise InputError(
-            f"as the {name} it gives {found} for observations {[len(features), *ppo.spaces.shape]}, "
-            f"and should give {wanted}: a row of `outputs` numbers for each"
-        )
-    if torch.is_grad_enabled() and not given.requires_grad:
-        raise InputError("its outputs have no gradient, so it could not learn")
-    return given.float()
+def checked(ppo: Any, outputs: list[Tensor], count: int) -> list[Tensor]:
+    """Those of the user's networks, for that many observations."""
+    for network, given in zip(ppo.bodies, outputs, strict=True):
+        wanted = [count, ppo.outputs(network.name)]
+        if not isinstance(given, Tensor) or list(given.shape) != wanted:
+            found = list(given.shape) if isinstance(given, Tensor) else f"a {type(given).__name__}"
+            raise InputError(
+                f"as the {network.name} it gives {found} for observations {[count, *ppo.spaces.shape]}, "
+                f"and should give {wanted}: a row of `outputs` numbers for each"
+            )
+        if torch.is_grad_enabled() and not given.requires_grad:
+            raise InputError("its outputs have no gradient, so it could not learn")
+    return [given.float() for given in outputs]
+
+
+def distribution(ppo: Any, policy: Tensor) -> dict[str, Tensor]:
+    """The `logits` if actions have choices, and the `mean` and `std` if they have numbers."""
+    options, numbers = sum(ppo.spaces.choices), len(ppo.spaces.low)
+    logits, mean, log_std = policy.split([options, numbers, numbers], -1)
+    return ({"logits": logits} if options else {}) | ({"mean": mean, "std": log_std.exp()} if numbers else {})
 
 
 def loss(ppo: Any, batch: Any, now: Now) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trustlab.algorithms.layers import unroll
 from trustlab.errors import InputError
 
 
@@ -19,6 +20,9 @@ class Network(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.module(*args, **kwargs)
 
+    def unroll(self, inputs: Tensor, memory: Tensor, ended: Tensor) -> Tensor:
+        return unroll(self.module, inputs, memory, ended)
+
     @torch.no_grad()
     def track(self, source: nn.Module, share: Any) -> None:
         """Moves the weights that share of the way to `source`'s. Unless that is 0, it copies the buffers."""
@@ -29,38 +33,6 @@ class Network(nn.Module):
             weights.lerp_(other, share)
         for buffer, values in zip(self.buffers(), source.buffers(), strict=True):
             buffer.copy_(torch.where(torch.as_tensor(share != 0), values, buffer))
-
-
-class Adam(torch.optim.Adam):
-    """What `Algorithm.adam` gives: torch's, with a group for each network."""
-
-    def __init__(
-        self, rates: Sequence[tuple[nn.Module, float]], max_grad_norm: Any = None, **tuning: Any
-    ) -> None:
-        groups = [
-            {"params": [p for p in each.parameters() if p.requires_grad], "lr": lr} for each, lr in rates
-        ]
-        tuning.setdefault("fused", True)
-        super().__init__(groups, **tuning)
-        self.networks, self.max_grad_norm = [network for network, _ in rates], max_grad_norm
-        for weights in self.weights():  # Made now, so that the first update is like the others.
-            moments = {"exp_avg": torch.zeros_like(weights), "exp_avg_sq": torch.zeros_like(weights)}
-            self.state[weights] = {"step": weights.new_zeros(())} | moments
-
-    def weights(self) -> list[Tensor]:
-        return [each for group in self.param_groups for each in group["params"] if each.requires_grad]
-
-    def minimize(self, loss: Tensor, where: Any = True, retain_graph: bool = False) -> None:
-        """Takes one step down the loss's gradient, if `where` is true. Other networks get no gradient."""
-        if loss.numel() != 1:
-            raise InputError(f"a loss must be one number, not of the shape {list(loss.shape)}")
-        if not loss.requires_grad:
-            raise InputError("this loss has no gradient: it doesn't depend on any weights that are trained")
-        if where is None or where:
-            self.zero_grad()
-            loss.backward(inputs=self.weights(), retain_graph=retain_graph)
-            self.step()
-            self.zero_grad()
 
 
 class Learned(nn.Module):
@@ -75,14 +47,14 @@ class Learned(nn.Module):
 
 
 class Critics(nn.Module):
-    """Several Q-functions. Calling it gives their values, `[members, n]`."""
+    """Several Q-functions, which may share a `trunk` for observations. Calling it gives `[members, n]`."""
 
-    def __init__(self, members: Sequence[nn.Module]) -> None:
+    def __init__(self, members: Sequence[nn.Module], trunk: nn.Module | None = None) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
+        self.members, self.trunk = nn.ModuleList(members), trunk
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
-        inputs = torch.cat([observations, actions], -1)
+        inputs = torch.cat([observations if self.trunk is None else self.trunk(observations), actions], -1)
         return torch.stack([member(inputs) for member in self.members]).squeeze(-1)
 
 

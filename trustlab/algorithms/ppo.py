@@ -2,6 +2,7 @@
 generalised advantage estimation (Schulman, Moritz, Levine, Jordan and Abbeel)."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from trustlab.algorithms import own
 from trustlab.algorithms.base import OnPolicy, Rollout
+from trustlab.algorithms.layers import Heads, Recurrent, through
 from trustlab.algorithms.parts import Learned, discounted_sums
 from trustlab.algorithms.ppo_settings import PPOSettings
 
@@ -25,61 +27,91 @@ class PPO(OnPolicy):
     reads_weights = True
 
     def make_network(self, name: str) -> nn.Module:
-        """The actor gives each option's logit, then the means, then perhaps the log deviations."""
-        widths = self.settings.widths(name, self.spaces)
-        if self.settings.network:
-            return own.network(self.settings, self.spaces.shape, widths[-1])
-        module = self.mlp(widths[0], widths[-1])
-        first = self.settings.first_layers(name, self.spaces, self._seed)
-        for layer, (weights, bias) in zip(list(module)[::2], first, strict=True):
+        """The actor gives each option's logit, then the means, then perhaps the log deviations.
+
+        With a shared trunk there is no critic, and the actor's last output is the value.
+        """
+        settings, spaces = self.settings, self.spaces
+        if settings.network:
+            return own.network(settings, spaces.shape, self.outputs(name))
+        first = self.convolutions()
+        features = first.outputs if first else spaces.features
+        inputs = settings.recurrent_size if settings.recurrent else features
+        module = self.mlp(inputs, settings.widths(name, spaces)[-1])
+        linear, layers = [*module][::2], settings.first_layers(name, spaces, self._seed, inputs)
+        if settings.shared_trunk:
+            module[-1] = Heads([module[-1], value := nn.Linear(settings.hidden[-1], 1)])
+            linear, layers = (
+                [*linear, value],
+                [*layers, settings.first_layers("critic", spaces, self._seed, inputs)[-1]],
+            )
+        for layer, (weights, bias) in zip(linear, layers, strict=True):
             layer.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(bias)})
-        return module
+        if settings.recurrent:
+            return Recurrent(settings.recurrent, features, inputs, before=first, after=module)
+        return nn.Sequential(first, *module) if first else module
+
+    def outputs(self, name: str) -> int:
+        return self.settings.widths(name, self.spaces)[-1] + self.settings.shared_trunk
 
     def build(self) -> None:
         settings = self.settings
-        self.actor = self.network("actor", lambda: self.make_network("actor"))
-        self.critic = self.network("critic", lambda: self.make_network("critic"))
+        names = ["actor"] if settings.shared_trunk else ["actor", "critic"]
+        self.bodies = [self.network(name, partial(self.make_network, name)) for name in names]
+        self.memory_size = sum(getattr(each.module, "memory_size", 0) for each in self.bodies)
         count = 0 if settings.state_dependent_std else len(self.spaces.low)
         self.log_std = self.network("log_std", lambda: Learned(torch.full([count], settings.first_log_std)))
-        rates = (self.actor, None), (self.critic, None), (self.log_std, None)
+        heads = [each[1] for each in self.bodies[0].modules() if isinstance(each, Heads)]
+        critic = [*self.bodies[1:], *heads, nn.Identity()][
+            0
+        ]  # A shared network of the user's has no such part.
+        rates = (self.bodies[0], None), (critic, None), (self.log_std, None)
         steady = "adam_eps" not in settings.schedules()  # The fused step takes ε as a constant.
         self.optimizer = self.adam(*rates, betas=settings.adam_betas, eps=settings.adam_eps, fused=steady)
         self.stopped = torch.tensor(False)
         """Whether `target_kl` has ended the updates on the present rollout."""
 
     def watched(self) -> list[nn.Module]:
-        return [self.actor.module, self.log_std.module]
+        return [self.bodies[0].module, self.log_std.module]
 
-    def policy(self, observations: Tensor) -> Tensor:
-        """`[n, logits, then means, then log deviations]`."""
+    def forward(
+        self, observations: Tensor, memory: Any = None, ended: Any = None
+    ) -> tuple[Tensor, Tensor, Any]:
+        """The policy `[n, logits, then means, then log deviations]`, the values `[n]`, and the next memory.
+
+        With `ended`, the observations are sequences, as in `unroll`, and the results have them in one axis.
+        """
         features, legal = self.spaces.split(observations)
-        outputs = own.outputs(self, "actor", features)
+        inputs = features.unflatten(-1, self.spaces.shape) if self.settings.network else features
+        (outputs, *critic), memory = through([each.module for each in self.bodies], inputs, memory, ended)
+        if self.settings.network:
+            outputs, *critic = own.checked(self, [outputs, *critic], features.flatten(0, -2).shape[0])
+        outputs, values = (outputs, critic[0][:, 0]) if critic else (outputs[:, :-1], outputs[:, -1])
         if legal is not None:
-            illegal = nn.functional.pad(~legal, (0, outputs.shape[1] - legal.shape[1]))
+            illegal = nn.functional.pad(~legal.flatten(0, -2), (0, outputs.shape[1] - legal.shape[-1]))
             outputs = outputs.masked_fill(illegal, RULED_OUT)
-        log_std = self.log_std()
-        return torch.cat([outputs, log_std.expand(outputs.shape[0], -1)], 1) if len(log_std) else outputs
-
-    def values(self, observations: Tensor) -> Tensor:
-        return own.outputs(self, "critic", self.spaces.split(observations)[0]).squeeze(1)
+        if len(log_std := self.log_std()):
+            outputs = torch.cat([outputs, log_std.expand(outputs.shape[0], -1)], 1)
+        return outputs, values, memory
 
     def parts(self, policy: Tensor) -> list[Tensor]:
         """Each choice's logits, then the means and the log deviations if there are any."""
         sizes = [*self.spaces.choices, *[len(self.spaces.low)] * 2 * bool(len(self.spaces.low))]
         return list(policy.split(sizes, 1)) if sizes[1:] else [policy]
 
-    def distribution(self, observations: Tensor) -> tuple[Tensor, Tensor | None]:
-        parts = self.parts(self.policy(observations))
+    def distribution(self, observations: Tensor, *memory: Tensor) -> tuple[Tensor, Tensor | None]:
+        parts = self.parts(self.forward(observations, *memory)[0])
         return (parts[0], None) if self.spaces.choices else (parts[0], parts[1])
 
-    def greedy(self, observations: Tensor) -> Tensor:
-        return self.choose(observations, noisy=False)
+    def greedy(self, observations: Tensor, memory: Tensor | None = None) -> Any:
+        return self.choose(observations, memory, noisy=False)
 
-    def act(self, observations: Tensor) -> Tensor:
-        return self.choose(observations, noisy=True)
+    def act(self, observations: Tensor, memory: Tensor | None = None) -> Any:
+        return self.choose(observations, memory, noisy=True)
 
-    def choose(self, observations: Tensor, noisy: bool) -> Tensor:
-        parts, columns = self.parts(self.policy(observations)), []
+    def choose(self, observations: Tensor, memory: Tensor | None, noisy: bool) -> Any:
+        policy, _, memory = self.forward(observations, memory)
+        parts, columns = self.parts(policy), []
         for logits in parts[: len(self.spaces.choices)]:
             if noisy:  # With Gumbel noise, the largest is a draw from the softmax.
                 logits = logits - torch.rand_like(logits).clamp(min=1e-20).log().neg().log()
@@ -87,7 +119,8 @@ class PPO(OnPolicy):
         if len(self.spaces.low):
             mean, log_std = parts[-2:]
             columns.append(mean + log_std.exp() * torch.randn_like(mean) if noisy else mean)
-        return columns[0][:, 0] if self.spaces.discrete else torch.cat(columns, 1)
+        actions = columns[0][:, 0] if self.spaces.discrete else torch.cat(columns, 1)
+        return actions if memory is None else (actions, memory)
 
     def log_prob_and_entropy(self, policy: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         parts, choices, columns = self.parts(policy), len(self.spaces.choices), actions.view(len(actions), -1)
@@ -104,24 +137,33 @@ class PPO(OnPolicy):
         return sum(log_probs[1:], log_probs[0]), sum(entropies[1:], entropies[0])
 
     def prepare(self, rollout: Rollout) -> dict[str, Tensor]:
-        def of_each(function: Any, observations: Tensor) -> Tensor:
-            return torch.cat([function(part) for part in observations.flatten(0, 1).split(SAMPLES_AT_ONCE)])
+        def judged(observations: Tensor, memories: Tensor | None, steps: slice) -> list[Tensor]:
+            given = (
+                x[steps].flatten(0, 1).split(SAMPLES_AT_ONCE)
+                for x in (observations, memories)
+                if x is not None
+            )
+            policies, values, _ = zip(*map(self.forward, *given), strict=True)
+            return [torch.cat(each).unflatten(0, (-1, shape[1])) for each in (policies, values)]
 
         settings, shape = self.settings, rollout.rewards.shape
-        values = of_each(self.values, rollout.observations).view(shape)
+        policy, values = judged(rollout.observations, rollout.memories, slice(None))
         if rollout.truncated.any():  # The next observation then belongs to a new episode.
-            later = of_each(self.values, rollout.successors).view(shape)
+            later = judged(rollout.successors, rollout.successor_memories, slice(None))[1]
         else:
-            later = torch.cat([values[1:], self.values(rollout.successors[-1])[None]])
+            last = judged(rollout.successors, rollout.successor_memories, slice(-1, None))[1]
+            later = torch.cat([values[1:], last])
         errors = rollout.rewards + settings.gamma * later.masked_fill(rollout.terminated, 0) - values
-        goes_on = ~(rollout.terminated | rollout.truncated)
-        advantages = discounted_sums(errors, settings.gamma * settings.gae_lambda * goes_on)
-        policy = of_each(self.policy, rollout.observations)
+        ended = rollout.terminated | rollout.truncated
+        advantages = discounted_sums(errors, settings.gamma * settings.gae_lambda * ~ended)
+        log_prob = self.log_prob_and_entropy(policy.flatten(0, 1), rollout.actions.flatten(0, 1))[0]
         self.stopped.fill_(False)
-        return {
+        more = own.distribution(self, policy) if settings.loss else {}
+        more |= {} if rollout.memories is None else {"memories": rollout.memories, "ended": ended}
+        return more | {
             "observations": rollout.observations,
             "actions": rollout.actions,
-            "log_prob": self.log_prob_and_entropy(policy, rollout.actions.flatten(0, 1))[0].view(shape),
+            "log_prob": log_prob.view(shape),
             "values": values,
             "advantages": advantages,
             "returns": advantages + values,
@@ -133,14 +175,20 @@ class PPO(OnPolicy):
         settings = self.settings
         if settings.target_kl is not None and self.stopped:
             return None
-        loss, logged = self.loss(batch, self.policy(batch.observations), self.values(batch.observations))
+        if self.memory_size:
+            policy, values, _ = self.forward(batch.observations, batch.memories[0], batch.ended)
+            batch = batch._make(x.flatten(0, 1) for x in batch)
+        else:
+            policy, values, _ = self.forward(batch.observations)
+        loss, logged = self.loss(batch, policy, values)
         if settings.target_kl is not None and logged["approx_kl"] > 1.5 * settings.target_kl:
             self.stopped.fill_(True)
             return logged
         rates = settings.lr, settings.critic_lr, settings.lr
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             group["lr"] = rate.item()
-            group["eps"] = group["eps"] if group["fused"] else settings.adam_eps.item()
+            if "adam_eps" in settings.schedules():
+                group["eps"] = settings.adam_eps.item()
         self.descend(loss)
         return logged
 
@@ -154,7 +202,8 @@ class PPO(OnPolicy):
         ratio = log_ratio.exp()
         logged = {"entropy": entropy.mean(), "approx_kl": (ratio - 1 - log_ratio).mean()}
         if settings.loss:
-            named = own.loss(self, batch._replace(advantages=advantages), own.Now(log_prob, entropy, values))
+            now = own.Now(log_prob, entropy, values, **own.distribution(self, policy))
+            named = own.loss(self, batch._replace(advantages=advantages), now)
             return named["loss"], logged | {"value_loss": 0.5 * error.square().mean()} | named
 
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
@@ -166,9 +215,8 @@ class PPO(OnPolicy):
         value_loss = 0.5 * (batch.value_weights * error.square()).mean()
         logged |= {"policy_loss": policy_loss, "value_loss": value_loss}
         logged["clip_fraction"] = ((ratio - 1).abs() > settings.clip).float().mean()
-        return policy_loss + settings.value_weight * value_loss - settings.entropy_weight * logged[
-            "entropy"
-        ], logged
+        bonus = settings.entropy_weight * logged["entropy"]
+        return policy_loss + settings.value_weight * value_loss - bonus, logged
 
     def descend(self, loss: Tensor) -> None:
         self.optimizer.minimize(loss)

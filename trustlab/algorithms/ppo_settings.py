@@ -9,9 +9,10 @@ import numpy as np
 from pydantic import Field, JsonValue
 
 from trustlab.algorithms.schedules import Schedules, factors, is_number
-from trustlab.algorithms.settings import Hidden, OnPolicySettings
+from trustlab.algorithms.settings import Hidden, OnPolicySettings, without_reals
 from trustlab.plugin import (
     CodePath,
+    Count,
     EnvSettings,
     Formerly,
     NonNegative,
@@ -31,6 +32,11 @@ _SHAPE = (
     "minibatch",
     "hidden",
     "activation",
+    "convolutions",
+    "shared_trunk",
+    "recurrent",
+    "recurrent_size",
+    "sequence",
     "state_dependent_std",
     "normalize_observations",
     "normalize_rewards",
@@ -50,9 +56,9 @@ class PPOSettings(OnPolicySettings):
     kind: Literal["ppo"] = "ppo"
 
     lr: Positive = 3e-4
-    """Adam's learning rate for the actor."""
+    """The learning rate for the actor, and for a shared trunk."""
     critic_lr: Positive | None = None
-    """Adam's learning rate for the critic. Left out, it is `lr`."""
+    """The learning rate for the critic. Left out, it is `lr`."""
     lr_decay: bool = True
     """Whether both learning rates fall linearly to zero over training, unless `schedule` has them."""
     gae_lambda: Probability = 0.95
@@ -84,7 +90,13 @@ class PPOSettings(OnPolicySettings):
     """Settings for those two."""
 
     hidden: Hidden = (64, 64)
-    """The widths of the hidden layers. Actor and critic share none."""
+    """The widths of the hidden layers."""
+    shared_trunk: bool = False
+    """Whether actor and critic are one network, and so share all but their last layer."""
+    recurrent: Literal["gru", "lstm"] | None = None
+    """A memory of the episode so far, before the hidden layers. Actor and critic have one each."""
+    recurrent_size: Annotated[Count, Field(le=1024)] = 64
+    """Its width."""
     activation: Literal["tanh", "relu", "elu"] = "tanh"
     """The hidden layers' activation."""
     critic_gain: Annotated[Positive, Formerly(1.0)] = 0.01
@@ -98,8 +110,9 @@ class PPOSettings(OnPolicySettings):
 
     The noise then starts half as wide, so that two deviations reach the bounds.
     """
-    normalize_observations: bool = True
-    """Whether observations are standardised by running statistics, and clipped at ±10."""
+    normalize_observations: Annotated[bool | None, Formerly(True)] = None  # type: ignore[assignment]
+    """Whether observations are standardised by running statistics, and clipped at ±10. Left out, all but
+    images are."""
     normalize_rewards: bool = True
     """Whether rewards are divided by the running deviation of the discounted return, and clipped at ±10."""
 
@@ -110,10 +123,15 @@ class PPOSettings(OnPolicySettings):
     def first_log_std(self) -> float:
         return self.initial_log_std + math.log(0.5) if self.scale_actions else self.initial_log_std
 
-    @property
-    def fuses(self) -> bool:
+    def fuses(self, spaces: Spaces) -> bool:
         """Whether the fused kernel can do its update."""
-        return self.kind == "ppo" and self.activation != "elu" and not (self.loss or self.network)
+        own = self.loss or self.network or self.optimizer or self.activation == "elu"
+        return self.kind == "ppo" and not (
+            own or self.shared_trunk or self.recurrent or self.convolutions_for(spaces)
+        )
+
+    def convolutions_for(self, spaces: Spaces) -> tuple[tuple[int, int, int], ...]:
+        return () if self.network else super().convolutions_for(spaces)
 
     @property
     def watches_minibatches(self) -> bool:
@@ -122,17 +140,19 @@ class PPOSettings(OnPolicySettings):
         return needs is not None and needs.minibatches
 
     def widths(self, name: str, spaces: Spaces) -> tuple[int, ...]:
-        """Of the built-in `actor` or `critic`: its inputs, hidden layers and outputs."""
+        """Of the built-in `actor` or `critic`: its hidden layers and outputs."""
         outputs = sum(spaces.choices) + len(spaces.low) * (1 + self.state_dependent_std)
-        return spaces.features, *self.hidden, outputs if name == "actor" else 1
+        return *self.hidden, outputs if name == "actor" else 1
 
-    def first_layers(self, name: str, spaces: Spaces, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Its orthogonal weights `[in, out]` and biases.
+    def first_layers(
+        self, name: str, spaces: Spaces, seed: int, inputs: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Their orthogonal weights `[in, out]` and biases, for that many `inputs`.
 
         The actor ends small, so that no action starts favoured.
         """
         layers = []
-        for depth, (rows, columns) in enumerate(pairwise(self.widths(name, spaces))):
+        for depth, (rows, columns) in enumerate(pairwise((inputs, *self.widths(name, spaces)))):
             noise = stream(seed, f"{name} weights", depth).standard_normal(
                 (max(rows, columns), min(rows, columns))
             )
@@ -156,14 +176,15 @@ class PPOSettings(OnPolicySettings):
 
     def shape(self) -> Hashable:
         params = [(key, is_number(value) or repr(value)) for key, value in sorted(self.params.items())]
-        return *(getattr(self, name) for name in _SHAPE), *params
+        return *(getattr(self, name) for name in _SHAPE), *params, without_reals(self.optimizer)
 
     def imports(self) -> list[str]:
-        return [path for path in (self.loss, self.network) if path]
+        return [path for path in (self.loss, self.network) if path] + super().imports()
 
     def check(self, env: EnvSettings) -> None:
         super().check(env)
         self._check_own_code()
+        self._check_unused()
         self._check_schedules()
 
     def _check_own_code(self) -> None:
@@ -171,11 +192,37 @@ class PPOSettings(OnPolicySettings):
             raise ValueError(
                 "agent.params is for your own agent.loss or agent.network; name one, or leave it out"
             )
-        unused = ["hidden", "activation", *(["initial_log_std"] if self.state_dependent_std else [])]
+
+    def _check_unused(self) -> None:
+        own = "is for the built-in network; give yours agent.params instead"
+        unused = [
+            "hidden",
+            "activation",
+            "recurrent",
+            *(["initial_log_std"] if self.state_dependent_std else []),
+        ]
         unused += ["critic_gain"] * (self.critic_gain != 1)  # Presets and stored sweeps may have a 1.
-        for name in unused if self.network else ():
-            if getattr(self, name) != PPOSettings.model_fields[name].default:
-                raise ValueError(f"agent.{name} is for the built-in network; give yours agent.params instead")
+        reasons = (
+            dict.fromkeys(unused + ["convolutions"] * bool(self.convolutions), own) if self.network else {}
+        )
+        if not self.recurrent:
+            reasons["recurrent_size"] = "is for agent.recurrent; set that too, or leave it out"
+        if (
+            self.shared_trunk
+            and self.network
+            and (self.critic_lr not in (None, self.lr) or self.schedule.critic_lr)
+        ):
+            raise ValueError(
+                "your network is then actor and critic, and learns at agent.lr: set agent.critic_lr to null"
+            )
+        for key in ("betas", "eps"):
+            if key in self.optimizer or self.optimizer.get("name", "Adam") not in ("Adam", "AdamW"):
+                reasons[f"adam_{key}"] = "is replaced by agent.optimizer; give its arguments there"
+        if "adam_eps" in reasons and self.schedule.adam_eps:
+            raise ValueError(f"agent.schedule.adam_eps {reasons['adam_eps']}")
+        for name, reason in reasons.items():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"agent.{name} {reason}")
 
     def _check_schedules(self) -> None:
         numbers = self.numbers()

@@ -24,7 +24,7 @@ class Experience(NamedTuple):
     start: int
     """Samples reviewed before it. Sample i of a rollout is environment step `start + i`."""
     observations: np.ndarray
-    """Normalised, as the policy saw them, `[n, features]`."""
+    """Normalised, as the policy saw them, `[n, features]`. Each is followed by any memory that it had."""
     raw_observations: np.ndarray
     raw_successors: np.ndarray
     """What each step led to, before any reset."""

@@ -7,22 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from trustlab.algorithms import Batch, Critics, Learned, OffPolicy, SACSettings, weighted_mean
+from trustlab.algorithms import ActorCritic, Batch, Learned, SACSettings, weighted_mean
 
 LOG_STD_RANGE = -20, 2
 _CONSTANT = 0.5 * math.log(2 * math.pi) + math.log(4)
 
 
-class SAC(OffPolicy):
+class SAC(ActorCritic):
     Settings = SACSettings
     reads_weights = True
 
     def make_actor(self) -> nn.Module:
         """From observations to the means, then the log standard deviations, of actions before the tanh."""
-        return self.mlp(self.spaces.features, 2 * len(self.spaces.low))
-
-    def make_critics(self) -> nn.Module:
-        return Critics([self.mlp(self.spaces.features + len(self.spaces.low), 1) for _ in range(2)])
+        return self.head(2 * len(self.spaces.low))
 
     def build(self) -> None:
         self.actor = self.network("actor", self.make_actor)
@@ -35,7 +32,7 @@ class SAC(OffPolicy):
 
     def gaussian(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """The means and the log standard deviations, each `[n, dimensions]`."""
-        mean, log_std = self.actor(observations).chunk(2, -1)
+        mean, log_std = self.actor(self.encoded(observations)).chunk(2, -1)
         return mean, log_std.clamp(*LOG_STD_RANGE)
 
     def distribution(self, observations: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,6 +64,7 @@ class SAC(OffPolicy):
         errors = self.critics(batch.observations, batch.actions) - wanted
         critic_loss = weighted_mean(errors.square(), batch.value_weights)
         self.critic_adam.minimize(critic_loss)
+        self.set_priorities(batch.indices, errors.abs().mean(0))
 
         actions, log_prob = self.sample(batch.observations)
         costs = alpha * log_prob - self.critics(batch.observations, actions).min(0).values

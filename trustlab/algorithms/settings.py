@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field, JsonValue, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, field_validator
 
 from trustlab.algorithms.review import ReviewedSettings
+from trustlab.errors import InputError
 from trustlab.plugin import (
     CodePath,
     Count,
@@ -15,6 +16,7 @@ from trustlab.plugin import (
     Number,
     Positive,
     Probability,
+    Spaces,
     Whole,
 )
 
@@ -23,17 +25,38 @@ Minibatch = Annotated[Count, Field(le=65_536)]
 Buffer = Annotated[Count, Field(le=2**30)]
 Interval = Annotated[Count, Field(le=100_000)]
 Share = Annotated[Positive, Field(le=1)]
+Side = Annotated[Count, Field(le=64)]
+Convolution = tuple[Annotated[Count, Field(le=1024)], Side, Side]
 
+FOR_SMALL_IMAGES, FOR_LARGE_IMAGES = ((16, 3, 1),), ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+"""MinAtar's convolutions (Young and Tian), and DQN's, which need 36 pixels a side."""
+LONGEST_SEQUENCE, SHORTEST_SEQUENCE = 32, 8
+"""Unless a spec gives its length."""
 LARGEST_PACK = 32
 """By then the runs share nearly all the Python around their graphs."""
 _MOST_SAMPLES, _MOST_VISITS = 2**21, 2**26
 
 
-def _without_reals(value: Any) -> Any:
+def without_reals(value: Any) -> Any:
     """Real numbers may differ within a pack. Whole ones are sizes and schedules, and may not."""
     if isinstance(value, dict):
-        return tuple((key, _without_reals(each)) for key, each in sorted(value.items()))
+        return tuple((key, without_reals(each)) for key, each in sorted(value.items()))
     return float if isinstance(value, float) else repr(value)
+
+
+def _optimizer(given: Any) -> Any:
+    given = {"name": given} if isinstance(given, str) else given
+    if isinstance(given, dict) and "lr" in given:
+        raise ValueError('its learning rate is "agent.lr"; give it there')
+    if isinstance(given, dict) and not isinstance(given.get("name", ""), str):
+        raise ValueError('its "name" is that of a class of torch.optim, such as AdamW, or module:Class')
+    return given
+
+
+def optimizer_code(optimizer: Any) -> list[str]:
+    """The user's class, if it is one."""
+    name = str(optimizer.get("name") if isinstance(optimizer, dict) else optimizer)
+    return [name] * (":" in name)
 
 
 class AlgorithmSettings(ReviewedSettings):
@@ -45,6 +68,13 @@ class AlgorithmSettings(ReviewedSettings):
     """The widths of each network's hidden layers."""
     activation: Literal["relu", "tanh", "elu"] = "relu"
     """The hidden layers' activation."""
+    convolutions: Annotated[Annotated[tuple[Convolution, ...], Field(max_length=8)] | None, Formerly(())] = (
+        None
+    )
+    """For images, the layers before the hidden ones, each `[channels, side, stride]`. Left out, they are
+    `[[16, 3, 1]]`, or from 36 pixels a side `[[32, 8, 4], [64, 4, 2], [64, 3, 1]]`."""
+    optimizer: Annotated[dict[str, JsonValue], BeforeValidator(_optimizer)] = Field(default={})
+    """The `name` of a class of `torch.optim`, or `module:Class`, and its arguments. Left out, it is Adam."""
     lr: Positive = 3e-4
     """The learning rate."""
     lr_decay: bool = False
@@ -55,6 +85,8 @@ class AlgorithmSettings(ReviewedSettings):
     """The discount."""
     num_envs: Annotated[Count, Field(le=4096)] = 1
     """Copies of the environment that a run steps together."""
+    normalize_observations: bool = False
+    """Whether observations are standardised by running statistics, and clipped at ±10."""
     scale_actions: bool = True
     """Whether continuous actions from -1 to 1 are stretched over the environment's bounds."""
     scale_pixels: Annotated[bool, Formerly(False)] = True
@@ -73,7 +105,27 @@ class AlgorithmSettings(ReviewedSettings):
     """Whether it can be given observations that end in an action mask."""
 
     def shape(self) -> Hashable:
-        return _without_reals(self.model_dump())
+        return without_reals(self.model_dump())
+
+    def imports(self) -> list[str]:
+        return optimizer_code(self.optimizer)
+
+    def normalizes(self, spaces: Spaces) -> bool:
+        return not spaces.image if self.normalize_observations is None else self.normalize_observations
+
+    def convolutions_for(self, spaces: Spaces) -> tuple[tuple[int, int, int], ...]:
+        """Raises InputError if those that are set don't fit."""
+        if not spaces.image:
+            if self.convolutions:
+                raise InputError(f"agent.convolutions is for images, and an observation is {[*spaces.shape]}")
+            return ()
+        side = min(spaces.image[1:3])
+        if self.convolutions is None:
+            return FOR_SMALL_IMAGES if side < 36 else FOR_LARGE_IMAGES
+        for _, kernel, stride in self.convolutions:
+            if (side := (side - kernel) // stride + 1) < 1:
+                raise InputError(f"agent.convolutions leave nothing of an image {[*spaces.shape]}; use fewer")
+        return self.convolutions
 
 
 class OnPolicySettings(AlgorithmSettings):
@@ -85,8 +137,9 @@ class OnPolicySettings(AlgorithmSettings):
     """Passes over those samples in an update."""
     minibatch: Count = 64
     """Samples in a gradient step. The last minibatch of a pass may be shorter."""
-    normalize_observations: bool = False
-    """Whether observations are standardised by running statistics, and clipped at ±10."""
+    sequence: Annotated[Count, Field(le=1024)] | None = None
+    """With a memory, the consecutive steps that gradients flow back through. It divides `rollout`, and a
+    minibatch is rounded down to whole sequences. Left out, it is the longest that fits, up to 32."""
     normalize_rewards: bool = False
     """Whether rewards are divided by the running deviation of the discounted return, and clipped at ±10."""
 
@@ -99,6 +152,18 @@ class OnPolicySettings(AlgorithmSettings):
     def batch(self) -> int:
         """Environment steps in an update."""
         return self.num_envs * self.rollout
+
+    def steps_a_sequence(self) -> int:
+        """Raises InputError if no useful length fits."""
+        lengths = range(min(LONGEST_SEQUENCE, self.minibatch), 0, -1)
+        steps = self.sequence or next(each for each in lengths if self.rollout % each == 0)
+        short = not self.sequence and steps < min(SHORTEST_SEQUENCE, self.rollout)
+        if short or self.rollout % steps or steps > self.minibatch:
+            raise InputError(
+                f"a memory learns from sequences of steps: set agent.sequence to a length that divides "
+                f"agent.rollout ({self.rollout}) and is at most agent.minibatch ({self.minibatch})"
+            )
+        return steps
 
     def numbers(self) -> dict[str, float]:
         """Those that can be scheduled, by key, at the start. A limit that is left out is infinite."""
@@ -137,10 +202,15 @@ class OffPolicySettings(AlgorithmSettings):
     """Steps of each copy between updates."""
     updates: Annotated[Count, Field(le=100_000)] = 1
     """How many updates are made each time."""
+    prioritized: bool = False
+    """Whether transitions are drawn by the size of their latest error, rather than evenly."""
+    priority_exponent: Probability = 0.6
+    """If so, the power of that error that a transition's chance is in proportion to."""
+    importance_exponent: Probability = 0.4
+    """And how much of the bias that this brings is weighted away at first. It rises to 1 over training."""
     keep_buffer: bool = False
     """Whether a finished run's replay stays in its folder."""
 
-    normalize_observations: ClassVar[bool] = False
     largest_pack = LARGEST_PACK
 
     @property
@@ -152,17 +222,35 @@ class OffPolicySettings(AlgorithmSettings):
         env.check_has_actions()
         if self.buffer < self.num_envs * self.n_step:
             raise ValueError("agent.buffer is too small: it must hold agent.n_step steps of every copy")
+        for name in () if self.prioritized else ("priority_exponent", "importance_exponent"):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"agent.{name} is for agent.prioritized; set that too, or leave it out")
         if self.params and self.kind != "algorithm":
             raise ValueError("only an algorithm of your own reads agent.params: name one in agent.algorithm")
 
 
-class SACSettings(OffPolicySettings):
+class ActorCriticSettings(OffPolicySettings):
+    """What SAC and TD3 have."""
+
+    critic_lr: Positive | None = None
+    """The critics' learning rate. Left out, it is `lr`."""
+    shared_trunk: bool = False
+    """For images, whether the critics train one set of convolutions, which the actor only reads."""
+
+    def convolutions_for(self, spaces: Spaces) -> tuple[tuple[int, int, int], ...]:
+        if not (layers := super().convolutions_for(spaces)) and self.shared_trunk:
+            raise InputError(
+                "agent.shared_trunk shares convolutions here, since critics take actions from their first "
+                "hidden layer on, and this agent has none; leave it out"
+            )
+        return layers
+
+
+class SACSettings(ActorCriticSettings):
     """Soft actor-critic."""
 
     kind: Literal["sac"] = "sac"
 
-    critic_lr: Positive | None = None
-    """The critics' learning rate. Left out, it is `lr`."""
     alpha_lr: NonNegative | None = None
     """The temperature's learning rate. Left out, it is `lr`; 0 holds the temperature fixed."""
     initial_alpha: NonNegative = 1.0
@@ -178,13 +266,11 @@ class SACSettings(OffPolicySettings):
         return None if given == "auto" else given
 
 
-class TD3Settings(OffPolicySettings):
+class TD3Settings(ActorCriticSettings):
     """Twin delayed deep deterministic policy gradient."""
 
     kind: Literal["td3"] = "td3"
 
-    critic_lr: Positive | None = None
-    """The critics' learning rate. Left out, it is `lr`."""
     tau: Share = 0.005
     """The share of the way that targets move, at each update of the actor."""
     action_noise: NonNegative = 0.1
@@ -255,10 +341,10 @@ class OwnSettings(ReviewedSettings):
         return dict(self.__pydantic_extra__)
 
     def shape(self) -> Hashable:
-        return _without_reals(self.model_dump())
+        return without_reals(self.model_dump())
 
     def imports(self) -> list[str]:
-        return [self.algorithm]
+        return [self.algorithm, *optimizer_code(self.keywords.get("optimizer"))]
 
     def check(self, env: EnvSettings) -> None:
         env.check_has_actions()

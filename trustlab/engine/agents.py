@@ -46,6 +46,9 @@ class Agents:
         self._clock = self._ports.array("clock", [3], np.int64)
         self._logged, self._curves = self._ports.array("logged", [MOST_CURVES, 2], np.float64), list[str]()
         self._steps, self._function = self._clock[:, STEPS], cache(self._new_function)
+        self.priorities: np.ndarray | None = None
+        """`[runs, 2, n]`: the indices and the priorities that the last update set, or NaN."""
+        self._memories: dict[tuple[str, int], np.ndarray] = {}
         self._samples: Any = None
         """The type of a minibatch from rollouts."""
         given = zip(settings, seeds, strict=True)
@@ -54,6 +57,18 @@ class Agents:
         self._runs = [*map(self._adopt, range(len(seeds)))]
         self._checkpointers = [*map(Checkpointer, self.algorithms)]
         self._policy = cache(self._new_policy)
+        self.memory_size: int = self.algorithms[0].memory_size
+        if any(each.memory_size != self.memory_size for each in self.algorithms):
+            raise InputError("its memory_size depends on a real number; make that setting a whole one")
+        self._sequence, self._axis = self._steps_a_sequence(), int(self.memory_size > 0)
+        """With rollouts: the steps that minibatches keep together, and the axis of samples that is shuffled."""
+
+    def _steps_a_sequence(self) -> int:
+        if self.memory_size and isinstance(self.algorithms[0], OnPolicy):
+            return self._shared.steps_a_sequence()
+        if getattr(self._shared, "sequence", None):
+            raise InputError("agent.sequence is for an agent with a memory, as agent.recurrent gives it")
+        return 1
 
     def _adopt(self, run: int) -> CapturedRun:
         algorithm, ports, device = self.algorithms[run], self._ports.of_run[run], self._engine.device
@@ -63,6 +78,9 @@ class Agents:
             if isinstance(value, Tensor) and value.device.type != device:
                 value.data = value.data.to(device)
         algorithm._clock = ports["clock"]
+        if getattr(self._shared, "prioritized", False):
+            self.priorities = self._ports.array("priorities", [2, self._shared.minibatch], np.float64)
+            algorithm._priorities = ports["priorities"]
         for key, first in (
             algorithm.settings._given.numbers().items() if isinstance(algorithm, OnPolicy) else ()
         ):
@@ -105,6 +123,16 @@ class Agents:
             each.generator.numpy()[...] = state
         return actions
 
+    def memory(self, method: str, count: int) -> np.ndarray:
+        """`[runs, count, memory_size]`, which each call of `act` or `greedy` moves on."""
+        port = self._ports.array(f"memory of {method} on {count}", [count, self.memory_size])
+        return self._memories.setdefault((method, count), port)
+
+    def forget(self) -> None:
+        """For new episodes of `greedy`."""
+        for memory in (each for (method, _), each in self._memories.items() if method == "greedy"):
+            memory.fill(0)
+
     def actions(self, method: str, observations: np.ndarray) -> np.ndarray:
         """What `act` or `greedy` gives, valid until that is next called."""
         inputs, function, actions = self._policy(method, observations.shape[1])
@@ -118,6 +146,8 @@ class Agents:
     def _new_policy(self, method: str, count: int) -> tuple[np.ndarray, Function, np.ndarray]:
         spaces, port = self._spaces, f"{method} on {count}"
         shape = [count] if spaces.discrete else [count, len(spaces.choices) + len(spaces.low)]
+        if self.memory_size:
+            self.memory(method, count)
         inputs = self._ports.array(f"observations to {port}", [count, spaces.width])
         actions = self._ports.array(port, shape, np.float32 if len(spaces.low) else np.int64)
         return (
@@ -128,8 +158,21 @@ class Agents:
 
     def _call_policy(self, method: str, port: str, run: int) -> None:
         algorithm, wanted = self.algorithms[run], self._ports.of_run[run][port]
+        given = [
+            self._ports.take(run, f"{each} {port}")
+            for each in ("observations to", "memory of")[: 1 + bool(self.memory_size)]
+        ]
         with algorithm._running(updating=False):
-            actions = getattr(algorithm, method)(self._ports.take(run, f"observations to {port}"))
+            actions = getattr(algorithm, method)(*given)
+        if self.memory_size:
+            if not isinstance(actions, tuple) or [getattr(x, "shape", 0) for x in actions[1:]] != [
+                given[1].shape
+            ]:
+                raise InputError(
+                    f"{type(algorithm).__name__}.{method} must give its actions, and then a memory {[*given[1].shape]}"
+                )
+            actions, memory = actions
+            self._ports.of_run[run][f"memory of {port}"].copy_(memory)
         real, is_tensor = wanted.is_floating_point(), isinstance(actions, Tensor)
         if not is_tensor or (actions.shape, actions.is_floating_point()) != (wanted.shape, real):
             found = f"{actions.dtype} {[*actions.shape]}" if is_tensor else repr(actions)
@@ -141,13 +184,17 @@ class Agents:
 
     def update(self, drawn: Transitions) -> None:
         """One update of each run, on a minibatch from replay."""
-        names = drawn._fields[: -2 if drawn.policy_weights is None else None]
-        for name, values in zip(names, drawn, strict=False):
+        given = {
+            name: values for name, values in zip(drawn._fields, drawn, strict=True) if values is not None
+        }
+        for name, values in given.items():
             self._ports.fill(name, values)
-        self._function("update", self._call_on_replay, names)()
+        if self.priorities is not None:
+            self.priorities[:, 0], self.priorities[:, 1] = drawn.indices, np.nan
+        self._function("update", self._call_on_replay, (*given,))()
 
     def _call_on_replay(self, names: Sequence[str], run: int) -> None:
-        batch = Batch(*(self._ports.take(run, name) for name in names))
+        batch = Batch(**{name: self._ports.take(run, name) for name in names})
         actions = batch.actions[:, 0].long() if self._spaces.discrete else batch.actions
         self._call_update(run, batch._replace(actions=actions))
 
@@ -174,26 +221,27 @@ class Agents:
     ) -> Iterator[None]:
         """All epochs on a rollout, with pauses. A run's `watch` is called after each of its minibatches."""
         settings, ports = self._shared, self._ports
-        for name in Rollout._fields:
-            ports.fill(name, rollout[name])
+        for name, values in rollout.items():
+            ports.fill(name, values)
         for name in numbers.first:
             ports.fill(f"number {name}", numbers.at(name, progress))
-        order = ports.array("order", [settings.epochs, settings.batch], np.int64)
-        order[...], ports.array("cursor", [], np.int64)[...] = np.arange(settings.batch), 0
-        whole, rest = divmod(settings.batch, settings.minibatch)
+        count, most = settings.batch // self._sequence, settings.minibatch // self._sequence
+        order = ports.array("order", [settings.epochs, count], np.int64)
+        order[...], ports.array("cursor", [], np.int64)[...] = np.arange(count), 0
+        whole, rest = divmod(count, most)
         for run, rng in enumerate(self._shuffling):
             rng.permuted(order[run], axis=1, out=order[run])
-            self._function("prepare", self._call_prepare)(run)
-            for size, times in [(settings.minibatch, whole), (rest, 1)][: 1 + bool(rest)] * settings.epochs:
+            self._function("prepare", self._call_prepare, (*rollout,))(run)
+            for size, times in [(most, whole), (rest, 1)][: 1 + bool(rest)] * settings.epochs:
                 for calls in [1] * times if run in watch else [times]:
                     self._function("update", self._call_on_samples, size)(run, calls)
                     if run in watch:
                         watch[run]()
             yield
 
-    def _call_prepare(self, run: int) -> None:
+    def _call_prepare(self, names: Sequence[str], run: int) -> None:
         algorithm: Any = self.algorithms[run]
-        rollout = Rollout(*(self._ports.take(run, name) for name in Rollout._fields))
+        rollout = Rollout(**{name: self._ports.take(run, name) for name in names})
         with algorithm._running(updating=False):
             samples = algorithm.prepare(rollout)
         if not isinstance(samples, Mapping):
@@ -202,13 +250,15 @@ class Agents:
             if not isinstance(value, Tensor) or value.shape[:2] != rollout.rewards.shape:
                 axes = f"first axes are steps and copies, {[*rollout.rewards.shape]}"
                 raise InputError(f'its prepare must give tensors whose {axes}, and "{name}" is none')
-            self._ports.put(run, f"sample {name}", value.flatten(0, 1))
+            if self.memory_size:  # Each stretch of a copy's steps becomes a column.
+                value = value.unflatten(0, (-1, self._sequence)).transpose(0, 1)
+            self._ports.put(run, f"sample {name}", value.flatten(self._axis, self._axis + 1))
         self._samples = self._samples or namedtuple("Batch", samples)
 
     def _call_on_samples(self, size: int, run: int) -> None:
         ports = self._ports.of_run[run]
         rows = ports["order"].flatten().index_select(0, ports["cursor"] + torch.arange(size))
-        columns = (ports[f"sample {name}"].index_select(0, rows) for name in self._samples._fields)
+        columns = (ports[f"sample {name}"].index_select(self._axis, rows) for name in self._samples._fields)
         self._call_update(run, self._samples(*(each.to(self._engine.device) for each in columns)))
         ports["cursor"].add_(size)
 
@@ -280,6 +330,8 @@ class Agents:
         """With the run given, this is an `Actors`. The run's networks take each actor's weights in turn."""
         algorithm, found = self.algorithms[run], list[Any]()
         states = torch.tensor(observations, dtype=torch.float32, device=self._engine.device)
+        edge = states.shape[1] - self.memory_size
+        given = states.tensor_split([edge], 1) if self.memory_size else [states]
         self._runs[run].catch_up()
         for vector in (*actors, self.actor(run)):
             for weights, values in unflattened(algorithm.watched(), vector).items():
@@ -287,7 +339,7 @@ class Agents:
             with algorithm._running(updating=False), torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(0)
                 found.append(
-                    [None if x is None else x.cpu().numpy().copy() for x in algorithm.distribution(states)]
+                    [None if x is None else x.cpu().numpy().copy() for x in algorithm.distribution(*given)]
                 )
         outputs, log_stds = zip(*found[:-1], strict=True)
         return np.stack(outputs), None if log_stds[0] is None else np.stack(log_stds)

@@ -105,6 +105,7 @@ def check(settings: RunSettings) -> None:
         agent.check(settings.env)
     except ValueError as error:
         raise InputError(str(error)) from None
+    agent.convolutions_for(spaces)
     if not {"discrete": spaces.discrete, "continuous": not spaces.choices, "any": True}[agent.actions]:
         takes = "one choice" if agent.actions == "discrete" else "continuous actions"
         other = "dqn or ppo" if spaces.discrete else "ppo" if spaces.choices else "sac, td3 or ppo"

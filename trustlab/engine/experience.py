@@ -8,7 +8,7 @@ from trustlab.plugin import Spaces
 
 
 class Transitions(NamedTuple):
-    """A minibatch from replay: float32 arrays `[runs, n, ...]`, with the fields of `algorithms.Batch`."""
+    """A minibatch from replay: arrays `[runs, n, ...]`, with the fields of `algorithms.Batch`."""
 
     observations: np.ndarray
     actions: np.ndarray
@@ -18,12 +18,15 @@ class Transitions(NamedTuple):
     policy_weights: np.ndarray | None = None
     """With `value_weights`, only once rows are judged: the least weight among the steps that it spans."""
     value_weights: np.ndarray | None = None
+    indices: np.ndarray | None = None
+    memories: np.ndarray | None = None
+    successor_memories: np.ndarray | None = None
 
 
 class Experiences:
     """Arrays `[steps, runs, copies, ...]`, which the next steps overwrite."""
 
-    def __init__(self, steps: int, runs: int, copies: int, spaces: Spaces, raw: Any) -> None:
+    def __init__(self, steps: int, runs: int, copies: int, spaces: Spaces, raw: Any, memory: int) -> None:
         shape, longer = (steps, runs, copies), (steps + 1, runs, copies)
         self.observations = np.zeros((*longer, spaces.features), np.float32)
         """As the networks take them. They have one more step: where the next ones begin."""
@@ -37,6 +40,8 @@ class Experiences:
         """Those that the environment executed, in the policy's units."""
         self.rewards, self.true_rewards = np.zeros((2, *shape))
         self.corrupted, self.terminated, self.truncated = np.zeros((3, *shape), bool)
+        self.memories, self.successor_memories = np.zeros((2, *shape, memory), np.float32)
+        """Before each step, and after it but before any reset."""
 
     def inputs(self, at: Any) -> np.ndarray:
         """The observations at those steps, each followed by any mask."""

@@ -1,4 +1,4 @@
-"""Reads states whose weights or Adam's moments are flat vectors: format 1's, and the fused kernel's."""
+"""Reads format 1's states, and the fused kernel's, whose weights and Adam's moments are flat vectors too."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,16 @@ def spaces_of(state: State) -> Spaces:
     if first["low"] is None:
         return Spaces.plain(first["features"], [first["actions"]])
     return Spaces.plain(first["features"], (), first["low"], first["high"])
+
+
+def piece(stored: State) -> State:
+    """Of replay, whose rows began with their observations."""
+    rows, width = stored["rows"], stored["next"].shape[-1]
+    return (
+        stored
+        if "observations" in stored
+        else stored | {"observations": rows[..., :width], "rows": rows[..., width:]}
+    )
 
 
 def policy_of(state: State) -> State:

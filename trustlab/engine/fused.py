@@ -30,6 +30,8 @@ def layout_of(spaces: Spaces, agent: PPOSettings) -> Layout:
 class FusedPPO:
     """Has those methods of `Agents` that rollouts need. A run's weights are one vector, as in `layout`."""
 
+    memory_size = 0
+
     def __init__(self, settings: Sequence[PPOSettings], seeds: Sequence[int], spaces: Spaces) -> None:
         self._spaces, self._shared, runs = spaces, settings[0], len(seeds)
         self.layout = layout = layout_of(spaces, settings[0])
@@ -38,7 +40,11 @@ class FusedPPO:
         self._adam = Adam(parameters, first, second, np.zeros(runs, np.int64))
         self.vectors = self._kept = self._adam.parameters
         for vector, agent, seed in zip(self.vectors, settings, seeds, strict=True):
-            layers = (each for name in ("actor", "critic") for each in agent.first_layers(name, spaces, seed))
+            layers = (
+                each
+                for name in ("actor", "critic")
+                for each in agent.first_layers(name, spaces, seed, spaces.features)
+            )
             vector[: layout.log_std.start] = np.concatenate([x.ravel() for layer in layers for x in layer])
             vector[layout.log_std] = agent.first_log_std
         self._streams = {name: [stream(seed, name) for seed in seeds] for name in ("actions", "shuffling")}
@@ -69,6 +75,9 @@ class FusedPPO:
     def greedy(self, observations: np.ndarray) -> np.ndarray:
         features, legal = self._spaces.split(observations)
         return likeliest(self._spaces, kernels.forward(self.layout.actor, self.vectors, features), legal)
+
+    def forget(self) -> None:
+        """It has no memory."""
 
     def learn(
         self, rollout: Mapping[str, np.ndarray], numbers: Numbers, progress: float, watch: Mapping[int, Any]

@@ -25,11 +25,11 @@ class Greedy(nn.Module):
         self.algorithm._reading.as_tensors, self.algorithm._clock[:] = True, 1
         for name, module in self.algorithm.networks().items():
             self.add_module(name, module.eval())
-        self._normalizes = agent.normalize_observations
+        self._normalizes = agent.normalizes(spaces)
         for name in ("mean", "variance") if self._normalizes else ():
             self.register_buffer(name, torch.tensor(moments[name] if moments else np.ones(spaces.features)))
 
-    def forward(self, observations: Tensor, method: str = "greedy") -> Tensor:
+    def forward(self, observations: Tensor, *memory: Tensor, method: str = "greedy") -> Any:
         spaces = self.algorithm.spaces
         x, masks = observations[:, : spaces.features], observations[:, spaces.features :]
         if self._normalizes:
@@ -37,16 +37,18 @@ class Greedy(nn.Module):
                 -LIMIT, LIMIT
             )
         x = spaces.scaled(x).float()
-        return getattr(self.algorithm, method)(torch.cat([x, masks.float()], 1) if spaces.masked else x)
+        return getattr(self.algorithm, method)(
+            torch.cat([x, masks.float()], 1) if spaces.masked else x, *memory
+        )
 
-    def call(self, method: str, observations: np.ndarray) -> Tensor:
+    def call(self, method: str, *given: np.ndarray) -> Any:
         """With the same noise each time, if it draws any."""
         validates, Distribution._validate_args = Distribution._validate_args, False
         before = torch.get_rng_state()
         try:
             with torch.no_grad():
                 torch.default_generator.manual_seed(0)
-                return self.forward(torch.tensor(observations), method)
+                return self.forward(*map(torch.tensor, given), method=method)
         finally:
             Distribution._validate_args = validates
             torch.set_rng_state(before)

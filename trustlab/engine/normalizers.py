@@ -46,8 +46,8 @@ class ObservationNormalizer:
         self.count += observations.shape[1]
         return self._kernel(observations, observations.shape[1] / self.count)
 
-    def __call__(self, observations: np.ndarray) -> np.ndarray:
-        return standardize(observations, self.mean, self.variance)
+    def __call__(self, observations: np.ndarray, run: int | slice = slice(None)) -> np.ndarray:
+        return standardize(observations, self.mean[run], self.variance[run])
 
     def update(self, observations: np.ndarray) -> None:
         """Merges a batch into the statistics (Chan, Golub and LeVeque)."""

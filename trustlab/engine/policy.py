@@ -43,26 +43,61 @@ class Policy:
             from trustlab.engine.greedy import Greedy
 
             self.module = Greedy(algorithm_of(settings), self.agent, self.spaces, self.stored)
+        self.memory_size: int = self.module.algorithm.memory_size if self.module else 0
+        self._memory: Any = None
+        self._begun = False
         if settings.agent.kind == "ppo":
             self.probabilities = self._probabilities
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
+        actions, self._memory = self.step(observations, self._remembered(observations))
+        return actions
+
+    def reset(self) -> None:
+        """Before the first step of new episodes."""
+        self._memory, self._begun = None, True
+
+    def step(self, observations: np.ndarray, memory: Any = None) -> tuple[np.ndarray, Any]:
+        """The actions and the next memory, which is None if it has none. Episodes begin without a `memory`."""
         x, spaces = self._checked(observations), self.spaces
         if self.module is None:
             actions = likeliest(spaces, *self._outputs(x))
+        elif self.memory_size:
+            actions, memory = (
+                each.numpy() for each in self.module.call("greedy", x, *self._given(x, memory))
+            )
         else:
             actions = self.module.call("greedy", x.reshape(-1, spaces.width)).numpy()
             actions = actions.reshape(x.shape[:-1] + actions.shape[1:])
-        return in_bounds(spaces, actions, self.agent.scale_actions)
+        return in_bounds(spaces, actions, self.agent.scale_actions), memory
+
+    def _remembered(self, observations: np.ndarray) -> Any:
+        if self.memory_size and not self._begun:
+            raise InputError("this policy has a memory: call its reset() at the start of each episode")
+        if self._memory is not None and len(self._memory) != len(observations):
+            raise InputError(
+                "this policy has a memory: give it the same episodes at each step, or reset() it"
+            )
+        return self._memory
+
+    def _given(self, observations: np.ndarray, memory: Any) -> list[np.ndarray]:
+        shape = len(observations), self.memory_size
+        if memory is not None and np.shape(memory) != shape:
+            raise InputError(f"the memory should be {[*shape]}, not {[*np.shape(memory)]}")
+        return [np.zeros(shape, "f") if memory is None else np.asarray(memory, "f")] * bool(self.memory_size)
 
     def _probabilities(self, observations: np.ndarray) -> np.ndarray:
-        """Of each choice, `[n, choices]`."""
+        """Of each choice, `[n, choices]`. For a memory this is a step, as a call is."""
         if not self.spaces.discrete:
             raise InputError(
                 "this policy's actions are continuous or compound, so they have no probabilities"
             )
         x = self._checked(observations)
-        outputs, legal = (self.module.call("policy", x).numpy(), None) if self.module else self._outputs(x)
+        if self.module:
+            policy, _, memory = self.module.call("forward", x, *self._given(x, self._remembered(x)))
+            outputs, legal, self._memory = policy.numpy(), None, memory if memory is None else memory.numpy()
+        else:
+            outputs, legal = self._outputs(x)
         logits = np.where(True if legal is None else legal, outputs.astype(np.float64), -np.inf)
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True)

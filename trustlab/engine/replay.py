@@ -1,10 +1,13 @@
 """The transitions that a pack's runs have seen, each run's latest so many."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from trustlab.engine.experience import Transitions
+from trustlab.engine.priorities import Priorities
+from trustlab.errors import InputError
 from trustlab.plugin import State, Step
 from trustlab.streams import stream
 
@@ -13,24 +16,27 @@ JUDGED = 4
 """The numbers in a judged row: the reward to learn from, the two weights, and whether it was corrupted."""
 
 
-def bytes_a_transition(width: int, action_size: int) -> int:
-    """Without the last observations of episodes."""
-    return 4 * (width + action_size + 2)
+def bytes_a_transition(observation: int, action_size: int, memory_size: int) -> int:
+    """From the bytes of an `observation`, and without the last observations of episodes."""
+    return observation + 4 * (action_size + 2 * memory_size + 2)
 
 
 class Replay:
-    """A ring with a row for each step of a copy: its observation, action, reward and how it ended.
+    """Rings with a place for each step of a copy: its observation, and a row with its action, any memory
+    before and after it, its reward and how it ended.
 
-    A step's successor is the next row's observation, so each observation is held once. Only the last of an
-    episode has no row, and goes to a second ring. Rows are written in order, so the system gives the rings
+    A step's successor is the next step's observation, so each observation is held once. Only the last of an
+    episode has no step, and goes to a ring of its own. All are written in order, so the system gives the rings
     memory as they fill.
 
     Args:
         seeds: Each run's, from which its samples are drawn.
-        observations: Where the copies stand, `[runs, copies, width]`.
+        observations: Where the copies stand, `[runs, copies, width]`. Bytes are kept as bytes.
         action_size: The numbers in an action.
         steps: How many of each copy are kept.
         judged: Whether reviewers may give rows other rewards and weights. The observed rewards stay.
+        memory_size: That of the algorithm.
+        exponents: Each run's, if replay is prioritised.
     """
 
     def __init__(
@@ -40,36 +46,61 @@ class Replay:
         action_size: int,
         steps: int,
         judged: bool = False,
+        memory_size: int = 0,
+        exponents: np.ndarray | None = None,
     ) -> None:
-        runs, self.copies, self._width = observations.shape
+        runs, self.copies, width = observations.shape
         self.streams = [stream(seed, "replay") for seed in seeds]
         self.steps = 0
         """Of each copy, so far."""
         self.kept, self._length = steps, steps + 1
-        self._rows = np.zeros((self._length, runs, self.copies, self._width + action_size + 2), np.float32)
+        self._action, self._memory = action_size, memory_size
+        self._in_bytes = observations.dtype == np.uint8
+        dtype = np.uint8 if self._in_bytes else np.float32
+        self._observations = np.zeros((self._length, runs, self.copies, width), dtype)
+        self._rows = np.zeros(
+            (self._length, runs, self.copies, action_size + 2 * memory_size + 2), np.float32
+        )
         self._ends = self._rows.view(np.int32)[..., -1]
         """0, or one more than the place of the episode's last observation, with the sign of how it ended."""
-        self._lasts = np.zeros((runs, steps * self.copies, self._width), np.float32)
+        self._lasts = np.zeros((runs, steps * self.copies, width), dtype)
         self._episodes = [0] * runs
         self._judged = np.zeros((*self._rows.shape[:3], JUDGED * judged), np.float32)
-        self._rows[0, ..., : self._width] = observations
+        self._observations[0], self._first_lanes = observations, self.copies * np.arange(runs)[:, None]
+        self.priorities = None if exponents is None else Priorities(steps * self.copies, exponents)
 
     @property
     def oldest(self) -> int:
         return max(0, self.steps - self.kept)
 
-    def add(self, actions: np.ndarray, step: Step) -> None:
+    def add(self, actions: np.ndarray, step: Step, memories: Sequence[np.ndarray] = ()) -> None:
+        """`memories` are those before the step and after it."""
         at, self.steps = self.steps % self._length, self.steps + 1
         row = self._rows[at]
-        row[..., self._width : -2] = actions.reshape(*row.shape[:2], -1)
+        row[..., : self._action] = actions.reshape(*row.shape[:2], -1)
+        if memories:
+            row[..., self._action : -2] = np.concatenate(memories, -1)
+        if self.priorities:
+            self.priorities.put(
+                self._indices(self.steps - 1, np.arange(self.copies)), self.priorities.largest
+            )
         row[..., -2], row[..., -1] = step.rewards, 0
         if self._judged.size:
             self._judged[at] = 1
             self._judged[at, ..., 0], self._judged[at, ..., 3] = step.rewards, step.corrupted
-        self._rows[self.steps % self._length, ..., : self._width] = step.observations
+        self._observations[self.steps % self._length] = step.observations
+        if self._in_bytes and (self._observations[self.steps % self._length] != step.observations).any():
+            raise InputError(
+                "the environment's observation_space says that it gives bytes, and it gives other numbers; "
+                "give that space the dtype float32"
+            )
         for run, copy in zip(*(step.terminated | step.truncated).nonzero(), strict=True):
             how = TERMINATED if step.terminated[run, copy] else TRUNCATED
             self._ends[at, run, copy] = how * self._keep_last(run, step.successors[run, copy])
+
+    def _indices(self, steps: Any, copies: Any) -> np.ndarray:
+        """A transition's number, which is below the size of the buffer, and is its own while it is kept."""
+        return steps % self.kept * self.copies + copies
 
     def _keep_last(self, run: int, observation: np.ndarray) -> int:
         place = self._episodes[run] % self._lasts.shape[1]
@@ -77,55 +108,76 @@ class Replay:
         self._episodes[run] += 1
         return place + 1
 
-    def sample(self, size: int, gamma: np.ndarray, n_step: int = 1) -> Transitions:
-        """Draws evenly, with replacement. A transition spans `n_step` steps, or those its episode has."""
+    def sample(self, size: int, gamma: np.ndarray, n_step: int = 1, indexed: bool = False) -> Transitions:
+        """Draws with replacement. A transition spans `n_step` steps, or those its episode has."""
         draws = np.empty((len(self.streams), size))
         for rng, own in zip(self.streams, draws, strict=True):
             rng.random(out=own)
-        drawn = (draws * ((self.steps - self.oldest) * self.copies)).astype(np.int64)
-        steps, lanes = (drawn, 0) if self.copies == 1 else np.divmod(drawn, self.copies)
+        count = (self.steps - self.oldest) * self.copies
+        if self.priorities:
+            drawn = (self.priorities.draw(draws) - self._indices(self.oldest, 0)) % count
+        else:
+            drawn = (draws * count).astype(np.int64)
+        steps, copies = (drawn, 0) if self.copies == 1 else np.divmod(drawn, self.copies)
         steps += self.oldest
-        lanes = lanes + self.copies * np.arange(len(draws))[:, None]
-        stride, judged = len(draws) * self.copies, self._judged.size > 0
+        more = {"indices": self._indices(steps, copies)} if indexed or self.priorities else {}
+        lanes, stride, judged = copies + self._first_lanes, len(draws) * self.copies, self._judged.size > 0
 
-        def rows_at(steps: np.ndarray, ring: np.ndarray = self._rows) -> np.ndarray:
-            places = steps if self.steps < self._length else steps % self._length
-            return ring.reshape(-1, ring.shape[-1]).take(places * stride + lanes, 0)
+        def places(steps: np.ndarray) -> np.ndarray:
+            return (steps if self.steps < self._length else steps % self._length) * stride + lanes
 
-        def verdicts(rows: np.ndarray) -> np.ndarray:
-            """`[1 or 3, runs, n]`: the rewards of those rows, which are at `steps`, and any weights."""
-            return (
-                np.moveaxis(rows_at(steps, self._judged)[..., :3], -1, 0) if judged else rows[None, ..., -2]
-            )
+        def taken(ring: np.ndarray, at: np.ndarray) -> np.ndarray:
+            return ring.reshape(-1, ring.shape[-1]).take(at, 0)
 
-        first = rows_at(steps)
-        (rewards, *weights), ends = verdicts(first).copy(), first.view(np.int32)[..., -1]
+        def verdicts(rows: np.ndarray, at: np.ndarray) -> np.ndarray:
+            """`[1 or 3, runs, n]`: the rewards of those rows, and any weights."""
+            return np.moveaxis(taken(self._judged, at)[..., :3], -1, 0) if judged else rows[None, ..., -2]
+
+        first = rows = taken(self._rows, at := places(steps))
+        observations = taken(self._observations, at)
+        (rewards, *weights), ends = verdicts(first, at).copy(), first.view(np.int32)[..., -1]
         discounts = each = gamma.astype(np.float32)[:, None]
         for _ in range(n_step - 1):
             further = (ends == GOES_ON) & (steps + 1 < self.steps)
             steps += further
-            rows = rows_at(steps)
-            paid, *later = verdicts(rows)
+            rows = taken(self._rows, at := places(steps))
+            paid, *later = verdicts(rows, at)
             rewards = np.where(further, rewards + discounts * paid, rewards)
             weights = list(map(np.minimum, weights, later))
             discounts, ends = np.where(further, discounts * each, discounts), rows.view(np.int32)[..., -1]
-        successors = rows_at(steps + 1)[..., : self._width].copy()
-        ended = np.nonzero(ends)
+        successors, ended = taken(self._observations, places(steps + 1)), np.nonzero(ends)
         successors[ended] = self._lasts[ended[0], abs(ends[ended]) - 1]
-        observations, actions = first[..., : self._width].copy(), first[..., self._width : -2].copy()
-        return Transitions(observations, actions, rewards, successors, discounts * (ends >= 0), *weights)
+        if self._in_bytes:
+            observations, successors = observations.astype(np.float32), successors.astype(np.float32)
+        if self._memory:
+            edge = self._action + self._memory
+            more |= {"memories": first[..., self._action : edge], "successor_memories": rows[..., edge:-2]}
+        actions = first[..., : self._action]
+        return Transitions(
+            observations, actions, rewards, successors, discounts * (ends >= 0), *weights, **more
+        )
 
     def at(self, run: int, steps: np.ndarray) -> tuple[np.ndarray, ...]:
-        """A run's observations, successors, actions, observed rewards and flags of corruption, `[n, ...]`."""
-        places, width = steps % self._length, self._width
+        """A run's observations, successors, actions, observed rewards, flags of corruption and memories."""
+        places = steps % self._length
         rows, ends = (
             self._rows[places, run].reshape(-1, self._rows.shape[-1]),
             self._ends[places, run].ravel(),
         )
-        successors = self._rows[(steps + 1) % self._length, run, :, :width].reshape(-1, width)
+        observations, successors = (
+            self._observations[each % self._length, run].reshape(len(rows), -1).astype(np.float32)
+            for each in (steps, steps + 1)
+        )
         successors[ends != 0] = self._lasts[run, abs(ends[ends != 0]) - 1]
-        corrupted = self._judged[places, run, :, 3].ravel() > 0
-        return rows[:, :width], successors, rows[:, width:-2], rows[:, -2], corrupted
+        actions, memories, _ = np.split(rows, [self._action, self._action + self._memory], 1)
+        return (
+            observations,
+            successors,
+            actions,
+            rows[:, -2],
+            self._judged[places, run, :, 3].ravel() > 0,
+            memories,
+        )
 
     def judge(self, run: int, steps: np.ndarray, *verdict: np.ndarray) -> None:
         """Takes the rewards, the policy's weights and the values' weights for the samples of `at`."""
@@ -146,6 +198,34 @@ class Replay:
                 rows[differ > 0] = state["rows"]
             self._judged[self._held(), run] = rows
 
+    def prioritize(self, indices: np.ndarray, priorities: np.ndarray) -> None:
+        """Both are `[runs, n]`."""
+        assert self.priorities
+        if indices.min() < 0 or indices.max() >= (self.steps - self.oldest) * self.copies:
+            raise InputError(
+                "set_priorities was given an index that no transition has; give it batch.indices"
+            )
+        self.priorities.set(indices, priorities)
+
+    def get_priorities(self, run: int) -> State | None:
+        """From the oldest transition on."""
+        if not self.priorities:
+            return None
+        return {
+            "masses": self.priorities.masses[run, self._held_indices()],
+            "largest": self.priorities.largest[run].copy(),
+        }
+
+    def set_priorities(self, run: int, state: State | None) -> None:
+        """After `restore`. Without a `state`, all are equal."""
+        if self.priorities:
+            held = self._held_indices()
+            masses = state["masses"][len(state["masses"]) - len(held) :] if state else 1
+            self.priorities.restore(run, held, masses, state["largest"] if state else 1)
+
+    def _held_indices(self) -> np.ndarray:
+        return self._indices(np.arange(self.oldest, self.steps)[:, None], np.arange(self.copies)).ravel()
+
     def _held(self) -> np.ndarray:
         return np.arange(self.oldest, self.steps) % self._length
 
@@ -159,10 +239,11 @@ class Replay:
         places = np.arange(start, self.steps) % self._length
         ends = self._ends[places, run]
         return {
+            "observations": self._observations[places, run],
             "rows": self._rows[places, run, :, :-1],
             "ends": np.sign(ends).astype(np.int8),
             "lasts": self._lasts[run, abs(ends[ends != 0]) - 1],
-            "next": self._rows[self.steps % self._length, run, :, : self._width].copy(),
+            "next": self._observations[self.steps % self._length, run].copy(),
         }
 
     def restore(self, run: int, steps: int, pieces: Sequence[State], observations: np.ndarray) -> None:
@@ -171,7 +252,7 @@ class Replay:
         Where a copy is not where a piece left it, its episode was restarted, which counts as a time limit.
         """
         self.steps, stop = steps, steps - sum(len(piece["rows"]) for piece in pieces)
-        following = [piece["rows"][0, :, : self._width] for piece in pieces[1:]] + [observations]
+        following = [piece["observations"][0] for piece in pieces[1:]] + [observations]
         for piece, after in zip(pieces, following, strict=False):
             start, stop = stop, stop + len(piece["rows"])
             ends, lasts = _cut_where_moved(piece, np.asarray(after, np.float32))
@@ -182,7 +263,8 @@ class Replay:
             ends[ends != 0] *= (own + 1).astype(np.int32)
             places = np.arange(start + gone, stop) % self._length
             self._rows[places, run, :, :-1], self._ends[places, run] = piece["rows"][gone:], ends
-        self._rows[steps % self._length, run, :, : self._width] = observations
+            self._observations[places, run] = piece["observations"][gone:]
+        self._observations[steps % self._length, run] = observations
 
 
 def _cut_where_moved(piece: State, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trustlab.engine import format_1
 from trustlab.engine.replay import Replay
 from trustlab.errors import SweepError
 from trustlab.plugin import State
@@ -61,7 +62,7 @@ class ReplayFiles:
         pieces = state.get("whole") or [self._read(path) for path in self._paths(self._edges)]
         if sum(len(piece["rows"]) for piece in pieces) < min(steps, self._replay.kept):
             raise LostReplay("its replay was kept in a smaller buffer")
-        self._replay.restore(self._run, steps, pieces, observations)
+        self._replay.restore(self._run, steps, [*map(format_1.piece, pieces)], observations)
 
     def _paths(self, edges: np.ndarray) -> list[Path]:
         return [Path(self._folder or "", f"{start:012}-{stop:012}.npz") for start, stop in pairwise(edges)]

@@ -11,7 +11,7 @@ from trustlab.algorithms.review import Experience, Needs, Replayed, Reviewer, Ve
 from trustlab.engine.choice import reviewed
 from trustlab.engine.experience import Experiences
 from trustlab.engine.replay import Replay
-from trustlab.plugin import Run, Spaces, State
+from trustlab.plugin import Run, State
 
 
 @dataclass
@@ -23,12 +23,11 @@ class _Reviewed:
 
 
 class Reviews:
-    """`to_environment` gives actions in the environment's units."""
+    """Of the `runner`, it uses the spaces, `inputs` and `to_environment`."""
 
-    def __init__(
-        self, runs: Sequence[Run], agents: Any, env: Any, spaces: Spaces, to_environment: Callable[[Any], Any]
-    ) -> None:
-        self._agents, self._spaces, self._to_environment = agents, spaces, to_environment
+    def __init__(self, runs: Sequence[Run], agents: Any, runner: Any) -> None:
+        self._agents, self._spaces, env = agents, runner.spaces, runner.env
+        self._inputs, self._to_environment = runner.inputs, runner.to_environment
         self.runs: dict[int, _Reviewed] = {}
         for at, run in enumerate(runs):
             if needs := (agent := reviewed(run.settings)).reviewer_needs():
@@ -49,7 +48,8 @@ class Reviews:
         """Judges a rollout that began at step `start`, run by run."""
         raw = (self._spaces.split(each)[0] for each in (seen.raw_observations, seen.raw_successors))
         actions = self._to_environment(seen.actions)
-        arrays = seen.observations[:-1], *raw, actions, seen.rewards, seen.corrupted
+        inputs = np.concatenate([seen.observations[:-1], seen.memories], -1)
+        arrays = inputs, *raw, actions, seen.rewards, seen.corrupted
         for run, each in self.runs.items():
             *own, corrupted = (x[:, run].reshape(-1, *x.shape[3:]).copy() for x in arrays)
             yield run, each.reviewer.review(Experience(start, *own), corrupted)
@@ -74,12 +74,11 @@ class Reviews:
         )
         steps = np.concatenate([np.sort(turns[:-1]), new])
 
-        observations, successors, actions, rewards, corrupted = replay.at(run, steps)
+        observations, successors, actions, rewards, corrupted, memories = replay.at(run, steps)
         taken = actions[:, 0].astype(np.int64) if spaces.discrete else self._to_environment(actions)
         features = spaces.split(observations)[0], spaces.split(successors)[0]
-        experience = Experience(
-            progress["samples"], spaces.scaled(observations), *features, taken, rewards.astype(np.float64)
-        )
+        inputs = np.concatenate([self._inputs(observations, run), memories], 1)
+        experience = Experience(progress["samples"], inputs, *features, taken, rewards.astype(np.float64))
         where = Replayed((copies * steps[:, None] + np.arange(copies)).ravel(), copies * len(new))
         verdict = each.reviewer.review(experience, corrupted, where)
         replay.judge(run, steps, verdict.rewards, verdict.policy_weights, verdict.value_weights)

@@ -35,13 +35,13 @@ def parts(value: Any) -> dict[str, Any] | None:
 
 
 def walk(root: Any, stops: Callable[[Any], bool] = lambda value: False) -> Iterator[tuple[Path, Any]]:
-    """Every value, parents first. It enters each object once, and none at which it `stops`."""
+    """Every value, parents first. It enters no object at which it `stops`, and any but a tuple only once."""
     entered, waiting = set(), deque([(Path(), root)])
     while waiting:
         path, value = waiting.popleft()
         yield path, value
         if id(value) not in entered and not stops(value) and (inner := parts(value)):
-            entered.add(id(value))
+            entered |= set() if isinstance(value, tuple) else {id(value)}
             waiting.extend(((*path, name), each) for name, each in inner.items())
 
 
@@ -125,6 +125,7 @@ class Checkpointer:
         """The largest values that are plain data, outside networks' weights and optimisers' states."""
         algorithm = self._algorithm
         elsewhere = {*map(id, (algorithm.settings, algorithm.spaces, algorithm._clock, algorithm._reading))}
+        elsewhere |= set() if algorithm._priorities is None else {id(algorithm._priorities)}
         elsewhere |= {id(optimizer.state) for optimizer in self._optimizers().values()}
         for module in (each for network in algorithm.networks().values() for each in network.modules()):
             elsewhere |= {*map(id, (module._parameters, module._buffers, *module.parameters(recurse=False)))}

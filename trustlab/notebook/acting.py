@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from trustlab.plugin import Run, Snapshot, Spaces, task_of, trainer_of
+from trustlab.plugin import Run, Snapshot, Spaces, begin_episodes, task_of, trainer_of
 
 
 class StoredPolicy:
     """Call it with one observation as the environment gives it, for the greedy action as the environment
     takes it. With `env.action_mask`, also give the `mask`, unless the observation holds it.
+
+    One with a memory needs `reset()` at the start of each episode.
     """
 
     def __init__(self, run: Run, snapshot: Snapshot) -> None:
@@ -25,6 +27,9 @@ class StoredPolicy:
             if self._spaces.discrete and np.ndim(action) == 0 and hasattr(action, "item")
             else action
         )
+
+    def reset(self) -> None:
+        begin_episodes(self._policy)
 
     def batch(self, observations: Any) -> Any:
         """The actions for flattened `observations`, `[n, features]`."""

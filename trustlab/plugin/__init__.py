@@ -28,7 +28,16 @@ if TYPE_CHECKING:
     )
     from trustlab.plugin.spaces import Spaces
     from trustlab.plugin.state import Curves, Metrics, Snapshot, State
-    from trustlab.plugin.task import LONGEST_EPISODE, Evaluator, PackPolicy, Phase, Policy, Task
+    from trustlab.plugin.task import (
+        LONGEST_EPISODE,
+        Evaluator,
+        PackPolicy,
+        Phase,
+        Policy,
+        Task,
+        as_pack,
+        begin_episodes,
+    )
     from trustlab.plugin.trainer import Engine, Trainer, Training, evaluation_due
 else:
 
@@ -82,6 +91,8 @@ __all__ = [
     "Training",
     "UpdatePath",
     "Whole",
+    "as_pack",
+    "begin_episodes",
     "evaluation_due",
     "installed",
     "task_of",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from trustlab.plugin.defaults import APPLIED
+from trustlab.plugin.defaults import APPLIED, Defaults
 from trustlab.usercode import import_path
 
 if TYPE_CHECKING:
@@ -48,6 +48,14 @@ class Settings(BaseModel):
     def _with_the_sweeps_defaults(cls, given: Any) -> Any:
         defaults = APPLIED.get()
         return defaults.changed(cls) | given if defaults and isinstance(given, dict) else given
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """In a pickle, as RLlib's checkpoints are, a setting that is newer has its former value."""
+        if newer := type(self).model_fields.keys() - state["__dict__"].keys():
+            with Defaults().applied():
+                former = self.model_validate(state["__dict__"])
+            state["__dict__"] |= {key: getattr(former, key) for key in newer}
+        super().__setstate__(state)
 
 
 class Part(Settings):

@@ -6,10 +6,13 @@ Exported policies carry this module with them, so it imports nothing of trustlab
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
+SHORTEST_SIDE = 5
+"""Of an image."""
 MOST_OPTIONS = 256
 """A number of an integer Box is a choice if it has no more values than this, and otherwise is rounded."""
 
@@ -34,6 +37,8 @@ class Spaces:
     """The nesting, shapes, types and starts of the environment's own actions."""
     pixels: tuple[tuple[int, int], ...] = ()
     """Where the features are bytes from 0 to 255, as pairs of a start and a stop."""
+    in_bytes: bool = False
+    """Whether the environment gives all of an observation as bytes or booleans."""
 
     @classmethod
     def of(cls, batch: Any) -> "Spaces":
@@ -51,7 +56,7 @@ class Spaces:
         low, high = np.hstack(bounds or [np.zeros((2, 0), np.float32)])
         shape = observation_space.shape if isinstance(observation_space, Box) else ()
         shape, pixels = shape or (int(flatdim(observation_space)),), tuple(_pixels(observation_space))
-        return cls(shape, tuple(choices), low, high, masked, form, pixels)
+        return cls(shape, tuple(choices), low, high, masked, form, pixels, _in_bytes(observation_space))
 
     @classmethod
     def plain(cls, features: int, choices: Sequence[int] = (), low: Any = (), high: Any = ()) -> Self:
@@ -69,8 +74,8 @@ class Spaces:
 
     def get_state(self) -> dict[str, Any]:
         state: dict[str, Any] = vars(self) | {"shape": list(self.shape), "choices": list(self.choices)}
-        pixels = [list(pair) for pair in state.pop("pixels", ())]
-        return state | ({"pixels": pixels} if pixels else {})
+        state["pixels"] = [list(pair) for pair in self.pixels]
+        return {key: value for key, value in state.items() if key not in ("pixels", "in_bytes") or value}
 
     def seen_by(self, agent: Any) -> Self:
         """Without `pixels`, if the agent's `scale_pixels` is off."""
@@ -87,6 +92,19 @@ class Spaces:
     @property
     def features(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def image(self) -> tuple[int, int, int, int] | None:
+        """If an observation is one: its channels before, its height, its width, and its channels after.
+
+        Its sides are the two longest axes that adjoin. A table of numbers is an image only if it is in bytes.
+        """
+        if len(self.shape) < (2 if self.in_bytes else 3):
+            return None
+        sides = [min(pair) for pair in pairwise(self.shape)]
+        at, shape = sides.index(max(sides)), self.shape
+        axes = math.prod(shape[:at]), shape[at], shape[at + 1], math.prod(shape[at + 2 :])
+        return axes if max(sides) >= SHORTEST_SIDE else None
 
     @property
     def width(self) -> int:
@@ -178,6 +196,14 @@ def _pixels(space: Any, at: int = 0) -> Iterator[tuple[int, int]]:
     for part in space.values() if isinstance(space, Dict) else space if isinstance(space, Tuple) else ():
         yield from _pixels(part, at)
         at += int(flatdim(part))
+
+
+def _in_bytes(space: Any) -> bool:
+    from gymnasium.spaces import Box, Dict, Tuple
+
+    if isinstance(space, Dict | Tuple):
+        return all(map(_in_bytes, space.values() if isinstance(space, Dict) else space))
+    return isinstance(space, Box) and space.dtype in (np.uint8, np.bool_)
 
 
 def _flat_actions(choices: tuple[int, ...], low: np.ndarray, high: np.ndarray) -> Any:

@@ -20,10 +20,30 @@ LONGEST_EPISODE = 10_000
 FINAL_EPISODES = 100
 
 Policy = Callable[[np.ndarray], np.ndarray]
-"""From one run's raw observations `[n, features]` to greedy actions, `[n]` or `[n, dimensions]`."""
+"""From one run's raw observations `[n, features]` to greedy actions, `[n]` or `[n, dimensions]`.
+
+It may have a memory. So call `begin_episodes` with it, and then it once a step, with the same episodes in the
+same rows.
+"""
 
 PackPolicy = Callable[[np.ndarray], np.ndarray]
 """From raw observations `[runs, n, features]` to greedy actions `[runs, n, ...]`."""
+
+
+def begin_episodes(policy: Policy | PackPolicy) -> None:
+    """Has a policy with a memory forget."""
+    if hasattr(policy, "reset"):
+        policy.reset()
+
+
+def as_pack(policy: Policy) -> PackPolicy:
+    """One run's policy, as that of a pack of one."""
+
+    def of_pack(observations: np.ndarray) -> np.ndarray:
+        return policy(observations[0])[None]
+
+    vars(of_pack)["reset"] = lambda: begin_episodes(policy)
+    return of_pack
 
 
 class Phase(NamedTuple):
@@ -81,7 +101,7 @@ class Task:
         """
         if returns is None:
             with closing(self.evaluator([run], FINAL_EPISODES)) as evaluator:
-                returns = list(evaluator.returns(lambda x: policy(x[0])[None], index=-1)[0])
+                returns = list(evaluator.returns(as_pack(policy), index=-1)[0])
         return {"clean": {"return": fmean(returns), "worst_return": min(returns)}}
 
     def flatten(self, settings: RunSettings) -> Callable[[Any, Any], np.ndarray]:
@@ -106,6 +126,7 @@ class _FreshBatches:
         runs = [Run(run.settings, seed) for run, seed in zip(self._runs, seeds, strict=True)]
         returns = np.zeros((len(runs), self._episodes))
         live = np.ones(returns.shape, bool)
+        begin_episodes(policy)
         with closing(self._task.batch(runs, self._episodes)) as batch:
             for _ in range(LONGEST_EPISODE):
                 step = batch.step(policy(batch.observe()))

@@ -34,8 +34,8 @@ from trustlab.wording import shown
 
 MODULE_FOLDER = f"learner_group/learner/rl_module/{DEFAULT_MODULE_ID}"
 """Where RLlib's checkpoints keep the module, for `RLModule.from_checkpoint`."""
-_STRUCTURE = """kind hidden activation network state_dependent_std num_envs buffer normalize_observations
-    normalize_rewards scale_actions scale_pixels""".split()  # noqa: SIM905
+_STRUCTURE = """kind hidden activation network state_dependent_std num_envs buffer normalize_rewards
+    scale_actions scale_pixels shared_trunk recurrent recurrent_size""".split()  # noqa: SIM905
 """The settings in which a checkpoint must agree with the configuration that restores it."""
 
 
@@ -177,7 +177,7 @@ class PackAlgorithm(Lockstep, Algorithm):
         task, given = task_of(runs[0].settings), Run(self.pack.given, runs[0].seed)
         policy = trainer_of(given.settings).policy(given, self._policy_snapshot())
         with closing(task.evaluator(runs, self.config.evaluation_duration)) as evaluator:
-            returns = play(evaluator, self._greedy, self.steps // self.pack.batch)[0]
+            returns = play(evaluator, self._greedy, self.agents.forget, self.steps // self.pack.batch)[0]
             info = {name: float(values[0]) for name, values in getattr(evaluator, "info", {}).items()}
         tested = task.evaluate(policy, runs[0], evaluation, list(returns))
         scores = [each[env.headline] for name, each in tested.items() if "," not in name]
@@ -248,7 +248,9 @@ class PackAlgorithm(Lockstep, Algorithm):
     def _structure(self) -> dict[str, Any]:
         agent = self.pack.shared.model_dump(mode="json")
         settings = {key: agent[key] for key in _STRUCTURE if key in agent}
-        env = self.runner.env
+        settings["normalize_observations"], env = bool(self.runner.normalizer), self.runner.env
+        settings["convolutions"] = [*map(list, self.pack.shared.convolutions_for(self.runner.spaces))]
+        settings["optimizer"] = self.pack.shared.optimizer.get("name", "Adam")
         sizes = {"observations": flatdim(env.observation_space), "actions": int(flatdim(env.action_space))}
         both = settings | sizes | {"env": self.pack.runs[0].settings.env.id}
         return {key: value for key, value in both.items() if ":code_" not in str(value)}

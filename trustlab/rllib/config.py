@@ -61,7 +61,7 @@ _BOOKKEEPING = {
     "runs",
     "device",
     "given_runs",
-    "fuses",
+    "may_fuse",
 }
 _ONE_PROCESS = "a run samples, learns and is evaluated in one process"
 _ADVICE = {
@@ -231,8 +231,8 @@ class PackConfig(AlgorithmConfig):
             engine == Engine("fused", "cpu") and self._learner_class in (None, PPOLearner) and available()
         )
         self.update_path = "fused" if compiled else "torch"
-        self.fuses = compiled and fuse and getattr(self.shared, "fuses", False)
-        """Whether the fused kernel trains them."""
+        self.may_fuse = compiled and fuse
+        """Whether the fused kernel trains them, if it can."""
         return self
 
     @property
@@ -283,6 +283,8 @@ class PackConfig(AlgorithmConfig):
         spelt = {name: next(key for key in self._names(name) if key in stored) for name in defaults}
         values = {name: stored[key] for name, key in spelt.items()}
         for name, value in network_settings(self._model_config).items():
+            if name not in values:
+                raise InputError(f'{type(self).__name__} has no "{name}", which its model_config sets')
             if _plain(values[name]) not in (_plain(defaults[name]), _plain(value)):
                 raise InputError(f'"{name}" and model_config disagree: give only one of them')
             values[name] = value

@@ -12,9 +12,9 @@ Greedy = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Evaluations:
-    def __init__(self, config: PackConfig, greedy: Greedy) -> None:
+    def __init__(self, config: PackConfig, greedy: Greedy, forget: Callable[[], None]) -> None:
         self._every, self._batch, self._greedy = config.shared.eval_every, config.batch, greedy
-        self._end = config.updates * config.batch
+        self._end, self._forget = config.updates * config.batch, forget
         task = task_of(config.runs[0].settings)
         self._evaluator = (
             task.evaluator(config.runs, config.shared.eval_episodes) if task.evaluated_in_training else None
@@ -28,7 +28,7 @@ class Evaluations:
     def returns(self, steps: int) -> np.ndarray:
         """Each run's mean return, or NaN if its actions or its simulation were not finite."""
         assert self._evaluator is not None
-        return play(self._evaluator, self._greedy, steps // self._batch).mean(1)
+        return play(self._evaluator, self._greedy, self._forget, steps // self._batch).mean(1)
 
     def info(self) -> dict[str, np.ndarray]:
         """What else the last evaluation measured, each `[runs]`."""
@@ -39,7 +39,7 @@ class Evaluations:
             self._evaluator.close()
 
 
-def play(evaluator: Evaluator, greedy: Greedy, index: int) -> np.ndarray:
+def play(evaluator: Evaluator, greedy: Greedy, forget: Callable[[], None], index: int) -> np.ndarray:
     """The returns `[runs, episodes]` of evaluation number `index`, NaN for a run that broke."""
     broken: np.ndarray | bool = False
 
@@ -49,5 +49,6 @@ def play(evaluator: Evaluator, greedy: Greedy, index: int) -> np.ndarray:
         broken = broken | now
         return actions
 
+    vars(policy)["reset"] = forget
     returns = evaluator.returns(policy, index=index)
     return np.where(np.reshape(broken, (-1, 1)), np.nan, returns)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from trustlab.algorithms.parts import clip_norm
 from trustlab.algorithms.ppo import PPO
+from trustlab.algorithms.ppo_settings import PPOSettings
 from trustlab.algorithms.review import Verdict
 from trustlab.algorithms.schedules import Numbers
 from trustlab.engine.agents import Agents
@@ -50,12 +51,14 @@ class PackLearner(TorchLearner):
         self._runner, self._agent, self._gamma = runner, agent, config.each("gamma")
         given, span = (config.agents, seeds, runner.spaces), config.given.train.span
         engine = Engine(config.update_path, config.device)
-        self.agents: Any = (
-            FusedPPO(*given) if config.fuses else Agents(self._algorithm(), *given, span, engine)
-        )
-        self.reviews = Reviews(config.given_runs, self.agents, env, runner.spaces, runner.to_environment)
+        fuses = config.may_fuse and isinstance(agent, PPOSettings) and agent.fuses(runner.spaces)
+        self.agents: Any = FusedPPO(*given) if fuses else Agents(self._algorithm(), *given, span, engine)
+        runner.follow(self.agents)
+        self.reviews = Reviews(config.given_runs, self.agents, runner)
         self.scaler = None
-        if not runner.replay:
+        if runner.replay:
+            self._importance = config.each("importance_exponent")
+        else:
             self._numbers = Numbers(config.agents)
             self.scaler = RewardNormalizer(self._gamma, agent.num_envs) if agent.normalize_rewards else None
 
@@ -72,22 +75,32 @@ class PackLearner(TorchLearner):
         """Learns, with pauses, from the steps that began `progress` of the way through training."""
         self.agents.set_steps(self._runner.steps)
         if self._runner.replay:
-            self._from_replay(self._runner.replay, hear)
+            self._from_replay(self._runner.replay, progress, hear)
         else:
             yield from self._from_rollout(seen, progress, hear)
 
-    def _from_replay(self, replay: Replay, hear: Hear) -> None:
-        agent, steps, scaled = self._agent, self._runner.steps, self._runner.spaces.scaled
-        before = steps - agent.batch
+    def _from_replay(self, replay: Replay, progress: float, hear: Hear) -> None:
+        agent, runner, priorities = self._agent, self._runner, replay.priorities
+        steps, before = runner.steps, runner.steps - agent.batch
         for run, verdict in self.reviews.of_replay(replay, before, steps, learnt=before > agent.warmup):
             hear(run, verdict)
         for _ in range(agent.updates if steps > agent.warmup else 0):
-            drawn = replay.sample(agent.minibatch, self._gamma, agent.n_step)
-            if self._runner.spaces.pixels:
+            drawn = replay.sample(
+                agent.minibatch, self._gamma, agent.n_step, indexed=agent.kind == "algorithm"
+            )
+            if runner.normalizer or runner.spaces.pixels:
+                observations, successors = map(runner.inputs, (drawn.observations, drawn.successors))
+                drawn = drawn._replace(observations=observations, successors=successors)
+            if priorities:
+                weights = priorities.weights(
+                    drawn.indices, self._importance + progress * (1 - self._importance)
+                )
                 drawn = drawn._replace(
-                    observations=scaled(drawn.observations), successors=scaled(drawn.successors)
+                    value_weights=weights * (1 if drawn.value_weights is None else drawn.value_weights)
                 )
             self.agents.update(drawn)
+            if priorities:
+                replay.prioritize(self.agents.priorities[:, 0].astype(np.int64), self.agents.priorities[:, 1])
             for watch in self.reviews.watchers(minibatches=True).values():
                 watch()
 
@@ -113,6 +126,8 @@ class PackLearner(TorchLearner):
             later[ended] = last[samples(ended[:, steps])]
         rollout |= {"observations": inputs[:, :-1], "successors": later, "rewards": rewards}
         rollout["policy_weights"], rollout["value_weights"] = weights
+        if self.agents.memory_size:
+            rollout |= {name: by_run(getattr(seen, name)) for name in ("memories", "successor_memories")}
         yield from self.agents.learn(rollout, self._numbers, progress, reviews.watchers(minibatches=True))
 
 

@@ -56,13 +56,13 @@ class Lockstep:
         self._last_seconds = np.inf
         self.runner = PackEnvRunner(config=pack)
         self.learner: PackLearner = cast(Any, pack.learner_class)(config=pack, runner=self.runner)
-        self.agents, self.runner.explore = self.learner.agents, self.learner.agents.explore
+        self.agents = self.learner.agents
         self._episode_returns = np.zeros((len(pack.runs), pack.shared.num_envs))
         replay = self.runner.replay
         self._files = [
             replay_files.ReplayFiles(replay, at, run.folder) for at, run in enumerate(pack.runs) if replay
         ]
-        self._evaluations = Evaluations(pack, self._greedy)
+        self._evaluations = Evaluations(pack, self._greedy, self.agents.forget)
 
     def advance(self, until: int, pause: bool = True) -> None:
         """Makes updates until that many steps are reached or, if it may `pause`, its second is over."""
@@ -178,6 +178,7 @@ class Lockstep:
             kept = self.steps < self._end or self._keeps_replay or keeps_buffer(self.pack.runs[0].settings)
             state["replay"] = self._files[run].save() if kept else None
             state["judged"] = replay.judgements(run) if kept and state["trust"] else None
+            state["priorities"] = replay.get_priorities(run) if kept else None
         return Snapshot(self.steps, state, self._curves.curves(run), notes=self._all_notes(run))
 
     def _policy(self, run: int, sound: bool = False) -> State:
@@ -225,12 +226,12 @@ class Lockstep:
                     f"Episodes restarted on resuming at step {self.steps}: the environment can't be restored."
                 )
         self.agents.set_steps(self.steps)
-        for run, snapshot in enumerate(
-            snapshots
-        ):  # Replay comes once every run's copies stand where they go on from.
+        # Replay comes once every run's copies stand where they go on from.
+        for run, snapshot in enumerate(snapshots):
             if (replay := self.runner.replay) and not snapshot.diverged:
                 state, steps = snapshot.state, self.steps // self.pack.shared.num_envs
                 self._files[run].load(state["replay"], steps, self.runner.env.observe()[run])
+                replay.set_priorities(run, state.get("priorities"))
                 replay.restore_judgements(
                     run, state.get("judged") if run in self.learner.reviews.runs else None
                 )

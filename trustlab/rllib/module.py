@@ -3,6 +3,7 @@
 import copy
 import io
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
@@ -20,6 +21,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from torch import Tensor, nn
 
+from trustlab.algorithms import layers
 from trustlab.algorithms.ppo import RULED_OUT
 from trustlab.engine.fused import layout_of
 from trustlab.engine.greedy import Greedy
@@ -29,26 +31,60 @@ from trustlab.errors import InputError
 from trustlab.plugin import Run, Snapshot, Spaces
 
 
-class GreedyModule(TorchRLModule):
-    """Takes raw observations `[n, features]`, and gives greedy actions as the environment takes them."""
+class _Stepping(TorchRLModule):
+    """With a memory it is stateful in RLlib's way: it takes `state_in`, and gives `state_out`.
+
+    Observations may then be `[n, steps, features]`, and so are its results.
+    """
 
     model_config: dict[str, Any]
 
+    def get_initial_state(self) -> dict[str, Any]:
+        size = self.model_config.get("memory_size")
+        return {"memory": np.zeros(size, np.float32)} if size else {}
+
+    def _in_turn(
+        self, step: Callable[..., Any], batch: dict[str, Any]
+    ) -> tuple[list[Tensor], dict[str, Any]]:
+        """The results of `step`, whose last is the memory, and that as `state_out`."""
+        observations = batch[Columns.OBS]
+        if not self.is_stateful():
+            return step(observations, None)[:-1], {}
+        if Columns.STATE_IN not in batch:
+            raise ValueError(
+                'this policy has a memory: give it "state_in", which is its last "state_out", or at the start '
+                "of an episode get_initial_state() for each row"
+            )
+        memory, results = torch.as_tensor(batch[Columns.STATE_IN]["memory"]), []
+        timed = observations.shape[2:] == self.observation_space.shape  # type: ignore[union-attr]
+        for each in observations.unbind(1) if timed else [observations]:
+            *result, memory = step(each, memory.expand(len(each), -1))
+            results.append(result)
+        stacked = [torch.stack(each, 1) for each in zip(*results, strict=True)] if timed else result
+        return stacked, {Columns.STATE_OUT: {"memory": memory}}
+
+
+class GreedyModule(_Stepping):
+    """Takes raw observations `[n, features]`, and gives greedy actions as the environment takes them."""
+
     def setup(self) -> None:
         greedy = self.__dict__["_greedy"] = self.model_config["make"]()
-        self._modules, self._buffers = (
-            greedy._modules,
-            greedy._buffers,
-        )  # So weights have their networks' names.
+        # So weights have their networks' names.
+        self._modules, self._buffers = greedy._modules, greedy._buffers
+
+    def _step(self, observations: Tensor, memory: Tensor | None) -> Any:
+        x = observations.flatten(1).float()
+        return (self._greedy(x), None) if memory is None else self._greedy(x, memory)
 
     @torch.no_grad()
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        actions, spaces = self._greedy(batch[Columns.OBS].float()).numpy(), self.model_config["spaces"]
+        (greedy,), state = self._in_turn(self._step, batch)
+        actions, spaces = greedy.numpy(), self.model_config["spaces"]
         actions = spaces.own(spaces.from_unit(actions) if self.model_config["scale"] else actions)
-        return {Columns.ACTIONS: tree.map_structure(torch.as_tensor, actions)}
+        return {Columns.ACTIONS: tree.map_structure(torch.as_tensor, actions)} | state
 
 
-class ActorCriticModule(TorchRLModule, ValueFunctionAPI):
+class ActorCriticModule(_Stepping, ValueFunctionAPI):
     """PPO's, which also gives its distribution and values.
 
     It takes raw observations `[n, features]`, each followed by its action mask if the run had masks.
@@ -57,13 +93,13 @@ class ActorCriticModule(TorchRLModule, ValueFunctionAPI):
     ones, where RLlib has no distribution for that form.
     """
 
-    model_config: dict[str, Any]
     action_space: Any
 
     def setup(self) -> None:
         config = self.model_config
         self.spaces = Spaces.from_state(config["spaces"])
-        self.actor, self.critic = self._network(config["actor"]), self._network(config["critic"])
+        for name in ("actor", "critic"):  # A shared trunk's last output is the value.
+            self.add_module(name, self._network(config[name]) if name in config else None)
         self.log_std = nn.Parameter(torch.zeros(config["log_stds"]))
         self.register_buffer("mean", torch.zeros(self.spaces.features, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(self.spaces.features, dtype=torch.float64))
@@ -74,11 +110,18 @@ class ActorCriticModule(TorchRLModule, ValueFunctionAPI):
         if isinstance(given, nn.Module):
             return copy.deepcopy(given)
         activation = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}[self.model_config["activation"]]
-        layers = [layer for shape in pairwise(given) for layer in (nn.Linear(*shape), activation())]
-        return nn.Sequential(*layers[:-1])
+        return nn.Sequential(*(x for shape in pairwise(given) for x in (nn.Linear(*shape), activation())))[
+            :-1
+        ]
 
-    def _inputs(self, batch: dict[str, Any]) -> Tensor:
-        x = batch[Columns.OBS].flatten(1)
+    def _step(self, observations: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Any]:
+        """The actor's outputs, the values and the next memory."""
+        networks = [each for each in (self.actor, self.critic) if each is not None]
+        outputs, memory = layers.through(networks, self._inputs(observations), memory)
+        return torch.cat(outputs, 1)[:, :-1], outputs[-1][:, -1], memory
+
+    def _inputs(self, observations: Tensor) -> Tensor:
+        x = observations.flatten(1)
         if x.shape[1] != self.spaces.width:
             masks = f", the last {sum(self.spaces.choices)} of them its action mask" * self.spaces.masked
             raise ValueError(f"an observation should be {self.spaces.width} numbers{masks}, not {x.shape[1]}")
@@ -88,16 +131,16 @@ class ActorCriticModule(TorchRLModule, ValueFunctionAPI):
         return x.float().unflatten(1, self.model_config["shape"])
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        spaces, outputs = self.spaces, self.actor(self._inputs(batch))
-        outputs = torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
-        logits, means, log_stds = outputs.split([sum(spaces.choices), len(spaces.low), len(spaces.low)], 1)
+        spaces, ((outputs, _), state) = self.spaces, self._in_turn(self._step, batch)
+        outputs = torch.cat([outputs, self.log_std.expand(*outputs.shape[:-1], -1)], -1)
+        logits, means, log_stds = outputs.split([sum(spaces.choices), len(spaces.low), len(spaces.low)], -1)
         if spaces.masked:
-            logits = logits.masked_fill(batch[Columns.OBS][:, spaces.features :] == 0, RULED_OUT)
+            logits = logits.masked_fill(batch[Columns.OBS][..., spaces.features :] == 0, RULED_OUT)
         if self.model_config["scale"] and len(spaces.low):
             ends = spaces.from_unit(np.outer([0, 1], np.ones(len(spaces.choices) + len(spaces.low))))
             middle, top = means.new_tensor(ends[:, len(spaces.choices) :])
             means, log_stds = middle + (top - middle) * means, log_stds + (top - middle).log()
-        return {Columns.ACTION_DIST_INPUTS: torch.cat([logits, means, log_stds], 1)}
+        return {Columns.ACTION_DIST_INPUTS: torch.cat([logits, means, log_stds], -1)} | state
 
     @torch.no_grad()
     def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
@@ -111,9 +154,9 @@ class ActorCriticModule(TorchRLModule, ValueFunctionAPI):
         if all(spaces.form.get(key) == value for key, value in plain.items()):
             return outputs
         sizes = [sum(spaces.choices), len(spaces.low), len(spaces.low)]
-        logits, means, log_stds = outputs[Columns.ACTION_DIST_INPUTS].split(sizes, 1)
+        logits, means, log_stds = outputs[Columns.ACTION_DIST_INPUTS].split(sizes, -1)
         gumbel = -torch.empty_like(logits).exponential_().log()
-        drawn = torch.cat([logits + gumbel, means + log_stds.exp() * torch.randn_like(means)], 1)
+        drawn = torch.cat([logits + gumbel, means + log_stds.exp() * torch.randn_like(means)], -1)
         return outputs | {Columns.ACTIONS: self._likeliest(drawn)}
 
     def _likeliest(self, inputs: Tensor) -> Any:
@@ -122,7 +165,7 @@ class ActorCriticModule(TorchRLModule, ValueFunctionAPI):
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
         """In the units of the rewards that the run learned from, so scaled if they were normalised."""
-        return self.critic(self._inputs(batch))[:, 0]
+        return self._in_turn(self._step, batch)[0][1]
 
 
 def export(run: Run, snapshot: Snapshot, folder: Path) -> Path:
@@ -132,7 +175,7 @@ def export(run: Run, snapshot: Snapshot, folder: Path) -> Path:
     """
     module, folder = module_of(Policy(run.settings, snapshot), standalone=True), folder.resolve()
     with ExitStack() as carried:
-        for name in {__name__, Spaces.__module__, *run.modules} & sys.modules.keys():
+        for name in {__name__, layers.__name__, Spaces.__module__, *run.modules} & sys.modules.keys():
             cloudpickle.register_pickle_by_value(sys.modules[name])
             carried.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         module.save_to_path(folder)
@@ -148,7 +191,12 @@ def module_of(policy: Policy, standalone: bool = False) -> TorchRLModule:
         if standalone
         else partial(Greedy, type(greedy.algorithm), policy.agent, spaces, policy.stored)
     )
-    config = {"make": make, "spaces": spaces, "scale": policy.agent.scale_actions}
+    config = {
+        "make": make,
+        "spaces": spaces,
+        "scale": policy.agent.scale_actions,
+        "memory_size": policy.memory_size,
+    }
     return GreedyModule(
         observation_space=spaces.observation_space, action_space=spaces.action_space, model_config=config
     )
@@ -156,11 +204,10 @@ def module_of(policy: Policy, standalone: bool = False) -> TorchRLModule:
 
 def _traced(greedy: Greedy, spaces: Spaces) -> Any:
     """What makes it again without the algorithm's code."""
-    example, any_size, program = (
-        (torch.zeros(2, spaces.width),),
-        ({0: torch.export.Dim.DYNAMIC},),
-        io.BytesIO(),
-    )
+    example = tuple(torch.zeros(2, size) for size in (spaces.width, greedy.algorithm.memory_size) if size)
+    any_size, program = torch.export.ShapesCollection(), io.BytesIO()
+    for each in example:
+        any_size[each] = {0: torch.export.Dim.DYNAMIC}
     try:
         torch.export.save(torch.export.export(greedy, example, dynamic_shapes=any_size), program)
     except Exception as error:
@@ -176,19 +223,15 @@ def _loaded(program: bytes) -> nn.Module:
 
 
 def _actor_critic(policy: Policy) -> ActorCriticModule:
-    agent, spaces, greedy, layout = (
-        policy.agent,
-        policy.spaces,
-        policy.module,
-        layout_of(policy.spaces, policy.agent),
-    )
+    agent, spaces, greedy = policy.agent, policy.spaces, policy.module
+    layout = layout_of(spaces, agent)
     state = {
         "log_std": greedy.log_std().detach().numpy()
         if greedy
         else policy.stored["parameters"][layout.log_std]
     }
     config: dict[str, Any] = {}
-    for name, mlp in (("actor", layout.actor), ("critic", layout.critic)):
+    for name, mlp in (("actor", layout.actor), ("critic", layout.critic))[: 1 if agent.shared_trunk else 2]:
         config[name] = getattr(greedy, name) if greedy else mlp.widths
         for depth, (weights, bias) in enumerate(() if greedy else mlp.layers(policy.stored["parameters"])):
             state |= {f"{name}.{2 * depth}.weight": weights.T, f"{name}.{2 * depth}.bias": bias}
@@ -199,6 +242,7 @@ def _actor_critic(policy: Policy) -> ActorCriticModule:
         "shape": spaces.shape if agent.network else (spaces.features,),
         "log_stds": len(state["log_std"]),
         "activation": agent.activation,
+        "memory_size": policy.memory_size,
         "normalize": policy.moments is not None,
         "scale": agent.scale_actions,
     }

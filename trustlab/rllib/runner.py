@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space
@@ -23,8 +23,7 @@ class PackEnvRunner(EnvRunner):
     """Holds every copy of every run, and steps them all at once."""
 
     env: BatchedEnv  # type: ignore[assignment]
-    explore: Any
-    """That of the learner's own agents, so there are no weights to synchronise."""
+    config: PackConfig
 
     def __init__(self, *, config: PackConfig, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
@@ -32,16 +31,13 @@ class PackEnvRunner(EnvRunner):
         self.env = task_of(config.runs[0].settings).batch(config.runs, agent.num_envs)
         self.spaces, first = Spaces.of(self.env).seen_by(agent), self.env.observe()
         self.normalizer = None
-        if agent.normalize_observations:
+        if agent.normalizes(self.spaces):
             self.spaces = replace(self.spaces, pixels=())  # Standardising scales them too.
             self.normalizer = ObservationNormalizer(len(seeds), self.spaces.features)
             self.normalizer.update(self.spaces.split(first)[0])
             if config.update_path == "fused":
                 self.normalizer.fuse(agent.num_envs)
         self.steps, self._copies, self._filled = 0, agent.num_envs, 0
-        self.experiences = Experiences(
-            agent.batch // agent.num_envs, len(seeds), agent.num_envs, self.spaces, first.dtype
-        )
         self.broken = np.zeros(len(seeds), bool)
         """The runs whose actions or simulation have not been finite."""
         self._reviewed = any(reviewed(run.settings).reviewer_needs() for run in config.given_runs)
@@ -49,15 +45,29 @@ class PackEnvRunner(EnvRunner):
         self._stretch = self.spaces.middle_and_radius(len(self.spaces.choices)) if scales else None
         self.replay: Replay | None = None
         self._warmup, self._streams = 0, list[np.random.Generator]()
+
+    def follow(self, agents: Any) -> None:
+        """Acts with the learner's own agents, so there are no weights to synchronise."""
+        config, agent, first, size = self.config, self.config.shared, self.env.observe(), agents.memory_size
+        self._explore, self._memory = agents.explore, agents.memory("act", self._copies) if size else None
+        seeds = [run.seed for run in config.runs]
+        self.experiences = Experiences(
+            agent.batch // agent.num_envs, len(seeds), agent.num_envs, self.spaces, first.dtype, size
+        )
         if isinstance(agent, OffPolicySettings):
             kept = min(agent.buffer, config.updates * config.batch) // agent.num_envs
-            self.replay = Replay(seeds, first, action_size(self.spaces), kept, self._reviewed)
+            first = first.astype(np.uint8 if self.spaces.in_bytes else np.float32)
+            exponents = config.each("priority_exponent") if agent.prioritized else None
+            self.replay = Replay(
+                seeds, first, action_size(self.spaces), kept, self._reviewed, size, exponents
+            )
             self._warmup, self._streams = agent.warmup, [stream(seed, "warm-up") for seed in seeds]
 
-    def inputs(self, observations: np.ndarray) -> np.ndarray:
-        """Raw observations `[runs, n, width]` as the networks take them, each followed by any mask."""
+    def inputs(self, observations: np.ndarray, run: int | slice = slice(None)) -> np.ndarray:
+        """Raw observations `[runs, n, width]`, or one run's, as the networks take them, each with any mask."""
         features, legal = self.spaces.split(observations)
-        features = np.ascontiguousarray((self.normalizer or self.spaces.scaled)(features), "f")
+        features = self.normalizer(features, run) if self.normalizer else self.spaces.scaled(features)
+        features = np.ascontiguousarray(features, "f")
         return features if legal is None else np.concatenate([features, legal], -1)
 
     def to_environment(self, actions: np.ndarray) -> np.ndarray:
@@ -68,13 +78,8 @@ class PackEnvRunner(EnvRunner):
 
         For a small pack the time goes on this loop's calls, so it makes few.
         """
-        seen, env, spaces, replay, explore = (
-            self.experiences,
-            self.env,
-            self.spaces,
-            self.replay,
-            self.explore,
-        )
+        seen, env, spaces, replay = self.experiences, self.env, self.spaces, self.replay
+        explore, memory, memories = self._explore, self._memory, cast(Any, ())
         continuous, take = len(spaces.low) > 0, self.normalizer.take if self.normalizer else spaces.scaled
         plain, raw = not (self.normalizer or spaces.pixels or spaces.masked), env.observe()
         first, stop = self._filled, min(self._filled + num_timesteps, len(seen.rewards))
@@ -85,7 +90,16 @@ class PackEnvRunner(EnvRunner):
         for at in range(first, stop):
             if self._reviewed:
                 seen.raw_observations[at] = raw
-            actions = self._random(raw) if self.steps < self._warmup else explore(seen, at, self.steps)
+            if memory is None:
+                actions = self._random(raw) if self.steps < self._warmup else explore(seen, at, self.steps)
+            else:  # It moves on during the warm-up too.
+                seen.memories[at] = memory
+                actions = explore(seen, at, self.steps)
+                actions = self._random(raw) if self.steps < self._warmup else actions
+                seen.successor_memories[at], memories = (
+                    memory,
+                    (seen.memories[at], seen.successor_memories[at]),
+                )
             if continuous and not math.isfinite(np.vdot(actions, actions)):
                 self.broken |= ~np.isfinite(actions).all((1, 2))
                 actions = np.nan_to_num(actions, posinf=0, neginf=0)
@@ -99,8 +113,10 @@ class PackEnvRunner(EnvRunner):
             seen.terminated[at], seen.truncated[at] = step.terminated, step.truncated
             if self._reviewed:
                 seen.corrupted[at] = step.corrupted
+            if memory is not None:
+                memory[step.terminated | step.truncated] = 0
             if replay:
-                replay.add(actions, step)
+                replay.add(actions, step, memories)
             if plain:
                 seen.observations[at + 1] = raw
             else:
@@ -122,16 +138,19 @@ class PackEnvRunner(EnvRunner):
     def get_run_state(self, run: int) -> State:
         """Only between updates. The normaliser's statistics are stored with the policy."""
         streams = {"warmup": self._streams[run], "sampling": self.replay.streams[run]} if self.replay else {}
-        return {"env": self.env.get_state(run)} | {
+        state = {"env": self.env.get_state(run)} | {
             name: rng.bit_generator.state for name, rng in streams.items()
         }
+        return state if self._memory is None else state | {"memory": self._memory[run].copy()}
 
     def set_run_state(self, run: int, state: State) -> bool:
         """Whether the run's episodes go on exactly."""
         if self.replay:
             self._streams[run].bit_generator.state = state["warmup"]
             self.replay.streams[run].bit_generator.state = state["sampling"]
-        return self.env.set_state(run, state["env"])
+        if (exact := self.env.set_state(run, state["env"])) and self._memory is not None:
+            self._memory[run] = state["memory"]
+        return exact
 
     def get_spaces(self) -> dict[str, tuple[Space, Space]]:
         return {DEFAULT_MODULE_ID: (self.env.observation_space, self.env.action_space)}

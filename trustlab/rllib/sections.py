@@ -13,7 +13,12 @@ from trustlab.engine.checking import checked
 from trustlab.errors import InputError
 from trustlab.plugin import EnvSettings, installed
 
-_MODEL_CONFIG = {"fcnet_hiddens": "hidden", "fcnet_activation": "activation"}
+_ALWAYS_READ = {"fcnet_hiddens": "hidden", "fcnet_activation": "activation"}
+_MODEL_CONFIG = _ALWAYS_READ | {
+    "vf_share_layers": "shared_trunk",
+    "lstm_cell_size": "recurrent_size",
+    "max_seq_len": "sequence",
+}
 
 
 def env_section(config: AlgorithmConfig, env_config: Mapping[str, Any]) -> EnvSettings:
@@ -32,13 +37,19 @@ def env_section(config: AlgorithmConfig, env_config: Mapping[str, Any]) -> EnvSe
 
 def network_settings(model_config: Any) -> dict[str, Any]:
     """What `rl_module(model_config=...)` sets. Of a `DefaultModelConfig`, other defaults are not read."""
-    given = model_config
-    if is_dataclass(model_config) and not isinstance(model_config, type):
+    if not is_dataclass(model_config) or isinstance(model_config, type):
+        given = dict(model_config)
+    else:
         usual = asdict(DefaultModelConfig())
-        given = {k: v for k, v in asdict(model_config).items() if k in _MODEL_CONFIG or v != usual.get(k)}
-    for key, value in given.items():
-        if key not in _MODEL_CONFIG and (key, value) != ("vf_share_layers", False):
-            raise InputError(
-                f'"{key}" in model_config is not supported: give only {" and ".join(_MODEL_CONFIG)}'
-            )
-    return {setting: given[key] for key, setting in _MODEL_CONFIG.items() if key in given}
+        given = {k: v for k, v in asdict(model_config).items() if k in _ALWAYS_READ or v != usual.get(k)}
+    if given.pop("use_lstm", False):
+        given["recurrent"] = "lstm"
+    for key in given.keys() - {*_MODEL_CONFIG, "recurrent"}:
+        raise InputError(
+            f'"{key}" in model_config is not supported: give only use_lstm, {", ".join(_MODEL_CONFIG)}'
+        )
+    return {
+        _MODEL_CONFIG.get(key, key): value
+        for key, value in given.items()
+        if (key, value) != ("vf_share_layers", False)
+    }

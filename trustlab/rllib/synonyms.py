@@ -52,9 +52,9 @@ class PackPPOConfig(PackConfig):
             raise InputError(
                 '"configure_optimizers_for_module" can\'t be overridden: override apply_gradients instead'
             )
-        if learner is not PPOLearner and (self.algorithm or self.loss or self.network):
+        if learner is not PPOLearner and (self.algorithm or self.loss or self.network or self.recurrent):
             raise InputError(
-                '"learner_class" can\'t be given together with "algorithm", "loss" or "network": keep one'
+                '"learner_class" can\'t be given together with "algorithm", "loss", "network" or "recurrent": keep one'
             )
 
     def get_default_learner_class(self) -> type[PPOLearner]:
@@ -63,7 +63,7 @@ class PackPPOConfig(PackConfig):
 
 def _capacity(given: Mapping[str, Any], settings: Mapping[str, Any]) -> int:
     if set(given) != {"capacity"}:
-        raise ValueError('replay is uniform, so give only "capacity"')
+        raise ValueError('give only "capacity", and for priorities set prioritized')
     return given["capacity"]
 
 

@@ -5,7 +5,14 @@ from itertools import pairwise
 from pathlib import Path
 
 from trustlab.algorithms.ppo_settings import PPOSettings
-from trustlab.algorithms.settings import DQNSettings, OffPolicySettings, OwnSettings, SACSettings, TD3Settings
+from trustlab.algorithms.settings import (
+    DQNSettings,
+    OffPolicySettings,
+    OnPolicySettings,
+    OwnSettings,
+    SACSettings,
+    TD3Settings,
+)
 from trustlab.engine import choice, replay_files
 from trustlab.engine.native.library import available
 from trustlab.engine.replay import JUDGED, bytes_a_transition
@@ -66,7 +73,10 @@ class PackedTrainer(Trainer):
 
     def check(self, settings: RunSettings) -> None:
         choice.check(settings)
-        if any(getattr(settings.agent, key, None) for key in ("algorithm", "loss", "network")):
+        if any(
+            getattr(settings.agent, key, None)
+            for key in ("algorithm", "loss", "network", "optimizer", "recurrent", "sequence")
+        ):
             from trustlab.engine.dry_run import dry_run
 
             dry_run(settings, task_of(settings).spaces(settings))
@@ -121,7 +131,12 @@ class PackedTrainer(Trainer):
         agent = settings.agent
         given = agent.schedule.given() if isinstance(agent, PPOSettings) else {}
         decays = getattr(agent, "lr_decay", False) and "lr" not in given
-        return [*self.scheduled, *["agent.lr_decay"] * decays, *(f"agent.schedule.{key}" for key in given)]
+        return [
+            *self.scheduled,
+            *["agent.lr_decay"] * decays,
+            *["agent.prioritized"] * getattr(agent, "prioritized", False),
+            *(f"agent.schedule.{key}" for key in given),
+        ]
 
     def can_fuse(self) -> bool:
         return available()
@@ -129,17 +144,25 @@ class PackedTrainer(Trainer):
     def bytes_a_run(self, run: Run) -> float:
         """Weights are held some dozen times: with Adam's moments, a gradient, and copies for snapshots."""
         agent, spaces = choice.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
-        weights, activations = _sizes(run)
+        weights, activations, memory = _sizes(run)
         if not isinstance(agent, OffPolicySettings):
-            sample = 48 * spaces.width + 16 * (agent.epochs + len(spaces.low) + len(spaces.choices)) + 128
+            sample = (
+                48 * (spaces.width + memory)
+                + 16 * (agent.epochs + len(spaces.low) + len(spaces.choices))
+                + 128
+            )
             return (
                 4 * (12 * weights + (2 * agent.minibatch + agent.batch // 2) * activations)
                 + agent.batch * sample
             )
-        each = bytes_a_transition(spaces.width, choice.action_size(spaces)) + 4 * spaces.width / SHORT_EPISODE
+        observation = spaces.width * (1 if spaces.in_bytes else 4)
+        each = (
+            bytes_a_transition(observation, choice.action_size(spaces), memory) + observation / SHORT_EPISODE
+        )
+        each += 3 * 8 * agent.prioritized  # In the tree, in a snapshot, and as that is written.
         each += 4 * JUDGED if choice.reviewed(run.settings).reviewer_needs() else 0
         return min(agent.buffer, run.settings.train.steps) * each + 4 * (
-            8 * weights + 3 * agent.minibatch * activations
+            8 * weights + 3 * agent.minibatch * (activations + 2 * spaces.width)
         )
 
     def seconds_a_step(self, run: Run, engine: Engine) -> float:
@@ -154,16 +177,17 @@ class PackedTrainer(Trainer):
         )
 
 
-def _sizes(run: Run) -> tuple[int, int]:
-    """The weights of two of its networks, and the numbers that they work out for one sample."""
+def _sizes(run: Run) -> tuple[int, int, int]:
+    """The weights of two of its networks, the numbers that they work out for one sample, and its memory's."""
     agent, spaces = choice.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
-    if getattr(agent, "network", None):
+    own = agent.kind == "algorithm" or getattr(agent, "network", None) or getattr(agent, "recurrent", None)
+    if own or agent.convolutions_for(spaces):
         from trustlab.engine.dry_run import sizes
 
-        weights, outputs = sizes(run.settings, spaces)
-        return weights, 2 * outputs
+        weights, outputs, memory = sizes(run.settings, spaces)
+        return weights, (2 if isinstance(agent, OnPolicySettings) else 4) * outputs + 4 * memory, memory
     widths = spaces.features, *agent.hidden, sum(spaces.choices) + len(spaces.low)
-    return 2 * sum(inputs * outputs for inputs, outputs in pairwise(widths)), 4 * sum(widths[1:])
+    return 2 * sum(inputs * outputs for inputs, outputs in pairwise(widths)), 4 * sum(widths[1:]), 0
 
 
 class PPOTrainer(PackedTrainer):

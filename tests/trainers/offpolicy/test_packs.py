@@ -109,8 +109,9 @@ def test_a_finished_runs_replay_is_dropped_unless_the_spec_keeps_it(keep, tmp_pa
 
 def test_the_memory_that_a_run_declares_covers_its_replay():
     run = make_run("sac", {"id": "HalfCheetah-v4"}, 10**6, buffer=500_000)
-    declared, rows = trainer_of(run.settings).bytes_a_run(run), start([run]).algorithm.runner.replay._rows
-    assert rows.nbytes == 500_001 * 4 * (17 + 6 + 2) < declared < 1.1 * rows.nbytes
+    declared, replay = trainer_of(run.settings).bytes_a_run(run), start([run]).algorithm.runner.replay
+    held = replay._rows.nbytes + replay._observations.nbytes
+    assert held == 500_001 * 4 * (17 + 6 + 2) < declared < 1.1 * held
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def make_run(env, steps, seed=0, preset="ppo", **agent):
 def start(runs, path="fused", snapshots=None):
     """On the path `graph`, even plain PPO does without the fused kernel."""
     engine = {"cuda": Engine("torch", "cuda"), "graph": Engine()}.get(path) or Engine(path)
-    with patch.object(PPOSettings, "fuses", False) if path == "graph" else nullcontext():
+    with patch.object(PPOSettings, "fuses", lambda *_: False) if path == "graph" else nullcontext():
         return PPOTrainer().start(runs, snapshots, engine)
 
 

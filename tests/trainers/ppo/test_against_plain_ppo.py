@@ -121,7 +121,8 @@ CASES = {
 def test_two_updates_equal_those_of_a_plain_ppo(case, path):
     run = CASES[case]
     agent, trainer = run.settings.agent, start([run], path)
-    assert trainer.algorithm.pack.fuses == (path == "fused" and agent.activation != "elu" and not agent.loss)
+    fused = type(trainer.algorithm.agents).__name__ == "FusedPPO"
+    assert fused == (path == "fused" and agent.activation != "elu" and not agent.loss)
     env, seen = trainer.algorithm.runner.env, []
 
     def recorded(actions, step=env.step):

@@ -118,7 +118,8 @@ def _draws() -> Any:
 def _described(value: Any, shared: dict[int, int]) -> Any:
     if isinstance(value, Tensor):
         memory = shared.setdefault(value.untyped_storage()._cdata, len(shared))
-        return memory, value.storage_offset(), value.shape, value.stride(), value.dtype, value.requires_grad
+        strides = tuple(stride for stride, size in zip(value.stride(), value.shape, strict=True) if size > 1)
+        return memory, value.storage_offset(), value.shape, strides, value.dtype, value.requires_grad
     if isinstance(value, np.ndarray):
         return value.shape, hash(value.tobytes())
     if isinstance(value, np.random.Generator | random.Random):

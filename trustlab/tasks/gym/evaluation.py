@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
-from trustlab.plugin import LONGEST_EPISODE, PackPolicy, Policy, Run
+from trustlab.plugin import LONGEST_EPISODE, PackPolicy, Policy, Run, as_pack, begin_episodes
 from trustlab.tasks.gym.batched import tasks_of
 from trustlab.tasks.gym.bonus import Bonuses
 from trustlab.tasks.gym.classic import ClassicCopies
@@ -76,6 +76,7 @@ class Evaluator:
             self._heard.append([numbers_in(informant.info(run), keys) for run, keys in enumerate(self._keys)])
         returns = np.zeros(len(flat))
         live = np.arange(len(flat))
+        begin_episodes(policy)
         for _ in range(simulator.time_limit or LONGEST_EPISODE):
             actions = np.asarray(policy(observations))
             actions = actions.reshape(len(flat), *actions.shape[2:])
@@ -107,10 +108,7 @@ class Evaluator:
 
 def play_finally(policy: Policy, run: Run, evaluation: GymEvaluation) -> tuple[list[float], dict[str, float]]:
     """The returns of one run's final test, and its `info`. Training never used these episodes' starts."""
-
-    def for_pack(observations: np.ndarray) -> np.ndarray:
-        return policy(observations[0])[None]
-
+    for_pack = as_pack(policy)
     in_c = simulator_for(tasks_of([run])[0]) is ClassicCopies
     episodes = evaluation.episodes or (FEWEST_IN_C if in_c else FEWEST_EPISODES)
     with closing(Evaluator([run], episodes, evaluation.final_policy)) as evaluator, np.errstate(all="ignore"):

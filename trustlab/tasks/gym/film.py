@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from trustlab.errors import InputError
-from trustlab.plugin import LONGEST_EPISODE, Policy, Run
+from trustlab.plugin import LONGEST_EPISODE, Policy, Run, begin_episodes
 from trustlab.tasks.gym.making import make_env
 from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.seeds import episode_seed
@@ -39,6 +39,7 @@ def film(policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], 
             stack.callback(copies.close)
             observations = copies.reset(0, episode_seed(run.seed, "evaluation", -1, episode))[None].copy()
             yield _first_frame(env, settings.id)
+            begin_episodes(policy)
             for _ in range(copies.time_limit or LONGEST_EPISODE):
                 if not np.isfinite(actions := np.asarray(policy(observations))).all():
                     return

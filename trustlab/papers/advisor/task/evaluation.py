@@ -11,7 +11,7 @@ from trustlab.papers.advisor.task.episodes import Condition, Episodes
 from trustlab.papers.advisor.task.metrics import correlation, decision_metrics
 from trustlab.papers.advisor.task.probe import Calibration
 from trustlab.papers.advisor.task.sources import evaluation_source
-from trustlab.plugin import Evaluation, Metrics, Run
+from trustlab.plugin import Evaluation, Metrics, Run, begin_episodes
 from trustlab.streams import stream
 
 Policy = Callable[[np.ndarray], np.ndarray]
@@ -33,13 +33,15 @@ Decider = Callable[[Condition, Episodes], Decisions]
 def play(policy: Policy, episodes: Episodes, env: AdvisorSettings) -> Decisions:
     """Asks `policy` once for each step, in order."""
     game = Play(write_script(episodes, env, Shaping()), visible(env))
+    begin_episodes(policy)
     took = np.stack([game.step(np.ravel(policy(game.observe())))[0] for _ in range(game.steps)])
     observations = game.script.observations[:-1]
 
     def chances() -> np.ndarray:
         if not hasattr(policy, "probabilities"):
             return took.astype(float)
-        return policy.probabilities(observations.reshape(took.size, -1))[:, 1].reshape(took.shape)
+        begin_episodes(policy)
+        return np.stack([policy.probabilities(each)[:, 1] for each in observations])
 
     return Decisions(observations, took, chances)
 
