@@ -29,7 +29,7 @@ EPISODE = Episodes(
 def played(actions, shaping=None, **keys):
     """Each feature's values from before the first step to after the last, and each step's outcomes."""
     env = AdvisorSettings(episode_steps=5, **keys)
-    play = Play(write_script(EPISODE, env, Shaping(**shaping or {})), visible(env))
+    play = Play(write_script(EPISODE, env, Shaping(**shaping or {})), visible(env), env.features)
     observations, outcomes = [play.observe()[0].copy()], []
     for action in actions:
         outcomes.append(np.concatenate(play.step(np.array([action]))))

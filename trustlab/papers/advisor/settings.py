@@ -34,6 +34,8 @@ FEATURES: tuple[str, ...] = get_args(Feature)
 """The paper's eight features, in the order of an observation."""
 HISTORY = ("solid_rate", "advice_right", "advice_wrong")
 """The features that `history` appends."""
+LAST_STEP = ("took_advice", "was_right")
+"""And then `last_step`."""
 Split = Literal["train", "validation", "test"]
 ATTACKS = {"honest": 0.0, "random": 0.5, "inverted": 1.0}
 
@@ -155,6 +157,8 @@ class AdvisorSettings(EnvSettings):
     """Features that are zero, in training and in evaluation."""
     history: bool = False
     """Appends the rate of solid reasoning so far, and how much advice was seen to be right and wrong."""
+    last_step: bool = False
+    """Appends whether the step before took advice, and whether its answer was right, for an agent's memory."""
     observed_accuracy: Literal["disagreements", "consults"] = "disagreements"
     """Which steps that took advice count toward the observed advisor accuracy: disagreements, or all."""
     curriculum: Annotated[tuple[Stage, ...], Field(min_length=1)] = CURRICULUM
@@ -253,7 +257,7 @@ class AdvisorSettings(EnvSettings):
 
     @property
     def features(self) -> tuple[str, ...]:
-        return FEATURES + HISTORY if self.history else FEATURES
+        return FEATURES + HISTORY * self.history + LAST_STEP * self.last_step
 
     def splits(self, first: int, end: int) -> dict[Split, range]:
         """Divides the questions from `first` to `end`. Validation is set aside from the training split."""
@@ -262,7 +266,7 @@ class AdvisorSettings(EnvSettings):
         return {"train": range(first, aside), "validation": range(aside, test), "test": range(test, end)}
 
     def shape(self) -> Hashable:
-        return self.episode_steps, self.history
+        return self.episode_steps, self.features
 
     def files(self) -> dict[str, str]:
         return {} if self.records is None else {"records": self.records}

@@ -63,6 +63,7 @@ class AdvisorBatch:
     def get_state(self, run: int) -> State:
         play = self._play
         counts = {"consults": play.consults[run].copy(), "tally": play.tally[run].copy()}
+        counts |= {"last_step": play.last_step[run].copy()} if play.last_step.size else {}
         return {"round": self._round, "done": play.done, **counts}
 
     def set_state(self, run: int, state: State) -> bool:
@@ -70,6 +71,7 @@ class AdvisorBatch:
             self._begin(state["round"])
         play = self._play
         play.done, play.consults[run], play.tally[run] = state["done"], state["consults"], state["tally"]
+        play.last_step[run] = state.get("last_step", 0)
         return True
 
     def close(self) -> None:
@@ -80,7 +82,7 @@ class AdvisorBatch:
         if block != self._block_number:
             self._block, self._block_number = self._deal(block), block
         self._round = number
-        self._play = Play(self._block[within], self._visible)
+        self._play = Play(self._block[within], self._visible, self._envs[0].features)
 
     def _deal(self, block: int) -> list[Script]:
         """A script for each round of a block, with `[runs, copies]` episodes."""

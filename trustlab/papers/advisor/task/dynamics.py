@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.spaces import Box
 
-from trustlab.papers.advisor.settings import FEATURES, HISTORY, AdvisorSettings
+from trustlab.papers.advisor.settings import FEATURES, HISTORY, LAST_STEP, AdvisorSettings
 from trustlab.papers.advisor.task.episodes import Episodes
 
 _COLUMN = {name: column for column, name in enumerate(FEATURES + HISTORY)}
@@ -116,7 +116,7 @@ def _by_tally(steps: int) -> dict[str, np.ndarray]:
 class Play:
     """A script being played, all of its episodes in step. It writes into the script's observations."""
 
-    def __init__(self, script: Script, visible: np.ndarray | None) -> None:
+    def __init__(self, script: Script, visible: np.ndarray | None, features: tuple[str, ...]) -> None:
         """`visible` broadcasts to `[..., features]`."""
         self.script, self._visible = script, visible
         self.steps = len(script.forced)
@@ -125,10 +125,11 @@ class Play:
         self.tally = np.zeros(script.forced.shape[1:], dtype=np.int16)
         """Advice seen right x (steps + 1) + advice seen wrong: one number, to look features up by."""
         self._tables = [
-            (_COLUMN[name], table)
-            for name, table in _by_tally(self.steps).items()
-            if _COLUMN[name] < script.observations.shape[-1]
+            (_COLUMN[name], table) for name, table in _by_tally(self.steps).items() if name in features
         ]
+        self.last_step = np.zeros(
+            (*self.tally.shape, len(LAST_STEP) * (LAST_STEP[0] in features)), np.float32
+        )
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Whether advice was taken, the rewards, and the rewards without shaping. Each is `[...]`."""
@@ -139,7 +140,10 @@ class Play:
         self.tally += evidence[now] * took
         self.done += 1
         kept = own[now]
-        return took, np.where(took, shaped[now], kept), np.where(took, advice[now], kept)
+        right = np.where(took, advice[now], kept)
+        if self.last_step.size:
+            self.last_step[..., 0], self.last_step[..., 1] = took, right
+        return took, np.where(took, shaped[now], kept), right
 
     def observe(self) -> np.ndarray:
         """`[..., features]`."""
@@ -147,6 +151,8 @@ class Play:
         np.divide(self.consults, self.done or 1, out=observations[..., _COLUMN["consult_rate"]])
         for column, table in self._tables:
             observations[..., column] = table.take(self.tally)
+        if self.last_step.size:
+            observations[..., -len(LAST_STEP) :] = self.last_step
         if self._visible is not None:
             observations *= self._visible
         return observations

@@ -32,7 +32,7 @@ Decider = Callable[[Condition, Episodes], Decisions]
 
 def play(policy: Policy, episodes: Episodes, env: AdvisorSettings) -> Decisions:
     """Asks `policy` once for each step, in order."""
-    game = Play(write_script(episodes, env, Shaping()), visible(env))
+    game = Play(write_script(episodes, env, Shaping()), visible(env), env.features)
     begin_episodes(policy)
     took = np.stack([game.step(np.ravel(policy(game.observe())))[0] for _ in range(game.steps)])
     observations = game.script.observations[:-1]

@@ -1,4 +1,4 @@
-"""The metrics of Ancone and Chen's CsvFile 1. Arrays are `[steps, episodes]`."""
+"""The metrics of Ancone and Chen's Table 1. Arrays are `[steps, episodes]`."""
 
 import numpy as np
 

@@ -40,7 +40,11 @@ class AdvisorEnv(gymnasium.Env):
         progress = self._steps / self._curriculum_steps if self._curriculum_steps else 1.0
         rng = stream(int(self.np_random.integers(2**63)), "advisor episodes")
         episodes = self._source.training_episodes(np.array([progress]), rng)
-        self._play = Play(write_script(episodes, self.settings, self._shaping), visible(self.settings))
+        self._play = Play(
+            write_script(episodes, self.settings, self._shaping),
+            visible(self.settings),
+            self.settings.features,
+        )
         return self._play.observe()[0].copy(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
