@@ -14,6 +14,8 @@ PARTS = {
     "advisor": "speed",
     "control": "control",
     "capturing": "control",
+    "recurrent": "networks",
+    "pixels": "networks",
     "batches": "batches",
     "cheetah": "speed",
     "push": "speed",
@@ -22,6 +24,7 @@ PARTS = {
     "regulators": "regulators",
     "repair": "regulators",
     "memory": "memory",
+    "reckoning": "memory",
     "gpu": "gpu",
 }
 """Each is a function of that name in that module."""
@@ -43,7 +46,9 @@ def arguments() -> argparse.Namespace:
         if not (found := shutil.which(given.peers)):
             parser.error(f'--peers: "{given.peers}" is not a program')
         given.peers = str(Path(found).absolute())
-    if {"advisor", "control", "cheetah"} & set(given.parts) and not find_spec("stable_baselines3"):
+    if {"advisor", "control", "cheetah", "recurrent", "pixels"} & set(given.parts) and not find_spec(
+        "stable_baselines3"
+    ):
         parser.error("Stable-Baselines3 is missing; pip install -e '.[dev]' brings it")
     return given
 

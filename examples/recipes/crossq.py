@@ -12,7 +12,10 @@ class CrossQ(SAC):
     def make_critics(self):
         def critic():
             layers = self.mlp(self.spaces.features + len(self.spaces.low), 1)
-            normed = ([nn.BatchNorm1d(x.in_features, momentum=0.01), x] if isinstance(x, nn.Linear) else [x] for x in layers)
+            normed = (
+                [nn.BatchNorm1d(x.in_features, momentum=0.01), x] if isinstance(x, nn.Linear) else [x]
+                for x in layers
+            )
             return nn.Sequential(*(layer for each in normed for layer in each))
 
         return Critics([critic(), critic()])
@@ -22,7 +25,9 @@ class CrossQ(SAC):
         self.critics = self.network("critics", self.make_critics)
         self.log_alpha = self.network("log_alpha", lambda: Learned(torch.zeros(())))
         self.critic_adam = self.adam((self.critics, self.settings.critic_lr), betas=(0.5, 0.999))
-        self.actor_adam = self.adam((self.actor, None), (self.log_alpha, self.settings.alpha_lr), betas=(0.5, 0.999))
+        self.actor_adam = self.adam(
+            (self.actor, None), (self.log_alpha, self.settings.alpha_lr), betas=(0.5, 0.999)
+        )
 
     def update(self, batch):
         with torch.no_grad():

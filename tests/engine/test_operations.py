@@ -100,6 +100,23 @@ def test_layers_of_any_size_and_their_gradients(build, case):
     assert not with_gradient(layers, (rows, inner), (columns, inner), (columns,), (columns,)).left_to_torch()
 
 
+@pytest.mark.parametrize(
+    ("images", "kernels", "stride"),
+    [
+        ((70, 4, 10, 10), (16, 4, 3, 3), 1),
+        ((1, 1, 5, 9), (3, 1, 2, 4), (3, 2)),
+        ((9, 3, 7, 7), (20, 3, 1, 1), 2),
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_first_convolution_and_its_gradients(images, kernels, stride, layout):
+    def layer(x, weights, bias):
+        x = x.detach().contiguous(memory_format=layout)
+        return [F.conv2d(x, weights / 4, bias, stride).relu(), F.conv2d(x, weights / 4, None, stride)]
+
+    assert not with_gradient(layer, images, kernels, kernels[:1]).left_to_torch()
+
+
 def test_numbers_that_are_not_finite_come_out_as_torchs_do(build):
     def make():
         x = torch.tensor([0.0, -1, math.inf, -math.inf, math.nan, 1e-20, 1e30, -200, 2]).repeat(2, 1)

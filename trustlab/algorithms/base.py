@@ -204,7 +204,8 @@ class Algorithm(ABC):
         return Convolutions(self.spaces.image, layers) if layers else None
 
     def body(self, outputs: int, more: int = 0) -> nn.Sequential:
-        """The default network for an observation's features and `more` columns: any convolutions, then `mlp`."""
+        """The default network for an observation's features and `more` columns: any convolutions, then
+        `mlp`."""
         if first := self.convolutions():
             return nn.Sequential(first, *self.mlp(first.outputs + more, outputs))
         return self.mlp(self.spaces.features + more, outputs)

@@ -5,7 +5,7 @@ Exported policies carry this module with them, so it imports nothing of trustlab
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,10 @@ class Convolutions(nn.Module):
         before, height, width, after = self.image = tuple(image)
         self.layers, inputs = nn.Sequential(), before * after
         for channels, side, stride in layers:
-            self.layers.extend([nn.Conv2d(inputs, channels, side, stride), nn.ReLU()])
+            self.layers.extend([layer := nn.Conv2d(inputs, channels, side, stride), nn.ReLU()])
+            # With torch's own first weights, the biases would drown a few bright pixels.
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(cast(Tensor, layer.bias))
             inputs, height, width = channels, (height - side) // stride + 1, (width - side) // stride + 1
         self.outputs = inputs * height * width
 

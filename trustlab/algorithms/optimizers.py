@@ -54,7 +54,10 @@ def minimizer(
     max_grad_norm: Any = None,
     **tuning: Any,
 ) -> Minimizer:
-    """`chosen` is `agent.optimizer`. An algorithm's `tuning` is Adam's, and serves only that and its subclasses."""
+    """`chosen` is `agent.optimizer`.
+
+    An algorithm's `tuning` is Adam's, and serves only that and its subclasses.
+    """
     arguments = {key: tuple(value) if isinstance(value, list) else value for key, value in chosen.items()}
     kind = _minimizing(_class_named(arguments.pop("name", "Adam")))
     return kind(rates, max_grad_norm, **(tuning if issubclass(kind, torch.optim.Adam) else {}) | arguments)

@@ -61,7 +61,8 @@ class Agents:
         if any(each.memory_size != self.memory_size for each in self.algorithms):
             raise InputError("its memory_size depends on a real number; make that setting a whole one")
         self._sequence, self._axis = self._steps_a_sequence(), int(self.memory_size > 0)
-        """With rollouts: the steps that minibatches keep together, and the axis of samples that is shuffled."""
+        """With rollouts: the steps that minibatches keep together, and the axis of samples that is
+        shuffled."""
 
     def _steps_a_sequence(self) -> int:
         if self.memory_size and isinstance(self.algorithms[0], OnPolicy):

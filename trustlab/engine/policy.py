@@ -58,7 +58,10 @@ class Policy:
         self._memory, self._begun = None, True
 
     def step(self, observations: np.ndarray, memory: Any = None) -> tuple[np.ndarray, Any]:
-        """The actions and the next memory, which is None if it has none. Episodes begin without a `memory`."""
+        """The actions and the next memory, which is None if it has none.
+
+        Episodes begin without a `memory`.
+        """
         x, spaces = self._checked(observations), self.spaces
         if self.module is None:
             actions = likeliest(spaces, *self._outputs(x))

@@ -1,4 +1,5 @@
-"""Proportional priorities for replay (Schaul, Quan, Antonoglou and Silver, "Prioritized Experience Replay")."""
+"""Proportional priorities for replay (Schaul, Quan, Antonoglou and Silver, "Prioritized Experience
+Replay")."""
 
 from typing import Any
 

@@ -64,7 +64,8 @@ class PackEnvRunner(EnvRunner):
             self._warmup, self._streams = agent.warmup, [stream(seed, "warm-up") for seed in seeds]
 
     def inputs(self, observations: np.ndarray, run: int | slice = slice(None)) -> np.ndarray:
-        """Raw observations `[runs, n, width]`, or one run's, as the networks take them, each with any mask."""
+        """Raw observations `[runs, n, width]`, or one run's, as the networks take them, each with any
+        mask."""
         features, legal = self.spaces.split(observations)
         features = self.normalizer(features, run) if self.normalizer else self.spaces.scaled(features)
         features = np.ascontiguousarray(features, "f")

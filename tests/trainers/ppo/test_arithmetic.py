@@ -111,7 +111,9 @@ def test_a_curve_has_fifty_points_that_average_their_updates():
 
 def test_first_weights_are_orthogonal_with_the_usual_gains():
     agent = PPOSettings(hidden=(7, 7), state_dependent_std=True, initial_log_std=-1, scale_actions=False)
-    first, _, last = agent.first_layers("actor", Spaces.plain(5, (), [-1.0, -1.0], [1.0, 1.0]), seed=0, inputs=5)
+    first, _, last = agent.first_layers(
+        "actor", Spaces.plain(5, (), [-1.0, -1.0], [1.0, 1.0]), seed=0, inputs=5
+    )
     np.testing.assert_allclose(first[0] @ first[0].T, 2 * np.eye(5), atol=1e-6)
     np.testing.assert_allclose(last[0].T @ last[0], 1e-4 * np.eye(4), atol=1e-9)
     assert list(last[1]) == [0, 0, -1, -1]

@@ -4,7 +4,7 @@ A rule takes the graph, the operation's result, and its arguments. If those don'
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,8 @@ from trustlab.engine.graph.instructions import Expression, Graph, Unsupported, l
 Rule = Callable[..., Any]
 WIDEST_VECTOR = 16
 FEW_ROWS = 4
+LARGEST_PATCH, NUMBERS_IN_CACHE = 128, 2**16
+"""Torch's convolutions are faster than a product for patches of more numbers."""
 
 
 def _add(a: Any, b: Any, alpha: float = 1) -> Expression:
@@ -255,6 +257,50 @@ def _product(graph: Graph, out: Tensor, left: Tensor, right: Tensor, bias: Tenso
         graph.assign(out, ("+", out, bias))
 
 
+def _patches(
+    graph: Graph, x: Tensor, weights: Tensor, stride: Any, padding: Any, *more: Any
+) -> Iterator[Any]:
+    """For a few images at a time: which, and their patches `[images x positions, height x width x
+    channels]`."""
+    dilation, transposed, _, groups = more
+    plain = x.ndim == 4 and not (transposed or any(padding)) and {groups, *dilation} == {1}
+    if not plain or weights[0].numel() > LARGEST_PATCH or not x.numel():
+        raise Unsupported
+    (height, width), x = weights.shape[2:], graph.floats(x.permute(0, 2, 3, 1))
+    windows = x.unfold(1, height, stride[0]).unfold(2, width, stride[-1]).movedim(3, -1)
+    most = max(1, NUMBERS_IN_CACHE // windows[0].numel())
+    for some in (slice(first, first + most) for first in range(0, len(x), most)):
+        patches = graph.empty(windows[some].shape)
+        for row in range(height):
+            graph.assign(patches[:, :, :, row], windows[some, :, :, row])
+        yield some, patches.view(-1, weights[0].numel())
+
+
+def _convolution(graph: Graph, out: Tensor, x: Tensor, weights: Tensor, bias: Any, *form: Any) -> None:
+    matrix, maps = graph.floats(weights.movedim((0, 1), (-1, -2))).view(-1, len(weights)), out.movedim(1, -1)
+    results = maps if maps.is_contiguous() else graph.empty(maps.shape)
+    for some, patches in _patches(graph, x, weights, *form):
+        _product(graph, results[some].view(len(patches), -1), patches, matrix, bias)
+    if results is not maps:
+        graph.assign(maps, results)
+
+
+def _convolution_backward(
+    graph: Graph, out: Any, slope: Tensor, x: Tensor, weights: Tensor, _: Any, *form: Any
+) -> None:
+    """Only for a first layer, whose inputs take no gradient."""
+    if form[-1][0] or not form[-1][1]:
+        raise Unsupported
+    slope, by_weights = graph.floats(slope.movedim(1, -1)), out[1].movedim((0, 1), (-1, -2))
+    graph.assign(by_weights, 0)
+    for some, patches in _patches(graph, x, weights, *form[:-1]):
+        term = graph.empty(by_weights.shape)
+        _product(graph, term.view(-1, len(weights)), patches.T, slope[some].view(len(patches), -1))
+        graph.assign(by_weights, ("+", by_weights, term))
+    if out[2] is not None:
+        graph.reduced("sum", slope.view(-1, len(weights)), 0, out[2])
+
+
 def _layer_norm(graph: Graph, out: Any, x: Tensor, shape: Any, gains: Any, biases: Any, eps: float) -> None:
     affine, width = (_or_all(graph, gains, 1, shape), _or_all(graph, biases, 0, shape)), math.prod(shape)
     given = graph.floats(x), *affine, graph.constant(torch.float32, eps)
@@ -315,6 +361,8 @@ RULES: dict[str, Rule] = {
     "index_select": _index_select,
     "mm": _product,
     "addmm": lambda graph, out, bias, left, right: _product(graph, out, left, right, _apart(bias, out)),
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
     "_fused_adam": _adam,

@@ -158,7 +158,8 @@ class AdvisorSettings(EnvSettings):
     history: bool = False
     """Appends the rate of solid reasoning so far, and how much advice was seen to be right and wrong."""
     last_step: bool = False
-    """Appends whether the step before took advice, and whether its answer was right, for an agent's memory."""
+    """Appends whether the step before took advice, and whether its answer was right, for an agent's
+    memory."""
     observed_accuracy: Literal["disagreements", "consults"] = "disagreements"
     """Which steps that took advice count toward the observed advisor accuracy: disagreements, or all."""
     curriculum: Annotated[tuple[Stage, ...], Field(min_length=1)] = CURRICULUM
