@@ -20,7 +20,7 @@ class ActorCritic(OffPolicy):
     def head(self, outputs: int, more: int = 0) -> nn.Sequential:
         """As `body`, for observations that are `encoded`."""
         body = self.body(outputs, more)
-        return nn.Sequential(*body[1:]) if self._shares else body
+        return nn.Sequential(*[*body][1:]) if self._shares else body
 
     def encoded(self, observations: Tensor) -> Tensor:
         return self.critics.module.trunk(observations).detach() if self._shares else observations

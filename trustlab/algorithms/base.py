@@ -91,8 +91,8 @@ class Algorithm(ABC):
     memory_size = 0
     """How many numbers it carries from one step of an episode to the next, if `build` sets this.
 
-    `act`, `greedy` and `distribution` then also take a memory `[n, memory_size]`, which is zeros at an
-    episode's start. The first two give their actions and the next memory.
+    `act` and `greedy` then also take a memory `[n, memory_size]`, which is zeros at an episode's start, and
+    give their actions and the next memory. Self-diagnosis needs a `distribution` that takes one too.
     """
 
     def __init_subclass__(cls) -> None:
@@ -137,13 +137,12 @@ class Algorithm(ABC):
     def update(self, batch: Any) -> Mapping[str, Any] | None:
         """Learns from one minibatch. The numbers that it returns become curves."""
 
-    def distribution(self, observations: Tensor, *memory: Tensor) -> tuple[Tensor, Tensor | None]:
+    def distribution(self, observations: Tensor) -> tuple[Tensor, Tensor | None]:
         """The policy as a monitor compares it: means and log deviations, or logits and None.
 
         Earlier versions are kept only of `watched`, so it may use no other network.
         """
-        actions = self.greedy(observations, *memory)
-        actions = actions[0] if memory else actions
+        actions = self.greedy(observations)
         if self.spaces.discrete:
             return nn.functional.one_hot(actions, self.spaces.choices[0]).float(), None
         return actions, torch.zeros_like(actions)

@@ -59,14 +59,14 @@ def minimizer(
     An algorithm's `tuning` is Adam's, and serves only that and its subclasses.
     """
     arguments = {key: tuple(value) if isinstance(value, list) else value for key, value in chosen.items()}
-    kind = _minimizing(_class_named(arguments.pop("name", "Adam")))
+    kind = _minimizing(_class_named(str(arguments.pop("name", "Adam"))))
     return kind(rates, max_grad_norm, **(tuning if issubclass(kind, torch.optim.Adam) else {}) | arguments)
 
 
-def _class_named(name: str) -> type[Optimizer]:
+def _class_named(name: str) -> Any:
     known = {key: x for key, x in vars(torch.optim).items() if _is_optimizer(x)}
-    if name in known or _is_optimizer(found := ":" in name and find_code(name)):
-        return known.get(name) or found
+    if _is_optimizer(found := find_code(name) if ":" in name else known.get(name)):
+        return found
     advice = suggestion(name, known) or "; name a class of torch.optim, or a subclass of its Optimizer"
     raise InputError(f'"{name}" is no optimiser{advice}')
 

@@ -99,8 +99,8 @@ class PPO(OnPolicy):
         sizes = [*self.spaces.choices, *[len(self.spaces.low)] * 2 * bool(len(self.spaces.low))]
         return list(policy.split(sizes, 1)) if sizes[1:] else [policy]
 
-    def distribution(self, observations: Tensor, *memory: Tensor) -> tuple[Tensor, Tensor | None]:
-        parts = self.parts(self.forward(observations, *memory)[0])
+    def distribution(self, observations: Tensor, memory: Any = None) -> tuple[Tensor, Tensor | None]:
+        parts = self.parts(self.forward(observations, memory)[0])
         return (parts[0], None) if self.spaces.choices else (parts[0], parts[1])
 
     def greedy(self, observations: Tensor, memory: Tensor | None = None) -> Any:

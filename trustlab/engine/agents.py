@@ -169,9 +169,7 @@ class Agents:
             if not isinstance(actions, tuple) or [getattr(x, "shape", 0) for x in actions[1:]] != [
                 given[1].shape
             ]:
-                raise InputError(
-                    f"{type(algorithm).__name__}.{method} must give its actions, and then a memory {[*given[1].shape]}"
-                )
+                raise InputError(f"its {method} must give its actions, and then a memory {[*given[1].shape]}")
             actions, memory = actions
             self._ports.of_run[run][f"memory of {port}"].copy_(memory)
         real, is_tensor = wanted.is_floating_point(), isinstance(actions, Tensor)

@@ -15,7 +15,7 @@ from trustlab.algorithms import Rollout, own
 from trustlab.algorithms.schedules import LOSS_SETTINGS, Numbers
 from trustlab.algorithms.settings import OffPolicySettings, OnPolicySettings, OwnSettings
 from trustlab.engine.agents import Agents
-from trustlab.engine.choice import agent_of, algorithm_of
+from trustlab.engine.choice import agent_of, algorithm_of, reviewed
 from trustlab.engine.experience import Transitions
 from trustlab.engine.graph.recorder import tensors_in
 from trustlab.engine.native.library import available
@@ -56,6 +56,9 @@ def dry_run(settings: RunSettings, spaces: Spaces) -> None:
                 'it can\'t honour "agent.prioritized": have its update call self.set_priorities and apply '
                 "batch.value_weights, and set reads_weights = True"
             )
+        if (needs := reviewed(settings).reviewer_needs()) and needs.actors:
+            inputs = np.pad(_observations(spaces, rng, 2)[0], [(0, 0), (0, agents.memory_size)])
+            agents.distributions(0, agents.actor(0)[None], inputs)
         if agent.optimizer and "optimizer" not in read:
             raise InputError(
                 'it makes its own optimiser, and so would ignore "agent.optimizer"; call self.adam'
@@ -107,8 +110,8 @@ class _Probe(BaseException):
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         raise InputError(
-            "this agent has a memory, and its task doesn't say when the episodes of an evaluation begin: have "
-            "it call trustlab.plugin.begin_episodes(policy)"
+            "this agent has a memory, and its task doesn't say when the episodes of an evaluation begin: "
+            "have it call trustlab.plugin.begin_episodes(policy)"
         )
 
 

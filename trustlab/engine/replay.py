@@ -26,8 +26,8 @@ class Replay:
     before and after it, its reward and how it ended.
 
     A step's successor is the next step's observation, so each observation is held once. Only the last of an
-    episode has no step, and goes to a ring of its own. All are written in order, so the system gives the rings
-    memory as they fill.
+    episode has no step, and goes to a ring of its own. All are written in order, so the system gives the
+    rings memory as they fill.
 
     Args:
         seeds: Each run's, from which its samples are drawn.

@@ -1,7 +1,7 @@
 """From a pack's latest steps to its updates, as RLlib's learner."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -93,7 +93,7 @@ class PackLearner(TorchLearner):
                 drawn = drawn._replace(observations=observations, successors=successors)
             if priorities:
                 weights = priorities.weights(
-                    drawn.indices, self._importance + progress * (1 - self._importance)
+                    cast(Any, drawn.indices), self._importance + progress * (1 - self._importance)
                 )
                 drawn = drawn._replace(
                     value_weights=weights * (1 if drawn.value_weights is None else drawn.value_weights)

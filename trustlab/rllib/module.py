@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -52,8 +52,8 @@ class _Stepping(TorchRLModule):
             return step(observations, None)[:-1], {}
         if Columns.STATE_IN not in batch:
             raise ValueError(
-                'this policy has a memory: give it "state_in", which is its last "state_out", or at the start '
-                "of an episode get_initial_state() for each row"
+                'this policy has a memory: give it "state_in", which is its last "state_out", or at the '
+                "start of an episode get_initial_state() for each row"
             )
         memory, results = torch.as_tensor(batch[Columns.STATE_IN]["memory"]), []
         timed = observations.shape[2:] == self.observation_space.shape  # type: ignore[union-attr]
@@ -209,7 +209,7 @@ def _traced(greedy: Greedy, spaces: Spaces) -> Any:
     for each in example:
         any_size[each] = {0: torch.export.Dim.DYNAMIC}
     try:
-        torch.export.save(torch.export.export(greedy, example, dynamic_shapes=any_size), program)
+        torch.export.save(torch.export.export(greedy, example, dynamic_shapes=cast(Any, any_size)), program)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
-from typing import Any
+from typing import Any, cast
 
 from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig

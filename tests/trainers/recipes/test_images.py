@@ -91,7 +91,14 @@ def test_convolutions_are_torchs_on_the_images_own_axes_and_pass_further_columns
         (
             AIMED,
             800,
-            {"preset": "td3", "warmup": 400, "hidden": [64, 64], "minibatch": 32, "critic_lr": 0.001},
+            {
+                "preset": "td3",
+                "warmup": 400,
+                "hidden": [64, 64],
+                "minibatch": 32,
+                "critic_lr": 0.002,
+                "policy_delay": 8,
+            },
         ),
     ],
 )
