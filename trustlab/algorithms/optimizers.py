@@ -25,7 +25,8 @@ class Minimizer(Optimizer):
             {"params": [p for p in owners if owners[p] == at], "lr": lr} for at, (_, lr) in enumerate(rates)
         ]
         is_adam = isinstance(self, torch.optim.Adam)
-        super().__init__(groups, **{"lr": rates[0][1]} | ({"fused": True} if is_adam else {}) | tuning)
+        tuning = {"lr": rates[0][1]} | ({"fused": True} if is_adam else {}) | tuning
+        super().__init__(groups, **tuning)
         self.networks, self.max_grad_norm = [network for network, _ in rates], max_grad_norm
         # Made now, so that the first update is like the others.
         for weights in self.weights() if is_adam and not tuning.get("amsgrad") else ():

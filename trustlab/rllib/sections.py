@@ -38,7 +38,7 @@ def env_section(config: AlgorithmConfig, env_config: Mapping[str, Any]) -> EnvSe
 def network_settings(model_config: Any) -> dict[str, Any]:
     """What `rl_module(model_config=...)` sets. Of a `DefaultModelConfig`, other defaults are not read."""
     if not is_dataclass(model_config) or isinstance(model_config, type):
-        given = dict(model_config)
+        given = dict(cast(Any, model_config))
     else:
         usual = asdict(DefaultModelConfig())
         given = {k: v for k, v in asdict(model_config).items() if k in _ALWAYS_READ or v != usual.get(k)}

@@ -54,8 +54,8 @@ class PackPPOConfig(PackConfig):
             )
         if learner is not PPOLearner and (self.algorithm or self.loss or self.network or self.recurrent):
             raise InputError(
-                '"learner_class" can\'t be given together with "algorithm", "loss", "network" or "recurrent": '
-                "keep one"
+                '"learner_class" can\'t be given together with "algorithm", "loss", "network" or '
+                '"recurrent": keep one'
             )
 
     def get_default_learner_class(self) -> type[PPOLearner]:

@@ -43,6 +43,20 @@ def test_the_pages_sweep_learns(tmp_path):
 def test_the_loss_example_trains_both_arms_on_every_task(tmp_path):
     sweep = trained(ROOT / "examples/own_loss/sweep.yaml", tmp_path, ["train.steps=512", "seeds=1"])
     assert sweep.counts["done"] == 6
+    for arm in sweep.arms:
+        curves = sweep.trained(arm, 0)[1].curves
+        assert ("clip_fraction" in curves) != ("loss" in curves) == bool(arm.settings.agent.loss)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("spec", "steps", "least"),
+    [("recipes/crossq", 4500, -500), ("recipes/resets", 5900, -500), ("recipes/distillation", 60_000, -195), ("memory/sweep", 20_000, 0)],
+)
+def test_a_recipes_example_learns(tmp_path, spec, steps, least):
+    sweep = trained(ROOT / f"examples/{spec}.yaml", tmp_path, [f"train.steps={steps}", "seeds=1"])
+    end = sweep.trained(sweep.arms[-1], 0)[1]
+    assert not end.notes and np.mean([value for _, value in end.curves["return"][-2:]]) > least
 
 
 @pytest.mark.slow

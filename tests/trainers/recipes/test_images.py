@@ -88,18 +88,7 @@ def test_convolutions_are_torchs_on_the_images_own_axes_and_pass_further_columns
         (SPOT, 1280, PPO | {"preset": "ppo", "recurrent": "gru", "recurrent_size": 8}),
         (SPOT, 300, REPLAY | {"preset": "dqn", "warmup": 50}),
         (AIMED, 400, REPLAY | {"preset": "sac", "warmup": 50, "shared_trunk": True, "initial_alpha": 0.1}),
-        (
-            AIMED,
-            800,
-            {
-                "preset": "td3",
-                "warmup": 400,
-                "hidden": [64, 64],
-                "minibatch": 32,
-                "critic_lr": 0.002,
-                "policy_delay": 8,
-            },
-        ),
+        pytest.param(AIMED, 1700, {"preset": "td3"}, marks=pytest.mark.slow),
     ],
 )
 def test_every_preset_learns_from_images_with_convolutions_that_no_key_asks_for(env, steps, agent):
