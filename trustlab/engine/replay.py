@@ -160,24 +160,15 @@ class Replay:
     def at(self, run: int, steps: np.ndarray) -> tuple[np.ndarray, ...]:
         """A run's observations, successors, actions, observed rewards, flags of corruption and memories."""
         places = steps % self._length
-        rows, ends = (
-            self._rows[places, run].reshape(-1, self._rows.shape[-1]),
-            self._ends[places, run].ravel(),
-        )
+        rows = self._rows[places, run].reshape(-1, self._rows.shape[-1])
+        ends, corrupted = self._ends[places, run].ravel(), self._judged[places, run, :, 3].ravel() > 0
         observations, successors = (
             self._observations[each % self._length, run].reshape(len(rows), -1).astype(np.float32)
             for each in (steps, steps + 1)
         )
         successors[ends != 0] = self._lasts[run, abs(ends[ends != 0]) - 1]
         actions, memories, _ = np.split(rows, [self._action, self._action + self._memory], 1)
-        return (
-            observations,
-            successors,
-            actions,
-            rows[:, -2],
-            self._judged[places, run, :, 3].ravel() > 0,
-            memories,
-        )
+        return observations, successors, actions, rows[:, -2], corrupted, memories
 
     def judge(self, run: int, steps: np.ndarray, *verdict: np.ndarray) -> None:
         """Takes the rewards, the policy's weights and the values' weights for the samples of `at`."""

@@ -64,8 +64,7 @@ class PackEnvRunner(EnvRunner):
             self._warmup, self._streams = agent.warmup, [stream(seed, "warm-up") for seed in seeds]
 
     def inputs(self, observations: np.ndarray, run: int | slice = slice(None)) -> np.ndarray:
-        """Raw observations `[runs, n, width]`, or one run's, as the networks take them, each with any
-        mask."""
+        """Raw observations `[runs, n, width]`, or one run's, as the networks take them with any mask."""
         features, legal = self.spaces.split(observations)
         features = self.normalizer(features, run) if self.normalizer else self.spaces.scaled(features)
         features = np.ascontiguousarray(features, "f")
@@ -97,10 +96,8 @@ class PackEnvRunner(EnvRunner):
                 seen.memories[at] = memory
                 actions = explore(seen, at, self.steps)
                 actions = self._random(raw) if self.steps < self._warmup else actions
-                seen.successor_memories[at], memories = (
-                    memory,
-                    (seen.memories[at], seen.successor_memories[at]),
-                )
+                seen.successor_memories[at] = memory
+                memories = seen.memories[at], seen.successor_memories[at]
             if continuous and not math.isfinite(np.vdot(actions, actions)):
                 self.broken |= ~np.isfinite(actions).all((1, 2))
                 actions = np.nan_to_num(actions, posinf=0, neginf=0)

@@ -51,7 +51,12 @@ def test_the_loss_example_trains_both_arms_on_every_task(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "steps", "least"),
-    [("recipes/crossq", 4500, -500), ("recipes/resets", 5900, -500), ("recipes/distillation", 60_000, -195), ("memory/sweep", 20_000, 0)],
+    [
+        ("recipes/crossq", 4500, -500),
+        ("recipes/resets", 5900, -500),
+        ("recipes/distillation", 60_000, -195),
+        ("memory/sweep", 20_000, 0),
+    ],
 )
 def test_a_recipes_example_learns(tmp_path, spec, steps, least):
     sweep = trained(ROOT / f"examples/{spec}.yaml", tmp_path, [f"train.steps={steps}", "seeds=1"])
