@@ -63,7 +63,7 @@ class Runs:
 
     def worst(self) -> list[Seed]:
         """The worst seed of each arm, the very worst first. Tasks take turns: their scores make no order."""
-        turns = []
+        turns: list[tuple[int, Seed]] = []
         for group in naming.by_task(self._compared).values():
             found = (self._seed(arm.name) for arm in group)
             ended = [each for each in found if each and each.outcome != "training"]
