@@ -13,7 +13,7 @@ from trustlab.tasks.gym.copies import Copies
 from trustlab.tasks.gym.corruptions import Corrupter
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.tasks.gym.simulators import simulator_for
+from trustlab.tasks.gym.simulators import make_copies
 
 
 def tasks_of(runs: Sequence[Run]) -> list[GymSettings]:
@@ -21,8 +21,7 @@ def tasks_of(runs: Sequence[Run]) -> list[GymSettings]:
 
 
 def make_batch(runs: Sequence[Run], copies: int) -> "GymBatch":
-    task = tasks_of(runs)[0]
-    return GymBatch(runs, copies, simulator_for(task)(task, len(runs) * copies))
+    return GymBatch(runs, copies, make_copies(tasks_of(runs)[0], len(runs), copies))
 
 
 class GymBatch:

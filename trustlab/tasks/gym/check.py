@@ -8,6 +8,7 @@ from contextlib import closing
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Text
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 from trustlab.errors import InputError, Notice
 from trustlab.tasks.gym.corruptions import check_region
@@ -15,6 +16,7 @@ from trustlab.tasks.gym.making import layers, make_env
 from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.settings import CorruptionSettings, GymSettings
 from trustlab.tasks.gym.showing import numbers_in, offered_mask, spaces_of
+from trustlab.tasks.gym.vector_plan import plan_for
 from trustlab.usercode import find_code
 from trustlab.wording import suggestion
 
@@ -26,12 +28,14 @@ SIGNATURES = (
     "reset(seed, options) must return (observation, info), and step(action) "
     "(observation, reward, terminated, truncated, info)"
 )
-NORMALISERS = (gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward)
+NORMALISERS = (vector.NormalizeObservation, vector.NormalizeReward, NormalizeObservation, NormalizeReward)
 
 
 def check(settings: GymSettings) -> None:
     """Makes the environment and takes one step in it. Raises InputError if that shows a fault."""
     features = _try_task(settings)
+    if isinstance(fault := plan_for(settings), str):
+        warnings.warn(f"{settings.id} is stepped copy by copy, not as a batch: {fault}", Notice, stacklevel=1)
     check_region(settings.rare_bonus, features, "env.rare_bonus")
     if corruption := settings.corruption:
         check_region(corruption.region, features, "env.corruption.region")
@@ -64,7 +68,7 @@ def _try_task(settings: GymSettings) -> int:
     with make_env(settings) as env:
         _check_spaces(env, settings)
         for layer in layers(env):
-            if isinstance(layer, NORMALISERS[: 1 if settings.true_return else 2]):
+            if isinstance(layer, NORMALISERS[: 3 if settings.true_return else 4]):
                 raise InputError(
                     f"the wrapper {type(layer).__name__} would scale evaluation by other statistics than "
                     "training; remove it, since PPO normalises observations and rewards itself"

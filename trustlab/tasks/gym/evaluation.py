@@ -15,12 +15,15 @@ from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymEvaluation
 from trustlab.tasks.gym.showing import numbers_in
-from trustlab.tasks.gym.simulators import plays_side_by_side, simulator_for
+from trustlab.tasks.gym.simulators import make_copies, plays_side_by_side, simulator_for
+from trustlab.tasks.gym.vector import VectorCopies
 
 FEWEST_EPISODES, MOST_EPISODES, SHARE_OF_STEPS = 20, 1000, 0.05
 """For a final test whose `eval.episodes` is left out."""
 FEWEST_IN_C = 100
 """Classic control plays that many in little more time than one, and one failure in 20 would sway a mean."""
+WIDEST_VECTOR = 32
+"""Each copy of a vector environment may be an emulator, or a process."""
 
 
 class Evaluator:
@@ -35,11 +38,9 @@ class Evaluator:
         self._episodes = episodes
         self._bonuses = Bonuses(tasks)
         self._width = episodes if wide else 1
-        self._simulator: Copies = (
-            ReplayedCopies(tasks[0], len(runs), testing=True)
-            if kind is ReplayedCopies
-            else kind(tasks[0], len(runs) * self._width)
-        )
+        if kind is VectorCopies:
+            self._width = max(width for width in range(1, WIDEST_VECTOR + 1) if episodes % width == 0)
+        self._simulator = make_copies(tasks[0], len(runs), self._width, testing=True)
         self._keys = [getattr(run.evaluation, "info", ()) for run in runs]
         self.info: dict[str, np.ndarray] = {}
         """For each key of `eval.info`, each run's mean over the latest episodes that gave it; or NaN."""

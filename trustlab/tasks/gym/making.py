@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from difflib import get_close_matches
@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Box
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from trustlab.errors import InputError
 from trustlab.plugin import installed
@@ -21,8 +22,11 @@ from trustlab.tasks.gym.randomness import PrivateGlobals, as_global, global_bits
 from trustlab.tasks.gym.reach import reach
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.tasks.gym.true_return import Monitor, TrueReturn
+from trustlab.tasks.gym.vector_env import Maker, OneCopy
 from trustlab.usercode import find_code, find_module
 from trustlab.wording import suggestion
+
+_makers: dict[Any, Maker | None] = {}
 
 
 def make_env(settings: GymSettings, testing: bool = False) -> gymnasium.Env:
@@ -66,7 +70,7 @@ def without_hidden(space: gymnasium.Space, settings: GymSettings) -> tuple[Box, 
 
 def _modules(env: gymnasium.Env, settings: GymSettings) -> frozenset[str]:
     """Where the code that made `env`, and that of its classes, is from."""
-    entry = _find_task(settings.id).entry_point
+    entry = (spec := find_task(settings)).entry_point or spec.vector_entry_point
     named = [
         name for name in (entry, settings.id, *(w.name for w in settings.wrappers)) if isinstance(name, str)
     ]
@@ -77,10 +81,12 @@ def _modules(env: gymnasium.Env, settings: GymSettings) -> frozenset[str]:
     return frozenset(modules)
 
 
-def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+def layers(env: Any) -> Iterator[Any]:
     yield env
-    if isinstance(env, gymnasium.Wrapper):
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
         yield from layers(env.env)
+    elif isinstance(env, OneCopy | SyncVectorEnv):
+        yield from layers(env.vector.env if isinstance(env, OneCopy) else env.envs[0])
 
 
 def lent(env: gymnasium.Env) -> AbstractContextManager:
@@ -93,10 +99,16 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return min((layer._max_episode_steps for layer in timed), default=None)
 
 
-def _find_task(name: str) -> EnvSpec:
-    if name == meta_world.ID:
+def find_task(settings: GymSettings) -> EnvSpec:
+    if (name := settings.id) == meta_world.ID:
         return EnvSpec(name, f"{meta_world.__name__}:make_task")
     module, _, key = name.rpartition(":")
+    if module == "envpool" and settings.vector_entry_point is not False:
+        envpool = find_module(name)
+        if key in (tasks := envpool.list_all_envs()):  # A run has one core.
+            return EnvSpec("Own-v0", envpool.make_gymnasium, kwargs={"task_id": key, "num_threads": 1})
+        if not hasattr(envpool, key):
+            raise InputError(f'EnvPool has no task "{key}"{suggestion(key, tasks)}')
     if module and (hasattr(find_module(name), key) or (key.isidentifier() and key not in gymnasium.registry)):
         return EnvSpec("Own-v0", find_code(name))
     if key not in gymnasium.registry:
@@ -111,20 +123,49 @@ def _find_wrapper(name: str) -> Callable[..., gymnasium.Env]:
     return find_code(name if ":" in name else f"gymnasium.wrappers:{name}")
 
 
+def vector_maker(settings: GymSettings) -> Maker | None:
+    """What makes the task, if that is a vector environment."""
+    spec, wanted = find_task(settings), settings.vector_entry_point
+    if wanted is False and not spec.entry_point:
+        raise InputError(f'{settings.id} has only a vector entry point; set "env.vector_entry_point: null"')
+    entry = (wanted and spec.vector_entry_point) or spec.entry_point or spec.vector_entry_point
+    with _explained(settings, entry) as (code, parameters):
+        if (key := (code, settings.shape())) not in _makers:
+            keywords = deepcopy(spec.kwargs | settings.keywords)
+            limit = keywords.pop("max_episode_steps", None) or spec.max_episode_steps
+            keywords.pop("disable_env_checker", None)
+            _makers[key] = Maker.of(code, keywords, parameters, limit)
+    if _makers[key] and "num_envs" in settings.keywords:
+        raise InputError("a vector environment gets its num_envs from agent.num_envs; remove env.num_envs")
+    if wanted and not _makers[key]:
+        raise InputError(f"{settings.id} has no vector entry point; remove env.vector_entry_point")
+    return _makers[key]
+
+
 def _make_task(settings: GymSettings) -> gymnasium.Env:
-    spec, keywords = _find_task(settings.id), deepcopy(settings.keywords)
-    known = ["max_episode_steps", *GymSettings.model_fields]
-    try:
-        entry = spec.entry_point
-        known += _parameters(load_env_creator(entry) if isinstance(entry, str) else entry)
-        for key in keywords:  # A constructor that takes any keyword would swallow a misspelling of ours.
-            if key not in known and (close := get_close_matches(key, GymSettings.model_fields, 1, 0.85)):
-                raise InputError(f'unknown key "env.{key}"; did you mean "env.{close[0]}"?')
+    spec, maker = find_task(settings), vector_maker(settings)
+    with _explained(settings, maker.create if maker else spec.entry_point):
+        if maker:
+            env = OneCopy(maker)
+            return gymnasium.wrappers.TimeLimit(env, maker.time_limit) if maker.time_limit else env
         if not settings.wrappers:  # We always reset first, and each layer costs a step something.
             spec = replace(spec, order_enforce=False)
-        return gymnasium.make(spec, **{"disable_env_checker": True} | keywords)
+        return gymnasium.make(spec, **{"disable_env_checker": True} | deepcopy(settings.keywords))
+
+
+@contextmanager
+def _explained(settings: GymSettings, entry: Any) -> Iterator[tuple[Any, list[str]]]:
+    """Goes around calls of an entry point, and gives its code and that code's parameters."""
+    known = ["max_episode_steps", *GymSettings.model_fields]
+    try:
+        code = load_env_creator(entry) if isinstance(entry, str) else entry
+        known += (parameters := _parameters(code))
+        for key in settings.keywords:  # A constructor that takes any would swallow a misspelling of ours.
+            if key not in known and (close := get_close_matches(key, GymSettings.model_fields, 1, 0.85)):
+                raise InputError(f'unknown key "env.{key}"; did you mean "env.{close[0]}"?')
+        yield code, parameters
     except Exception as error:
-        raise _explain(error, settings.id, keywords, known) from error
+        raise _explain(error, settings.id, settings.keywords, known) from error
 
 
 def _parameters(code: Any) -> list[str]:

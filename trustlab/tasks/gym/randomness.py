@@ -30,11 +30,11 @@ def global_bits(seed: int) -> np.random.MT19937:
 def as_global(bits: np.random.MT19937) -> Iterator[None]:
     """While it lasts, the global generators follow from `bits`."""
     with Lent(Reach.BOTH):
-        _take_over(bits, python=True)
+        take_over(bits, python=True)
         yield
 
 
-def _take_over(bits: np.random.MT19937, python: bool) -> None:
+def take_over(bits: np.random.MT19937, python: bool) -> None:
     set_bit_generator(bits)
     seed = bits.random_raw()
     if python:
@@ -66,7 +66,7 @@ class PrivateGlobals(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, reach: Reach) -> None:
         super().__init__(env)
         self.lent: AbstractContextManager = Lent(reach) if reach else nullcontext()
-        self._python = reach == Reach.BOTH
+        self.reach, self._python = reach, reach == Reach.BOTH
         self._bits = np.random.MT19937(0) if reach else None
         if not reach:
             self.step = env.step  # type: ignore[method-assign]
@@ -77,10 +77,10 @@ class PrivateGlobals(gymnasium.Wrapper):
             self.unwrapped.np_random = np.random.default_rng(seed)
             seed %= 2**32  # The most that `numpy.random.seed` takes.
         if self._bits:
-            _take_over(self._bits, self._python)
+            take_over(self._bits, self._python)
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
         if self._bits:
-            _take_over(self._bits, self._python)
+            take_over(self._bits, self._python)
         return self.env.step(action)

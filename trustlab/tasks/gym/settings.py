@@ -199,6 +199,9 @@ class GymSettings(EnvSettings):
     """Wrappers, innermost first. They apply in training and in evaluation."""
     hide_features: tuple[Annotated[Whole, Field(ge=0)], ...] = ()
     """Places in the flat observation, from 0, that are taken out of it after any wrappers."""
+    vector_entry_point: Annotated[bool | None, Formerly(False)] = None
+    """Whether to make an id through its vector entry point. Left out, whenever that has the spaces of its
+    plain one and can be stepped as a batch."""
     true_return: Annotated[bool, Formerly(False)] = True
     """Whether evaluation counts the rewards and the episodes of the task inside `wrappers`, not theirs."""
     action_mask: Annotated[bool | None, Formerly(False)] = None

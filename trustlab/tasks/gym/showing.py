@@ -12,8 +12,9 @@ from trustlab.errors import InputError
 from trustlab.plugin import Spaces
 from trustlab.tasks.gym.making import layers, lent, make_env
 from trustlab.tasks.gym.settings import GymSettings
+from trustlab.tasks.gym.vector_env import MASK_METHOD
 
-MASK, MASK_METHOD = "action_mask", "action_masks"
+MASK = "action_mask"
 WAYS = f'info["{MASK}"] from both reset and step, a method {MASK_METHOD}(), or a Dict observation\'s "{MASK}"'
 
 Writer = Callable[[Any], None]

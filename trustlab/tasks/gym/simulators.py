@@ -1,17 +1,35 @@
 """Which kind of copies serves a task: the quickest that gives Gymnasium's results."""
 
+from typing import Any, cast
+
 from trustlab.tasks.gym.classic import ClassicCopies
+from trustlab.tasks.gym.copies import Copies
 from trustlab.tasks.gym.direct import TASKS, DirectCopies
+from trustlab.tasks.gym.making import vector_maker
 from trustlab.tasks.gym.push import PushCopies
 from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.settings import GymSettings
+from trustlab.tasks.gym.vector import Plan, VectorCopies
+from trustlab.tasks.gym.vector_plan import plan_for
 
 
-def simulator_for(task: GymSettings) -> type[ClassicCopies | DirectCopies | PushCopies | ReplayedCopies]:
+def simulator_for(task: GymSettings) -> type[Any]:
+    if plan := plan_for(task):
+        return VectorCopies if isinstance(plan, Plan) else ReplayedCopies
     for kind in (ClassicCopies, DirectCopies, PushCopies):
         if not task.action_mask and kind.applies(task):
             return kind
     return ReplayedCopies
+
+
+def make_copies(task: GymSettings, runs: int, copies: int, testing: bool = False) -> Copies:
+    """That many `copies` for each run. `testing` is for evaluation."""
+    kind = simulator_for(task)
+    if kind is VectorCopies and (copies > 1 or vector_maker(task)):  # For one, an id's plain form is quicker.
+        return VectorCopies(cast(Plan, plan_for(task)), runs, copies, testing)
+    if kind in (VectorCopies, ReplayedCopies):
+        return ReplayedCopies(task, runs * copies, testing=testing)
+    return kind(task, runs * copies)
 
 
 def plays_side_by_side(task: GymSettings) -> bool:
