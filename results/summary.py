@@ -47,6 +47,7 @@ KEPT = {
     "advisor-shaping": HEADLINE,
     "advisor-observed-accuracy": HEADLINE,
     "advisor-curricula": HEADLINE,
+    "advisor-grid": HEADLINE[:2],
     "advisor-cue-gap": [*HEADLINE, "step_accuracy@r=0.95", *at("composite", *DIAL[::2])],
     "advisor-probe": ("probe_brier", "probe_skill"),
     "advisor-text-probe": HEADLINE,
