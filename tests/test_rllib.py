@@ -164,7 +164,7 @@ def test_no_attribute_of_rllibs_config_is_silently_ignored():
         (lambda c: c.framework("tf2"), '"framework" = "tf2"'),
         (lambda c: c.environment(env_config={"masks": []}), 'did you mean "mask"'),
         (lambda c: c.environment("CartPole-v1"), "advisor_save_bonus and"),
-        (lambda c: c.rl_module(model_config={"use_lstm": True}), '"use_lstm" in model_config'),
+        (lambda c: c.rl_module(model_config={"use_attention": True}), '"use_attention" in model_config'),
         (lambda c: c.evaluation(evaluation_config={"lr": 1}), 'evaluation_config has no setting "lr"'),
         (lambda c: c.learners(learner_class=PPOTorchLearner), "subclass trustlab.rllib.PPOLearner"),
     ],
