@@ -52,6 +52,7 @@ KEPT = {
     "advisor-probe": ("probe_brier", "probe_skill"),
     "advisor-text-probe": HEADLINE,
     "advisor-ceilings": METRICS,
+    "advisor-memory": [*HEADLINE[:2], *at("deferral", "r=0.05", "r=0.95")],
     "advisor-tradeoff": HEADLINE[:2],
     "advisor-frontier": HEADLINE[:2],
     "save-bonus": HEADLINE[:2],

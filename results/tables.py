@@ -61,6 +61,25 @@ def distances() -> str:
     return table(["Agent", "Metric", "Below the cue", "Below the Bayes filter", "Below the oracle"], rows)
 
 
+def memory() -> str:
+    """An agent that infers reliability follows right advice more often where that is high."""
+    s = Summary("advisor-memory")
+    columns = {
+        arm: [
+            *(s(arm, metric) for metric in HEADLINE.values()),
+            s(arm, "deferral@r=0.95") - s(arm, "deferral@r=0.05"),
+        ]
+        for arm in s.arms
+    }
+    rows = {f"`{arm}`": values for arm, values in columns.items()}
+    for arm in ("neither", "memory", "both", "bayes-accuracy"):
+        rows[f"`{arm}` less `features`"] = [
+            x - y for x, y in zip(columns[arm], columns["features"], strict=True)
+        ]
+    cells = [[name, *(shown(mean(each)) for each in values)] for name, values in rows.items()]
+    return table(["Agent", *HEADLINE, "Deferral at r = 0.95, less at 0.05"], cells)
+
+
 def tradeoff() -> str:
     """The target is Heuristic's step accuracy with Adaptive's composite, on the same episodes."""
     s, agents, rows = Summary("advisor-tradeoff"), Summary("advisor-table2"), []
@@ -121,6 +140,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "figure3-readings": figure3_readings,
     "table3-readings": table3_readings,
     "distances": distances,
+    "memory": memory,
     "tradeoff": tradeoff,
     "ceilings": partial(
         levels, "advisor-ceilings", HEADLINE | {"Disagreement accuracy": "disagreement_accuracy"}
