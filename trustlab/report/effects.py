@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def _designs(labels: Labels) -> Iterator[Design]:
     }
     if not any(grids.values()):
         return
-    shared, families = set.intersection(*grids.values()), defaultdict(dict)
+    shared, families = set.intersection(*grids.values()), defaultdict[Any, dict](dict)
     for name, grid in grids.items():
         families[frozenset(grid - shared)] |= named[name]
     crossed = {ARM, *(key for key, _ in shared)}

@@ -196,7 +196,7 @@ class Runs:
         low, high = y[finite].min(), y[finite].max()
         levels = np.rint((np.where(finite, y, low) - low) / (high - low or 1) * LEVELS).astype(int)
         place = steps.setdefault(tuple(x.astype(int).tolist()), len(steps))
-        return place, float(f"{low:.9g}"), float(f"{high:.9g}"), np.where(finite, levels, None).tolist()
+        return place, float(f"{low:.9g}"), float(f"{high:.9g}"), np.ma.array(levels, mask=~finite).tolist()
 
 
 def _thinned(points: FloatArray, most: int) -> tuple[FloatArray, FloatArray]:
