@@ -168,7 +168,7 @@ def _flattened(space: Space, batch: Any, without: str | None = None) -> np.ndarr
     if isinstance(space, Box):
         return np.asarray(batch).reshape(len(batch), -1)
     if isinstance(space, Discrete):
-        return np.reshape(batch, (-1, 1)) == space.start + np.arange(space.n)
+        return np.reshape(batch, (-1, 1)) == int(space.start) + np.arange(int(space.n))
     if isinstance(space, Dict | Tuple):
         parts = space.items() if isinstance(space, Dict) else enumerate(space)
         return np.hstack([_flattened(part, batch[key]) for key, part in parts if key != without])

@@ -59,7 +59,7 @@ class Maker:
             raise InputError("EnvPool is seeded from each run's own seed; remove env.seed")
         keeps_time = "max_episode_steps" in parameters or module.startswith("envpool.")
         create = partial(code, **keywords | (timed if keeps_time else {}))
-        if pooled and not limit and (own := env.unwrapped.config["max_episode_steps"]) < 2**31 - 1:  # type: ignore[attr-defined]
+        if pooled and not limit and (own := env.unwrapped.config["max_episode_steps"]) < 2**31 - 1:
             limit = own
         return Maker(create, seeded or pooled, limit, keeps_time or not timed)
 
