@@ -84,6 +84,10 @@ class Task:
         with closing(self.batch([Run(settings, 0)], 1)) as batch:
             return Spaces.of(batch)
 
+    def bytes_a_run(self, settings: RunSettings) -> float:
+        """What a run's environments come to hold, where that is enough to limit a pack."""
+        return 0
+
     def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
         """Before a sweep starts: raises InputError for what `env` and `evaluation` alone can't show."""
 

@@ -143,27 +143,20 @@ class PackedTrainer(Trainer):
 
     def bytes_a_run(self, run: Run) -> float:
         """Weights are held some dozen times: with Adam's moments, a gradient, and copies for snapshots."""
-        agent, spaces = choice.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
-        weights, activations, memory = _sizes(run)
-        if not isinstance(agent, OffPolicySettings):
-            sample = (
-                48 * (spaces.width + memory)
-                + 16 * (agent.epochs + len(spaces.low) + len(spaces.choices))
-                + 128
-            )
-            return (
-                4 * (12 * weights + (2 * agent.minibatch + agent.batch // 2) * activations)
-                + agent.batch * sample
-            )
-        observation = spaces.width * (1 if spaces.in_bytes else 4)
-        each = (
-            bytes_a_transition(observation, choice.action_size(spaces), memory) + observation / SHORT_EPISODE
-        )
-        each += 3 * 8 * agent.prioritized  # In the tree, in a snapshot, and as that is written.
-        each += 4 * JUDGED if choice.reviewed(run.settings).reviewer_needs() else 0
-        return min(agent.buffer, run.settings.train.steps) * each + 4 * (
-            8 * weights + 3 * agent.minibatch * (activations + 2 * spaces.width)
-        )
+        agent, task = choice.agent_of(run.settings), task_of(run.settings)
+        spaces, (weights, activations, memory) = task.spaces(run.settings), _sizes(run)
+        if isinstance(agent, OffPolicySettings):
+            observation = spaces.width * (1 if spaces.in_bytes else 4)
+            each = bytes_a_transition(observation, choice.action_size(spaces), memory)
+            each += 3 * 8 * agent.prioritized  # In the tree, in a snapshot, and as that is written.
+            each += 4 * JUDGED if choice.reviewed(run.settings).reviewer_needs() else 0
+            experience = min(agent.buffer, run.settings.train.steps) * (each + observation / SHORT_EPISODE)
+            numbers = 8 * weights + 3 * agent.minibatch * (activations + 2 * spaces.width)
+        else:
+            columns = agent.epochs + len(spaces.low) + len(spaces.choices)
+            experience = agent.batch * (48 * (spaces.width + memory) + 16 * columns + 128)
+            numbers = 12 * weights + (2 * agent.minibatch + agent.batch // 2) * activations
+        return experience + 4 * numbers + task.bytes_a_run(run.settings)
 
     def seconds_a_step(self, run: Run, engine: Engine) -> float:
         agent = choice.agent_of(run.settings)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 from tests.sweeps import trained
 from tests.tasks.gym.test_learning import returns, spec
+from tests.trainers.ppo.packs import make_run
 from trustlab.errors import InputError, Notice
 from trustlab.plugin.defaults import Defaults
 from trustlab.tasks.gym import GymTask, vector, vector_plan
@@ -20,6 +21,7 @@ from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.settings import GymEvaluation, GymSettings
 from trustlab.tasks.gym.simulators import simulator_for
 from trustlab.tasks.gym.vector import VectorCopies
+from trustlab.trainers.packed import PPOTrainer
 
 MODES = ["NEXT_STEP", "SAME_STEP", "DISABLED"]
 WALKS, LOOPED = {"id": "vector_tasks:Walks"}, {"id": "vector_tasks:looped"}
@@ -244,3 +246,9 @@ def test_what_cannot_work_is_refused_with_its_cause(task, message):
 def test_a_vector_environment_is_learnt_from_a_spec(tmp_path):
     """Random actions last about 22 steps."""
     assert min(returns(trained(spec(POLES, 16_384, num_envs=16, rollout=32), tmp_path))) > 100
+
+
+def test_packing_counts_the_actions_that_are_kept_for_resuming():
+    plain, batched = (make_run(env, 10**7) for env in ("CartPole-v1", POLES))
+    reckoned = PPOTrainer().bytes_a_run(batched) - PPOTrainer().bytes_a_run(plain)
+    assert reckoned >= 3 * 4 * vector.LONGEST_HISTORY

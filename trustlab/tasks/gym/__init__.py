@@ -29,6 +29,13 @@ class GymTask(Task):
 
         return make_batch(runs, copies)
 
+    def bytes_a_run(self, settings: RunSettings) -> float:
+        from trustlab.tasks.gym.vector import Plan, history_bytes
+        from trustlab.tasks.gym.vector_plan import plan_for
+
+        plan = plan_for(cast(GymSettings, settings.env))
+        return history_bytes(plan.spaces, settings.train.steps) if isinstance(plan, Plan) else 0
+
     def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
         from trustlab.tasks.gym.check import check, check_info
 

@@ -31,6 +31,11 @@ def follow(path: Path, env: Any) -> Any:
     )
 
 
+def history_bytes(spaces: Spaces, steps: int) -> int:
+    """At most, with a snapshot's copy and the one that is written."""
+    return 3 * 8 * min(LONGEST_HISTORY, steps * (len(spaces.choices) + len(spaces.low)))
+
+
 class Plan(NamedTuple):
     """How a task is stepped as a batch."""
 
