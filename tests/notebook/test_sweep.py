@@ -46,7 +46,7 @@ def test_curves_hold_every_seeds_points(both):
 
 def test_arms_have_a_column_for_each_setting_that_varies(both):
     arms = both[0].arms
-    assert list(arms.columns) == ["arm", "agent.lr", "agent.hidden", "n", "mean", "low", "high"]
+    assert list(arms.columns) == ["arm", "agent.hidden", "agent.lr", "n", "mean", "low", "high"]
     assert arms["agent.lr"].tolist() == [1e-4, 1e-2] * 2 and arms["agent.hidden"][0] == [8]
     means = both[0].results.query("metric == 'return'").groupby("arm").value.mean()
     assert arms.set_index("arm")["mean"].to_dict() == pytest.approx(means.to_dict())

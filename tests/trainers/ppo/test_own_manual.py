@@ -61,7 +61,7 @@ def test_the_loss_example_trains_both_arms_on_every_task(tmp_path):
 def test_a_recipes_example_learns(tmp_path, spec, steps, least):
     sweep = trained(ROOT / f"examples/{spec}.yaml", tmp_path, [f"train.steps={steps}", "seeds=1"])
     end = sweep.trained(sweep.arms[-1], 0)[1]
-    assert not end.notes and np.mean([value for _, value in end.curves["return"][-2:]]) > least
+    assert not end.notes and end.curves["return"][-1][1] > least
 
 
 @pytest.mark.slow

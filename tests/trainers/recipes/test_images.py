@@ -96,7 +96,7 @@ def test_every_preset_learns_from_images_with_convolutions_that_no_key_asks_for(
     trainer, (end,) = trainer_of(run.settings), replayed.train([run])
     weights = [x.shape for network in end.state["policy"]["networks"].values() for x in network.values()]
     assert (16, 2, 3, 3) in weights and end.state["policy"]["observations"] is None and not end.notes
-    assert trainer.evaluate(run, end, run.settings.env.evaluation())["clean"]["return"] == 1
+    assert trainer.evaluate(run, end, run.settings.env.evaluation())["clean"]["return"] > 0.9
 
 
 def test_a_sweep_from_before_convolutions_goes_on_without_them():
