@@ -69,7 +69,7 @@ def test_its_runs_share_a_pack_and_end_the_same_alone_and_resumed(installed, tmp
 def test_it_gets_a_pruned_study_a_report_with_its_figure_and_mlflow_models(installed, tmp_path):
     search = {
         "agent.lr": {"low": 1e-3, "high": 1, "log": True},
-        "env.wind": {"low": 0.05, "high": 0.5},  # Every rate finds the same policy, and ties aren't pruned.
+        "env.wind": {"low": 0.01, "high": 0.05},  # Every rate finds the same policy, and ties aren't pruned.
         "budget": 4,
         "pruning": "steps",
         "test_seeds": 3,
