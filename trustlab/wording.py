@@ -1,6 +1,8 @@
 """Numbers and names as a reader meets them."""
 
 import json
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
@@ -30,6 +32,20 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     if close:
         return f'; did you mean "{prefix}{close[0]}"?'
     return f"; choose from {', '.join(choices)}" if choices else ""
+
+
+def listed(names: Iterable[str]) -> str:
+    distinct = [f'"{name[:40]}"' for name in dict.fromkeys(names)]
+    return ", ".join(distinct[:20]) + (" and more" if len(distinct) > 20 else "")
+
+
+def lookalikes(names: Iterable[str]) -> list[str]:
+    """A sentence for each group of names that were probably meant to be one."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())].append(name)
+    alike = [names for names in spellings.values() if len(names) > 1]
+    return [f"{listed(names)} are spelled differently, and so counted apart." for names in alike]
 
 
 def shown(value: Any) -> str:

@@ -236,3 +236,9 @@ def test_logs_in_the_workspace_itself_become_a_whole_sweep_without_their_secrets
     assert before.items() <= after.items() and not any(
         b"xyzzy" in after[p][0] for p in after.keys() - before.keys() if after[p]
     )
+
+
+def test_arms_that_differ_only_in_spelling_are_pointed_out(tmp_path):
+    (tmp_path / "runs.csv").write_text("algo,seed,step,return\nPPO,1,10,1\nppo,1,20,2\nppo,2,20,3\n")
+    _, said = Imported().find(Request(str(tmp_path / "runs.csv"), "return"), importing._is_ours)
+    assert '"algo=PPO", "algo=ppo" are spelled differently, and so counted apart.' in said

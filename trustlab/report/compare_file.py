@@ -1,9 +1,8 @@
 """Anyone's scores as CSV: a row a run, a column an arm, or a sweep's own results.csv."""
 
 import math
-import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from trustlab.report.compare_scores import Score, Scores, higher_by_name, sweep_
 from trustlab.report.compare_stored import TASK
 from trustlab.report.effects import in_names
 from trustlab.store.scores import contrasts, score
+from trustlab.wording import listed, lookalikes
 
 ARM = ("arm", "algorithm", "algo", "agent", "method")
 GROUP = ("group", "exp_name", "experiment", "name", "run_name", "tags.mlflow.runName")
@@ -55,7 +55,7 @@ def read_scores(
     sources = [read_file(path, metric, condition) for path in paths]
     scores = joined(sources)
     typed = [row for source in sources if not source.sweep for row in source.scores.rows]
-    alike = _lookalikes(row.arm for row in typed) + _lookalikes(row.task for row in typed if row.task)
+    alike = lookalikes(row.arm for row in typed) + lookalikes(row.task for row in typed if row.task)
     return replace(scores, warnings=(*scores.warnings, *alike))
 
 
@@ -123,7 +123,7 @@ def _long(
     column = find(table, *wanted)
     if column is None:
         raise InputError(
-            f'{table.path} has no "{wanted[0]}" column; name one of {_listed(table.header)} with --metric'
+            f'{table.path} has no "{wanted[0]}" column; name one of {listed(table.header)} with --metric'
         )
     arms = [name or "" for name in _labels(table, arm)]
     if plain(arms[-1]) in SUMMARY and arms.count(arms[-1]) == 1 and len(set(arms)) < len(arms):
@@ -144,7 +144,7 @@ def _long(
     splitter = columns.Splitter(table, others, groups, runs, failed)
     arms = splitter.arm_names(by_episode=episode is not None)
     if not all(arms):
-        raise InputError(f'{table.path} has no "arm" column; its columns are {_listed(table.header)}')
+        raise InputError(f'{table.path} has no "arm" column; its columns are {listed(table.header)}')
     values = [math.nan if lost else value for lost, value in zip(failed, table.numbers(column), strict=True)]
     rows = list(map(Score, arms, seeds, values, (task for _, task in groups)))
     if named or table.find("condition") is not None:
@@ -210,13 +210,13 @@ def _by_metric(table: CsvFile, rows: list[Score], metric: str | None, condition:
             raise table.error(line, f'a second "{name}" for arm "{row.arm}" on seed {row.seed}; keep one')
         values[name] = row.value
     if condition and condition not in conditions:
-        raise InputError(f'{table.path} has no condition "{condition}"; it has {_listed(conditions)}')
+        raise InputError(f'{table.path} has no condition "{condition}"; it has {listed(conditions)}')
     names = [name for name, at in zip(names, conditions, strict=True) if condition in (None, at)]
     only = names[0] if len(set(names)) == 1 else None
     headlines = [task.settings.headline for task in installed().tasks.values() if task.settings.has_actions]
     metric = metric or next((name for name in headlines if name in names), only)
     if metric is None or not (metric in names or metric in contrasts(conditions)):
-        raise InputError(f"{table.path}: choose one of {_listed(names)} with --metric")
+        raise InputError(f"{table.path}: choose one of {listed(names)} with --metric")
     source = metric if metric in names else contrasts(conditions)[metric].metric
     measured = {
         run: frozenset(at for at, values in metrics.items() if source in values and condition in (None, at))
@@ -234,13 +234,13 @@ def _by_metric(table: CsvFile, rows: list[Score], metric: str | None, condition:
             raise InputError(
                 f"{table.path}: its runs have {metric} at no one condition; choose a --condition"
             )
-        warnings.append(f"Only some runs have {metric} at {_listed(sorted(uneven))}, which is left out.")
+        warnings.append(f"Only some runs have {metric} at {listed(sorted(uneven))}, which is left out.")
         runs = {run: {at: found[at] for at in shared if at in found} for run, found in runs.items()}
     return Scores(
         [run._replace(value=score(runs[run], metric, condition)) for run in runs if run.arm in arms],
         f"{metric} at {condition}" if condition else metric,
         higher_by_name(metric),
-        warnings=(*warnings, *_lookalikes(names), *_lookalikes(conditions)),
+        warnings=(*warnings, *lookalikes(names), *lookalikes(conditions)),
     )
 
 
@@ -268,7 +268,7 @@ def _wide(table: CsvFile) -> Scores:
         elif _ends_in_total([values[row] for row in filled]):
             warnings.append(f"The last score of {name} is the sum of the others. Remove it if it is a total.")
     if not rows:
-        raise InputError(f"{table.path} holds no scores; its columns are {_listed(table.header)}")
+        raise InputError(f"{table.path} holds no scores; its columns are {listed(table.header)}")
     return Scores(rows, warnings=tuple(warnings))
 
 
@@ -318,16 +318,3 @@ def _seeds(table: CsvFile, column: int | None) -> list[int | str | None]:
             int(whole) if whole.isdecimal() and len(whole) < 40 and decimals in ("", "0", "00") else text
         )
     return seeds
-
-
-def _lookalikes(names: Iterable[str]) -> list[str]:
-    spellings = defaultdict(list)
-    for name in dict.fromkeys(names):
-        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())].append(name)
-    alike = [names for names in spellings.values() if len(names) > 1]
-    return [f"{_listed(names)} are spelled differently, and so counted apart." for names in alike]
-
-
-def _listed(names: Iterable[str]) -> str:
-    distinct = [f'"{name[:40]}"' for name in dict.fromkeys(names)]
-    return ", ".join(distinct[:20]) + (" and more" if len(distinct) > 20 else "")

@@ -15,7 +15,7 @@ from trustlab.trainers.history import History, Reported, origins, summarise
 from trustlab.trainers.imported.grouping import Found, group
 from trustlab.trainers.imported.logs import Log, read_files
 from trustlab.trainers.imported.tracked import is_store, read_experiment
-from trustlab.wording import suggestion
+from trustlab.wording import lookalikes, suggestion
 
 SHORT = 0.8
 """A run that ends before this share of its arm's usual steps was cut short."""
@@ -34,7 +34,7 @@ def find(request: Request, ours: Callable[[Path], bool]) -> tuple[list[ImportedA
     arms = defaultdict(list)
     for run in runs:
         arms[name_for(run.labels)].append(run)
-    return [_arm(own, request) for own in arms.values()], said
+    return [_arm(own, request) for own in arms.values()], said + lookalikes(arms)
 
 
 def _read(request: Request, ours: Callable[[Path], bool]) -> list[Log]:
