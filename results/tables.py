@@ -72,7 +72,7 @@ def memory() -> str:
         for arm in s.arms
     }
     rows = {f"`{arm}`": values for arm, values in columns.items()}
-    for arm in ("neither", "memory", "both", "bayes-accuracy"):
+    for arm in ("neither", "memory", "both", "last-step", "bayes-accuracy"):
         rows[f"`{arm}` less `features`"] = [
             x - y for x, y in zip(columns[arm], columns["features"], strict=True)
         ]

@@ -11,5 +11,6 @@ arms:
   # A memory must be shown what the features are made from: each choice, and whether it was right.
   memory: {env.mask: *history, env.last_step: true, agent.recurrent: gru, agent.recurrent_size: 32}
   both: {env.last_step: true, agent.recurrent: gru, agent.recurrent_size: 32}
+  last-step: {env.last_step: true}
   bayes-accuracy: {agent.preset: bayes-accuracy}
   bayes-composite: {agent.preset: bayes-composite}
