@@ -26,7 +26,8 @@ def replay_checkpoints(repeats: int, jax_python: str | None) -> None:
             packs.train(training, steps)
             ring, (files,) = training.algorithm.runner.replay, training.algorithm._files
             while ring.steps + steps < ring.kept:  # Copies of those steps stand in for hours of training.
-                ring._rows[ring.steps : ring.steps + steps] = ring._rows[:steps]
+                for each in (ring._rows, ring._observations):
+                    each[ring.steps : ring.steps + steps] = each[:steps]
                 ring.steps += steps
                 files.save()
             seconds = np.zeros(repeats)
