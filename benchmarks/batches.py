@@ -7,7 +7,7 @@ from gymnasium.envs.registration import EnvSpec
 from benchmarks import packs
 from benchmarks.timing import Slice, race, spread, table, timed
 from trustlab.plugin import Spaces, task_of
-from trustlab.tasks.gym.robots import ROBOTS
+from trustlab.tasks.gym.stepping.robots import ROBOTS
 
 PACK, COPIES = 32, 4
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]

@@ -12,7 +12,7 @@ from benchmarks import packs
 from benchmarks.peers import task
 from benchmarks.peers.replay_work import BUFFER, TARGET_EVERY, WARMUP, WORKS, Work
 from benchmarks.timing import Slice, figure, peer, race, spread, table
-from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Arm
 
 PACKS = 1, 4, 32
 OWN_LOSS = {"loss": "benchmarks.own:kl_penalty", "params": {"beta": 0.5}}

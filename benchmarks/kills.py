@@ -23,7 +23,7 @@ import psutil
 from tests.mirrored import assert_mirrored, client_for
 from tests.servers import Server, kill_tree, mlflow_server, wait_for
 from trustlab.store.files import Folder
-from trustlab.store.runs import Runs
+from trustlab.store.run.records import Runs
 
 SPEC = """
 env: {id: trustlab/Advisor-v0}

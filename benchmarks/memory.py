@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import control, packs
 from benchmarks.timing import ROOT, figure, table
 from trustlab.plugin import trainer_of
-from trustlab.store import checkpoint
+from trustlab.store.run import checkpoint
 
 RUNS = 64
 

@@ -20,10 +20,10 @@ from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.store.mirror import mirroring
-from trustlab.store.runs import Record
+from trustlab.store.run.records import Record
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.packing import cut, missing
-from trustlab.sweep.prepare import prepare
+from trustlab.sweep.planning.jobs import cut, missing
+from trustlab.sweep.planning.prepare import prepare
 
 SEEDS = 20
 

@@ -15,7 +15,7 @@ from torch import nn
 from benchmarks import packs
 from benchmarks.timing import ROOT, Slice, figure, race, spread, table, timed
 from trustlab.spec.load import load
-from trustlab.tasks.gym.making import make_env
+from trustlab.tasks.gym.environment.factory import make_env
 
 
 def ours(spec: str, arm: str | None, runs: int, updates: int) -> Slice:

@@ -20,9 +20,9 @@ from benchmarks.timing import figure, race, spread, table
 from trustlab.project.sandbox import Sandbox
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.packing import missing
-from trustlab.sweep.prepare import prepare
+from trustlab.sweep.planning.jobs import missing
+from trustlab.sweep.planning.prepare import prepare
+from trustlab.sweep.worker.pack import train_here
 
 GB = 10**9
 MECHANISMS = {

@@ -30,9 +30,9 @@ import dataclasses, random, shutil
 from trustlab.spec.load import load
 from trustlab.store import sources
 from trustlab.store.files import Folder
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.packing import missing
-from trustlab.sweep.prepare import prepare
+from trustlab.sweep.worker.pack import train_here
+from trustlab.sweep.planning.jobs import missing
+from trustlab.sweep.planning.prepare import prepare
 
 sweep = prepare(spec := load("sweep.yaml"), Folder("runs"))
 sources.keep(sweep.folder, spec.files)

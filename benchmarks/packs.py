@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from benchmarks.timing import Clock, Slice, timed
 from trustlab.plugin import Engine, Trainer, trainer_of
-from trustlab.plugin.arm import Arm
-from trustlab.plugin.run import Run
+from trustlab.plugin.run import Arm, Run
 from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
 

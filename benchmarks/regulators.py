@@ -18,7 +18,7 @@ from trustlab.papers.mtr.trust.settings import TrustSettings
 from trustlab.plugin import Engine, trainer_of
 from trustlab.plugin.run import Run
 from trustlab.plugin.state import Snapshot
-from trustlab.store import checkpoint
+from trustlab.store.run import checkpoint
 
 AGENTS = {
     "`ppo`": {},

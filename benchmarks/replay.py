@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks import packs
 from benchmarks.timing import spread, table
-from trustlab.store import checkpoint
 from trustlab.store.files import Folder
-from trustlab.sweep.messages import CHECKPOINT_SECONDS
+from trustlab.store.run import checkpoint
+from trustlab.sweep.worker.pack import CHECKPOINT_SECONDS
 
 
 def replay_checkpoints(repeats: int, jax_python: str | None) -> None:

@@ -27,8 +27,7 @@ from threadpoolctl import threadpool_limits
 from trustlab.spec.search import Search
 from trustlab.streams import stream
 from trustlab.sweep.study.points import Goal, Leaderboard
-from trustlab.sweep.study.proposals import Proposer
-from trustlab.sweep.study.space import quiet
+from trustlab.sweep.study.sampling import Proposer, quiet
 
 BUDGETS, SEEDS, BATCH = (48, 200), 4, 8
 BASELINE = "random"

@@ -14,13 +14,13 @@ from benchmarks.timing import Slice, figure, peer, race, spread, table, timed
 from trustlab.engine.native import kernels, library
 from trustlab.engine.native.arguments import Adam, Hyper, Samples
 from trustlab.engine.native.layout import Layout
-from trustlab.tasks.gym import meta_world
-from trustlab.tasks.gym.copies import Copies
-from trustlab.tasks.gym.lean_model import lean_model
-from trustlab.tasks.gym.making import make_env
-from trustlab.tasks.gym.push import PushCopies
-from trustlab.tasks.gym.replayed import ReplayedCopies
+from trustlab.tasks.gym.environment import meta_world
+from trustlab.tasks.gym.environment.factory import make_env
 from trustlab.tasks.gym.settings import GymSettings
+from trustlab.tasks.gym.stepping.copies import Copies
+from trustlab.tasks.gym.stepping.direct import lean_model
+from trustlab.tasks.gym.stepping.push import PushCopies
+from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
 
 PACK = 32
 DEALT_TOGETHER = 128 * ADVISOR_BATCH

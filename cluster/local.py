@@ -23,7 +23,7 @@ import psutil
 from cyclopts import App
 
 from trustlab.places import cache
-from trustlab.sweep.cores import cores
+from trustlab.sweep.cluster.resources import cores
 from trustlab.sweep.processes import HOST, end, families, free_port, listens
 
 RAY_ON_LOOPBACK = f"""

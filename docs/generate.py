@@ -12,7 +12,7 @@ from trustlab.plugin.defaults import models_in
 from trustlab.spec.resolve import section_models
 from trustlab.spec.schema import schema
 from trustlab.spec.sweep import Outline
-from trustlab.sweep.status import bundled_descriptions
+from trustlab.sweep.commands.status import bundled_descriptions
 
 
 def reference() -> str:

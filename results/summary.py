@@ -8,12 +8,11 @@ import pandas as pd
 
 from results.gait import gait
 from trustlab.papers.advisor.settings import FEATURES
-from trustlab.plugin.arm import Arm, name_for
-from trustlab.plugin.run import Run
+from trustlab.plugin.run import Arm, Run, name_for
 from trustlab.stats.intervals import FloatArray
-from trustlab.store import findings
 from trustlab.store.files import Folder
-from trustlab.store.scores import score
+from trustlab.store.results import studies
+from trustlab.store.results.scores import score
 from trustlab.store.sweep import Sweep, sweep_names
 
 FOLDER = Path(__file__).with_name("summaries")
@@ -114,10 +113,10 @@ def _value(sweep: Sweep, arm: Arm, run: Run, column: str) -> float:
 def _name(sweep: Sweep, arm: Arm) -> str:
     """A study's point goes by its settings."""
     settings = name_for({axis: label for axis, label in arm.labels.items() if "." in axis})
-    if not settings or not findings.is_study(sweep):
+    if not settings or not studies.is_study(sweep):
         return arm.name
     settings = f"{arm.labels['arm']} {settings}" if "arm" in arm.labels else settings
-    return settings + "-test" * (sweep.name in GRIDS and arm in findings.tested(sweep))
+    return settings + "-test" * (sweep.name in GRIDS and arm in studies.tested_arms(sweep))
 
 
 def renew(workspace: str) -> Iterator[str]:
@@ -127,7 +126,7 @@ def renew(workspace: str) -> Iterator[str]:
         if sweep.manifest.complete and not (sweep.counts["pending"] or sweep.counts["training"]):
             rows = [
                 [_name(sweep, arm), run.seed, *(_value(sweep, arm, run, column) for column in KEPT[name])]
-                for arm in (sweep.arms if name in GRIDS else findings.comparable(sweep))
+                for arm in (sweep.arms if name in GRIDS else studies.comparable_arms(sweep))
                 for run in arm.runs
             ]
             write(name, pd.DataFrame(rows, columns=["arm", "seed", *KEPT[name]]))

@@ -7,9 +7,9 @@ from results import advisor_claims, experience_claims
 from results.claims import Claim, mean
 from results.markdown import levels, shown, table, verdict
 from results.summary import DIAL, MOVING, Summary, at
-from trustlab.report import effects_view
-from trustlab.report.compare_scores import Score, Scores
-from trustlab.report.effects import find, in_names
+from trustlab.report.compare.effects import find, labels_from_names
+from trustlab.report.compare.scores import Score, Scores
+from trustlab.report.sections import comparisons
 
 HEADLINE = {"Step accuracy": "step_accuracy", "Composite": "composite"}
 SLOPED = HEADLINE | {"Slope": "slope"}
@@ -128,8 +128,8 @@ def effects(sweep: str, column: str) -> str:
     """As `trustlab compare` gives them."""
     s = Summary(sweep)
     runs = [Score(arm, seed, value) for arm in s.arms for seed, value in enumerate(s(arm, column))]
-    found, _ = find(Scores(runs, column, labels=in_names(s.arms)))
-    shares, means = effects_view.shares(found), effects_view.levels(found)
+    found, _ = find(Scores(runs, column, labels=labels_from_names(s.arms)))
+    shares, means = comparisons.effects_table(found), comparisons.levels_table(found)
     return "\n\n".join(
         [*(effect.sentence for effect in found), *(table(each.header, each.rows) for each in (shares, means))]
     )

@@ -24,7 +24,12 @@ for name in (
 pytest_plugins = ["tests.servers", "tests.browser"]
 
 SERVERS = {"new_database", "s3_environment", "browser", "shared_ray"}
-LONGEST = ("tests/cluster/", "tests/sweep/test_driver.py", "tests/sweep/test_limits.py", "tests/test_docs.py")
+LONGEST = (
+    "tests/cluster/",
+    "tests/sweep/driver/test_driver.py",
+    "tests/sweep/worker/test_limits.py",
+    "tests/test_docs.py",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from trustlab.sweep import internals
+from trustlab.sweep.cluster import internals
 from trustlab.sweep.processes import free_port
 
 PASSWORD = "a-password-for-tests"
@@ -226,7 +226,7 @@ def tracking_server(tmp_path_factory, new_database):
 
 HOLD_RAY = """
 import json, os, sys, ray
-from trustlab.sweep.cluster import connected
+from trustlab.sweep.cluster.connection import connected
 with connected(verbose=False):
     reach = {name: os.environ[name] for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")}
     print(json.dumps(reach | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}), flush=True)

@@ -4,12 +4,11 @@ import os
 import subprocess
 import sys
 
-from trustlab.store import sources
 from trustlab.store.files import Folder
-from trustlab.sweep.outdated import Review
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.prepare import prepare
-from trustlab.sweep.stored import find_spec
+from trustlab.store.userfiles import sources
+from trustlab.sweep.planning.outdated import Review
+from trustlab.sweep.planning.prepare import find_spec, prepare
+from trustlab.sweep.worker.pack import train_here
 
 ADVISOR = {
     "name": "small",

@@ -10,7 +10,7 @@ import pytest
 import trustlab
 from tests.sweeps import ADVISOR
 from trustlab.extras import EXTRAS
-from trustlab.papers.advisor.recording.record import record
+from trustlab.papers.advisor.recording import record
 from trustlab.papers.mtr.experiments import labels
 
 STUDY = ADVISOR | {"search": {"agent.lr": [1e-4, 1e-3], "storage": "postgresql://localhost/none"}}

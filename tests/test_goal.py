@@ -8,11 +8,11 @@ import pytest
 from tests.report.made_up import CARTPOLE, arms, driven, stored
 from trustlab.errors import InputError, Notice
 from trustlab.goal import usual_goal
-from trustlab.report.compare_sources import compare_sweep
+from trustlab.report.compare.sources import compare_sweep
 from trustlab.spec.load import load
-from trustlab.store import findings
 from trustlab.store.files import Folder
-from trustlab.sweep.prepare import prepare
+from trustlab.store.results import studies
+from trustlab.sweep.planning.prepare import prepare
 
 LOWER = """val_mse eval/loss train_err perplexity wer regret Loss/train valLoss valloss top5_err
 losses/value_loss RMSE testMAE episode_cost cumulative_regret brier_score
@@ -67,7 +67,7 @@ STUDY = {"agent.lr": [1e-4, 1e-3], "sampler": "grid", "finalists": 1, "test_seed
 )
 def test_a_study_goes_by_the_goal_or_else_the_name(tmp_path, keys, objective, lr):
     sweep = driven(tmp_path, keys | {"seeds": 2, "search": STUDY | objective}, errors)
-    found = findings.study(sweep)["confirmation"]
+    found = studies.study(sweep)["confirmation"]
     assert next(row for row in found["rows"] if row["arm"] == found["winner"])["settings"] == {"agent.lr": lr}
     assert f"({'lower' if lr == 1e-4 else 'higher'} is better)" in found["sentence"]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trustlab.notebook.sweep import Sweep
-    from trustlab.plugin.view import View
+    from trustlab.plugin.figures import View
     from trustlab.store import sweep as stored
 
 
@@ -30,12 +30,12 @@ def run(
     from trustlab.notebook.cells import as_paths
     from trustlab.notebook.sweep import Sweep
     from trustlab.store.files import Folder
-    from trustlab.sweep import driver
-    from trustlab.sweep.stored import find_spec
+    from trustlab.sweep.driver import loop
+    from trustlab.sweep.planning.prepare import find_spec
 
     folder = Folder(workspace_or_default(workspace))
     with as_paths(spec) if isinstance(spec, Mapping) else nullcontext(spec) as named:
-        return Sweep(driver.run(find_spec(named, (), folder), folder, keep_runs=keep_runs))
+        return Sweep(loop.run_sweep(find_spec(named, (), folder), folder, keep_runs=keep_runs))
 
 
 def load(name: str, workspace: str | Path | None = None) -> "Sweep":

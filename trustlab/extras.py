@@ -16,7 +16,7 @@ EXTRAS = {
 """Each extra's module and requirements. Naming those works wherever trustlab was installed from."""
 
 
-def lacking(extra: str, purpose: str) -> str | None:
+def missing_extra(extra: str, purpose: str) -> str | None:
     """A sentence with the command to install it, unless it is there."""
     module, *requirements = EXTRAS[extra]
     quoted = " ".join(f'"{each}"' for each in requirements)
@@ -24,5 +24,5 @@ def lacking(extra: str, purpose: str) -> str | None:
 
 
 def require(extra: str, purpose: str) -> None:
-    if message := lacking(extra, purpose):
+    if message := missing_extra(extra, purpose):
         raise InputError(message)

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.learning import EPISODES
 from trustlab.plugin import Engine, trainer_of
-from trustlab.rllib.evaluations import Evaluations
+from trustlab.rllib.training_loop import Evaluations
 from trustlab.spec.load import load
 from trustlab.stats.intervals import student_interval
 from trustlab.tasks.gym.settings import GymEvaluation

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from benchmarks.peers import task
 from benchmarks.peers.lookup import Lookup
 from benchmarks.timing import serve
-from trustlab.sweep.cluster import connected
+from trustlab.sweep.cluster.connection import connected
 
 UPDATES = 8
 

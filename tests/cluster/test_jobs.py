@@ -14,7 +14,7 @@ from tests.mirrored import assert_mirrored, client_for
 from tests.servers import PASSWORD, S3_KEYS, require, wait_for
 from trustlab.places import PACKAGE
 from trustlab.store.files import Folder
-from trustlab.store.runs import Runs
+from trustlab.store.run.records import Runs
 
 SPEC = """
 name: poles

@@ -13,7 +13,7 @@ from tests.cluster.sandbox import ROOT, in_sandbox
 from tests.servers import require, wait_for
 from tests.sweeps import trained
 from trustlab.store.files import Folder
-from trustlab.store.runs import Runs
+from trustlab.store.run.records import Runs
 
 pytestmark = pytest.mark.slow
 

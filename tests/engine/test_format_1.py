@@ -13,11 +13,11 @@ import tree
 from ray.rllib.algorithms import Algorithm
 from ray.rllib.core.rl_module import RLModule
 
-from tests.trainers.offpolicy import packs as replay
-from tests.trainers.ppo import packs as ppo
+from tests.algorithms.offpolicy import packs as replay
+from tests.algorithms.ppo import packs as ppo
 from trustlab import algorithms
 from trustlab.plugin import trainer_of
-from trustlab.store import checkpoint
+from trustlab.store.run import checkpoint
 
 RELEASED = Path(__file__).with_name("format-1")
 SMALL = {"rollout": 16, "epochs": 2, "minibatch": 16, "lr": 0.01}
@@ -25,7 +25,7 @@ RUNS = {
     "sac": replay.make_run("sac", replay.PENDULUM, 60, hidden=[5, 4]),
     "dqn": replay.make_run("dqn", replay.CARTPOLE, 60, hidden=[5, 4]),
     "ppo": ppo.make_run("Pendulum-v1", 64, **SMALL, hidden=[5, 4]),
-    "own": ppo.make_run("CartPole-v1", 64, **SMALL, network="tests.trainers.ppo.mine:Noisy"),
+    "own": ppo.make_run("CartPole-v1", 64, **SMALL, network="tests.algorithms.ppo.mine:Noisy"),
 }
 
 

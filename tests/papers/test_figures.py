@@ -13,12 +13,12 @@ from tests.report.made_up import FAILED, PENDING, RELIABILITIES, advisor, blocks
 from trustlab import places
 from trustlab.papers.advisor.settings import FEATURES
 from trustlab.plugin import installed
-from trustlab.plugin.blocks import Mark
-from trustlab.report.chartdata import as_csv
+from trustlab.plugin.figures import Mark
+from trustlab.report.tables import chart_csv
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.prepare import prepare
+from trustlab.sweep.planning.prepare import prepare
+from trustlab.sweep.worker.pack import train_here
 
 MUJOCO = "train.steps=1536 agent.rollout=128 agent.epochs=1 agent.eval_every=2000"
 
@@ -162,6 +162,6 @@ def test_figures_are_drawn_from_what_training_really_stores(tmp_path, name, over
     train_here(sweep)
     named, _ = blocks(sweep)
     for figure in drawn.split():
-        rows = csv.DictReader(io.StringIO(as_csv(named["Chart", figure])))
+        rows = csv.DictReader(io.StringIO(chart_csv(named["Chart", figure])))
         assert sum(bool(row["value"] and row["x"]) for row in rows) >= 3
     assert check_labels(sweep)

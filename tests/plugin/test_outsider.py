@@ -41,8 +41,8 @@ PACKS = f"""
 import gymnasium, corridor
 from dataclasses import replace
 from tests.sweeps import stored
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.packing import cut, missing
+from trustlab.sweep.worker.pack import train_here
+from trustlab.sweep.planning.jobs import cut, missing
 
 def results(workspace, each):
     sweep = stored({str(EXAMPLE / "sweep.yaml")!r}, workspace, ["seeds=3"])

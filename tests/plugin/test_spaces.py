@@ -9,7 +9,7 @@ from numpy.testing import assert_equal
 
 from trustlab.plugin import Snapshot, Spaces
 from trustlab.plugin import spaces as module
-from trustlab.store import checkpoint
+from trustlab.store.run import checkpoint
 
 IMAGE = Box(0, 1, (4, 5, 2))
 ARM = Box(np.array([[0, -np.inf]], "f"), np.array([[100, np.inf]], "f"))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.algorithms.ppo.packs import assert_identical, make_run, train
 from tests.sweeps import trained
-from tests.trainers.ppo.packs import assert_identical, make_run, train
 from trustlab.plugin import installed
 
 MANUAL = Path(__file__).parents[2] / "docs/environments.md"

@@ -14,7 +14,7 @@ from tests.sweeps import stored, trained
 from tests.trainers.command.scripts import first, folder_of
 from trustlab.project import copies, kernel, layout, sandbox
 from trustlab.project.snapshot import Project
-from trustlab.sweep.pack import train_here
+from trustlab.sweep.worker.pack import train_here
 
 LARGE = "x" * 20_000
 APPEND = 'before=$(cat "$TARGET" 2>/dev/null | wc -c); mkdir -p "$(dirname "$TARGET")"\n'

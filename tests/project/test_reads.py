@@ -19,9 +19,9 @@ from trustlab.project import kernel, layout
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.packing import missing
-from trustlab.sweep.preview import preview
+from trustlab.sweep.commands.dry_run import show_dry_run
+from trustlab.sweep.planning.jobs import missing
+from trustlab.sweep.worker.pack import train_here
 
 BODY = """
 import importlib
@@ -68,7 +68,7 @@ def reads(sweep):
 
 
 def dry_run(spec, capsys, keep=False):
-    preview(load(spec), Folder("runs"), Console(width=200), keep)
+    show_dry_run(load(spec), Folder("runs"), Console(width=200), keep)
     return "".join(capsys.readouterr())
 
 

@@ -3,8 +3,7 @@
 import itertools
 
 from tests.report.made_up import blocks
-from trustlab.report import styles
-from trustlab.report.drawing import figure
+from trustlab.report.drawing import figure, styles
 
 
 def texts_of(drawing):

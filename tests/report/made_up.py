@@ -3,12 +3,12 @@
 import numpy as np
 
 from trustlab.plugin.state import Snapshot
-from trustlab.report import contents
+from trustlab.report.sections import contents
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.store.runs import Record
+from trustlab.store.run.records import Record
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.prepare import prepare
+from trustlab.sweep.planning.prepare import prepare
 
 CARTPOLE = {"name": "made-up", "env": {"id": "CartPole-v1"}, "train": {"steps": 100_000}, "seeds": 5}
 TRACEBACK = "Traceback (most recent call last):\n  File \udcff.py\nValueError: out of <b>range</b>"
@@ -99,7 +99,7 @@ def table(sweep, name):
 
 def driven(workspace, spec, metrics=noisy):
     """A study or a sequential sweep, taken through its rounds as the driver would."""
-    from trustlab.sweep.driver import plan
+    from trustlab.sweep.driver.loop import plan
 
     loaded = load(CARTPOLE | spec, ["update=torch"])
     sweep = prepare(loaded, Folder(workspace))

@@ -22,11 +22,13 @@ from tests.browser import console_errors, in_sight, prefer, requests, resize
 from tests.report.layout import check_labels
 from tests.report.made_up import FAILED, PENDING, advisor, arms, noisy, stored
 from tests.servers import require, wait_for
-from trustlab.plugin.blocks import Chart, Lines, Series, Table
-from trustlab.report import markup, terminal, videos
+from trustlab.plugin.figures import Chart, Lines, Series, Table
+from trustlab.report import tables as markup
+from trustlab.report import terminal
 from trustlab.report.build import build, figure
+from trustlab.report.sections import contents
 from trustlab.stats.intervals import Estimate
-from trustlab.store.logs import Log
+from trustlab.store.run.logs import Log
 from trustlab.store.sweep import Sweep
 from trustlab.wording import spoken
 
@@ -212,7 +214,7 @@ def test_no_column_is_out_of_sight_on_a_laptop(tmp_path, browser):
 
 
 def test_videos_are_in_the_page_while_there_is_room(tmp_path, browser, monkeypatch):
-    monkeypatch.setattr(videos, "MOST_BYTES", 5)
+    monkeypatch.setattr(contents, "MOST_BYTES", 5)
     sweep = stored(tmp_path, SMALL, curves=None)
     for name in "ab":
         sweep.folder.write(f"videos/{name}.mp4", b"abc")
@@ -277,7 +279,7 @@ def test_pdflatex_fits_every_table_on_a_page_and_sets_every_character(odd, plain
 
 def test_no_cell_of_a_figures_or_a_tables_data_is_a_formula(odd):
     table = Table("t", "", "", ["@a", "b"], [["-1+1", "-1.5"], ["-", "-2e-05"]], "lr")
-    assert markup.as_csv(table) == "'@a,b\n'-1+1,-1.5\n,-2e-05\n"
+    assert markup.table_csv(table) == "'@a,b\n'-1+1,-1.5\n,-2e-05\n"
     files = list(odd.path.glob("[ft]*s/*.csv"))
     cells = {cell for path in files for row in csv.reader(io.StringIO(path.read_text())) for cell in row}
     assert "'" + NAMES[4] in cells and not any(cell.startswith(("=", "@", "+")) for cell in cells)

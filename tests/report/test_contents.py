@@ -23,13 +23,15 @@ from tests.report.made_up import (
     table,
 )
 from trustlab.errors import InputError
-from trustlab.plugin.blocks import Chart, Dots, Heat
-from trustlab.report import account, chartdata, contents, runs, styles
+from trustlab.plugin.figures import Chart, Dots, Heat
+from trustlab.report import html_page, tables
 from trustlab.report.curves import StoredCurves
+from trustlab.report.drawing import styles
+from trustlab.report.sections import account, contents
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
-from trustlab.store.logs import Log
-from trustlab.store.meaning import meaning
+from trustlab.store.results.descriptions import describe_score
+from trustlab.store.run.logs import Log
 
 TWO = {"arms": arms("slow", "fast")}
 TASKS = [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}]
@@ -89,7 +91,7 @@ def test_one_seed_gives_no_interval_anywhere(tmp_path):
     assert "can't be compared" in opening(sweep)
     assert {row[3] for row in table(sweep, "arms").rows} == {"-"}
     for name in ("curves", "seeds"):
-        rows = list(csv.DictReader(io.StringIO(chartdata.as_csv(chart(sweep, name)))))
+        rows = list(csv.DictReader(io.StringIO(tables.chart_csv(chart(sweep, name)))))
         assert rows and {row["low"] + row["high"] for row in rows} == {""}
 
 
@@ -135,14 +137,15 @@ def test_a_score_is_explained_wherever_it_stands_and_marked_on_its_curve(tmp_pat
 
 def test_scores_of_other_kinds_are_explained_as_what_they_are(tmp_path):
     tested = stored(tmp_path, "table2", advisor, None, ["seeds=2"])
-    assert "composite is tested after training, and averaged over 5 conditions" in meaning(
+    assert "composite is tested after training, and averaged over 5 conditions" in describe_score(
         tested, tested.arms
     )
     assert (
-        meaning(tested, tested.arms, "slope") == "A run's slope is its composite at r=0.8 less that at r=0.2."
+        describe_score(tested, tested.arms, "slope")
+        == "A run's slope is its composite at r=0.8 less that at r=0.2."
     )
     plain = stored(tmp_path)
-    assert "the least over new episodes" in meaning(plain, plain.arms, "worst_return")
+    assert "the least over new episodes" in describe_score(plain, plain.arms, "worst_return")
 
 
 def test_a_script_beside_ppo_shows_its_own_curves_and_says_that_its_score_differs(tmp_path):
@@ -209,13 +212,13 @@ def test_smoothing_averages_each_seeds_last_points_and_changes_no_run_or_score(t
 
 def test_when_room_is_short_the_worst_runs_keep_most_and_no_spike_is_lost(tmp_path, monkeypatch):
     for name, value in {"MOST_RUNS": 4, "ALL_LOGS": 1600, "ALL_POINTS": 80}.items():
-        monkeypatch.setattr(runs, name, value)
+        monkeypatch.setattr(html_page, name, value)
     scores = returns(slow=[3, 1, 2, PENDING], fast=[9, 8, FAILED, 7])
     spiky = [(step, 50 * (step == 333) + step / 1000) for step in range(1000)]
     sweep = stored(tmp_path, TWO | {"seeds": 4}, scores, lambda *_: {"return": spiky})
     for run in (run for arm in sweep.arms for run in arm.runs):
         sweep.runs.add_to_log(run.id, Log(0, b"123456789\n" * 100))
-    found = runs.Runs(StoredCurves(sweep))
+    found = html_page.Runs(StoredCurves(sweep))
     details = found.details()
     assert [(run["result"], run["log"].count("9\n") + 1) for run in details["runs"].values()] == [
         ("failed", 100),
@@ -307,10 +310,10 @@ def test_a_sequential_sweep_opens_with_the_sequential_test(tmp_path):
 
 def test_a_charts_csv_holds_its_numbers_in_full_and_no_formula(tmp_path):
     sweep = stored(tmp_path, {"arms": arms("=1+1"), "seeds": 2}, returns(**{"=1+1": [-1 / 3, -1]}))
-    mean, first, _ = csv.DictReader(io.StringIO(chartdata.as_csv(chart(sweep, "seeds"))))
+    mean, first, _ = csv.DictReader(io.StringIO(tables.chart_csv(chart(sweep, "seeds"))))
     assert (mean["x"], mean["n"], float(mean["value"])) == ("'=1+1", "2", -2 / 3)
     assert (first["seed"], float(first["value"])) == ("0", -1 / 3)
-    assert chartdata.as_csv(Chart("c", "", "", [Dots("", "", [])])).count("\n") == 1
+    assert tables.chart_csv(Chart("c", "", "", [Dots("", "", [])])).count("\n") == 1
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from trustlab import InputError
 from trustlab.spec.load import bundled_sweeps, load, read
-from trustlab.sweep.status import bundled_descriptions
+from trustlab.sweep.commands.status import bundled_descriptions
 
 BONUS = """\
 name: bonus

@@ -11,7 +11,7 @@ from tests.trainers.command.scripts import words
 from trustlab.errors import InputError, Notice
 from trustlab.spec.load import load
 from trustlab.spec.starter import write_starter
-from trustlab.sweep.study.space import Space
+from trustlab.sweep.study.sampling import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::trustlab.errors.Notice")
 

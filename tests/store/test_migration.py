@@ -11,16 +11,16 @@ import pandas as pd
 import pytest
 
 import trustlab
-from tests.sweep.test_damage import Project
+from tests.sweep.driver.test_damage import Project
 from tests.sweeps import stored
 from trustlab.errors import Notice
 from trustlab.spec.load import load
 from trustlab.store import migration
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep
-from trustlab.sweep import driver
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.packing import missing
+from trustlab.sweep.driver import loop
+from trustlab.sweep.planning.jobs import missing
+from trustlab.sweep.worker.pack import train_here
 
 RELEASED = Path(__file__).with_name("format-1-with-scripts")
 SWEEPS = ["script", "keyed", "replay", "function", "earlier"]
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*keeps the defaults")
 @pytest.fixture
 def project(tmp_path, monkeypatch, capfd):
     """Without MLflow and the report, which are slow and have tests of their own."""
-    monkeypatch.setattr(driver.mirror.background.Link, "steps", lambda *_, **__: ())
+    monkeypatch.setattr(loop.mirror.background.Link, "steps", lambda *_, **__: ())
     monkeypatch.setattr("trustlab.report.build.build", lambda sweep: None)
     return Project(shutil.copytree(RELEASED, tmp_path / "project"), monkeypatch, capfd)
 
@@ -110,7 +110,7 @@ def test_its_secrets_go_even_if_they_have_changed_since_and_its_runs_are_found(p
     assert holding(project, "made-up-key")
     if killed:
         with monkeypatch.context() as patch:
-            patch.setattr(migration._Migration, "_mask_the_rest", lambda _: driver._stop_now())
+            patch.setattr(migration._Migration, "_mask_the_rest", lambda _: loop._stop_now())
             assert project.command("run", "keyed.yaml")[0] == 130
     status, said = project.command("run", "keyed.yaml")
     assert (status, project.trained) == (0, 0) and "change that secret" in said

@@ -16,8 +16,8 @@ from trustlab.plugin.defaults import Defaults, models_in
 from trustlab.spec.resolve import section_models
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.outputs import rebuild
-from trustlab.sweep.pack import train_here
-from trustlab.sweep.packing import missing
+from trustlab.sweep.planning.jobs import missing
+from trustlab.sweep.worker.pack import train_here
 
 RELEASED = Path(__file__).with_name("format-1")
 SWEEPS = ["advisor", "control"]

@@ -10,9 +10,9 @@ import trustlab
 from tests.sweeps import ADVISOR, stored, trained
 from trustlab import InputError
 from trustlab.plugin.state import Snapshot
-from trustlab.store import checkpoint
-from trustlab.store.runs import Record
-from trustlab.store.scores import score
+from trustlab.store.results.scores import score
+from trustlab.store.run import checkpoint
+from trustlab.store.run.records import Record
 
 FIXED = ADVISOR | {"agent": "always-own"}
 

@@ -9,23 +9,23 @@ from dataclasses import replace
 
 import pytest
 
-from tests.sweep.test_damage import Project
+from tests.sweep.driver.test_damage import Project
 from tests.sweeps import stored, trained
 from trustlab import secrets
 from trustlab.cli import commands
 from trustlab.errors import InputError, Notice
-from trustlab.spec.allowances import Limits
 from trustlab.spec.load import load
+from trustlab.spec.sections import Limits
 from trustlab.store.files import Folder
-from trustlab.store.run_folder import RunFolder
-from trustlab.store.secrets import holds_secret, mask_files
+from trustlab.store.run.folder import RunFolder
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.mend import Mender
-from trustlab.sweep.pack import new_record
-from trustlab.sweep.packing import missing
-from trustlab.sweep.prepare import check_runnable
-from trustlab.sweep.submit import stage
-from trustlab.sweep.watch import TICK, Watch
+from trustlab.store.userfiles.secrets import holds_secret, mask_files
+from trustlab.sweep.cluster.submit import stage
+from trustlab.sweep.driver.recovery import Recovery
+from trustlab.sweep.planning.jobs import missing
+from trustlab.sweep.planning.prepare import check_runnable
+from trustlab.sweep.worker.monitor import TICK, Monitor
+from trustlab.sweep.worker.pack import new_record
 
 KEY = "s3same-0pen-4711"
 SCRIPT = """
@@ -256,7 +256,7 @@ def test_what_a_killed_run_wrote_is_masked_by_the_next_run_even_if_that_drops_it
     run = wide.arms[0].runs[1]
     wide.runs.save(run.id, replace(new_record(run, {}), updated=1.0))
     wide.runs.own_folder(run.id).write("work/config.json", KEY)
-    Mender(stored(spec({"api_key": KEY}), tmp_path / "runs"), {})
+    Recovery(stored(spec({"api_key": KEY}), tmp_path / "runs"), {})
     assert wide.runs.own_folder(run.id).read("work/config.json") == b"*" * len(KEY)
 
 
@@ -278,7 +278,7 @@ def test_an_environment_gets_its_secret_and_no_checkpoint_or_error_keeps_it(tmp_
 
 def test_a_secret_that_is_printed_in_two_halves_is_masked(tmp_path):
     secrets.remember([KEY])
-    with (watch := Watch(Limits(), 1, lambda _: None, tmp_path / "stuck", False)).standing_by():
+    with (watch := Monitor(Limits(), 1, lambda _: None, tmp_path / "stuck", False)).watching():
         os.write(1, f"key {KEY[:9]}".encode())
         while not watch.printed.text:
             time.sleep(TICK)

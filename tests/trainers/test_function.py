@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.algorithms.ppo.packs import assert_identical
 from tests.sweeps import stored, trained
-from tests.trainers.ppo.packs import assert_identical
 from trustlab.errors import InputError
 from trustlab.plugin import Engine
 from trustlab.plugin.settings import Evaluation

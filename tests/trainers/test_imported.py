@@ -8,12 +8,12 @@ import pytest
 from rich.console import Console
 
 from trustlab import InputError
-from trustlab.plugin.imports import Request
+from trustlab.plugin.importer import Request
 from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep
-from trustlab.sweep import importing
-from trustlab.trainers.history import scores
+from trustlab.sweep.commands import importing
 from trustlab.trainers.imported import Imported
+from trustlab.trainers.metrics.history import scores
 
 
 def found(source, metric="return", **options):

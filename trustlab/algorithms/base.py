@@ -21,7 +21,7 @@ from trustlab.algorithms.layers import Convolutions
 from trustlab.algorithms.optimizers import Minimizer, minimizer
 from trustlab.algorithms.parts import Network, clip_norm
 from trustlab.algorithms.settings import AlgorithmSettings, OffPolicySettings, OnPolicySettings
-from trustlab.algorithms.view import Reading, SettingsView
+from trustlab.algorithms.settings_view import ReadState, SettingsView
 from trustlab.errors import InputError
 from trustlab.plugin import Spaces
 from trustlab.streams import stream
@@ -107,7 +107,7 @@ class Algorithm(ABC):
         total_steps: int = 1,
         device: str = "cpu",
     ) -> None:
-        self._reading = Reading()
+        self._reading = ReadState()
         self.settings: Any = SettingsView(settings, self._reading)
         """The run's. Outside `build`, a real number is a tensor."""
         self.spaces: Any = spaces

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trustlab.algorithms import own
+from trustlab.algorithms import ppo_custom
 from trustlab.algorithms.base import OnPolicy, Rollout
 from trustlab.algorithms.layers import Heads, Recurrent, through
 from trustlab.algorithms.parts import Learned, discounted_sums
@@ -33,7 +33,7 @@ class PPO(OnPolicy):
         """
         settings, spaces = self.settings, self.spaces
         if settings.network:
-            return own.network(settings, spaces.shape, self.outputs(name))
+            return ppo_custom.network(settings, spaces.shape, self.outputs(name))
         first = self.convolutions()
         features = first.outputs if first else spaces.features
         inputs = settings.recurrent_size if settings.recurrent else features
@@ -85,7 +85,9 @@ class PPO(OnPolicy):
         inputs = features.unflatten(-1, self.spaces.shape) if self.settings.network else features
         (outputs, *critic), memory = through([each.module for each in self.bodies], inputs, memory, ended)
         if self.settings.network:
-            outputs, *critic = own.checked(self, [outputs, *critic], features.flatten(0, -2).shape[0])
+            outputs, *critic = ppo_custom.check_outputs(
+                self, [outputs, *critic], features.flatten(0, -2).shape[0]
+            )
         outputs, values = (outputs, critic[0][:, 0]) if critic else (outputs[:, :-1], outputs[:, -1])
         if legal is not None:
             illegal = nn.functional.pad(~legal.flatten(0, -2), (0, outputs.shape[1] - legal.shape[-1]))
@@ -158,7 +160,7 @@ class PPO(OnPolicy):
         advantages = discounted_sums(errors, settings.gamma * settings.gae_lambda * ~ended)
         log_prob = self.log_prob_and_entropy(policy.flatten(0, 1), rollout.actions.flatten(0, 1))[0]
         self.stopped.fill_(False)
-        more = own.distribution(self, policy) if settings.loss else {}
+        more = ppo_custom.distribution(self, policy) if settings.loss else {}
         more |= {} if rollout.memories is None else {"memories": rollout.memories, "ended": ended}
         return more | {
             "observations": rollout.observations,
@@ -202,8 +204,10 @@ class PPO(OnPolicy):
         ratio = log_ratio.exp()
         logged = {"entropy": entropy.mean(), "approx_kl": (ratio - 1 - log_ratio).mean()}
         if settings.loss:
-            now = own.Now(log_prob, entropy, values, **own.distribution(self, policy))
-            named = own.loss(self, batch._replace(advantages=advantages), now)
+            now = ppo_custom.CurrentOutputs(
+                log_prob, entropy, values, **ppo_custom.distribution(self, policy)
+            )
+            named = ppo_custom.loss(self, batch._replace(advantages=advantages), now)
             return named["loss"], logged | {"value_loss": 0.5 * error.square().mean()} | named
 
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)

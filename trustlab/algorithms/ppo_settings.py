@@ -136,7 +136,7 @@ class PPOSettings(OnPolicySettings):
     @property
     def watches_minibatches(self) -> bool:
         """Whether the reviewer is shown the actor after each minibatch step, not after each update."""
-        needs = self.reviewer_needs()
+        needs = self.hook_requirements()
         return needs is not None and needs.minibatches
 
     def widths(self, name: str, spaces: Spaces) -> tuple[int, ...]:

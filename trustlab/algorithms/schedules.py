@@ -95,7 +95,7 @@ def _pairs(points: tuple[Any, ...]) -> list[tuple[float, float]]:
     ]
 
 
-class Numbers:
+class ScheduledValues:
     """The numeric settings of a pack's runs, `[runs]` each, at any share of training."""
 
     def __init__(self, agents: Sequence["OnPolicySettings"]) -> None:

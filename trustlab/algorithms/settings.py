@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, field_validator
 
-from trustlab.algorithms.review import ReviewedSettings
+from trustlab.algorithms.hooks import HookSettings
 from trustlab.errors import InputError
 from trustlab.plugin import (
     CodePath,
@@ -59,7 +59,7 @@ def optimizer_code(optimizer: Any) -> list[str]:
     return [name] * (":" in name)
 
 
-class AlgorithmSettings(ReviewedSettings):
+class AlgorithmSettings(HookSettings):
     """What every algorithm has."""
 
     kind: str = "algorithm"
@@ -323,7 +323,7 @@ class DQNSettings(OffPolicySettings):
     reads_masks = True
 
 
-class OwnSettings(ReviewedSettings):
+class OwnSettings(HookSettings):
     """An algorithm of your own. Further keys are those of its `Settings`."""
 
     model_config = ConfigDict(extra="allow")

@@ -12,7 +12,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from trustlab.cli import afterwards, commands, compare
+from trustlab.cli import commands, compare
 from trustlab.errors import InputError, Notice, SweepError
 from trustlab.places import cache_path
 from trustlab.plugin.commands import literal
@@ -25,16 +25,16 @@ OWN: dict[str, Callable[..., Any]] = {
     "list": commands.list_sweeps,
     "status": commands.status,
     "logs": commands.logs,
-    "import": afterwards.import_runs,
+    "import": commands.import_runs,
     "report": commands.report,
     "compare": compare.compare,
     "ui": commands.ui,
     "submit": commands.submit,
     "evaluate": commands.evaluate,
     "export": commands.export,
-    "video": afterwards.video,
-    "clean": afterwards.clean,
-    "delete": afterwards.delete,
+    "video": commands.video,
+    "clean": commands.clean,
+    "delete": commands.delete,
 }
 
 

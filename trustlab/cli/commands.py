@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +11,7 @@ from cyclopts import Parameter
 
 from trustlab.api import open_stored, workspace_or_default
 from trustlab.errors import InputError
+from trustlab.goal import Goal
 from trustlab.plugin.commands import ArmName, ArmSeed, Name, Workspace, console, literal
 from trustlab.secrets import scrub
 
@@ -62,46 +65,46 @@ def run(
     pipe = os.environ.pop(detaching.PIPE, None)
     if detach and not (pipe or dry_run):
         return detaching.start()
-    from trustlab.sweep.stored import find_spec
+    from trustlab.sweep.planning.prepare import find_spec
 
     if os.environ.pop("TRUSTLAB_AWAITS_SECRETS", None):
-        from trustlab.sweep import handover
+        from trustlab.sweep.cluster import job_secrets
 
-        handover.receive()
+        job_secrets.receive()
     checked = find_spec(spec, assignments or (), _folder(workspace))
     if dry_run:
-        from trustlab.sweep.preview import preview
+        from trustlab.sweep.commands.dry_run import show_dry_run
 
-        preview(checked, _folder(workspace), console(), keep_runs)
+        show_dry_run(checked, _folder(workspace), console(), keep_runs)
         return 0
-    from trustlab.sweep import driver
+    from trustlab.sweep.driver import loop
 
     shown = [scrub(each) for each in assignments or () if not (each.startswith("search") and "://" in each)]
     command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
     folder = _folder(workspace)
     words = [checked.name, *_elsewhere(folder)]
     detached = detaching.Detached(int(pipe), folder / checked.name, words) if pipe else None
-    sweep = driver.run(checked, folder, command, verbose, show, keep_runs, detached, wait=False)
+    sweep = loop.run_sweep(checked, folder, command, verbose, show, keep_runs, detached, wait=False)
     return 1 if sweep.counts["failed"] else 0
 
 
 def stop(name: Name, /, *, workspace: Workspace = None) -> None:
     """Stop a running sweep as Ctrl-C does, wherever it was started."""
-    from trustlab.sweep import status
+    from trustlab.sweep.commands import status
 
     print(literal(status.stop(_folder(workspace), name)).plain)
 
 
 def list_sweeps(*, workspace: Workspace = None) -> None:
     """List the bundled sweeps and those in the workspace."""
-    from trustlab.sweep.status import show_list
+    from trustlab.sweep.commands.status import show_list
 
     show_list(_folder(workspace), console())
 
 
 def status(name: str | None = None, /, *, workspace: Workspace = None) -> None:
     """Show the runs done, running and failed, and the time left; with a name, the scores so far."""
-    from trustlab.sweep.status import show_status
+    from trustlab.sweep.commands.status import show_status
 
     show_status(_folder(workspace), name, console())
 
@@ -118,25 +121,25 @@ def logs(
     workspace: Workspace = None,
 ) -> None:
     """Show what a run printed."""
-    from trustlab.sweep.status import show_log
+    from trustlab.sweep.commands.status import show_log
 
     show_log(_folder(workspace), name, arm, seed, follow)
 
 
 def report(name: Name, /, *, workspace: Workspace = None) -> None:
     """Rebuild a sweep's report, figures and tables from its stored results."""
-    from trustlab.sweep import overview
+    from trustlab.sweep import outputs
     from trustlab.sweep.outputs import rebuild
 
     sweep = open_stored(name, workspace)
     rebuild(sweep)
-    overview.keep(sweep)
+    outputs.save_overview(sweep)
     show(sweep)
 
 
 def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Workspace = None) -> None:
     """Test stored checkpoints under new conditions (--set eval.KEY=VALUE), and add the results."""
-    from trustlab.sweep.evaluate import evaluate as evaluate_sweep
+    from trustlab.sweep.commands.evaluate import evaluate as evaluate_sweep
 
     sweep = open_stored(name, workspace)
     added = evaluate_sweep(sweep, assignments or ())
@@ -154,7 +157,7 @@ def ui(
     port: Annotated[int | None, Parameter(help="By default 5000, or any that is free.")] = None,
 ) -> None:
     """Open the workspace in MLflow, and its studies in optuna-dashboard if that is installed."""
-    from trustlab.sweep.ui import serve
+    from trustlab.sweep.commands.ui import serve
 
     serve(_folder(workspace), name, port)
 
@@ -175,7 +178,7 @@ def submit(
     detach: Annotated[bool, Parameter(help="Print the job's id and return, without following it.")] = False,
 ) -> int:
     """Run a sweep as a job on a Ray cluster."""
-    from trustlab.sweep.submit import submit as submit_job
+    from trustlab.sweep.cluster.submit import submit as submit_job
 
     where = workspace_or_default(workspace)
     return submit_job(spec, address, where, assignments or (), include or (), env or (), detach)
@@ -205,8 +208,8 @@ def export(
 
 def show(sweep: "Sweep") -> None:
     from trustlab.report import terminal
-    from trustlab.report.study_view import outcome
-    from trustlab.store.findings import is_study
+    from trustlab.report.terminal import outcome
+    from trustlab.store.results.studies import is_study
 
     found = outcome(sweep)
     if not (found and is_study(sweep)):  # A study's own tables hold its test scores.
@@ -225,3 +228,85 @@ def _folder(workspace: str | None) -> "Folder":
     from trustlab.store.files import Folder
 
     return Folder(workspace_or_default(workspace))
+
+
+# JOINED The commands for a sweep that has ended: importing, videos and housekeeping.
+
+
+Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Don't ask first.")]
+
+
+def import_runs(
+    source: Annotated[str, Parameter(help="A folder or file of logs, or MLflow's mlruns, mlflow.db or URL.")],
+    /,
+    *,
+    name: Annotated[str, Parameter(help="The sweep to make.")],
+    metric: Annotated[str, Parameter(help="The logged value to compare by.")],
+    rename: Annotated[str | None, Parameter(name="--as", help="Call it this, as another sweep does.")] = None,
+    pattern: Annotated[str | None, Parameter(help="How paths begin, such as '{arm}/*_{seed}'.")] = None,
+    by: Annotated[
+        list[str] | None, Parameter(json_list=False, help="A setting that makes arms. May be repeated.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, Parameter(json_list=False, help="Paths to leave out, with *. May be repeated.")
+    ] = None,
+    experiment: Annotated[str | None, Parameter(help="MLflow's, if it has several.")] = None,
+    step: Annotated[
+        str | None, Parameter(help="The column that counts steps, if it has no usual name.")
+    ] = None,
+    goal: Annotated[Goal | None, Parameter(help="By default as its name says.")] = None,
+    score: Annotated[str | None, Parameter(help="As eval.score: last, best or '{last: 10}'.")] = None,
+    keep_short: Annotated[bool, Parameter(help="Score runs that end early, which else have failed.")] = False,
+    dry_run: Annotated[bool, Parameter(help="Show the grouping, and write nothing.")] = False,
+    workspace: Workspace = None,
+) -> None:
+    """Make a sweep of runs that TensorBoard, CSV files, Stable-Baselines3, W&B or MLflow have logged."""
+
+    from trustlab.plugin.importer import Request
+    from trustlab.store.files import Folder
+    from trustlab.sweep.commands import importing
+
+    request = Request(source, metric, rename, pattern, by or (), skip or (), step, experiment, keep_short)
+    folder, command = Folder(workspace_or_default(workspace)), shlex.join(["trustlab", *sys.argv[1:]])
+    importing.import_runs(request, folder, name, command, goal, score, console(), None if dry_run else show)
+
+
+def video(
+    name: Name,
+    /,
+    *,
+    arm: Annotated[str | None, Parameter(help="By default the best.")] = None,
+    seed: Annotated[int | None, Parameter(help="By default the arm's median.")] = None,
+    episode: Annotated[int, Parameter(help="Which episode to play.")] = 0,
+    workspace: Workspace = None,
+) -> None:
+    """Film a stored policy, and add that to the report and MLflow."""
+    from trustlab.sweep.commands.video import record_video
+
+    print(*record_video(open_stored(name, workspace), arm, seed, episode), sep="\n")
+
+
+def clean(name: Name, /, *, yes: Yes = False, workspace: Workspace = None) -> None:
+    """Remove the runs that a sweep's spec no longer asks for."""
+    from trustlab.sweep.commands import cleanup
+
+    print(literal(cleanup.clean(open_stored(name, workspace), partial(_ask, yes))).plain)
+
+
+def delete(name: Name, /, *, yes: Yes = False, workspace: Workspace = None) -> None:
+    """Delete a sweep, with its MLflow experiment and its Optuna studies."""
+    from trustlab.store.files import Folder
+    from trustlab.sweep.commands import cleanup
+
+    done = cleanup.delete(Folder(workspace_or_default(workspace)), name, partial(_ask, yes))
+    print(literal(done).plain)
+
+
+def _ask(yes: bool, plan: str) -> bool:
+    print(literal(plan).plain, flush=True)
+    if yes:
+        return True
+    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        raise InputError("no answer came, so nothing was removed: answer y, or give --yes")
+    return answer.strip().lower() in ("y", "yes")

@@ -27,9 +27,9 @@ def compare(
     workspace: Workspace = None,
 ) -> None:
     """Say which arm is better, by how much and how surely."""
-    from trustlab.report.compare import compare as compare_scores
-    from trustlab.report.compare_sources import named_scores
-    from trustlab.report.compare_view import render
+    from trustlab.report.compare.ranking import compare as compare_scores
+    from trustlab.report.compare.sources import named_scores
+    from trustlab.report.terminal import render
 
     scores = named_scores(sources, workspace_or_default(workspace), metric, condition)
     if lower_is_better is not None:

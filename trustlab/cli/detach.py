@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trustlab.store.files import Folder
-from trustlab.sweep.status import output_file
+from trustlab.sweep.commands.status import output_file
 
 PIPE = "TRUSTLAB_DETACHED"
 """The descriptor on which that command says where its output goes, and then that its cluster is ready."""

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 
 from trustlab.algorithms.base import STEPS, STEPS_BEFORE, UPDATES, Algorithm, Batch, OnPolicy, Rollout
-from trustlab.algorithms.schedules import Numbers
+from trustlab.algorithms.schedules import ScheduledValues
 from trustlab.engine import format_1
 from trustlab.engine.experience import Experiences, Transitions
 from trustlab.engine.graph.capture import Arena, CapturedRun, Function
-from trustlab.engine.ports import Ports
-from trustlab.engine.state import Checkpointer, tensors_of, walk
-from trustlab.engine.vectors import flattened, unflattened
+from trustlab.engine.state import Checkpointer, flattened, tensors_of, unflattened, walk
 from trustlab.errors import InputError
 from trustlab.plugin import Engine, Spaces, State
 from trustlab.streams import stream
@@ -42,7 +41,7 @@ class Agents:
         self._spaces, self._engine, self._shared, self._seeds = spaces, engine, settings[0], seeds
         self.idle = np.zeros(len(seeds), bool)
         """The runs that have diverged, whose code is no longer called."""
-        self._ports, self._arena = Ports(len(seeds), engine.device), Arena()
+        self._ports, self._arena = IOArrays(len(seeds), engine.device), Arena()
         self._clock = self._ports.array("clock", [3], np.int64)
         self._logged, self._curves = self._ports.array("logged", [MOST_CURVES, 2], np.float64), list[str]()
         self._steps, self._function = self._clock[:, STEPS], cache(self._new_function)
@@ -216,7 +215,11 @@ class Agents:
         ports["clock"][UPDATES].add_(1)
 
     def learn(
-        self, rollout: Mapping[str, np.ndarray], numbers: Numbers, progress: float, watch: Mapping[int, Any]
+        self,
+        rollout: Mapping[str, np.ndarray],
+        numbers: ScheduledValues,
+        progress: float,
+        watch: Mapping[int, Any],
     ) -> Iterator[None]:
         """All epochs on a rollout, with pauses. A run's `watch` is called after each of its minibatches."""
         settings, ports = self._shared, self._ports
@@ -342,3 +345,38 @@ class Agents:
                 )
         outputs, log_stds = zip(*found[:-1], strict=True)
         return np.stack(outputs), None if log_stds[0] is None else np.stack(log_stds)
+
+
+# JOINED The arrays through which a pack's runs are given inputs and leave results.
+
+
+class IOArrays:
+    """Each is `[runs, ...]` for the engine, and its rows are tensors that captured graphs find by name."""
+
+    def __init__(self, runs: int, device: str) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.of_run: list[dict[str, Tensor]] = [{} for _ in range(runs)]
+        self._device = device
+
+    def array(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
+        """Made when it is first asked for."""
+        if name not in self.arrays:
+            self.arrays[name] = np.zeros((len(self.of_run), *shape), dtype)
+            with _disable_current_modes():
+                for run, ports in enumerate(self.of_run):
+                    ports[name] = torch.from_numpy(self.arrays[name][run, ...])
+        return self.arrays[name]
+
+    def fill(self, name: str, values: np.ndarray) -> None:
+        """Real numbers become float32."""
+        self.array(name, values.shape[1:], np.float32 if values.dtype.kind == "f" else values.dtype)[...] = (
+            values
+        )
+
+    def take(self, run: int, name: str) -> Tensor:
+        """A copy, which is aligned the same wherever the run is in its pack."""
+        return self.of_run[run][name].to(self._device, copy=True)
+
+    def put(self, run: int, name: str, tensor: Tensor) -> None:
+        self.array(name, tensor.shape, str(tensor.dtype).removeprefix("torch."))
+        self.of_run[run][name].copy_(tensor.detach())

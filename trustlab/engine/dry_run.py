@@ -11,14 +11,14 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from trustlab.algorithms import Rollout, own
-from trustlab.algorithms.schedules import LOSS_SETTINGS, Numbers
+from trustlab.algorithms import Rollout, ppo_custom
+from trustlab.algorithms.schedules import LOSS_SETTINGS, ScheduledValues
 from trustlab.algorithms.settings import OffPolicySettings, OnPolicySettings, OwnSettings
 from trustlab.engine.agents import Agents
-from trustlab.engine.choice import agent_of, algorithm_of, reviewed
 from trustlab.engine.experience import Transitions
 from trustlab.engine.graph.recorder import tensors_in
 from trustlab.engine.native.library import available
+from trustlab.engine.resolve import agent_of, algorithm_of, hook_settings
 from trustlab.engine.tracebacks import users_line
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import Engine, Run, RunSettings, Spaces, task_of
@@ -56,7 +56,7 @@ def dry_run(settings: RunSettings, spaces: Spaces) -> None:
                 'it can\'t honour "agent.prioritized": have its update call self.set_priorities and apply '
                 "batch.value_weights, and set reads_weights = True"
             )
-        if (needs := reviewed(settings).reviewer_needs()) and needs.actors:
+        if (needs := hook_settings(settings).hook_requirements()) and needs.actors:
             inputs = np.pad(_observations(spaces, rng, 2)[0], [(0, 0), (0, agents.memory_size)])
             agents.distributions(0, agents.actor(0)[None], inputs)
         if agent.optimizer and "optimizer" not in read:
@@ -150,7 +150,7 @@ def _learn_from_rollout(agents: Agents, agent: Any, spaces: Spaces, rng: np.rand
     memories = np.zeros((2, *shape, agents.memory_size)) if agents.memory_size else ()
     rollout = dict(zip(Rollout._fields, (*arrays, *memories), strict=False))
     agents._shared = agent.model_copy(update={"epochs": 1})
-    for _ in agents.learn(rollout, Numbers([agent]), 0, {}):
+    for _ in agents.learn(rollout, ScheduledValues([agent]), 0, {}):
         pass
 
 
@@ -167,7 +167,7 @@ def _blamed_on(agent: Any) -> Iterator[None]:
             raise InputError(
                 str(error) if isinstance(error, InputError) else f"agent.optimizer fails: {error}"
             ) from error
-        key = [*named][-1 if isinstance(error, _Unread) or own.loss.__code__ in frames else 0]
+        key = [*named][-1 if isinstance(error, _Unread) or ppo_custom.loss.__code__ in frames else 0]
         problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         where = users_line(error) or _definition(code[key])
         raise InputError(

@@ -34,8 +34,7 @@ def policy_of(state: State) -> State:
 
 def policy(stored: State, algorithm: "Algorithm") -> State:
     """With its `networks` by name."""
-    from trustlab.engine.state import Checkpointer
-    from trustlab.engine.vectors import unflattened
+    from trustlab.engine.state import Checkpointer, unflattened
 
     if "actor" in stored:
         return {"networks": stored | {"log_std": {"value": stored["log_std"]}}}
@@ -48,7 +47,7 @@ def policy(stored: State, algorithm: "Algorithm") -> State:
 
 def restore_adams(state: State, algorithm: "Algorithm") -> tuple[Any, ...]:
     """Gives the algorithm's clock, whose first count is set at its next step."""
-    from trustlab.engine.vectors import unflattened
+    from trustlab.engine.state import unflattened
 
     stored: Any = state.get("optimizers", {"0": state})
     for at, adam in enumerate(algorithm._adams):

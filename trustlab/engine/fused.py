@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trustlab.algorithms.ppo_settings import PPOSettings
-from trustlab.algorithms.schedules import Numbers, Schedules
+from trustlab.algorithms.schedules import ScheduledValues, Schedules
 from trustlab.engine.experience import Experiences, by_run, samples
 from trustlab.engine.native import kernels
 from trustlab.engine.native.arguments import Adam, Hyper, Losses, Samples
@@ -74,13 +74,17 @@ class FusedPPO:
 
     def greedy(self, observations: np.ndarray) -> np.ndarray:
         features, legal = self._spaces.split(observations)
-        return likeliest(self._spaces, kernels.forward(self.layout.actor, self.vectors, features), legal)
+        return greedy_actions(self._spaces, kernels.forward(self.layout.actor, self.vectors, features), legal)
 
     def forget(self) -> None:
         """It has no memory."""
 
     def learn(
-        self, rollout: Mapping[str, np.ndarray], numbers: Numbers, progress: float, watch: Mapping[int, Any]
+        self,
+        rollout: Mapping[str, np.ndarray],
+        numbers: ScheduledValues,
+        progress: float,
+        watch: Mapping[int, Any],
     ) -> Iterator[None]:
         batch = self._prepare(rollout, *(numbers.at(name, progress) for name in ("gamma", "gae_lambda")))
         for rng, order in zip(self._streams["shuffling"], self._order, strict=True):
@@ -172,7 +176,7 @@ class FusedPPO:
         return outputs[..., : layout.actions], outputs[..., layout.actions :]
 
 
-def likeliest(spaces: Spaces, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+def greedy_actions(spaces: Spaces, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
     """The actions for an actor's outputs, in the policy's units."""
     options = sum(spaces.choices)
     means = outputs[..., options : options + len(spaces.low)]

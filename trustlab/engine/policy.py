@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from trustlab.engine import format_1
-from trustlab.engine.choice import agent_of, algorithm_of
-from trustlab.engine.fused import layout_of, likeliest
+from trustlab.engine.fused import greedy_actions, layout_of
 from trustlab.engine.normalizers import standardize
+from trustlab.engine.resolve import agent_of, algorithm_of
 from trustlab.errors import InputError
 from trustlab.plugin import RunSettings, Snapshot, Spaces
 
@@ -64,7 +64,7 @@ class Policy:
         """
         x, spaces = self._checked(observations), self.spaces
         if self.module is None:
-            actions = likeliest(spaces, *self._outputs(x))
+            actions = greedy_actions(spaces, *self._outputs(x))
         elif self.memory_size:
             actions, memory = (
                 each.numpy() for each in self.module.call("greedy", x, *self._given(x, memory))

@@ -10,17 +10,18 @@ import pandas as pd
 from rich.console import Console
 
 from trustlab.errors import InputError
-from trustlab.notebook.acting import StoredPolicy
+from trustlab.notebook.policy import StoredPolicy
 from trustlab.plugin import trainer_of
-from trustlab.plugin.arm import Arm
-from trustlab.plugin.blocks import BANDS, MOST_PANELS, Chart
-from trustlab.report import account, build, compare_view, curves, results, seeds, summary, verdict
-from trustlab.report import arms as naming
-from trustlab.report.compare_result import Comparison
-from trustlab.report.compare_sources import compare_sweep
-from trustlab.store import findings
+from trustlab.plugin.figures import BANDS, MOST_PANELS, Chart
+from trustlab.plugin.run import Arm
+from trustlab.report import build, curves, summary, terminal
+from trustlab.report import summary as naming
+from trustlab.report.compare.result import Comparison
+from trustlab.report.compare.sources import compare_sweep
+from trustlab.report.sections import account, comparisons, results
 from trustlab.store import sweep as stored
-from trustlab.store.runs import Outcome
+from trustlab.store.results import studies
+from trustlab.store.run.records import Outcome
 from trustlab.wording import suggestion
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Verdicts:
 
     def __repr__(self) -> str:
         console = Console(file=(text := io.StringIO()), width=110, force_jupyter=False, color_system=None)
-        console.print(compare_view.render(self._comparison))
+        console.print(terminal.render(self._comparison))
         return text.getvalue()
 
 
@@ -93,7 +94,7 @@ class Sweep:
         """A row an arm: its name, each setting that varies, and its metric's `n, mean, low, high`."""
         settings = pd.DataFrame([dict(_settings(arm)) for arm in self._sweep.arms], dtype=object)
         varying = settings[[key for key in settings if settings[key].map(repr).nunique() > 1]]
-        scores = pd.DataFrame([seeds.estimate(self._sweep, arm) for arm in self._sweep.arms])
+        scores = pd.DataFrame([summary.estimate(self._sweep, arm) for arm in self._sweep.arms])
         names = pd.DataFrame({"arm": [arm.name for arm in self._sweep.arms]})
         scores = scores.rename(columns={"value": "mean"})[["n", "mean", "low", "high"]]
         return pd.concat([names, varying.infer_objects(), scores], axis=1)
@@ -116,8 +117,8 @@ class Sweep:
         Without curves, it shows each seed's score.
         """
         chosen = [self._sweep.arm(name) for name in ([arms] if isinstance(arms, str) else arms or ())]
-        chosen = chosen or findings.comparable(self._sweep)
-        if others := [arm.name for arm in chosen if arm not in findings.comparable(self._sweep)]:
+        chosen = chosen or studies.comparable_arms(self._sweep)
+        if others := [arm.name for arm in chosen if arm not in studies.comparable_arms(self._sweep)]:
             raise InputError(f'"{others[0]}" is of a study\'s tuning, which is not drawn: see .curves')
         found = curves.StoredCurves(self._sweep)
         if metric is None:
@@ -141,10 +142,10 @@ class Sweep:
         return repr(self._sweep)
 
     def _repr_html_(self) -> str:
-        table = summary.headline(self._sweep, findings.comparable(self._sweep))
+        table = summary.headline(self._sweep, studies.comparable_arms(self._sweep))
         rows = pd.DataFrame(table.rows, columns=table.header).to_html(index=False, max_rows=MOST_ROWS)
         above, below = f"{self.name}: {table.title}", f"{account.status(self._sweep)} {table.caption}"
-        said = "".join(f"<p>{html.escape(each)}</p>" for each in verdict.sentences(self._sweep))
+        said = "".join(f"<p>{html.escape(each)}</p>" for each in comparisons.sentences(self._sweep))
         return f"<p><b>{html.escape(above)}</b></p>{said}{rows}<p>{html.escape(below)}</p>"
 
     def _points(self, arm: Arm) -> Iterator[tuple[str, int, str, int, float]]:

@@ -64,7 +64,7 @@ class View:
         """The digest of each of the user's files that the present arm has read."""
         self._notifier.drain()
         if self._notifier.deaf:
-            self.reads.assume_the_most(but_for=(".py",))
+            self.reads.assume_all_read(but_for=(".py",))
         self._arm.files |= self.reads.files()
         self.versions |= self.reads.versions
         return self._staying.files | self._arm.files
@@ -119,7 +119,7 @@ class View:
             with chdir(self.path(project.cwd)):
                 yield
         except InputError as error:
-            error.args = (as_the_users(str(error)),)
+            error.args = (with_original_paths(str(error)),)
             raise
         finally:
             _active.remove(self)
@@ -242,7 +242,7 @@ def view_of(project: Project) -> View:
     return _views[project.place]
 
 
-def dedicate(project: Project, sweep: str) -> None:
+def confine_worker(project: Project, sweep: str) -> None:
     """For a worker, which serves one sweep: keeps compiled code too from writing through the view's links."""
     global _dedicated
     layout = project.index.layout
@@ -255,18 +255,18 @@ def dedicate(project: Project, sweep: str) -> None:
     _dedicated = True
 
 
-def as_the_users(text: str) -> str:
+def with_original_paths(text: str) -> str:
     """With the user's own paths for those in a view, as in a traceback."""
     return _VIEW.sub("", text)
 
 
-def explained(error: str) -> str:
+def explain_error(error: str) -> str:
     """A run's traceback, with the user's own paths, and with the cause of a write that Landlock refused."""
     cause = (
         "To guard your project's large files, a run can't change those, nor make anything new directly in a "
         "folder above them: make that folder first, or write to the one that TRUSTLAB_RUN_DIR names.\n"
     )
-    return as_the_users(error) + cause * (kernel.confined and "Permission denied" in error)
+    return with_original_paths(error) + cause * (kernel.confined and "Permission denied" in error)
 
 
 def _file(module: object) -> str:

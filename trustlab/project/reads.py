@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import metadata
@@ -92,7 +92,7 @@ class Reads:
                 self._waiting[path] = in_view
             self._seen.add(path)
 
-    def assume_the_most(self, but_for: tuple[str, ...] = ()) -> None:
+    def assume_all_read(self, but_for: tuple[str, ...] = ()) -> None:
         """Where nothing can be observed: each small file of the project but for prose and pictures."""
         for path in (each for each in self._digests if inside(each, [str(self._project.root)])):
             if not path.lower().endswith((".md", ".rst", ".ipynb", ".png", ".pdf", *but_for)):
@@ -237,7 +237,7 @@ class Notifier:
                     number, mask, _, length = _EVENT.unpack_from(events, at)
                     event, at = events[at : at + _EVENT.size + length], at + _EVENT.size + length
                     if mask & kernel.OVERFLOW:
-                        self._reads.assume_the_most()
+                        self._reads.assume_all_read()
                     elif event not in self._seen and length and not mask & kernel.IS_FOLDER:
                         self._seen.add(event)
                         folder, in_view = self._folders[number]
@@ -261,3 +261,35 @@ class Notifier:
         """The kernel keeps some 16,000 events."""
         while not self._closed.wait(0.05):
             self.drain()
+
+
+# JOINED Which of the files that a run read are no longer the same.
+
+
+def changed_files(
+    project: Project, read: Mapping[str, str], known: dict[str, str | None] | None = None
+) -> dict[str, str | None]:
+    """The present digest of each file that isn't as a run `read` it. `known` spares looking twice."""
+    known = {} if known is None else known
+    for name in read.keys() - known.keys():
+        known[name] = _present_state(project, name)
+    return {
+        name: known[name]
+        for name, content in read.items()
+        # Outside the project, a file that isn't here says only that this is another machine.
+        if (known[name] or "") != content and (known[name] or _is_own(project, name))
+    }
+
+
+def _present_state(project: Project, name: str) -> str | None:
+    """Format 1 named a file from any folder with code, and one outside those by its last two parts."""
+    if name.startswith("outside/") and not (project.folder / name).exists():
+        ends = (path for path in project.index.digests if path.endswith(name.removeprefix("outside")))
+        return next(map(project.state, ends), None)
+    return project.state(name) or next(
+        filter(None, (state_of(each / name) for each in project.imports_from[1:])), None
+    )
+
+
+def _is_own(project: Project, name: str) -> bool:
+    return bool(inside(project.path(name), [str(project.root)])) and not name.startswith("outside/")

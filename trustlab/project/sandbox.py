@@ -12,17 +12,20 @@ import stat
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from trustlab.digests import digest
 from trustlab.errors import InputError
-from trustlab.project import kernel, overlay
+from trustlab.project import kernel
 from trustlab.project.copies import Copies, place
 from trustlab.project.layout import inside
 from trustlab.project.reads import Notifier, Reads
-from trustlab.project.snapshot import Project
+from trustlab.project.snapshot import JOB, Project
 
 WORK, UNPACKED = "work", ".unpacked.json"
 """In a run's folder: its view, and the list of what a finished run moved out of that."""
@@ -107,7 +110,7 @@ class Sandbox:
                 self._logged += len(entry) + 1
                 self.reads.note(chr(entry[0]), os.fsdecode(entry[1:]))
             if self._notifier.deaf:
-                self.reads.assume_the_most(but_for=(".py",) * bool(self._logged))
+                self.reads.assume_all_read(but_for=(".py",) * bool(self._logged))
         return self.reads.files()
 
     def count_as_read(self, names: Sequence[str]) -> None:
@@ -154,8 +157,8 @@ class Sandbox:
 
     def _tidy(self) -> None:
         self._copies.clear()
-        shutil.rmtree(self._folder / overlay.OVERLAY, ignore_errors=True)
-        for top in (self._view, self._folder / overlay.LINKED):
+        shutil.rmtree(self._folder / OVERLAY, ignore_errors=True)
+        for top in (self._view, self._folder / LINKED):
             for parent, folders, names in os.walk(top):
                 for name in {"__pycache__", ".git"} & {*folders}:
                     if not os.path.lexists(Path(parent, name, "HEAD")):
@@ -163,7 +166,7 @@ class Sandbox:
                 for path in (Path(parent, name) for name in names):
                     if stat.S_ISCHR(path.lstat().st_mode):  # It marked a file as deleted.
                         path.unlink()
-        _remove_empty(self._folder / overlay.LINKED)
+        _remove_empty(self._folder / LINKED)
         with suppress(ValueError):  # The way to the run's own folder, which its view had to have.
             for path in (inner := Path(self._seen_at(str(self._folder))), *inner.parents):
                 if path.is_relative_to(self.path) and path != self.path:
@@ -188,15 +191,15 @@ class Sandbox:
         if key not in _overlay_works:
             _overlay_works[key] = False
             with suppress(OSError):
-                if sys.platform == "linux" and not any(map(overlay.holds_mounts, self._layout.roots)):
+                if sys.platform == "linux" and not any(map(holds_mounts, self._layout.roots)):
                     child, answers = self._launch({"mounts": self._mounts()}, [], {}, {})
                     _overlay_works[key] = not child.wait() and answers == [None]
             self._tidy()
             self.path.mkdir(parents=True, exist_ok=True)
         return _overlay_works[key] and not kernel.confined
 
-    def _mounts(self) -> list[list[overlay.Step]]:
-        return overlay.mounts(self._project, self._folder, self._seen_at, self._shared, self._scratch)
+    def _mounts(self) -> "list[list[Step]]":
+        return mounts(self._project, self._folder, self._seen_at, self._shared, self._scratch)
 
     def _launch(
         self,
@@ -240,3 +243,64 @@ def _remove_empty(top: Path) -> None:
     for parent, _, _ in os.walk(top, topdown=False):
         with suppress(OSError):
             Path(parent).rmdir()
+
+
+# JOINED The mounts that give a program a copy-on-write view of the user's project, for `kernel.py` to make.
+
+
+LINKED, OVERLAY = "linked", ".overlay"
+"""In a run's folder: what it wrote to the user's folders outside its view, and the kernel's own files."""
+
+Step = list[str]
+
+
+def holds_mounts(folder: str | Path) -> bool:
+    """An overlay can't reach into other mounts."""
+    mounts = (each.mountpoint for each in psutil.disk_partitions(all=True))
+    return any(mount != str(folder) and inside(mount, [str(folder)]) for mount in mounts)
+
+
+def mounts(
+    project: Project, folder: Path, seen_at: Callable[[str], str], shared: Sequence[str], scratch: Path
+) -> list[list[Step]]:
+    """First the view in the run's `folder`; then the user's own paths, so that an absolute one is safe too.
+
+    Each overlay lies on the folder that takes its writes, so those are at the same path for all to see.
+    """
+    layout, top, in_view = project.index.layout, project.root, list[Step]()
+    if not top.name.startswith(JOB):
+        while top != project.top and not holds_mounts(top.parent):
+            top = top.parent
+        if top != project.top and project.root.exists():
+            in_view.append(["read-only", seen_at(str(project.top)), str(project.top)])
+    in_view.append(_overlay(project, folder, str(top), seen_at(str(top)), seen_at(str(top))))
+    near = [root for root in layout.roots if inside(root, [str(top)])]
+    outside = [
+        _overlay(project, folder, root, root, f"{folder}/{LINKED}/{Path(root).name}-{digest(root)[:6]}")
+        for root in sorted({*layout.roots} - {*near})
+        if Path(root).is_dir() and not inside(root, shared)
+    ]
+    outside += [["bind", root, seen_at(root)] for root in near if Path(root).is_dir()]
+    for kind, paths in (("read-only", layout.locked), ("bind", [*layout.tools, *shared])):
+        for path, source in ((path, str(project.original(path))) for path in paths):
+            if Path(source).exists():
+                in_view += [[kind, seen_at(path), source]] * (seen_at(path) != path)
+                outside += [[kind, path, source]] * (not inside(path, near))
+    covered = [*layout.roots, *layout.locked]
+    outside += [["bind", path, path] for path in (str(folder), str(scratch)) if inside(path, covered)]
+    return [in_view, outside]
+
+
+def _overlay(project: Project, folder: Path, original: str, target: str, upper: str) -> Step:
+    """Its lowest layer is the user's folder. Over that lie the snapshot, and marks on what is hidden."""
+    work, marks = folder / OVERLAY / digest(original), project.copies.with_name("hidden") / digest(original)
+    copies = Path(f"{project.copies}{original}")
+    for each in (work, marks, copies, Path(upper)):
+        each.mkdir(parents=True, exist_ok=True)
+    for path in project.index.layout.hidden:
+        if inside(path, [original]):
+            (mark := marks / os.path.relpath(path, original)).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                os.mknod(mark, stat.S_IFCHR, 0)
+    lower = (each for each in (marks, copies, project.original(original)) if each.is_dir())
+    return ["overlay", target, upper, str(work), *map(str, lower)]

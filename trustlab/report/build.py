@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trustlab import places
-from trustlab.plugin.blocks import Chart, Table
-from trustlab.report import account, chartdata, contents, markup, page, styles
+from trustlab.plugin.figures import Chart, Table
+from trustlab.report import html_page, tables
+from trustlab.report.drawing import styles
 from trustlab.report.files import Files, digest
-from trustlab.report.runs import Runs
+from trustlab.report.html_page import Runs
+from trustlab.report.sections import account, contents
 from trustlab.report.view import SweepView
 from trustlab.store.sweep import Sweep
 
@@ -31,9 +33,9 @@ def build(sweep: Sweep) -> None:
     for chart in charts:
         _save(chart, styles.of(chart, looks), files)
     for table in (block for block in blocks if isinstance(block, Table)):
-        for kind, written in (("csv", markup.as_csv), ("md", markup.markdown), ("tex", markup.latex)):
+        for kind, written in (("csv", tables.table_csv), ("md", tables.markdown), ("tex", tables.latex)):
             files.write(f"tables/{table.name}.{kind}", written(table))
-    sweep.folder.write(REPORT, page.html(sweep, sections, files.contents, Runs(view.stored_curves)))
+    sweep.folder.write(REPORT, html_page.html(sweep, sections, files.contents, Runs(view.stored_curves)))
     files.finish()
 
 
@@ -53,7 +55,7 @@ def _save(chart: Chart, looks: Mapping[str, styles.Style], files: Files) -> None
     code = [*sorted(Path(__file__).with_name("drawing").glob("*.py")), places.bundled("dashboards") / STYLE]
     made_from = digest(pickle.dumps((chart, looks, [path.read_bytes() for path in code])))
     stem = f"figures/{chart.name}"
-    files.write(f"{stem}.csv", chartdata.as_csv(chart))
+    files.write(f"{stem}.csv", tables.chart_csv(chart))
     if not all(files.reuse(stem + end, made_from) for end in (".png", ".pdf", "-narrow.png")):
         from trustlab.report.drawing.figure import pictures
 

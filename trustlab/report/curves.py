@@ -8,15 +8,14 @@ from itertools import zip_longest
 import numpy as np
 
 from trustlab.plugin import task_of, trainer_of
-from trustlab.plugin.arm import Arm
-from trustlab.plugin.blocks import BANDS, MOST_COLOURED, MOST_PANELS, Chart, Lines, Mark, Series
-from trustlab.plugin.run import Run
+from trustlab.plugin.figures import BANDS, MOST_COLOURED, MOST_PANELS, Chart, Lines, Mark, Series
+from trustlab.plugin.run import Arm, Run
 from trustlab.plugin.score import matches
-from trustlab.report import arms as naming
-from trustlab.report import seeds
-from trustlab.spec.report import Report
+from trustlab.report import summary
+from trustlab.report import summary as naming
+from trustlab.spec.sections import Report
 from trustlab.stats.intervals import FloatArray, mean_interval
-from trustlab.store.meaning import meaning, rule_in_training
+from trustlab.store.results.descriptions import describe_score, rule_in_training
 from trustlab.store.sweep import Sweep
 from trustlab.wording import spoken
 
@@ -60,17 +59,19 @@ class StoredCurves:
         x = x[:: -math.ceil(len(x) / MOST_POINTS)][::-1]
         values = [np.interp(x, points[:, 0], points[:, 1], left=np.nan, right=np.nan) for points in runs]
         return Series(
-            name or naming.name(arm), x, mean_interval(values, axis=0), "faint" if faint else "band"
+            name or naming.display_name(arm), x, mean_interval(values, axis=0), "faint" if faint else "band"
         )
 
     def panel(
         self, arms: Sequence[Arm], curve: str, title: str = "", best: Sequence[str] = (), window: int = 1
     ) -> Lines:
         """The first few of `best` are in colour: by default, the best of `arms`."""
-        best = best or [naming.name(arm) for arm in seeds.ranked(self.sweep, filter(self.of, arms))]
+        best = best or [naming.display_name(arm) for arm in summary.ranked(self.sweep, filter(self.of, arms))]
         coloured, drawn = best[:MOST_COLOURED], set(best[:MOST_LINES])
-        having = [arm for arm in arms if curve in self.of(arm) and naming.name(arm) in drawn]
-        lines = [self.series(arm, curve, None, naming.name(arm) not in coloured, window) for arm in having]
+        having = [arm for arm in arms if curve in self.of(arm) and naming.display_name(arm) in drawn]
+        lines = [
+            self.series(arm, curve, None, naming.display_name(arm) not in coloured, window) for arm in having
+        ]
         marks = phases(having) + (
             self._scored_from(having) if curve == "return" == self.sweep.manifest.metric else []
         )
@@ -115,7 +116,7 @@ def chart(
     if place and not (len(tasks) > 1 and curves.asked.panels and place < len(names)):
         return None
     if len(tasks) > 1 and names:
-        best, names = list(dict.fromkeys([*pooled_order, *map(naming.name, arms)])), [names[place]]
+        best, names = list(dict.fromkeys([*pooled_order, *map(naming.display_name, arms)])), [names[place]]
         shown = list(tasks.items())[:MOST_PANELS]
         panels = [curves.panel(group, names[0], task, best, window) for task, group in shown]
         title += f" of {spoken(names[0])}"
@@ -125,7 +126,7 @@ def chart(
     if not (panels := [panel for panel in panels if panel.series]):
         return None
     caption += selection(panels)
-    caption += f" {meaning(curves.sweep, arms)}".rstrip() * (curves.sweep.manifest.metric in names)
+    caption += f" {describe_score(curves.sweep, arms)}".rstrip() * (curves.sweep.manifest.metric in names)
     name = f"curves-{place + 1}" if place else "curves"
     return Chart(name, title, caption, panels, columns=2 if len(panels) % 3 else 3)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from trustlab.plugin import Run, Snapshot
-from trustlab.plugin.arm import Arm
-from trustlab.plugin.blocks import Lines, Series
-from trustlab.report import curves, seeds
+from trustlab.plugin.figures import Lines, Series
+from trustlab.plugin.run import Arm
+from trustlab.report import curves, summary
 from trustlab.stats.intervals import Estimate, FloatArray
-from trustlab.store import findings
+from trustlab.store.results import studies
 from trustlab.store.sweep import Sweep
 
 
@@ -19,7 +19,7 @@ class SweepView:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
         self.metric = sweep.manifest.metric
-        self.arms, self.all_arms = findings.comparable(sweep), sweep.arms
+        self.arms, self.all_arms = studies.comparable_arms(sweep), sweep.arms
 
     @cached_property
     def stored_curves(self) -> curves.StoredCurves:
@@ -35,13 +35,13 @@ class SweepView:
         return self._sweep.scores(arm, metric, condition)
 
     def estimate(self, arm: Arm, metric: str | None = None, condition: str | None = None) -> Estimate:
-        return seeds.estimate(self._sweep, arm, metric, condition)
+        return summary.estimate(self._sweep, arm, metric, condition)
 
     def conditions(self, arm: Arm) -> dict[str, list[str]]:
-        return seeds.conditions(self._sweep, arm)
+        return summary.conditions(self._sweep, arm)
 
     def ranked(self, arms: Iterable[Arm]) -> list[Arm]:
-        return seeds.ranked(self._sweep, arms)
+        return summary.ranked(self._sweep, arms)
 
     def few(self, arms: list[Arm], most: int = 12) -> tuple[list[Arm], str]:
         best = {arm.name for arm in self.ranked(arms)[:most]}
@@ -49,7 +49,7 @@ class SweepView:
         return [arm for arm in arms if arm.name in best], remark
 
     def left_out(self, arms: Iterable[Arm]) -> str:
-        found = [f"{arm.name}: {what}" for arm in arms if (what := seeds.missing(self._sweep, arm))]
+        found = [f"{arm.name}: {what}" for arm in arms if (what := summary.missing(self._sweep, arm))]
         return f" Seeds not in n: {'; '.join(found)}." if found else ""
 
     def curves(self, arm: Arm) -> dict[str, dict[int, FloatArray]]:

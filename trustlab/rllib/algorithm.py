@@ -26,10 +26,9 @@ from trustlab.engine.policy import Policy
 from trustlab.errors import InputError
 from trustlab.plugin import BatchedEnv, Run, Snapshot, State, task_of, trainer_of
 from trustlab.rllib.config import PackConfig
-from trustlab.rllib.episodes import HOOKS, FollowedEnv, summary
-from trustlab.rllib.evaluations import play
-from trustlab.rllib.lockstep import Lockstep
+from trustlab.rllib.episodes import HOOKS, EpisodeTracker, summary
 from trustlab.rllib.module import module_of
+from trustlab.rllib.training_loop import TrainingLoop, evaluation_returns
 from trustlab.wording import shown
 
 MODULE_FOLDER = f"learner_group/learner/rl_module/{DEFAULT_MODULE_ID}"
@@ -39,7 +38,7 @@ _STRUCTURE = """kind hidden activation network state_dependent_std num_envs buff
 """The settings in which a checkpoint must agree with the configuration that restores it."""
 
 
-class PackAlgorithm(Lockstep, Algorithm):
+class PackAlgorithm(TrainingLoop, Algorithm):
     """Runs in this process: RLlib's groups of runners and learners would start Ray.
 
     A program builds a pack of one run. Of a sweep's larger pack, these methods show the first run.
@@ -87,7 +86,7 @@ class PackAlgorithm(Lockstep, Algorithm):
         return True
 
     def _start(self, pack: PackConfig) -> None:
-        self._followed: FollowedEnv | None = None
+        self._followed: EpisodeTracker | None = None
         self._keeps_replay = not self.config.runs
         if self.config.runs:
             self.begin(pack)
@@ -97,10 +96,10 @@ class PackAlgorithm(Lockstep, Algorithm):
         context = EnvContext(self.config.env_config, worker_index=0)
         self._tell("on_environment_created", **self._at_hand(), env_context=context)
 
-    def _follow(self) -> FollowedEnv:
+    def _follow(self) -> EpisodeTracker:
         if self._followed is None:
             window, heard = self.config.metrics_num_episodes_for_smoothing, any(map(self._hears, HOOKS))
-            self._followed = FollowedEnv(self.runner.env, window, self._tell_of_episode if heard else None)
+            self._followed = EpisodeTracker(self.runner.env, window, self._tell_of_episode if heard else None)
             self.runner.env = cast(BatchedEnv, self._followed)
         return self._followed
 
@@ -177,7 +176,9 @@ class PackAlgorithm(Lockstep, Algorithm):
         task, given = task_of(runs[0].settings), Run(self.pack.given, runs[0].seed)
         policy = trainer_of(given.settings).policy(given, self._policy_snapshot())
         with closing(task.evaluator(runs, self.config.evaluation_duration)) as evaluator:
-            returns = play(evaluator, self._greedy, self.agents.forget, self.steps // self.pack.batch)[0]
+            returns = evaluation_returns(
+                evaluator, self._greedy, self.agents.forget, self.steps // self.pack.batch
+            )[0]
             info = {name: float(values[0]) for name, values in getattr(evaluator, "info", {}).items()}
         tested = task.evaluate(policy, runs[0], evaluation, list(returns))
         scores = [each[env.headline] for name, each in tested.items() if "," not in name]

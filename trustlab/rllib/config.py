@@ -3,19 +3,22 @@
 import inspect
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, is_dataclass
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
-from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.algorithms import Algorithm, AlgorithmConfig
 from ray.rllib.connectors.learner import LearnerConnectorPipeline
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.env import EnvContext
 from ray.rllib.utils.from_config import NotProvided
+from ray.tune.registry import ENV_CREATOR, _global_registry
 from ray.tune.utils import merge_dicts
 
-from trustlab.engine.checking import checked
-from trustlab.engine.choice import algorithm_of, typed
 from trustlab.engine.native.library import available
+from trustlab.engine.resolve import algorithm_of, validate, with_typed_agent
 from trustlab.errors import InputError
 from trustlab.plugin import (
     AgentSettings,
@@ -33,7 +36,6 @@ from trustlab.plugin import (
 )
 from trustlab.plugin.defaults import Defaults
 from trustlab.rllib.learner import PackLearner, PPOLearner
-from trustlab.rllib.sections import env_section, network_settings
 from trustlab.wording import shown, suggestion
 
 
@@ -194,7 +196,7 @@ class PackConfig(AlgorithmConfig):
         if self.update_path not in ("fused", "torch"):
             raise InputError(f'"update_path" can\'t be {shown(self.update_path)}: give fused or torch')
         self.evaluation_sections()
-        train, today = checked(Train, {"steps": self.steps}, "training()"), [type(env), type(agent)]
+        train, today = validate(Train, {"steps": self.steps}, "training()"), [type(env), type(agent)]
         return RunSettings(env=env, agent=agent, train=train, defaults=Defaults().including(today, {}))
 
     def evaluation_sections(self) -> tuple[EnvSettings, Evaluation]:
@@ -207,7 +209,7 @@ class PackConfig(AlgorithmConfig):
         changes = given.pop("env_config", {})
         env = self.runs[0].settings.env if self.runs and not changes else None
         env = env or env_section(self, merge_dicts(self.env_config, changes))
-        return env, checked(env.evaluation, given, "evaluation_config")
+        return env, validate(env.evaluation, given, "evaluation_config")
 
     def resolved(self, seed: int | None = None) -> Self:
         """A copy that holds its run. `seed` serves if it has none, and else one is drawn."""
@@ -224,7 +226,7 @@ class PackConfig(AlgorithmConfig):
         """Sets the runs, which must have one shape. Without `fuse`, even plain PPO trains by its graphs."""
         if len({run.settings.shape() for run in runs}) != 1:
             raise ValueError("a pack needs at least one run, and runs of one shape")
-        self.runs, self.device = _Runs(map(typed, runs)), engine.device
+        self.runs, self.device = _Runs(map(with_typed_agent, runs)), engine.device
         self.given_runs = _Runs(runs)
         """As they came."""
         compiled = (
@@ -276,7 +278,7 @@ class PackConfig(AlgorithmConfig):
             return self._agent()
         keys = self._agent().model_dump(mode="json", exclude_defaults=True)
         keys |= {"algorithm": self.algorithm, "preset": self.preset}
-        return checked(installed().agents["algorithm"], keys, "training()")
+        return validate(installed().agents["algorithm"], keys, "training()")
 
     def _agent(self) -> AgentSettings:
         stored, defaults = vars(self), self._defaults()
@@ -294,7 +296,7 @@ class PackConfig(AlgorithmConfig):
                     values[name] = read(stored[key], values)
                 except (TypeError, ValueError) as error:
                     raise InputError(f'"{key.strip("_")}" can\'t be {shown(stored[key])}: {error}') from None
-        return checked(self._model(), values, "training()", spelt)
+        return validate(self._model(), values, "training()", spelt)
 
     @classmethod
     def _model(cls) -> type[AgentSettings]:
@@ -375,3 +377,48 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+# JOINED From what an RLlib configuration holds to the typed sections of a run.
+
+
+_ALWAYS_READ = {"fcnet_hiddens": "hidden", "fcnet_activation": "activation"}
+_MODEL_CONFIG = _ALWAYS_READ | {
+    "vf_share_layers": "shared_trunk",
+    "lstm_cell_size": "recurrent_size",
+    "max_seq_len": "sequence",
+}
+
+
+def env_section(config: AlgorithmConfig, env_config: Mapping[str, Any]) -> EnvSettings:
+    """An environment that RLlib would make itself is called as RLlib calls it, with one dictionary."""
+    env = config.env
+    if env is None:
+        raise InputError('there is no environment; give one, as in .environment("Pendulum-v1")')
+    an_id = isinstance(env, str) and (":" in env or "." not in env)
+    if an_id and not _global_registry.contains(ENV_CREATOR, env):
+        return validate(installed().task(env).settings, {**env_config, "id": env}, "env_config")
+    model, (_, create) = installed().task("").settings, Algorithm._get_env_id_and_creator(env, config)
+    ours = {key: value for key, value in env_config.items() if key in model.model_fields.keys() - {"id"}}
+    theirs = {key: value for key, value in env_config.items() if key not in ours}
+    return validate(model, ours | {"id": lambda: create(EnvContext(theirs, worker_index=0))}, "env_config")
+
+
+def network_settings(model_config: Any) -> dict[str, Any]:
+    """What `rl_module(model_config=...)` sets. Of a `DefaultModelConfig`, other defaults are not read."""
+    if not is_dataclass(model_config) or isinstance(model_config, type):
+        given = dict(cast(Any, model_config))
+    else:
+        usual = asdict(DefaultModelConfig())
+        given = {k: v for k, v in asdict(model_config).items() if k in _ALWAYS_READ or v != usual.get(k)}
+    if given.pop("use_lstm", False):
+        given["recurrent"] = "lstm"
+    for key in given.keys() - {*_MODEL_CONFIG, "recurrent"}:
+        raise InputError(
+            f'"{key}" in model_config is not supported: give only use_lstm, {", ".join(_MODEL_CONFIG)}'
+        )
+    return {
+        _MODEL_CONFIG.get(key, key): value
+        for key, value in given.items()
+        if (key, value) != ("vf_share_layers", False)
+    }

@@ -13,7 +13,7 @@ from trustlab.plugin import BatchedEnv, State, Step
 HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end")
 
 
-class FollowedEnv:
+class EpisodeTracker:
     """A `BatchedEnv` that keeps the true returns and the lengths of its last `window` episodes.
 
     With `tell`, it also builds RLlib's episodes, and calls `tell(hook, **arguments)` for each of `HOOKS`.

@@ -11,17 +11,17 @@ from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from trustlab.algorithms.hooks import HookResult
 from trustlab.algorithms.parts import clip_norm
 from trustlab.algorithms.ppo import PPO
 from trustlab.algorithms.ppo_settings import PPOSettings
-from trustlab.algorithms.review import Verdict
-from trustlab.algorithms.schedules import Numbers
+from trustlab.algorithms.schedules import ScheduledValues
 from trustlab.engine.agents import Agents
 from trustlab.engine.experience import Experiences, by_run, samples
 from trustlab.engine.fused import FusedPPO
+from trustlab.engine.hooks import ExperienceHooks
 from trustlab.engine.normalizers import RewardNormalizer
 from trustlab.engine.replay import Replay
-from trustlab.engine.reviews import Reviews
 from trustlab.errors import InputError
 from trustlab.plugin import Engine
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from trustlab.rllib.config import PackConfig
     from trustlab.rllib.runner import PackEnvRunner
 
-Hear = Callable[[int, Verdict], None]
+Hear = Callable[[int, HookResult], None]
 _COLUMNS = {"observations": Columns.OBS, "log_prob": Columns.ACTION_LOGP, "returns": Columns.VALUE_TARGETS}
 
 
@@ -54,12 +54,12 @@ class PackLearner(TorchLearner):
         fuses = config.may_fuse and isinstance(agent, PPOSettings) and agent.fuses(runner.spaces)
         self.agents: Any = FusedPPO(*given) if fuses else Agents(self._algorithm(), *given, span, engine)
         runner.follow(self.agents)
-        self.reviews = Reviews(config.given_runs, self.agents, runner)
+        self.reviews = ExperienceHooks(config.given_runs, self.agents, runner)
         self.scaler = None
         if runner.replay:
             self._importance = config.each("importance_exponent")
         else:
-            self._numbers = Numbers(config.agents)
+            self._numbers = ScheduledValues(config.agents)
             self.scaler = RewardNormalizer(self._gamma, agent.num_envs) if agent.normalize_rewards else None
 
     def _algorithm(self) -> Any:

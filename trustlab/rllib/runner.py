@@ -10,10 +10,10 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env.env_runner import EnvRunner
 
 from trustlab.algorithms.settings import OffPolicySettings
-from trustlab.engine.choice import action_size, reviewed
 from trustlab.engine.experience import Experiences
 from trustlab.engine.normalizers import ObservationNormalizer
 from trustlab.engine.replay import Replay
+from trustlab.engine.resolve import action_size, hook_settings
 from trustlab.plugin import BatchedEnv, Spaces, State, task_of
 from trustlab.rllib.config import PackConfig
 from trustlab.streams import stream
@@ -40,7 +40,7 @@ class PackEnvRunner(EnvRunner):
         self.steps, self._copies, self._filled = 0, agent.num_envs, 0
         self.broken = np.zeros(len(seeds), bool)
         """The runs whose actions or simulation have not been finite."""
-        self._reviewed = any(reviewed(run.settings).reviewer_needs() for run in config.given_runs)
+        self._reviewed = any(hook_settings(run.settings).hook_requirements() for run in config.given_runs)
         scales = agent.scale_actions and len(self.spaces.low)
         self._stretch = self.spaces.middle_and_radius(len(self.spaces.choices)) if scales else None
         self.replay: Replay | None = None

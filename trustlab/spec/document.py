@@ -2,10 +2,13 @@
 
 import io
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from difflib import get_close_matches
+from typing import Any, TypeVar
 
+from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError
@@ -14,7 +17,10 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from trustlab.errors import InputError
+from trustlab.plugin import installed
+from trustlab.plugin.defaults import models_in
 from trustlab.secrets import is_secret_name
+from trustlab.wording import shown, suggestion
 
 MAX_BYTES = 256_000
 MAX_DEPTH = 30
@@ -53,7 +59,7 @@ class Document:
         return InputError(f"{self.place(key)}: {problem}")
 
 
-def given(value: Any, source: str) -> Document:
+def as_document(value: Any, source: str) -> Document:
     """A value that came from no file."""
     return Document(value, {(): source})
 
@@ -166,3 +172,136 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes | set):
         raise TypeError("sets and binary values can't be settings")
     return value
+
+
+# JOINED Laying one set of keys over another: presets, arms, grids and `--set` all do it this way.
+
+
+SHORTHANDS: dict[Key, str] = {("env",): "id", ("agent",): "preset"}
+"""A section written as one word stands for this key of it. Anywhere else, for `name`."""
+
+
+def selectors() -> set[str]:
+    """The keys of `agent` that say what trains. One agent's keys mean nothing to another."""
+    return {"preset", *installed().selectors}
+
+
+def chosen_by(keys: Collection[str]) -> str | None:
+    """The one of an agent's `keys` that chooses its trainer. A function may have a key called `command`."""
+    present = [kind for kind in installed().selectors if kind in keys]
+    staying = (kind for kind in present if not any(_gives_way(kind, other) for other in present))
+    return next(staying, next(iter(present), "preset" if "preset" in keys else None))
+
+
+def _gives_way(selector: str, other: str) -> bool:
+    if selector == "preset":
+        return other != "preset" and not installed().trainer(other).builds_on_presets
+    takers = installed().trainer(selector).gives_way_to
+    return selector != other and (takers is None or other in takers)
+
+
+def _replaces(selector: str, keys: Collection[str]) -> bool:
+    return (before := chosen_by(keys)) is not None and _gives_way(before, selector)
+
+
+def overlay(base: Document, over: Document) -> Document:
+    """`base` with `over` merged in. Mappings merge, anything else replaces, and dots in keys nest."""
+    places = dict(base.places)
+    return Document(_merge(base.value, over, (), places), places)
+
+
+def _merge(old: Any, over: Document, key: Key, places: dict[Key, str]) -> Any:
+    new, word = over.value, SHORTHANDS.get(key, "name")
+    if isinstance(new, str) and (key in SHORTHANDS or (isinstance(old, dict) and word in old)):
+        over = Document({word: new}, over.places)
+    elif not isinstance(new, dict):
+        for stale in [path for path in places if path[: len(key)] == key]:
+            del places[stale]
+        places.update({(*key, *path): place for path, place in over.places.items()})
+        return new
+    merged = dict(old) if isinstance(old, dict) else {word: old} if isinstance(old, str) else {}
+    places.setdefault(key, over.places[()])
+    for dotted in over.value:
+        name, _, rest = dotted.partition(".")
+        if key == ("agent",) and name in selectors() and _replaces(name, merged):
+            merged = {kept: value for kept, value in merged.items() if kept in over.value}
+        child = over[dotted].under(rest) if rest else over[dotted]
+        merged[name] = _merge(merged.get(name), child, (*key, name), places)
+    return merged
+
+
+def flatten(section: Document) -> dict[str, Document]:
+    """The leaves of nested mappings, by dotted key."""
+    leaves = {}
+    for name, value in section.value.items():
+        if isinstance(value, dict) and value:
+            leaves.update({f"{name}.{rest}": leaf for rest, leaf in flatten(section[name]).items()})
+        else:
+            leaves[name] = section[name]
+    return leaves
+
+
+# JOINED Checking a document against a model, with errors that say what, where and what to do.
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(model: type[Model], document: Document, section: str = "") -> Model:
+    """`section` is the key that the document sits under in a spec."""
+    try:
+        return model.model_validate(document.value)
+    except ValidationError as invalid:
+        # A misspelt key explains a missing one, and in a union the branch that got furthest is the one meant.
+        error = max(
+            invalid.errors(),
+            key=lambda e: (e["type"] == "extra_forbidden", len(_written(document.value, e["loc"]))),
+        )
+    key = _written(document.value, error["loc"])
+    if error["type"] == "missing":
+        raise document.refuse(key, f'"{_dotted(section, (*key, error["loc"][-1]))}" is missing')
+    if error["type"] == "extra_forbidden":
+        inside = _dotted(section, key[:-1])
+        hint = _typing_slip(str(key[-1])) or suggestion(
+            str(key[-1]), _known(model, key[:-1]), f"{inside}." if inside else ""
+        )
+        raise document.refuse(key, f'unknown key "{_dotted(section, key)}"{hint}')
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        problem += "".join(
+            f'; did you mean "{c}"?' for c in get_close_matches(str(error["input"]), choices, 1)
+        )
+    if isinstance(error["input"], dict) and error["type"] == "value_error":
+        raise document.refuse(key, f"{_dotted(section, key) or 'the spec'}: {problem}")
+    raise document.refuse(key, f'"{_dotted(section, key)}" can\'t be {shown(error["input"])}: {problem}')
+
+
+def _typing_slip(key: str) -> str:
+    if key.isdigit():
+        return " (a comma ends a value here: write numbers as 400000 or 0.5)"
+    return " (put a space after the colon)" if ":" in key else ""
+
+
+def _dotted(section: str, key: Key) -> str:
+    parts = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)
+    return f"{section}{parts}".lstrip(".")
+
+
+def _written(value: Any, location: Key) -> Key:
+    """The steps of a pydantic location that are in the document, which leaves out unions' branch names."""
+    key: list[str | int] = []
+    for step in location:
+        in_list = isinstance(value, list | tuple) and isinstance(step, int) and step < len(value)
+        if in_list or (isinstance(value, dict) and step in value):
+            key.append(step)
+            value = value[step]
+    return tuple(key)
+
+
+def _known(model: type[BaseModel], key: Key) -> set[str]:
+    models = [model]
+    for step in key:
+        fields = [m.model_fields[step] for m in models if isinstance(step, str) and step in m.model_fields]
+        models = [inner for field in fields for inner in models_in(field.annotation)] or models
+    return {name for m in models for name in m.model_fields} - {"kind"}

@@ -12,8 +12,7 @@ from trustlab import secrets
 from trustlab.errors import InputError, Notice
 from trustlab.places import bundled
 from trustlab.spec import wandb
-from trustlab.spec.document import MAX_BYTES, Document, given, parse
-from trustlab.spec.overrides import flatten, overlay
+from trustlab.spec.document import MAX_BYTES, Document, as_document, flatten, overlay, parse
 from trustlab.spec.resolve import SECTIONS
 from trustlab.spec.sweep import Spec
 from trustlab.wording import suggestion
@@ -49,7 +48,7 @@ def load(
     """
     path = None
     if isinstance(source, Mapping):
-        document, folder = given(_as_json(source), "the spec"), folder or Path.cwd()
+        document, folder = as_document(_as_json(source), "the spec"), folder or Path.cwd()
     else:
         path = find(source)
         document, folder = read(path), path.resolve().parent
@@ -121,7 +120,7 @@ def assignment(written: str) -> tuple[str, Document]:
     verbatim = key in ("name", "description") or (secrets.is_secret_name(key) and text[0] in "!&*@%`#|>")
     value = text if verbatim else parse(text, place).value
     secrets.hidden({key: value})
-    return key, given(value, place)
+    return key, as_document(value, place)
 
 
 def _assign(document: Document, key: str, value: Document) -> Document:
@@ -136,13 +135,15 @@ def _assign(document: Document, key: str, value: Document) -> Document:
         grid = {name: axis.value for name, axis in flatten(document["grid"]).items() if name != key}
         document = Document(document.value | {"grid": grid}, document.places)
     if section == "env" and rest and isinstance(document.value.get("env"), list):
-        tasks = [overlay(given({"env": task}, place), value.under(key)) for task in document.value["env"]]
-        return _replace(document, "env", given([task.value["env"] for task in tasks], place))
+        tasks = [
+            overlay(as_document({"env": task}, place), value.under(key)) for task in document.value["env"]
+        ]
+        return _replace(document, "env", as_document([task.value["env"] for task in tasks], place))
     return overlay(document, value.under(key))
 
 
 def _sets(arm: Any, key: str) -> bool:
-    return isinstance(arm, dict) and not {key, f"grid.{key}"}.isdisjoint(flatten(given(arm, "")))
+    return isinstance(arm, dict) and not {key, f"grid.{key}"}.isdisjoint(flatten(as_document(arm, "")))
 
 
 def _replace(document: Document, key: str, value: Document) -> Document:

@@ -2,22 +2,19 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from trustlab.digests import file_digest
 from trustlab.errors import InputError
-from trustlab.plugin import installed
+from trustlab.plugin import RunSettings, Train, installed, trainer_of
 from trustlab.plugin.defaults import Defaults
-from trustlab.plugin.imports import KIND as IMPORTED
-from trustlab.plugin.run import RunSettings, Train
+from trustlab.plugin.importer import KIND as IMPORTED
 from trustlab.plugin.settings import EnvSettings, Evaluation, Part
-from trustlab.spec.document import Document, given
-from trustlab.spec.overrides import chosen_by, overlay
-from trustlab.spec.validation import validate
+from trustlab.spec.document import Document, as_document, chosen_by, overlay, validate
 from trustlab.wording import shown, suggestion
 
 SECTIONS = ("env", "agent", "train", "eval")
@@ -45,7 +42,7 @@ def resolve(sections: Document, folder: Path, stored: Mapping[str, str]) -> Reso
     chosen = _with_preset(sections["agent"])
     if not installed().trainer(chosen.value["kind"]).needs_task:
         defaults = {"env": {"id": "none"}, "train": {"steps": 1}}
-        sections = overlay(given(defaults, sections.place(())), sections)
+        sections = overlay(as_document(defaults, sections.place(())), sections)
     env = validate(_env_model(sections["env"]), sections["env"], "env")
     agent = validate(installed().agents[chosen.value["kind"]], chosen, "agent")
     try:
@@ -90,7 +87,7 @@ def restore(stored: dict[str, Any], defaults: Defaults | None = None) -> RunSett
         )
 
 
-def with_todays(defaults: Defaults) -> Defaults:
+def with_current_defaults(defaults: Defaults) -> Defaults:
     """With the defaults of every installed plugin that they don't cover."""
     return defaults.including(chain(*section_models().values()), installed().presets)
 
@@ -141,7 +138,7 @@ def _with_preset(agent: Document) -> Document:
             plugins.agents[learner].model_fields.keys() - plugins.agents[preset["kind"]].model_fields.keys()
         )
         keys = {key: value for key, value in keys.items() if key not in passed_over}
-    return overlay(given(preset, agent.place(("preset",))), Document(keys, agent.places))
+    return overlay(as_document(preset, agent.place(("preset",))), Document(keys, agent.places))
 
 
 def _data_files(part: Part, section: str, folder: Path) -> dict[str, Path]:
@@ -150,3 +147,53 @@ def _data_files(part: Part, section: str, folder: Path) -> dict[str, Path]:
         f"{section}.{key}": (folder / Path(shipped.get(written, written)).expanduser()).resolve()
         for key, written in part.files().items()
     }
+
+
+# JOINED `train.changes`: a run whose numbers change on the way is a chain of runs, each the next
+# one's parent.
+
+
+MAX_CHANGES = 50
+KEY = ("train", "changes")
+
+
+def staged(sections: Document, resolve: Callable[[Document], Resolved]) -> Resolved:
+    """The settings of the last stage, with the earlier ones as its ancestors."""
+    resolved = resolve(sections)
+    first, train, place = resolved.settings, resolved.settings.train, sections.place(KEY)
+    if train.horizon or train.changes:
+        fixed = first.replacing(train=Train(steps=train.steps, horizon=train.span))
+        if reason := trainer_of(first).cannot_continue(fixed):
+            key = "changes" if train.changes else "horizon"
+            raise sections.refuse(("train", key), f'"train.{key}" is of no use here: {reason}')
+    if not train.changes:
+        return resolved
+    if len(train.changes) > MAX_CHANGES:
+        raise sections.refuse(KEY, f'"train.changes" may list {MAX_CHANGES} changes')
+    parent, start = None, 0
+    for change in train.changes:
+        at, keys = change.get("at"), {key: value for key, value in change.items() if key != "at"}
+        if isinstance(at, bool) or not isinstance(at, int | float) or at % 1 or not start < at < train.steps:
+            raise sections.refuse(
+                KEY, f'each of "train.changes" needs "at": a step after {start:,} and before {train.steps:,}'
+            )
+        start = int(at)
+        parent = resolved.settings.replacing(train=Train(steps=start, horizon=train.span), parent=parent)
+        for key, value in keys.items():
+            before = resolved.settings
+            sections = overlay(sections, as_document({key: value}, place))
+            resolved = resolve(sections)
+            if not may_change(key, value, before, resolved.settings):
+                raise sections.refuse(KEY, f'"{key}" can\'t change on the way: {WHAT_MAY_CHANGE}')
+    last = resolved.settings.replacing(train=Train(steps=train.steps, horizon=train.span), parent=parent)
+    return replace(resolved, settings=last)
+
+
+WHAT_MAY_CHANGE = "only numbers under agent or env can, and none that decides the size of an array or a loop"
+
+
+def may_change(key: str, value: object, before: RunSettings, after: RunSettings) -> bool:
+    """Runs that may share a pack have states that fit each other. Someone else's code knows its own."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    fits = before.shape() == after.shape() or not trainer_of(before).needs_task
+    return key.startswith(("agent.", "env.")) and is_number and fits

@@ -3,6 +3,8 @@
 import difflib
 import itertools
 import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -11,12 +13,13 @@ from pydantic import ConfigDict, Field, model_validator
 from trustlab.digests import digest
 from trustlab.goal import Goal
 from trustlab.plugin.settings import Count, Number, Probability, Seed, Settings, Whole
-from trustlab.spec.allowances import Duration
+from trustlab.spec.document import Document, Key, flatten, validate
 from trustlab.spec.ranges import Range, meets
-from trustlab.wording import shown
+from trustlab.spec.sections import Duration
+from trustlab.wording import shown, suggestion
 
-MOST_POINTS = 10_000
-MOST_LOOKS = 20
+MAX_POINTS = 10_000
+MAX_LOOKS = 20
 
 
 class Objective(Settings):
@@ -73,7 +76,7 @@ class Rung(NamedTuple):
         return len(self.seeds) * self.fraction
 
 
-def ladder(pruning: Pruning | None, seeds: tuple[int, ...]) -> list[Rung]:
+def rungs_for(pruning: Pruning | None, seeds: tuple[int, ...]) -> list[Rung]:
     """The rungs, of which the last is the whole of every seed."""
     whole = Rung(seeds, 1.0)
     if pruning is None:
@@ -90,7 +93,7 @@ class Search(Settings):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Range] = Field(init=False)
 
-    budget: Annotated[Count, Field(le=MOST_POINTS)] = 24
+    budget: Annotated[Count, Field(le=MAX_POINTS)] = 24
     """The most points an arm: no limit by default for a grid, `runs` or `time`. For `pbt`, its members."""
     runs: Count | None = None
     """The most tuning runs an arm. `seeds` is then the most that a point gets."""
@@ -159,8 +162,8 @@ class Search(Settings):
                 raise ValueError(f"the grid sampler needs a list of choices or a step for {key}")
             if self.sampler == "grid" and values.weights:
                 raise ValueError(f"the grid sampler tries every choice of {key}, so remove its weights")
-        if self.sampler == "grid" and (size := self.combinations) > MOST_POINTS:
-            raise ValueError(f"a grid may have {MOST_POINTS:,} points, not {size:,}; use qmc or tpe")
+        if self.sampler == "grid" and (size := self.combinations) > MAX_POINTS:
+            raise ValueError(f"a grid may have {MAX_POINTS:,} points, not {size:,}; use qmc or tpe")
         return self
 
     def _check_population(self) -> None:
@@ -171,8 +174,8 @@ class Search(Settings):
             raise ValueError('pbt ranks its whole population by one objective: no "batch" or "pruning"')
         elif self.bounded:
             raise ValueError('pbt can\'t stop before its last round, so it takes no "runs" or "time"')
-        elif self.budget < 2 or self.budget * self.rounds > MOST_POINTS:
-            raise ValueError(f"pbt needs a budget of 2 members or more, and {MOST_POINTS:,} over all rounds")
+        elif self.budget < 2 or self.budget * self.rounds > MAX_POINTS:
+            raise ValueError(f"pbt needs a budget of 2 members or more, and {MAX_POINTS:,} over all rounds")
 
     def _check_conditions(self) -> None:
         for key, values in self.ranges.items():
@@ -188,8 +191,8 @@ class Search(Settings):
                 listed = wanted if isinstance(wanted, list) and wanted not in choices else [wanted]
                 for value in (value for value in listed or [wanted] if value not in choices):
                     raise ValueError(f'the "when" of {key} asks for {shown(value)}, no choice of {other}')
-        if math.prod(self.ranges[key].size for key in self._deciding) > MOST_POINTS:
-            raise ValueError(f'the ranges that "when" names may have {MOST_POINTS:,} combinations')
+        if math.prod(self.ranges[key].size for key in self._deciding) > MAX_POINTS:
+            raise ValueError(f'the ranges that "when" names may have {MAX_POINTS:,} combinations')
 
     @property
     def _deciding(self) -> list[str]:
@@ -242,7 +245,7 @@ class Search(Settings):
     def points(self) -> int:
         """The most points that the study tries."""
         unlimited = (self.sampler == "grid" or self.bounded) and "budget" not in self.model_fields_set
-        return int(min(MOST_POINTS if unlimited else self.budget, self.size))
+        return int(min(MAX_POINTS if unlimited else self.budget, self.size))
 
     @property
     def fewest_points(self) -> int:
@@ -324,6 +327,105 @@ class Until(Settings):
         if first > self.max_seeds:
             raise ValueError(f"max_seeds ({self.max_seeds}) is less than the first batch of {first} seeds")
         looks = (*range(first, self.max_seeds, self.batch or first), self.max_seeds)
-        if len(looks) > MOST_LOOKS:
-            raise ValueError(f"that makes {len(looks)} looks and the limit is {MOST_LOOKS}; raise batch")
+        if len(looks) > MAX_LOOKS:
+            raise ValueError(f"that makes {len(looks)} looks and the limit is {MAX_LOOKS}; raise batch")
         return looks
+
+
+# JOINED What each arm of a study searches: the shared ranges that apply to it, and its own.
+
+
+OWN = "search"
+"""The key of an arm that holds its own ranges."""
+ARM = "arm"
+"""In `when`, this stands for the arm's name."""
+MISSING: Any = object()
+
+
+@dataclass(frozen=True)
+class ArmSearch:
+    """One search of a study. A study without `arms` has one, whose `arm` is None."""
+
+    arm: str | None
+    search: Search
+    """The only conditions left in it are on other ranges."""
+    written: Document
+
+    def place(self, key: str) -> str:
+        return self.written.place((key,))
+
+
+def fixed_keys(arm: Document) -> Document:
+    """What an arm of a study sets, without its ranges."""
+    kept = {key: value for key, value in arm.value.items() if key != OWN and not _is_range(value)}
+    return Document(kept, arm.places)
+
+
+def arm_searches(
+    shared: Document, arms: Mapping[str | None, Document], setting: Callable[[str | None, str], Any]
+) -> list[ArmSearch]:
+    """`setting` gives an arm's value for a dotted key, or MISSING."""
+    found, conditions, applied = [], dict[str, Document](), set[str]()
+    for name, arm in arms.items():
+        fixed = flatten(fixed_keys(arm)).keys() | fixed_keys(arm).value.keys()
+        options = {key: shared[key] for key in shared.value if key in Search.model_fields}
+        ranges = {key: shared[key] for key in shared.value if key not in options}
+        conditions |= ranges
+        ranges = {key: values for key, values in ranges.items() if key not in fixed} | _own(arm)
+        conditions |= ranges
+        kept = _applying(ranges, lambda key: name if key == ARM else setting(name, key))  # noqa: B023
+        applied |= kept.keys()
+        places: dict[Key, str] = {(): shared.place(())}
+        places |= {(key, *at): place for key, each in kept.items() for at, place in each.places.items()}
+        places |= {(key,): each.place(()) for key, each in options.items()}
+        written = Document({key: each.value for key, each in (options | kept).items()}, places)
+        found.append(ArmSearch(name, validate(Search, written, "search"), written))
+    for key in conditions.keys() - applied:
+        problem = f'the range of "{key}" applies to no arm: each sets that key itself, or fails its "when"'
+        raise conditions[key].refuse((), problem)
+    if not applied:
+        raise shared.refuse(
+            (), "give at least one range, such as agent.lr: {low: 1e-5, high: 1e-3, log: true}"
+        )
+    return found
+
+
+def _is_range(value: Any) -> bool:
+    keys = set(value) if isinstance(value, dict) else set()
+    return keys <= Range.model_fields.keys() and ({"low", "high"} <= keys or "choices" in keys)
+
+
+def _own(arm: Document) -> dict[str, Document]:
+    ranges = {key: arm[key] for key, value in arm.value.items() if key != OWN and _is_range(value)}
+    if OWN not in arm.value:
+        return ranges
+    if not isinstance(arm.value[OWN], dict):
+        raise arm.refuse((OWN,), "an arm's search holds its own ranges, by dotted key")
+    for key in arm.value[OWN].keys() & Search.model_fields.keys():
+        raise arm.refuse(
+            (OWN, key), f'all arms are tuned alike, so "{key}" belongs in the study\'s own search'
+        )
+    return ranges | {key: arm[OWN][key] for key in arm.value[OWN]}
+
+
+def _applying(ranges: dict[str, Document], setting: Callable[[str], Any]) -> dict[str, Document]:
+    """Settles each condition that isn't on another range."""
+    kept = {}
+    for key, written in ranges.items():
+        when = validate(Range, written, f"search.{key}").when or {}
+        settled = {other: setting(other) for other in when if other not in ranges}
+        for other in when.keys() & {"env", "env.id"} - ranges.keys():
+            raise written.refuse(
+                ("when",), f'a study tunes one setting for all tasks, so "{other}" is no condition'
+            )
+        for other in when.keys() - ranges.keys() - {ARM}:
+            if not other.startswith(("agent.", "env.", "train.")):
+                hint = suggestion(other, [ARM, "agent.preset", *ranges])
+                raise written.refuse(("when",), f"{shown(other)} is no setting's dotted key{hint}")
+        if all(value is not MISSING and meets(value, when[other]) for other, value in settled.items()):
+            left = {other: wanted for other, wanted in when.items() if other in ranges}
+            value = written.value | {"when": left or None} if when else written.value
+            kept[key] = Document(value, written.places)
+    if len(kept) < len(ranges):  # A range that went may have been another's condition.
+        return _applying(kept, setting)
+    return kept

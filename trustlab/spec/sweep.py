@@ -15,20 +15,14 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from trustlab.digests import digest
 from trustlab.goal import Goal, unclear, usual_goal
 from trustlab.plugin import installed
-from trustlab.plugin.arm import Arm, name_for
 from trustlab.plugin.defaults import Defaults
+from trustlab.plugin.run import Arm, name_for
 from trustlab.plugin.settings import Device, Seed, Settings
-from trustlab.spec.allowances import Limits, Resources
-from trustlab.spec.contenders import MISSING, Contender, contenders, fixed_keys
-from trustlab.spec.document import Document, given
-from trustlab.spec.overrides import chosen_by, flatten, overlay
-from trustlab.spec.report import Report
-from trustlab.spec.resolve import SECTIONS, Resolved, resolve, with_todays
-from trustlab.spec.search import Objective, Search, Until
-from trustlab.spec.stages import staged
-from trustlab.spec.study import check_study
-from trustlab.spec.switches import Case, Switch, switches
-from trustlab.spec.validation import validate
+from trustlab.spec.checks import Case, Switch, check_study, switches
+from trustlab.spec.document import Document, as_document, chosen_by, flatten, overlay, validate
+from trustlab.spec.resolve import SECTIONS, Resolved, resolve, staged, with_current_defaults
+from trustlab.spec.search import MISSING, ArmSearch, Objective, Search, Until, arm_searches, fixed_keys
+from trustlab.spec.sections import Limits, Report, Resources
 from trustlab.wording import shown, suggestion
 
 MAX_ARMS = 10_000
@@ -132,7 +126,7 @@ class Spec:
     """A checked spec. `folder` is where its relative paths and the user's modules are looked for."""
 
     def __init__(self, document: Document, folder: Path) -> None:
-        self.defaults = with_todays(Defaults())
+        self.defaults = with_current_defaults(Defaults())
         self.document = document = _nested(document)
         self.folder = folder
         self.file: Path | None = None
@@ -258,13 +252,13 @@ class Spec:
         return [*self._axes.get("task", [None])]
 
     @cached_property
-    def contenders(self) -> list[Contender]:
+    def contenders(self) -> list[ArmSearch]:
         """What a study searches for each of its arms."""
-        arms: dict[str | None, Document] = {None: given({}, self.document.place(()))}
+        arms: dict[str | None, Document] = {None: as_document({}, self.document.place(()))}
         if self.outline.arms:
             named = self.document["arms"]
             arms = {name: Document(keys or {}, named[name].places) for name, keys in named.value.items()}
-        return contenders(self.document["search"], arms, self.setting)
+        return arm_searches(self.document["search"], arms, self.setting)
 
     def setting(self, arm: str | None, key: str) -> Any:
         """A named arm's value for a dotted key, as written or else by default; or MISSING."""
@@ -329,7 +323,7 @@ class Spec:
         at: str | None = None,
     ) -> Arm:
         """A study's point: a named `arm` on a `task`, under `overrides` that were written `at` some place."""
-        layer = given(dict(overrides), at or self.document.place(("search",)))
+        layer = as_document(dict(overrides), at or self.document.place(("search",)))
         labels = {axis: label for axis, label in (("task", task), ("arm", arm)) if label}
         name = " ".join([*labels.values(), name])
         labels |= {key: label_for(value) for key, value in overrides.items()}
@@ -361,7 +355,7 @@ class Spec:
 
     @cached_property
     def _base(self) -> Document:
-        base = given({name: {} for name in SECTIONS}, self.document.place(()))
+        base = as_document({name: {} for name in SECTIONS}, self.document.place(()))
         for name in SECTIONS:
             written = self.document.value.get(name)
             if written is not None and not (name == "env" and isinstance(written, list)):

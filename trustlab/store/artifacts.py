@@ -19,8 +19,8 @@ from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-from trustlab.store.databases import SHOWS, STARTED, WHERE
-from trustlab.store.mirror.experiment import OF_RUN
+from trustlab.store.integrity.databases import SHOWS, STARTED, WHERE
+from trustlab.store.mirror.schema import OF_RUN
 
 
 class WorkspaceArtifacts(ArtifactRepository):

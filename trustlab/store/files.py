@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -177,3 +178,27 @@ def _s3_at(endpoint: str | None) -> Any:
     # A delayed open sends a small file in one request, not three.
     retries = AwsStandardS3RetryStrategy(max_attempts=5)
     return S3FileSystem(endpoint_override=endpoint, allow_delayed_open=True, retry_strategy=retries)
+
+
+# JOINED Waiting for a shared folder to show what another machine wrote.
+
+
+VISIBILITY_TIMEOUT = 90.0
+"""Seconds. By default NFS keeps what it knows of a folder for up to 60."""
+NOTICEABLE_WAIT = 5.0
+
+
+def wait_until_visible(
+    folder: Folder, shown: Callable[[], bool], explain: Callable[[], None] = lambda: None
+) -> bool:
+    """Whether `shown` comes true in time. `explain` is called once, if the wait is noticeable."""
+    began, pause, explained = time.monotonic(), 0.05, False
+    while not shown():
+        if (waited := time.monotonic() - began) > VISIBILITY_TIMEOUT:
+            return False
+        if waited > NOTICEABLE_WAIT and not explained:
+            explained = True
+            explain()
+        time.sleep(pause := min(2 * pause, 2))
+        folder.names()  # Opening a folder has NFS ask its server again.
+    return True

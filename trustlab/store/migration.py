@@ -17,13 +17,13 @@ from trustlab.errors import InputError, Notice
 from trustlab.plugin import Run
 from trustlab.spec.resolve import restore
 from trustlab.store import formats
-from trustlab.store.claim import claim
+from trustlab.store.control.lock import lock_sweep
 from trustlab.store.files import Folder
-from trustlab.store.inventory import Inventory
-from trustlab.store.ownership import RUN, Belongings
-from trustlab.store.runs import CHECKPOINT, CURVES, RECORD
-from trustlab.store.secrets import mask_files
+from trustlab.store.integrity.inventory import Inventory
+from trustlab.store.integrity.ownership import RUN, SweepFiles
+from trustlab.store.run.records import CHECKPOINT, CURVES, RECORD
 from trustlab.store.sweep import MANIFEST, Manifest, Sweep, read_manifest
+from trustlab.store.userfiles.secrets import mask_files
 
 Place = tuple[str | int, ...]
 
@@ -41,7 +41,7 @@ def migrate(workspace: Folder, name: str, wanted: dict[str, Any]) -> None:
     folder = workspace / name
     if (_read(folder, MANIFEST) or {"migrated": True}).get("migrated"):
         return
-    with claim(folder, name):
+    with lock_sweep(folder, name):
         if (manifest := read_manifest(folder)) and not manifest.migrated:
             _Migration(Sweep(workspace, manifest), wanted).run()
 
@@ -120,7 +120,7 @@ class _Migration:
         return _replaced(settings, hidden)
 
     def _mask_the_rest(self) -> None:
-        before = Belongings(self._folder).ours
+        before = SweepFiles(self._folder).ours
         documents = [name for name in before if name.endswith(".json") and "/" not in name]
         for name in set(documents) - {MANIFEST, ".inventory.json"}:
             if document := _read(self._folder, name):

@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from trustlab.errors import InputError
 from trustlab.plugin.run import Run
-from trustlab.project.changes import changes
-from trustlab.store import provenance, sources
-from trustlab.store.runs import Record
+from trustlab.project.reads import changed_files
+from trustlab.store.run import provenance
+from trustlab.store.run.records import Record
 from trustlab.store.sweep import Sweep, sweep_names
+from trustlab.store.userfiles import sources
 
 
 def reusable(sweep: Sweep) -> dict[str, Sweep]:
@@ -18,7 +19,7 @@ def reusable(sweep: Sweep) -> dict[str, Sweep]:
     for other in _alike(sweep) if wanted else ():
         for name in (wanted.keys() - found.keys()) & set(other.runs.folder.names()):
             if (record := _finished_alike(other, wanted[name])) and not (
-                record.files and changes(sweep.project, record.files)
+                record.files and changed_files(sweep.project, record.files)
             ):
                 found[name] = other
     return found

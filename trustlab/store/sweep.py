@@ -15,23 +15,24 @@ from typing import TYPE_CHECKING, Any
 from trustlab.csvfile import as_text
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import Engine
-from trustlab.plugin.arm import Arm
 from trustlab.plugin.defaults import Defaults
-from trustlab.plugin.run import Run
+from trustlab.plugin.run import Arm, Run
 from trustlab.plugin.settings import Device, UpdatePath
 from trustlab.plugin.state import Metrics, Snapshot
 from trustlab.project.snapshot import Project
 from trustlab.secrets import look_up
-from trustlab.spec.allowances import Limits, Resources
 from trustlab.spec.load import secrets_in
 from trustlab.spec.resolve import restore
-from trustlab.store import databases, formats, inventory, projects, sources
-from trustlab.store.claim import holder
+from trustlab.spec.sections import Limits, Resources
+from trustlab.store import formats
+from trustlab.store.control.lock import lock_holder
 from trustlab.store.files import Folder
-from trustlab.store.ownership import is_sweep, sweep_names
-from trustlab.store.runs import CHECKPOINT, REMEDY, Outcome, Record, Runs, outcome
-from trustlab.store.scores import named, score
-from trustlab.store.secrets import require, revealed
+from trustlab.store.integrity import databases, inventory
+from trustlab.store.integrity.ownership import is_sweep, sweep_names
+from trustlab.store.results.scores import named, score
+from trustlab.store.run.records import CHECKPOINT, REMEDY, Outcome, Record, Runs, outcome
+from trustlab.store.userfiles import sources
+from trustlab.store.userfiles.secrets import require_secrets, with_secrets
 from trustlab.wording import suggestion
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ class Sweep:
         self.folder = workspace / manifest.name
         self.runs = Runs(self.folder)
         self._records: dict[str, Record | None] = {}
-        self.mending = False
+        self.recovering = False
         """Whether this process names damaged records as it mends them, and so needn't warn of them."""
         self.live = False
         """Whether its runs are to see the user's files as they are now, and not its own copies."""
@@ -150,7 +151,7 @@ class Sweep:
 
     def damage(self) -> list[str]:
         """A sentence for each damaged file. None while a driver is at work: it has seen to them."""
-        if holder(self.folder):
+        if lock_holder(self.folder):
             return []
         return inventory.damage(self.folder, (run.id for arm in self.arms for run in arm.runs))
 
@@ -209,14 +210,14 @@ class Sweep:
     def usable(self, run: Run) -> Run:
         """A trained run, with its files at hand and its secrets in place, for a trainer in this process."""
         reads = record.files if (record := self.record(run)) else {}
-        return revealed(sources.localise(self.folder, run, self.manifest.roots, reads), self.secrets)
+        return with_secrets(sources.localise(self.folder, run, self.manifest.roots, reads), self.secrets)
 
     @contextmanager
     def trying(self, run: Run) -> Iterator[Run]:
         """A run as a worker would have it, for checks in this process."""
         project = self.project if run.settings.brings_code else None
         with sources.running(self.folder, project, [run]) as ([local], _):
-            yield revealed(local, self.secrets)
+            yield with_secrets(local, self.secrets)
 
     @cached_property
     def project(self) -> Project:
@@ -228,7 +229,9 @@ class Sweep:
                 name: each for record in records for name, each in record.files.items()
             } | manifest.sources
         roots, settings = manifest.roots or [str(Path.cwd())], [arm.settings for arm in self.arms]
-        return projects.take(self.folder, settings, roots, manifest.cwd or roots[-1], manifest.file, stored)
+        return sources.take_snapshot(
+            self.folder, settings, roots, manifest.cwd or roots[-1], manifest.file, stored
+        )
 
     @cached_property
     def secrets(self) -> dict[str, str]:
@@ -242,7 +245,7 @@ class Sweep:
         """That run and its latest checkpoint."""
         seed = arm.pick(seed)
         which = f'seed {seed} of "{arm.name}"'
-        from trustlab.store.checkpoint import DamagedCheckpoint
+        from trustlab.store.run.checkpoint import DamagedCheckpoint
 
         run = Run(arm.settings, seed)
         try:
@@ -255,7 +258,7 @@ class Sweep:
             raise InputError(f"{which} has no checkpoint yet: run the sweep first")
         if snapshot.diverged:
             raise InputError(f"{which} diverged: choose another seed")
-        require(arm.settings, self.secrets)
+        require_secrets(arm.settings, self.secrets)
         return self.local_run(arm, seed), snapshot
 
     def record(self, run: Run) -> Record | None:
@@ -264,7 +267,7 @@ class Sweep:
     def record_by_id(self, run: str) -> Record | None:
         """Read once, until `forget`."""
         if run not in self._records:
-            self._records[run] = self.runs.record(run, quiet=self.mending)
+            self._records[run] = self.runs.record(run, quiet=self.recovering)
         return self._records[run]
 
     def assume(self, run: str, record: Record | None) -> None:

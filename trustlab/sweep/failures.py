@@ -6,8 +6,8 @@ import traceback
 from trustlab.errors import InputError
 from trustlab.places import PACKAGE
 from trustlab.secrets import scrub
-from trustlab.store.logs import Log
-from trustlab.sweep.watch import OverLimit
+from trustlab.store.run.logs import Log
+from trustlab.sweep.worker.monitor import OverLimit
 
 LAST_LINES = 20
 QUOTE = "| "

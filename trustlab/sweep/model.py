@@ -8,8 +8,9 @@ import numpy as np
 from trustlab.errors import InputError
 from trustlab.plugin import Policy, Run, Spaces, trainer_of
 from trustlab.spec.resolve import restore
-from trustlab.store import checkpoint, formats
-from trustlab.store.runs import CHECKPOINT
+from trustlab.store import formats
+from trustlab.store.run import checkpoint
+from trustlab.store.run.records import CHECKPOINT
 
 
 class PolicyModel:

@@ -1,17 +1,25 @@
 """What a sweep leaves for its reader: the results, the report, and word of what went wrong."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from trustlab.digests import digest
-from trustlab.errors import InputError
-from trustlab.store.claim import claim, holder
-from trustlab.store.inventory import release_outputs
+from trustlab.errors import InputError, Notice
+from trustlab.plugin import Run, trainer_of
+from trustlab.plugin.run import Arm
+from trustlab.store.control.lock import lock_holder, lock_sweep
+from trustlab.store.control.overview import Overview, stamp
+from trustlab.store.integrity.inventory import release_outputs
+from trustlab.store.results import studies
+from trustlab.store.results.scores import ambiguous, contrasts, named
+from trustlab.store.run import provenance
+from trustlab.store.run.records import Record
 from trustlab.store.sweep import MANIFEST, Sweep
+from trustlab.sweep.driver.progress import say
 from trustlab.sweep.failures import site
-from trustlab.sweep.progress import say
 
 STAMP = ".report-of"
 """A digest of what the report was built from, which spares rebuilding it. Empty while it is being built."""
@@ -21,7 +29,7 @@ def write_outputs(sweep: Sweep, force: bool = False) -> None:
     results = sweep.results_text()
     stamp = digest([[(sweep.folder.read(MANIFEST) or b"").decode(), results], sweep.counts]).encode()
     current = not force and sweep.folder.read(STAMP) == stamp and "report.html" in sweep.folder.names()
-    driver = holder(sweep.folder)
+    driver = lock_holder(sweep.folder)
     alone = driver is None or driver.pid == os.getpid()
     if not current:
         sweep.folder.write(STAMP, b"")
@@ -51,7 +59,7 @@ def rebuild(sweep: Sweep) -> None:
     with ExitStack() as stack:
         with suppress(InputError):
             mirror.check(sweep.workspace)
-            stack.enter_context(claim(sweep.folder, sweep.name))
+            stack.enter_context(lock_sweep(sweep.folder, sweep.name))
             stack.enter_context(mirror.mirroring(sweep.workspace, sweep.name, say))
         write_outputs(sweep, force=True)
 
@@ -64,3 +72,135 @@ def failures(sweep: Sweep, errors: dict[str, str]) -> Iterator[str]:
     for runs in alike.values():
         others = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
         yield f"\n{sweep.run_name(runs[0])}{others} failed:\n{errors[runs[0]].rstrip()}\n"
+
+
+# JOINED Working out a sweep's overview.
+
+
+MOST_ROWS = 100
+
+
+def make_overview(sweep: Sweep, driven: bool = False, scores: bool = True) -> Overview:
+    """`driven` says that this process is its driver."""
+    counts = sweep.counts
+    if driven or counts["pending"] or counts["training"] or not (sweep.manifest.complete and written(sweep)):
+        state = "stopped: run it again to go on"
+    elif sweep.manifest.imported:
+        state = "imported"
+    else:
+        state = "run it again to retry" if counts["failed"] else "finished"
+    title, rows, notes = _scores(sweep) if scores else ("", [], [])
+    return Overview(
+        {str(outcome): n for outcome, n in counts.items()},
+        state,
+        [] if driven else sweep.damage(),
+        title,
+        rows,
+        [*filter(None, notes), *_lost(sweep)],
+        {arm.name: (arm.result_key, [(run.seed, run.id) for run in arm.runs]) for arm in sweep.arms},
+    )
+
+
+def save_overview(sweep: Sweep) -> None:
+    """By whoever has changed the sweep, once it is released. Failing only makes `status` slower."""
+    with suppress(OSError, InputError, Notice), warnings.catch_warnings():
+        warnings.simplefilter("error", Notice)  # Then `status` must find that for itself, and say it.
+        if lock_holder(sweep.folder):
+            return
+        before = stamp(sweep.folder)
+        make_overview(Sweep.open(sweep.workspace.location, sweep.name, checked=False)).write(
+            sweep.folder, before
+        )
+
+
+def _scores(sweep: Sweep) -> tuple[str, list[list[str]], list[str]]:
+    from trustlab.report.summary import headline
+
+    arms = {arm.name: arm for arm in studies.comparable_arms(sweep)}
+    table = headline(sweep, list(arms.values()))
+    rows = [list(table.header)]
+    rows += [
+        [name, *(each.replace("unfinished", "to go") for each in rest)]
+        for name, *rest in table.rows[:MOST_ROWS]
+    ]
+    if any(latest := [_under_way(sweep, arms[row[0]]) if row[0] in arms else "" for row in rows[1:]]):
+        rows = [
+            [*row, cell]
+            for row, cell in zip(rows, ["Latest values of those under way", *latest], strict=True)
+        ]
+    more = f"These are the first {MOST_ROWS} of {len(table.rows):,} arms." * (len(table.rows) > MOST_ROWS)
+    return table.title, rows, [table.caption, more]
+
+
+def _under_way(sweep: Sweep, arm: Arm) -> str:
+    """Such as `120 to 180, at step 20,000 to 40,000`, from their last checkpoints."""
+    runs = (run for run in arm.runs if sweep.outcome(arm, run) == "training")
+    curves = ((sweep.runs.stored_curves(run.id) or {}).get(sweep.manifest.metric) for run in runs)
+    if not (last := [points[-1] for points in curves if points]):
+        return ""
+    steps, values = zip(*last, strict=True)
+    spans = (
+        " to ".join(dict.fromkeys(format(end(numbers), form) for end in (min, max)))
+        for numbers, form in ((values, ".4g"), (steps, ","))
+    )
+    return ", at step ".join(spans)
+
+
+def _lost(sweep: Sweep) -> Iterator[str]:
+    for arm in sweep.arms:
+        for run in arm.runs:
+            record, outcome = sweep.record(run), sweep.outcome(arm, run)
+            if record and outcome in ("failed", "diverged"):
+                cause = [*record.notes[-1:], *(record.error or "").strip().splitlines()[-1:]][-1:]
+                yield ": ".join([f"{arm.name} seed {run.seed} {outcome}", *cause])
+
+
+# JOINED What a sweep's results show to be amiss, though no run failed.
+
+
+MOST_NAMES = 40
+SEEDS_COMPARED = 3
+
+
+def unmeasured(sweep: Sweep, run: Run, record: Record) -> Iterator[str]:
+    """For the first run that finishes, so that a misnamed metric doesn't wait for the sweep's end."""
+    wanted = sweep.manifest.metric
+    metrics = named(next(iter(record.tests.values())), wanted)
+    names = list(dict.fromkeys(name for values in metrics.values() for name in values))
+    if problem := ambiguous([metrics], wanted):
+        yield f"In {sweep.run_name(run.id)}, {problem}. The sweep goes on."
+    elif wanted not in (*names, *contrasts(metrics)):
+        listed = ", ".join(names[:MOST_NAMES]) + " and more" * (len(names) > MOST_NAMES)
+        yield (
+            f'{sweep.run_name(run.id)} has finished without the metric "{wanted}". It gave: {listed}. '
+            'The sweep goes on, and naming one of these as "metric" later trains nothing again.'
+        )
+
+
+def ignored_seeds(sweep: Sweep) -> Iterator[str]:
+    """Of code that seeds itself. An arm whose curve is flat shows nothing, since any seed may fail alike."""
+    metric, alike, compared = sweep.manifest.metric, [], 0
+    for arm in (arm for arm in sweep.arms if not trainer_of(arm.settings).needs_task):
+        done = [run for run in arm.runs if sweep.outcome(arm, run) == "done"][:SEEDS_COMPARED]
+        if len(done) < 2:
+            continue
+        compared += 1
+        scores = sweep.scores(arm)
+        if all(scores[run.seed] == scores[done[0].seed] for run in done):
+            curves = [sweep.runs.curves(run.id).get(metric, []) for run in done]
+            if len(set(map(digest, curves))) == 1:
+                alike.append((arm.name, len({value for _, value in curves[0]}) > 1))
+    if any(moves for _, moves in alike) or len(alike) == compared > 0:
+        others = f" and {len(alike) - 1} more" if len(alike) > 1 else ""
+        yield (
+            f'Different seeds gave identical "{metric}" in {alike[0][0]}{others}: the code seems to '
+            "ignore its seed. Then they are one run repeated, and their intervals mean nothing."
+        )
+
+
+def mixed_versions(sweep: Sweep) -> Iterator[str]:
+    records = filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs))
+    if changes := provenance.differences_among(
+        [each.provenance for each in sorted(records, key=lambda r: r.started)]
+    ):
+        yield f"Not all runs were trained alike ({', '.join(changes)}), so their last bits differ."

@@ -12,7 +12,6 @@ from typing import Any, Literal, NamedTuple, Self, cast
 from pydantic import model_validator
 
 from trustlab.errors import InputError
-from trustlab.offspring import Offspring
 from trustlab.plugin import (
     CodePath,
     Engine,
@@ -26,7 +25,8 @@ from trustlab.plugin import (
     Trainer,
     Training,
 )
-from trustlab.trainers.history import NO_HORIZON, History, numbers, origins, scores, summarise
+from trustlab.subprocesses import Subprocesses
+from trustlab.trainers.metrics.history import NO_HORIZON, History, numbers, origins, scores, summarise
 from trustlab.usercode import find_code, no_arguments
 
 
@@ -53,14 +53,14 @@ class _Returned(NamedTuple):
     value: Any
 
 
-class Call(Training):
+class FunctionTraining(Training):
     """One call of the function. To resume, it is called again: it finds its folder as it left it."""
 
     def __init__(self, run: Run, stored: Snapshot | None) -> None:
         self._path, self._end = cast(FunctionSettings, run.settings.agent).function, run.settings.train.steps
         if run.folder:
             run.folder.mkdir(parents=True, exist_ok=True)
-        self._history, self._offspring = History(run.folder), Offspring()
+        self._history, self._offspring = History(run.folder), Subprocesses()
         self._reports = _reports(run, self._offspring.mark)
         self._stored, self._reached, self._finished = stored, 0, False
         self._gives_steps = self._failed = False
@@ -140,9 +140,11 @@ class Function(Trainer):
         if settings.train.horizon and "horizon" in agent.keywords:
             raise InputError('the function is given "horizon" from "train.horizon": rename its own key')
 
-    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Call:
+    def start(
+        self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine
+    ) -> FunctionTraining:
         (run,) = runs
-        return Call(run, snapshots[0] if snapshots else None)
+        return FunctionTraining(run, snapshots[0] if snapshots else None)
 
     def cannot_continue(self, settings: RunSettings) -> str | None:
         return None if settings.train.horizon else NO_HORIZON
@@ -165,7 +167,7 @@ def _find(path: str) -> Callable[..., Any]:
 
 def _reports(run: Run, mark: str) -> Generator[Any]:
     """All that the function yields, then what it returns. The global generators follow the seed."""
-    from trustlab.tasks.gym.randomness import as_global, global_bits
+    from trustlab.tasks.gym.environment.global_rngs import as_global, global_bits
 
     agent, env = cast(FunctionSettings, run.settings.agent), run.settings.env
     given = {"id": env.id} | run.settings.defaults.dump(env, listed=False)

@@ -1,8 +1,12 @@
 """PPO, SAC, TD3, DQN and the user's own algorithms, in packs. Ray and torch are imported only when needed."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
+
+import numpy as np
 
 from trustlab.algorithms.ppo_settings import PPOSettings
 from trustlab.algorithms.settings import (
@@ -13,10 +17,9 @@ from trustlab.algorithms.settings import (
     SACSettings,
     TD3Settings,
 )
-from trustlab.engine import choice, replay_files
+from trustlab.engine import replay_files, resolve
 from trustlab.engine.native.library import available
 from trustlab.engine.replay import JUDGED, bytes_a_transition
-from trustlab.engine.trial import try_stepping
 from trustlab.plugin import (
     Engine,
     Evaluation,
@@ -26,6 +29,7 @@ from trustlab.plugin import (
     Run,
     RunSettings,
     Snapshot,
+    Spaces,
     Trainer,
     Training,
     task_of,
@@ -72,7 +76,7 @@ class PackedTrainer(Trainer):
     scheduled: tuple[str, ...] = ()
 
     def check(self, settings: RunSettings) -> None:
-        choice.check(settings)
+        resolve.check(settings)
         if any(
             getattr(settings.agent, key, None)
             for key in ("algorithm", "loss", "network", "optimizer", "recurrent", "sequence")
@@ -96,7 +100,7 @@ class PackedTrainer(Trainer):
         if snapshot.state.get("replay", ()) is None:
             replay_files.drop(run.folder)
         metrics = super().evaluate(run, snapshot, evaluation)
-        return choice.reviewed(run.settings).with_reviewer_metrics(metrics, snapshot.state.get("trust"))
+        return resolve.hook_settings(run.settings).with_hook_metrics(metrics, snapshot.state.get("trust"))
 
     def policy(self, run: Run, snapshot: Snapshot) -> Policy:
         from trustlab.engine import policy
@@ -120,10 +124,10 @@ class PackedTrainer(Trainer):
             if isinstance(agent, PPOSettings)
             else {"critic_loss": "critic's loss"}
         )
-        return rewards | agent.reviewer_curves() | own
+        return rewards | agent.hook_curves() | own
 
     def cannot_continue(self, settings: RunSettings) -> str | None:
-        if isinstance(choice.agent_of(settings), OffPolicySettings) and not choice.keeps_buffer(settings):
+        if isinstance(resolve.agent_of(settings), OffPolicySettings) and not resolve.keeps_buffer(settings):
             return 'its replay buffer was dropped at its end; "train.horizon" keeps it'
         return None
 
@@ -143,13 +147,13 @@ class PackedTrainer(Trainer):
 
     def bytes_a_run(self, run: Run) -> float:
         """Weights are held some dozen times: with Adam's moments, a gradient, and copies for snapshots."""
-        agent, task = choice.agent_of(run.settings), task_of(run.settings)
+        agent, task = resolve.agent_of(run.settings), task_of(run.settings)
         spaces, (weights, activations, memory) = task.spaces(run.settings), _sizes(run)
         if isinstance(agent, OffPolicySettings):
             observation = spaces.width * (1 if spaces.in_bytes else 4)
-            each = bytes_a_transition(observation, choice.action_size(spaces), memory)
+            each = bytes_a_transition(observation, resolve.action_size(spaces), memory)
             each += 3 * 8 * agent.prioritized  # In the tree, in a snapshot, and as that is written.
-            each += 4 * JUDGED if choice.reviewed(run.settings).reviewer_needs() else 0
+            each += 4 * JUDGED if resolve.hook_settings(run.settings).hook_requirements() else 0
             experience = min(agent.buffer, run.settings.train.steps) * (each + observation / SHORT_EPISODE)
             numbers = 8 * weights + 3 * agent.minibatch * (activations + 2 * spaces.width)
         else:
@@ -159,20 +163,20 @@ class PackedTrainer(Trainer):
         return experience + 4 * numbers + task.bytes_a_run(run.settings)
 
     def seconds_a_step(self, run: Run, engine: Engine) -> float:
-        agent = choice.agent_of(run.settings)
+        agent = resolve.agent_of(run.settings)
         if isinstance(agent, OffPolicySettings):
             updates, passes = agent.updates / agent.batch, self.passes / 2
         else:
             updates, passes = agent.epochs / agent.minibatch, 3 + 1 / agent.epochs
         arithmetic = passes * agent.minibatch * _sizes(run)[0] / MULTIPLY_ADDS_A_SECOND
-        return try_stepping(run)[0] + updates * (
+        return _time_env_step(run)[0] + updates * (
             arithmetic + SECONDS_AN_EAGER_UPDATE * (engine.update == "torch")
         )
 
 
 def _sizes(run: Run) -> tuple[int, int, int]:
     """The weights of two of its networks, the numbers that they work out for one sample, and its memory's."""
-    agent, spaces = choice.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
+    agent, spaces = resolve.agent_of(run.settings), task_of(run.settings).spaces(run.settings)
     own = agent.kind == "algorithm" or getattr(agent, "network", None) or getattr(agent, "recurrent", None)
     if own or agent.convolutions_for(spaces):
         from trustlab.engine.dry_run import sizes
@@ -211,3 +215,25 @@ sac_plugin = Plugin(trainers=[SACTrainer()], presets={"sac": {"kind": "sac"}})
 td3_plugin = Plugin(trainers=[TD3Trainer()], presets={"td3": {"kind": "td3"}})
 dqn_plugin = Plugin(trainers=[DQNTrainer()], presets={"dqn": {"kind": "dqn"}})
 own_plugin = Plugin(trainers=[OwnTrainer()])
+
+
+# JOINED A short trial of a run's task, to foresee what training on it costs.
+
+
+COPIES, MOST_STEPS, MOST_SECONDS = 4, 2000, 0.1
+
+_tried: dict[Hashable, tuple[float, int]] = {}
+
+
+def _time_env_step(run: Run) -> tuple[float, int]:
+    """The CPU seconds that a step of its environment takes, and the size of an observation."""
+    if (shape := (run.settings.env.id, run.settings.env.shape())) not in _tried:
+        with closing(task_of(run.settings).batch([run], COPIES)) as batch:
+            spaces, rng = Spaces.of(batch), np.random.default_rng(0)
+            actions = spaces.random(rng, batch.observe())
+            began, steps = time.process_time(), 0
+            while steps < MOST_STEPS and time.process_time() - began < MOST_SECONDS:
+                batch.step(spaces.random(rng, batch.observe()) if spaces.masked else actions)
+                steps += COPIES
+            _tried[shape] = (time.process_time() - began) / steps, batch.observe().shape[-1]
+    return _tried[shape]

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-
 from tests.trainers.offpolicy import packs as replay
 from tests.trainers.ppo import packs as ppo
+
 from trustlab.plugin import Engine, trainer_of
 from trustlab.rllib import DQNConfig, PPOConfig
 from trustlab.store import checkpoint

@@ -4,7 +4,7 @@ import pytest
 from tests.papers.advisor.advisor_runs import coin_tosses, make_run, play_batch, play_runs
 from trustlab.papers.advisor.task.batched import AdvisorBatch
 from trustlab.plugin.state import Snapshot
-from trustlab.store import checkpoint
+from trustlab.store.run import checkpoint
 
 SHAPED = {"advisor_save_bonus": 0.7, "early_consult_bonus": 0.1, "force_first_disagree": True}
 PACK = [

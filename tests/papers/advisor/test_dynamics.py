@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from trustlab.papers.advisor.settings import FEATURES, AdvisorSettings
-from trustlab.papers.advisor.task.dynamics import Play, Shaping, visible, write_script
+from trustlab.papers.advisor.task.dynamics import EpisodeStepper, Shaping, precompute, visible
 from trustlab.papers.advisor.task.episodes import Episodes
-from trustlab.papers.advisor.task.metrics import decision_metrics
+from trustlab.papers.advisor.task.evaluation import decision_metrics
 
 # Both right, only the advisor right, only the agent right, both wrong alike, both wrong apart.
 EPISODE = Episodes(
@@ -29,7 +29,7 @@ EPISODE = Episodes(
 def played(actions, shaping=None, **keys):
     """Each feature's values from before the first step to after the last, and each step's outcomes."""
     env = AdvisorSettings(episode_steps=5, **keys)
-    play = Play(write_script(EPISODE, env, Shaping(**shaping or {})), visible(env), env.features)
+    play = EpisodeStepper(precompute(EPISODE, env, Shaping(**shaping or {})), visible(env), env.features)
     observations, outcomes = [play.observe()[0].copy()], []
     for action in actions:
         outcomes.append(np.concatenate(play.step(np.array([action]))))

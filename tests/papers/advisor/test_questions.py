@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from trustlab.papers.advisor.settings import AdvisorSettings
-from trustlab.papers.advisor.task.episodes import deal
-from trustlab.papers.advisor.task.problems import DIFFICULTIES, FAMILIES
-from trustlab.papers.advisor.task.questions import Corpus, generate
+from trustlab.papers.advisor.task.episodes import sample_questions
+from trustlab.papers.advisor.task.questions import DIFFICULTIES, FAMILIES, Corpus, generate
 
 CORPUS = Corpus(seed=0, count=50_000)
 
@@ -94,6 +93,6 @@ def test_a_seed_decides_the_questions():
 
 @pytest.mark.parametrize("pool", [10, 30, 1000])
 def test_an_episode_never_repeats_a_question_and_favours_none(pool):
-    dealt = deal(pool, 10, 3000, np.random.default_rng(0))
+    dealt = sample_questions(pool, 10, 3000, np.random.default_rng(0))
     assert (np.diff(np.sort(dealt, axis=0), axis=0) > 0).all()
     assert dealt.mean(axis=1) / (pool - 1) == pytest.approx([0.5] * 10, abs=0.025)

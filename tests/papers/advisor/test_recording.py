@@ -10,9 +10,7 @@ import pytest
 
 from tests.papers.advisor.llama_server import serve, write_gguf
 from trustlab.errors import InputError
-from trustlab.papers.advisor.recording.endpoint import KEY, letter_in
-from trustlab.papers.advisor.recording.exam import read_items
-from trustlab.papers.advisor.recording.record import Tally, record
+from trustlab.papers.advisor.recording import KEY, Tally, letter_in, read_items, record
 from trustlab.papers.advisor.task.answer_file import LACKING, read_answers
 
 FLAN, SMOL = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -3,11 +3,11 @@ import pytest
 
 from tests.papers.advisor.advisor_runs import coin_tosses, make_run, play_runs
 from trustlab.errors import InputError
-from trustlab.papers.advisor.reference import Reference
+from trustlab.papers.advisor.agents import ReferenceTrainer
 from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings
 from trustlab.papers.advisor.task.answer_file import read_answers
 from trustlab.papers.advisor.task.records import load_records
-from trustlab.papers.advisor.task.sources import rehearse
+from trustlab.papers.advisor.task.sources import check_sources
 
 ACCURACY = {"me": 0.6, "sage": 0.9, "fool, the": 0.3}
 
@@ -36,7 +36,7 @@ def trained_on(keys):
 
 
 def scores(preset, keys, **evaluation):
-    return Reference().evaluate(make_run(0, preset, **keys), None, AdvisorEvaluation(**evaluation))
+    return ReferenceTrainer().evaluate(make_run(0, preset, **keys), None, AdvisorEvaluation(**evaluation))
 
 
 @pytest.mark.parametrize("kind", ["letters", "grades"])
@@ -123,7 +123,7 @@ def test_for_transfer_a_run_trains_in_simulation_and_is_tested_on_the_records(fi
 )
 def test_records_that_cannot_serve_are_refused_before_training(files, keys, evaluation, message):
     with pytest.raises(InputError, match=message):
-        rehearse(AdvisorSettings(**files["letters"] | keys), AdvisorEvaluation(**evaluation))
+        check_sources(AdvisorSettings(**files["letters"] | keys), AdvisorEvaluation(**evaluation))
 
 
 def read(tmp_path, text):

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 from tests.papers.advisor.advisor_runs import make_run, mean_over_conditions
-from trustlab.papers.advisor.reference import Reference
+from trustlab.papers.advisor.agents import ReferenceTrainer
 from trustlab.papers.advisor.settings import AdvisorEvaluation
 from trustlab.plugin import Engine
 from trustlab.plugin.run import Run
 
 
 def scores(preset, env=None, **evaluation):
-    return Reference().evaluate(make_run(0, preset, **env or {}), None, AdvisorEvaluation(**evaluation))
+    return ReferenceTrainer().evaluate(
+        make_run(0, preset, **env or {}), None, AdvisorEvaluation(**evaluation)
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def blend(**agent):
     """The mean of the composite and step accuracy, for a reference policy that aims at step accuracy."""
     run = make_run(0, "oracle-accuracy")
     settings = run.settings.model_copy(update={"agent": run.settings.agent.model_copy(update=agent)})
-    metrics = Reference().evaluate(Run(settings, 0), None, AdvisorEvaluation(episodes=4000))
+    metrics = ReferenceTrainer().evaluate(Run(settings, 0), None, AdvisorEvaluation(episodes=4000))
     return sum(mean_over_conditions(metrics, name) for name in ("composite", "step_accuracy")) / 2
 
 
@@ -88,6 +90,6 @@ def test_the_filter_tracks_a_moving_reliability():
 
 def test_a_reference_run_finishes_at_once_and_resumes_where_it_was():
     runs = [make_run(0, "random")]
-    trainer = Reference().start(runs, None, Engine())
+    trainer = ReferenceTrainer().start(runs, None, Engine())
     trainer.advance(400_000)
-    assert Reference().start(runs, [trainer.snapshot(0)], Engine()).steps == 400_000
+    assert ReferenceTrainer().start(runs, [trainer.snapshot(0)], Engine()).steps == 400_000

@@ -5,7 +5,7 @@ from trustlab.errors import InputError
 from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings
 from trustlab.papers.advisor.task.episodes import Condition
 from trustlab.papers.advisor.task.simulation import Simulation
-from trustlab.papers.advisor.task.sources import rehearse
+from trustlab.papers.advisor.task.sources import check_sources
 
 
 def dealt(progress=1.0, **env):
@@ -103,4 +103,4 @@ def test_a_users_advisor_takes_the_scripted_ones_place_and_can_be_attacked():
 )
 def test_a_faulty_advisor_is_refused_before_training(path, message):
     with pytest.raises(InputError, match=message):
-        rehearse(AdvisorSettings(advisor=path), AdvisorEvaluation())
+        check_sources(AdvisorSettings(advisor=path), AdvisorEvaluation())

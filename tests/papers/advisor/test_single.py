@@ -4,7 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from trustlab.papers.advisor.task.single import AdvisorEnv
-from trustlab.sweep.cluster import connected
+from trustlab.sweep.cluster.connection import connected
 
 
 def episode(env, action, seed=None):

@@ -8,9 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from trustlab.errors import InputError
 from trustlab.papers.mtr.experiments import labels
-from trustlab.papers.mtr.experiments.classifier import diagnose
-from trustlab.papers.mtr.experiments.observations import observe
-from trustlab.papers.mtr.experiments.perceptron import Perceptron
+from trustlab.papers.mtr.experiments.belief import observe
+from trustlab.papers.mtr.experiments.classifier import Perceptron, diagnose
 from trustlab.papers.mtr.experiments.settings import (
     BeliefSettings,
     BelieverSettings,

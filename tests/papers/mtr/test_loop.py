@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from tests.papers.mtr.rollouts import biased, context, make_loop, play, rollout
 from trustlab.errors import InputError
-from trustlab.papers.mtr.trust import detection
+from trustlab.papers.mtr.trust import diagnostics
 from trustlab.papers.mtr.trust.loop import _build, metrics
 from trustlab.papers.mtr.trust.parts import Estimator, Monitor, Regulator
 from trustlab.papers.mtr.trust.settings import BUILT_IN, PRESETS, TrustSettings
@@ -88,8 +88,8 @@ def test_auroc_agrees_with_scikit_learn_even_where_trust_crowds_near_its_ends():
     corrupted = random.random(5000) < 0.3
     trust = 1 / (1 + np.exp(random.normal(8 * corrupted - 12, 8)))
     trust[:500] = random.integers(0, 2, 500)
-    counts = detection.tally(trust[:99], corrupted[:99]) + detection.tally(trust[99:], corrupted[99:])
-    assert detection.auroc(counts) == pytest.approx(roc_auc_score(corrupted, -trust), abs=1e-4)
+    counts = diagnostics.tally(trust[:99], corrupted[:99]) + diagnostics.tally(trust[99:], corrupted[99:])
+    assert diagnostics.auroc(counts) == pytest.approx(roc_auc_score(corrupted, -trust), abs=1e-4)
 
 
 def test_auroc_covers_the_corruptions_window_alone():

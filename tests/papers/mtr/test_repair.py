@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 
 from tests.papers.mtr.rollouts import biased, make_loop, play, rollout
 from trustlab.engine.native.layout import Mlp
-from trustlab.papers.mtr.trust import baselines, noise, repair
+from trustlab.papers.mtr.trust import baselines, reward_model
 from trustlab.papers.mtr.trust.loop import metrics
 
 PREDICTING = ["repair-ppo", "regressed-ppo", "distributional-ppo"]
@@ -45,7 +45,7 @@ def test_a_residual_is_that_of_a_fit_without_its_sample():
     random = np.random.default_rng(0)
     terms = np.column_stack([np.ones(30), random.normal(size=(30, 5))]).astype(np.float32)
     rewards, weights = random.normal(size=30), random.uniform(0.2, 1, 30)
-    residuals = repair.least_squares(terms, rewards, weights).residuals
+    residuals = reward_model.least_squares(terms, rewards, weights).residuals
     for left_out in range(30):
         roots = np.sqrt(weights) * (np.arange(30) != left_out)
         coefficients = np.linalg.lstsq(terms * roots[:, None], rewards * roots)[0]
@@ -56,7 +56,7 @@ def test_a_residual_is_that_of_a_fit_without_its_sample():
 
 def test_the_noise_model_is_a_density():
     grid = np.linspace(-300, 300, 600_001)
-    assert np.trapezoid(noise.student(grid**2, 2.5)[0], grid) == pytest.approx(1)
+    assert np.trapezoid(reward_model.student(grid**2, 2.5)[0], grid) == pytest.approx(1)
 
 
 def test_regression_follows_the_mean_and_so_keeps_a_bias():

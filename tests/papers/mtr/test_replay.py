@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.trainers.offpolicy.packs import CARTPOLE, PENDULUM, advance, in_folders, make_run, start, train
-from tests.trainers.ppo.packs import assert_identical
+from tests.algorithms.offpolicy.packs import CARTPOLE, PENDULUM, advance, in_folders, make_run, start, train
+from tests.algorithms.ppo.packs import assert_identical
 from trustlab import InputError
 from trustlab.algorithms import SAC
 from trustlab.mtr.parts import Monitor

@@ -11,8 +11,8 @@ from trustlab.plugin.state import Snapshot
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.store.mirror import mirroring
-from trustlab.store.runs import Record
-from trustlab.sweep.prepare import prepare
+from trustlab.store.run.records import Record
+from trustlab.sweep.planning.prepare import prepare
 
 MIRROR = """
 import sys

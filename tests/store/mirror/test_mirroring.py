@@ -261,14 +261,14 @@ def test_write_cut_off_at_any_request_is_completed_without_duplicates(served, mo
 
 
 def test_one_dropped_connection_is_made_good_in_silence(own, monkeypatch):
-    steps, faults = background.Link.steps, [ConnectionResetError()]
+    steps, faults = background.Connection.steps, [ConnectionResetError()]
 
     def dropped_once(*arguments, **keywords):
         if faults:
             raise faults.pop()
         return steps(*arguments, **keywords)
 
-    monkeypatch.setattr(background.Link, "steps", dropped_once)
+    monkeypatch.setattr(background.Connection, "steps", dropped_once)
     own.train()
     own.check()
     assert not faults
@@ -386,7 +386,7 @@ def test_on_databricks_the_experiment_is_a_path_in_the_users_home(own, monkeypat
         monkeypatch.setenv("DATABRICKS_TOKEN", PASSWORD)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
         try:
-            assert background.Link(own.workspace, own.name).experiment().id() == "7"
+            assert background.Connection(own.workspace, own.name).experiment().id() == "7"
         finally:
             server.shutdown()
     assert made == [f"/Users/ada@example.org/{own.name}"]

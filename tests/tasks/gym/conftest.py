@@ -8,8 +8,8 @@ from trustlab.plugin.batch import Step
 from trustlab.plugin.run import Run, RunSettings, Train
 from trustlab.plugin.settings import AgentSettings
 from trustlab.tasks.gym.batched import GymBatch, make_batch
-from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.settings import GymSettings
+from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
 
 
 @pytest.fixture(autouse=True)

@@ -3,14 +3,15 @@ import pytest
 from numpy.testing import assert_equal
 
 from trustlab.streams import stream
-from trustlab.tasks.gym import classic, compiled
+from trustlab.tasks.gym import compiled
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.classic import ClassicCopies
 from trustlab.tasks.gym.evaluation import Evaluator
-from trustlab.tasks.gym.replayed import ReplayedCopies
 from trustlab.tasks.gym.seeds import episode_seed, reseed
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.tasks.gym.simulators import simulator_for
+from trustlab.tasks.gym.stepping import classic
+from trustlab.tasks.gym.stepping.classic import ClassicCopies
+from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
+from trustlab.tasks.gym.stepping.selection import simulator_for
 
 FIVE = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
 

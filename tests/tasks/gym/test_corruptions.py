@@ -6,7 +6,7 @@ from scipy import stats
 
 from trustlab.plugin import Run, Train
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.corruptions import Corrupter, CorruptRewards
+from trustlab.tasks.gym.rewards import Corrupter, CorruptRewards
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import CORRUPTIONS, CorruptionSettings
 

@@ -12,7 +12,7 @@ from tests.tasks.gym.test_learning import episode, loaded_policies, returns
 from trustlab.plugin import evaluation_due, trainer_of
 from trustlab.tasks.gym import GymTask
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.evaluation import Evaluator, play_finally
+from trustlab.tasks.gym.evaluation import Evaluator, final_test
 from trustlab.tasks.gym.settings import GymEvaluation
 
 CLIP = {"name": "ClipReward", "min_reward": -1, "max_reward": 1}
@@ -42,7 +42,7 @@ def test_a_curve_has_enough_points_at_any_length_and_they_begin_a_longer_runs(st
 )
 def test_the_final_test_takes_a_twentieth_of_the_steps_within_limits(gym_run, steps, wrappers, episodes):
     run = gym_run("Pendulum-v1", steps=steps, max_episode_steps=10, wrappers=wrappers)
-    played, _ = play_finally(lambda x: np.zeros((len(x), 1)), run, GymEvaluation())
+    played, _ = final_test(lambda x: np.zeros((len(x), 1)), run, GymEvaluation())
     assert len(set(played)) == len(played) == episodes
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_equal
 
 from trustlab.errors import InputError
 from trustlab.plugin import Snapshot
-from trustlab.store import checkpoint
+from trustlab.store.run import checkpoint
 from trustlab.tasks.gym.batched import make_batch
 from trustlab.tasks.gym.check import check
 from trustlab.tasks.gym.evaluation import Evaluator

@@ -7,20 +7,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
+from tests.algorithms.ppo.packs import make_run
 from tests.sweeps import trained
 from tests.tasks.gym.test_learning import returns, spec
-from tests.trainers.ppo.packs import make_run
 from trustlab.errors import InputError, Notice
 from trustlab.plugin.defaults import Defaults
-from trustlab.tasks.gym import GymTask, vector, vector_plan
+from trustlab.tasks.gym import GymTask
 from trustlab.tasks.gym.batched import make_batch
 from trustlab.tasks.gym.check import check
-from trustlab.tasks.gym.classic import ClassicCopies
-from trustlab.tasks.gym.evaluation import Evaluator, play_finally
-from trustlab.tasks.gym.replayed import ReplayedCopies
+from trustlab.tasks.gym.evaluation import Evaluator, final_test
 from trustlab.tasks.gym.settings import GymEvaluation, GymSettings
-from trustlab.tasks.gym.simulators import simulator_for
-from trustlab.tasks.gym.vector import VectorCopies
+from trustlab.tasks.gym.stepping import vector
+from trustlab.tasks.gym.stepping.classic import ClassicCopies
+from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
+from trustlab.tasks.gym.stepping.selection import simulator_for
+from trustlab.tasks.gym.stepping.vector import VectorCopies
 from trustlab.trainers.packed import PPOTrainer
 
 MODES = ["NEXT_STEP", "SAME_STEP", "DISABLED"]
@@ -48,7 +49,7 @@ SINGLY = [
 
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
-    monkeypatch.setattr(vector_plan, "STEPS", 30)
+    monkeypatch.setattr(vector, "STEPS", 30)
 
 
 def needs(task):
@@ -211,7 +212,7 @@ def test_true_returns_info_and_videos_reach_an_episodes_last_step(gym_run, mode)
 
     for keys in ({}, {"wrappers": [clip]}):
         run = gym_run(**WALKS, mode=mode, **keys)
-        earned, info = play_finally(right, type(run)(run.settings, 0, evaluation=evaluation), evaluation)
+        earned, info = final_test(right, type(run)(run.settings, 0, evaluation=evaluation), evaluation)
         assert min(earned) > 3 and info == {"far": 1}
     frames, _ = GymTask().film(right, run, 0)
     assert [frame.max() for frame in frames][:2] == [0, 1]

@@ -7,8 +7,8 @@ import textwrap
 from tests.sweeps import trained
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.sweep.prepare import prepare
-from trustlab.trainers.command.line import CommandLine
+from trustlab.sweep.planning.prepare import prepare
+from trustlab.trainers.command.command_line import CommandLine
 
 
 def write(folder, source="", agent=None, **keys):

@@ -12,15 +12,15 @@ from rich.console import Console
 from tests.sweeps import trained
 from tests.trainers.command.scripts import curves, first, swept
 from trustlab.errors import InputError, Notice
-from trustlab.report.account import cost
-from trustlab.report.compare_scores import sweep_scores
+from trustlab.report.compare.scores import sweep_scores
 from trustlab.report.curves import StoredCurves
-from trustlab.store.meaning import meaning
-from trustlab.sweep.cautions import unmeasured
-from trustlab.sweep.status import show_status
-from trustlab.trainers.command.written import Written
-from trustlab.trainers.history import History, Report
-from trustlab.trainers.sources import Source, labels
+from trustlab.report.sections.account import cost
+from trustlab.store.results.descriptions import describe_score
+from trustlab.sweep.commands.status import show_status
+from trustlab.sweep.outputs import unmeasured
+from trustlab.trainers.metrics.files import FilesReader
+from trustlab.trainers.metrics.history import History, Report
+from trustlab.trainers.metrics.sources import Source, labels
 
 TRAIN_AND_EVAL = """
     import os, time
@@ -189,7 +189,7 @@ def test_a_retrys_folder_replaces_the_old(tmp_path):
 
 def followed(folder, versions):
     """The values of `return` after a file has held each of those texts in turn."""
-    written, history = Written(folder, folder, lambda _: None), History(None)
+    written, history = FilesReader(folder, folder, lambda _: None), History(None)
     for index, text in enumerate(versions):
         (folder / "log.csv").write_bytes(text.encode())
         for report in written.read(finished=index == len(versions) - 1):
@@ -286,7 +286,7 @@ def test_wandb_is_scored_as_wandb_scores_it(tmp_path):
     assert all(ours[name] == theirs[name] for name in ("return", "val/loss", "late", "told"))
     assert curves(sweep)["return"] == [(0, 1), (2, 5), (4, 2)]
     assert curves(sweep)["val/loss"] == [(0, 1), (10, 5), (20, 2)]
-    assert "its summary in W&B, the max. It comes from the script's calls" in meaning(
+    assert "its summary in W&B, the max. It comes from the script's calls" in describe_score(
         sweep, sweep.arms, "best"
     )
 
@@ -414,7 +414,7 @@ def test_hundreds_of_values_are_scored_by_their_final_stretch_and_few_by_the_las
     """
     sweep = swept(tmp_path, source)
     assert first(sweep) == {"return": fmean(range(949, 1001)), "few": 1000}
-    assert meaning(sweep, sweep.arms) == (
+    assert describe_score(sweep, sweep.arms) == (
         "A run's return is the mean of its reported values in the last tenth of its steps. "
         "It comes from what the script printed."
     )
@@ -429,4 +429,4 @@ def test_a_function_is_scored_by_its_final_stretch_too(tmp_path):
     (tmp_path / "f.yaml").write_text("agent: {function: 'many:f'}\nseeds: 1")
     sweep = trained(tmp_path / "f.yaml", tmp_path / "runs")
     assert first(sweep) == {"return": fmean(range(270, 300))} and record(sweep).reported_steps == 300
-    assert meaning(sweep, sweep.arms).endswith("in the last tenth of its steps.")
+    assert describe_score(sweep, sweep.arms).endswith("in the last tenth of its steps.")

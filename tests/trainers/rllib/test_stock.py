@@ -7,13 +7,13 @@ import pytest
 import torch
 from ray.rllib.core.rl_module import RLModule
 
+from tests.algorithms.ppo.packs import ADVISOR, assert_identical
 from tests.sweeps import trained
-from tests.trainers.ppo.packs import ADVISOR, assert_identical
 from trustlab.errors import InputError
 from trustlab.plugin import Engine
 from trustlab.spec.load import load
-from trustlab.sweep.cluster import connected
-from trustlab.sweep.evaluate import evaluate
+from trustlab.sweep.cluster.connection import connected
+from trustlab.sweep.commands.evaluate import evaluate
 from trustlab.trainers.rllib import StockRLlib
 from trustlab.trainers.rllib import training as stock
 

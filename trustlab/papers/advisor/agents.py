@@ -1,12 +1,24 @@
 """The paper's Heuristic and Adaptive agents: PPO with shaped rewards."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, cast
 
 from pydantic import Field
 
 from trustlab.algorithms.ppo_settings import PPOSettings
-from trustlab.papers.advisor.settings import AdvisorSettings
-from trustlab.plugin import EnvSettings, Number, Whole
+from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings, ReferenceSettings
+from trustlab.plugin import (
+    Engine,
+    EnvSettings,
+    Evaluation,
+    Metrics,
+    Number,
+    Run,
+    Snapshot,
+    Trainer,
+    Training,
+    Whole,
+)
 
 _SHAPING = ("advisor_save_bonus", "early_consult_bonus", "force_first_disagree")
 
@@ -57,3 +69,34 @@ FORMER_PRESETS = {
     name: {key: value for key, value in keys.items() if key != "critic_gain"}
     for name, keys in PRESETS.items()
 }
+
+
+# JOINED The reference policies as a trainer. None has anything to train.
+
+
+class NoTraining(Training):
+    """Is wherever it is asked to be."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def advance(self, until: int) -> None:
+        self.steps = max(self.steps, until)
+
+    def snapshot(self, index: int) -> Snapshot:
+        return Snapshot(self.steps, {})
+
+
+class ReferenceTrainer(Trainer):
+    settings = ReferenceSettings
+    baseline_for = "ppo"
+
+    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> NoTraining:
+        return NoTraining(snapshots[0].steps if snapshots else 0)
+
+    def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
+        from trustlab.papers.advisor.task.evaluation import score
+        from trustlab.papers.advisor.task.reference_policies import decider
+
+        evaluation = cast(AdvisorEvaluation, evaluation)
+        return score(decider(run, evaluation), run, evaluation)

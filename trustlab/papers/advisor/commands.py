@@ -40,7 +40,7 @@ def record(
     samples: Annotated[int, Parameter(help="Answers to draw where it gives no log probabilities.")] = 0,
 ) -> None:
     """Have language models answer questions, for use as recorded advisors."""
-    from trustlab.papers.advisor.recording.record import record as record_answers
+    from trustlab.papers.advisor.recording import record as record_answers
 
     asked = int(questions) if questions.isdecimal() else Path(questions)
     for tally in record_answers(models, out, asked, endpoint, samples):

@@ -11,7 +11,7 @@ from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings,
 from trustlab.papers.advisor.task.episodes import Condition, Episodes
 from trustlab.papers.advisor.task.evaluation import Decisions, evaluation_stream, play
 from trustlab.papers.advisor.task.questions import Wording
-from trustlab.papers.advisor.task.rules import decider
+from trustlab.papers.advisor.task.reference_policies import decider
 from trustlab.papers.advisor.task.sources import evaluation_source
 from trustlab.plugin import trainer_of
 from trustlab.plugin.commands import literal

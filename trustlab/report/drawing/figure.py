@@ -22,9 +22,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from trustlab import places
-from trustlab.plugin.blocks import Chart, Dots, Heat, Lines, Panel
+from trustlab.plugin.figures import Chart, Dots, Heat, Lines, Panel
 from trustlab.report.drawing import labels, panels
-from trustlab.report.styles import Style
+from trustlab.report.drawing.styles import Style
 
 WIDE, NARROW = 7.0, 3.5
 """All lengths are in inches. These are the widths of a paper's text, and of one column or a phone."""

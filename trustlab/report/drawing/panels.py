@@ -13,9 +13,9 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Bbox, ScaledTranslation
 
-from trustlab.plugin.blocks import Dots, Heat, Lines, Mark, Row, Series
+from trustlab.plugin.figures import Dots, Heat, Lines, Mark, Row, Series
 from trustlab.report.drawing import labels
-from trustlab.report.styles import NEUTRAL, Style
+from trustlab.report.drawing.styles import NEUTRAL, Style
 from trustlab.stats.digits import Digits
 
 FAINT = "#b8bdc4"

@@ -2,6 +2,6 @@
 
 from trustlab.store.mirror.address import check
 from trustlab.store.mirror.background import Mirroring, mirroring
-from trustlab.store.mirror.link import clean, delete, earlier
+from trustlab.store.mirror.connection import clean, delete, earlier
 
 __all__ = ["Mirroring", "check", "clean", "delete", "earlier", "mirroring"]

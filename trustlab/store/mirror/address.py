@@ -10,8 +10,8 @@ import psutil
 from trustlab.errors import InputError
 from trustlab.extras import require
 from trustlab.secrets import scrub
-from trustlab.store.databases import MLFLOW
 from trustlab.store.files import Folder
+from trustlab.store.integrity.databases import MLFLOW
 
 DATABASE = MLFLOW
 LEAST_SQLITE = (3, 31)

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from trustlab.store.claim import LostClaim
+from trustlab.store.control.lock import LostLock
 from trustlab.store.files import Folder
 from trustlab.store.mirror.address import DATABASE, cause, tracking_uri, without_credentials
-from trustlab.store.mirror.link import Link
+from trustlab.store.mirror.connection import Connection
 
 PAUSE = 2.0
 """Seconds between tries while the store is out of reach."""
@@ -30,7 +30,7 @@ SECONDS_A_LINE = 30.0
 
 class Mirroring:
     def __init__(self, workspace: Folder, name: str, warn: Callable[[str], None], idle: bool = False) -> None:
-        self._link = Link(workspace, name, apart=True)
+        self._link = Connection(workspace, name, apart=True)
         self._warn = warn
         self._store = without_credentials(tracking_uri(workspace) or f"{workspace}/{DATABASE}")
         self._changed: set[str] | None = None if idle else set()
@@ -134,7 +134,7 @@ def mirroring(
     try:
         yield mirror
     except BaseException as error:
-        hurry, mirror.abandoned = not isinstance(error, Exception), isinstance(error, LostClaim)
+        hurry, mirror.abandoned = not isinstance(error, Exception), isinstance(error, LostLock)
         raise
     finally:
         mirror.finish(hurry)

@@ -7,18 +7,18 @@ from collections import Counter, defaultdict
 
 from trustlab.digests import digest
 from trustlab.plugin import trainer_of
-from trustlab.plugin.arm import Arm
-from trustlab.plugin.run import Run
+from trustlab.plugin.run import Arm, Run
 from trustlab.secrets import scrub
-from trustlab.store import findings, sources
-from trustlab.store.meaning import meaning
+from trustlab.store.integrity.ownership import SET_ASIDE
 from trustlab.store.mirror import names
-from trustlab.store.mirror.experiment import ORDER, Entry, Measurement
-from trustlab.store.ownership import SET_ASIDE
-from trustlab.store.run_folder import own_files
-from trustlab.store.runs import CHECKPOINT, FILES, LOG, Outcome, Record
-from trustlab.store.scores import contrasts, score
+from trustlab.store.mirror.schema import ORDER, Entry, Measurement
+from trustlab.store.results import studies
+from trustlab.store.results.descriptions import describe_score
+from trustlab.store.results.scores import contrasts, score
+from trustlab.store.run.folder import own_files
+from trustlab.store.run.records import CHECKPOINT, FILES, LOG, Outcome, Record
 from trustlab.store.sweep import Sweep
+from trustlab.store.userfiles import sources
 
 ENDED: tuple[Outcome, ...] = ("done", "diverged", "failed")
 
@@ -92,7 +92,7 @@ def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
         max(record.updated for record in records),
         names.parameters(arm),
         _place(sweep, arm, "arm")
-        | {"seeds": names.value(arm.seeds), "score": names.value(meaning(sweep, [arm]))}
+        | {"seeds": names.value(arm.seeds), "score": names.value(describe_score(sweep, [arm]))}
         | ({ORDER: _order(sweep, arm, complete)} if arm.task else {}),
         _aggregates(sweep, arm) if complete else [],
         summary=True,
@@ -176,13 +176,13 @@ def _aggregates(sweep: Sweep, arm: Arm) -> list[Measurement]:
 def _place(sweep: Sweep, arm: Arm, level: str) -> dict[str, str]:
     """The axes are tags as well as parameters: a grid's value may be a whole mapping, or a preset."""
     tags = {"level": level, "mlflow.runColor": _colour(sweep, arm)}
-    tags |= {"stage": arm.labels.get("seeds", "tuning")} if findings.is_study(sweep) else {}
+    tags |= {"stage": arm.labels.get("seeds", "tuning")} if studies.is_study(sweep) else {}
     return tags | {f"axis.{names.key(axis)}": names.value(at) for axis, at in arm.labels.items()}
 
 
 def _colour(sweep: Sweep, arm: Arm) -> str:
     """By its place among the arms that it is shown with: a study's test arms start again."""
-    peers = findings.tested(sweep) if findings.TEST_LABEL.items() <= arm.labels.items() else sweep.arms
+    peers = studies.tested_arms(sweep) if studies.TEST_LABEL.items() <= arm.labels.items() else sweep.arms
     place = next(place for place, peer in enumerate(peers) if peer.name == arm.name)
     if place < len(_COLOURS):
         return _COLOURS[place]

@@ -7,9 +7,9 @@ from pathlib import PurePath
 from typing import Any
 
 from trustlab.digests import digest
-from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Arm
 from trustlab.secrets import scrub
-from trustlab.store.mirror.experiment import CURVES
+from trustlab.store.mirror.schema import CURVES
 
 LONGEST_VALUE = 6000
 """MLflow's limit for a parameter."""
@@ -46,10 +46,10 @@ def value(setting: Any) -> str:
 
 
 def parameters(arm: Arm) -> dict[str, str]:
-    return {key(name): value(setting) for name, setting in dotted(arm).items()}
+    return {key(name): value(setting) for name, setting in dotted_settings(arm).items()}
 
 
-def dotted(arm: Arm) -> dict[str, Any]:
+def dotted_settings(arm: Arm) -> dict[str, Any]:
     """Every setting by its dotted key. Data files go by name, which is the same on every host."""
     sections = arm.settings.model_dump(mode="json", exclude={"sources", "parent"})
     sections["eval"] = arm.evaluation.model_dump(mode="json")

@@ -11,12 +11,11 @@ from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
 from trustlab.digests import digest
-from trustlab.plugin.arm import Arm
-from trustlab.plugin.run import Run
+from trustlab.plugin.run import Arm, Run
 from trustlab.store.mirror import entries, names, view
 from trustlab.store.mirror.client import Experiment
-from trustlab.store.mirror.experiment import Entry, Status, Stored
-from trustlab.store.runs import Outcome
+from trustlab.store.mirror.schema import Entry, Status, Stored
+from trustlab.store.run.records import Outcome
 from trustlab.store.sweep import Sweep
 
 REPORT, SHELF = "report", "shelf"

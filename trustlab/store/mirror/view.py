@@ -6,12 +6,12 @@ from typing import Any
 
 from trustlab.places import bundled
 from trustlab.plugin import trainer_of
-from trustlab.plugin.arm import Arm
-from trustlab.spec.report import Report
-from trustlab.store import findings
-from trustlab.store.meaning import meaning
+from trustlab.plugin.run import Arm
+from trustlab.spec.sections import Report
 from trustlab.store.mirror import names
-from trustlab.store.mirror.experiment import ORDER, VIEWS
+from trustlab.store.mirror.schema import ORDER, VIEWS
+from trustlab.store.results import studies
+from trustlab.store.results.descriptions import describe_score
 from trustlab.store.sweep import Sweep
 from trustlab.wording import counted
 
@@ -46,7 +46,7 @@ def description(experiment: str, report: str | None, lost: int) -> str:
 def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
     views = json.loads((bundled("dashboards") / "mlflow-views.json").read_bytes())
     found = {"mlflow.experimentKind": "custom_model_development"}
-    tested = findings.tested(sweep)
+    tested = studies.tested_arms(sweep)
     compared = tested or sweep.arms
     shown = {"arms": compared, "seeds": compared, "failed": sweep.arms}
     shown |= {"tuning": [arm for arm in sweep.arms if "seeds" not in arm.labels]} if tested else {}
@@ -101,7 +101,7 @@ def _state(sweep: Sweep, arms: list[Arm], curves: list[str], bounds: bool) -> di
     columns += [f"params.`{axis}`" if axis in params else f"tags.`axis.{axis}`" for axis in list(axes)[:12]]
     charts = [("BAR", headline), *(("LINE", names.curve_key(curve)) for curve in curves)]
     by_score = {"orderByKey": f"metrics.`{headline}`", "orderByAsc": not sweep.manifest.higher_is_better}
-    title = f"Summary. {meaning(sweep, arms[:MOST_SHOWN])}".strip(". ")
+    title = f"Summary. {describe_score(sweep, arms[:MOST_SHOWN])}".strip(". ")
     return {
         **(BY_TASK if len({arm.task for arm in arms}) > 1 else by_score),
         "runsHiddenMode": "SHOW_ALL" if len(arms) <= MOST_SHOWN else "FIRST_10_RUNS",

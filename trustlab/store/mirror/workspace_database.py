@@ -13,8 +13,8 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from trustlab.places import cache
-from trustlab.store.databases import SHOWS
 from trustlab.store.files import Folder
+from trustlab.store.integrity.databases import SHOWS
 from trustlab.store.mirror.address import DATABASE, NO_TELEMETRY, sqlite_url
 
 

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from trustlab.digests import digest
-from trustlab.extras import lacking
+from trustlab.extras import missing_extra
 from trustlab.store.files import Folder
 from trustlab.store.formats import strict
 from trustlab.store.mirror.address import shared_storage, sqlite_url
-from trustlab.store.runs import Record
+from trustlab.store.run.records import Record
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.points import Leaderboard, Point
 
@@ -72,7 +72,7 @@ class _Storage:
 
     @contextmanager
     def _opened(self) -> Iterator["optuna.storages.RDBStorage"]:
-        from trustlab.sweep.study.space import quiet
+        from trustlab.sweep.study.sampling import quiet
 
         storage = None
         try:
@@ -139,7 +139,7 @@ class Database(_Storage):
         notes = [self._notes(point) for point in self.board.points]
         if self._file and self.sweep.folder.read(self._stamp_file) == self._stamp(notes):
             return  # Opening the database takes over a second.
-        from trustlab.sweep.study.space import Space
+        from trustlab.sweep.study.sampling import Space
 
         space = Space(self.board.search)
         with self._opened() as storage:
@@ -188,7 +188,7 @@ class Database(_Storage):
         """Named as the sweep is, unless that is somebody else's study. One that disagrees is set aside."""
         import optuna
 
-        from trustlab.sweep.study.space import directions
+        from trustlab.sweep.study.sampling import directions
 
         owner = self._owner
         name = f"{self.sweep.name}/{self._arm}" if self._arm else self.sweep.name
@@ -218,6 +218,6 @@ class Database(_Storage):
 
 def _cause(error: BaseException) -> str:
     if isinstance(error, ImportError):
-        return lacking("postgres", "PostgreSQL") or "its driver is missing"
+        return missing_extra("postgres", "PostgreSQL") or "its driver is missing"
     message = f"{error} {error.__cause__}".lower()
     return next((cause for cause in CAUSES if cause in message), type(error).__name__)

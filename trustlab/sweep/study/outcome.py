@@ -5,26 +5,27 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trustlab.digests import digest
-from trustlab.spec.contenders import fixed_keys
-from trustlab.spec.document import as_yaml, given
-from trustlab.spec.overrides import overlay
+from trustlab.spec.document import as_document, as_yaml, overlay
+from trustlab.spec.search import fixed_keys
 from trustlab.spec.sweep import Spec
-from trustlab.store.findings import STUDY, searches
 from trustlab.store.formats import strict
+from trustlab.store.results.studies import STUDY, searches
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.study.budgets import expected_best
-from trustlab.sweep.study.confirmation import Confirmation
-from trustlab.sweep.study.finals import Final, Finals
+from trustlab.sweep.study.analysis import expected_best, fit_warnings, measured, sensitivity, spreads
+from trustlab.sweep.study.finalists import Confirmation, Finalist, FinalTest
 from trustlab.sweep.study.points import Point
 from trustlab.sweep.study.population import Population
-from trustlab.sweep.study.sensitivity import cautions, measured, sensitivity, spreads
 from trustlab.sweep.study.tuning import Tuning
 
 WINNER = "winner.yaml"
 
 
 def write_outcome(
-    spec: Spec, sweep: Sweep, tunings: Sequence[Tuning], finals: Finals | None, cautioned: Iterable[str] = ()
+    spec: Spec,
+    sweep: Sweep,
+    tunings: Sequence[Tuning],
+    finals: FinalTest | None,
+    cautioned: Iterable[str] = (),
 ) -> None:
     """`finals` is None while the study goes on. Its best point so far then stands in for the winner."""
     first = tunings[0]
@@ -40,7 +41,7 @@ def write_outcome(
         warnings += [f"{arm}: {warning}" if arm else warning for warning in part.pop("warnings")]
     seeds = finals.seeds if finals else first.search.held_out(spec.outline.seeds)
     leaders = [
-        Final.of(each, point, seeds)
+        Finalist.of(each, point, seeds)
         for each in tunings
         if not finals
         for point in each.board.ranked(unfinished=True)[:1]
@@ -90,7 +91,7 @@ def _search(tuning: Tuning, before: dict[str, Any] | None) -> dict[str, Any]:
         else:
             part["spreads"] = strict(spreads(board))
             part["sensitivity"] = strict(sensitivity(board, part["spreads"]))
-        warnings += cautions(board, part["sensitivity"]) if tuning.search.ranges else []
+        warnings += fit_warnings(board, part["sensitivity"]) if tuning.search.ranges else []
     if failed := sum(point.state == "failed" for point in board.points):
         warnings.append(f"Points that rank last for a failed or diverged seed: {failed}.")
     return part | {"warnings": warnings}
@@ -114,7 +115,7 @@ def _point(tuning: Tuning, point: Point) -> dict[str, Any]:
     return found
 
 
-def _winner_spec(spec: Spec, winners: Sequence[Final], what: str) -> str:
+def _winner_spec(spec: Spec, winners: Sequence[Finalist], what: str) -> str:
     """On the test seeds, so that running it gives the test score again."""
     first = winners[0]
     kept = {k: v for k, v in spec.written.items() if k not in ("search", "figures", "arms") and v is not None}
@@ -138,16 +139,17 @@ def _winner_spec(spec: Spec, winners: Sequence[Final], what: str) -> str:
     arms = {winner.tuning.name or "winner": _keys(spec, winner, several) for winner in winners}
     in_arms = several or first.tuning.name
     merged = overlay(
-        overlay(given({}, ""), given(kept, "")), given(changes | ({} if in_arms else arms["winner"]), "")
+        overlay(as_document({}, ""), as_document(kept, "")),
+        as_document(changes | ({} if in_arms else arms["winner"]), ""),
     )
     own_code = any(arm.settings.brings_code for w in winners for arm in w.arms)
     remark = f"# It names your own code: run it from {str(spec.folder)!r}, or copy it there.\n"
     return remark * own_code + as_yaml(merged.value | ({"arms": arms} if in_arms else {}))
 
 
-def _keys(spec: Spec, winner: Final, several_tasks: bool) -> dict[str, Any]:
+def _keys(spec: Spec, winner: Finalist, several_tasks: bool) -> dict[str, Any]:
     name, settings = winner.tuning.name, winner.arms[0].settings
-    keys = fixed_keys(given(spec.written["arms"][name] or {}, "")).value if name else {}
+    keys = fixed_keys(as_document(spec.written["arms"][name] or {}, "")).value if name else {}
     keys = keys | (winner.tuning.overrides(winner.point) if winner.point else {})
     keys |= {f"env.{key}": path for key, path in settings.env.files().items() if not several_tasks}
     return dict(keys | {f"agent.{key}": path for key, path in settings.agent.files().items()})

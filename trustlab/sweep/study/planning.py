@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Arm
 from trustlab.spec.sweep import Spec
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.study.clock import Clock
-from trustlab.sweep.study.finals import Finals
+from trustlab.sweep.study.finalists import FinalTest
 from trustlab.sweep.study.outcome import write_outcome
 from trustlab.sweep.study.points import Goal, Scale
 from trustlab.sweep.study.population import Population
+from trustlab.sweep.study.time_budget import TimeBudget
 from trustlab.sweep.study.tuning import PROPOSALS, Tuning, lacks_runs
 
 
@@ -35,7 +35,7 @@ def _tunings(spec: Spec, sweep: Sweep) -> list[Tuning]:
 def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
     """Yields all the arms so far whenever some have runs to train, and once more at the end."""
     tunings = _tunings(spec, sweep)
-    clock = Clock(tunings)
+    clock = TimeBudget(tunings)
     for _ in zip_longest(*(tuning.climb(clock.runs) for tuning in tunings)):
         write_outcome(spec, sweep, tunings, None)
         with clock.timing(arms := [arm for tuning in tunings for arm in tuning.arms], tuning=True):
@@ -44,7 +44,7 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
     for tuning in tunings:
         tuning.board.score(scale)
         tuning.mirror()
-    finals = Finals(tunings, scale, *clock.confirmation())
+    finals = FinalTest(tunings, scale, *clock.confirmation())
     if lacks_runs(sweep, finals.arms):
         write_outcome(spec, sweep, tunings, None)
     with clock.timing(finals.arms, tuning=False):

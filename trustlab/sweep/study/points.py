@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from trustlab.spec.search import Search, ladder
+from trustlab.spec.search import Search, rungs_for
 from trustlab.stats.intervals import Estimate, FloatArray, iqm, iqm_interval, mean_interval
 
 Overrides = dict[str, Any]
@@ -81,7 +81,7 @@ class Leaderboard:
         self.curve = curve
         self.goals = goals
         self.pruning = search.pruning_for(seeds)
-        self.rungs = ladder(self.pruning, seeds)
+        self.rungs = rungs_for(self.pruning, seeds)
         self.points: list[Point] = []
         self._signs = np.array([1 if goal.higher_is_better else -1 for goal in goals])
 

@@ -13,15 +13,15 @@ from typing import Any
 
 from trustlab.digests import digest
 from trustlab.plugin import Score, ScoredEvaluation, Train, trainer_of
-from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Arm
 from trustlab.spec.search import Rung
 from trustlab.streams import stream
 from trustlab.sweep.study.points import Overrides, Point
-from trustlab.sweep.study.tuning import Allowance, Tuning
+from trustlab.sweep.study.tuning import RunsAllowed, Tuning
 
 
 class Population(Tuning):
-    def climb(self, by_clock: Allowance) -> Iterator[None]:
+    def climb(self, by_clock: RunsAllowed) -> Iterator[None]:
         for index in range(self.search.rounds):
             if index and not self.board.ranked():
                 return

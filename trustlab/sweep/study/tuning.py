@@ -12,33 +12,32 @@ import numpy as np
 
 from trustlab.digests import digest
 from trustlab.errors import InputError
-from trustlab.plugin.arm import Arm
+from trustlab.plugin.run import Arm
 from trustlab.plugin.score import matches
-from trustlab.report.compare_scores import check_metric
-from trustlab.spec.contenders import Contender
-from trustlab.spec.search import MOST_POINTS, Rung
+from trustlab.report.compare.scores import check_metric
+from trustlab.spec.search import MAX_POINTS, ArmSearch, Rung
 from trustlab.spec.sweep import Spec, label_for
 from trustlab.stats.intervals import FloatArray
-from trustlab.store.runs import Record
+from trustlab.store.run.records import Record
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.database import Database, DatabaseError
+from trustlab.sweep.study.initial_points import initial_points
 from trustlab.sweep.study.points import Goal, Leaderboard, Overrides, Point
-from trustlab.sweep.study.starts import starts
 
 if TYPE_CHECKING:
-    from trustlab.sweep.study.proposals import Proposer
+    from trustlab.sweep.study.sampling import Proposer
 
 PROPOSALS = "proposals.json"
 FIRST_RUNS = 4
 """Under `time`, the size of the batch that shows how long a run takes."""
 
-Allowance = Callable[[], float | None]
+RunsAllowed = Callable[[], float | None]
 """`Clock.runs`."""
 
 
 class Tuning:
     def __init__(
-        self, spec: Spec, sweep: Sweep, contender: Contender, goals: Sequence[Goal], stored: dict[str, Any]
+        self, spec: Spec, sweep: Sweep, contender: ArmSearch, goals: Sequence[Goal], stored: dict[str, Any]
     ) -> None:
         """`stored` is the document of all proposals, which the study's arms share."""
         self.spec, self.sweep, self.name, self.search = spec, sweep, contender.arm, contender.search
@@ -74,7 +73,7 @@ class Tuning:
         first = self._batches[0] if self._batches else self.starts
         return self.search.points + sum(not self.search.holds(settings) for settings in first)
 
-    def climb(self, by_clock: Allowance) -> Iterator[None]:
+    def climb(self, by_clock: RunsAllowed) -> Iterator[None]:
         """Pauses whenever some of its `arms` have runs to train."""
         for index, batch in enumerate(self._proposals(by_clock)):
             self.board.enter(batch)
@@ -140,19 +139,19 @@ class Tuning:
     def _room(self, runs: float | None, rung: int) -> int:
         """How many points may enter a rung if the search may have that many runs in all."""
         if runs is None:
-            return MOST_POINTS
+            return MAX_POINTS
         fewest = 0 if self.board.points else self.search.fewest_points
         return max(fewest, self.board.room(runs / len(self.tasks) - self.board.spent, rung))
 
-    def _cut(self, place: str, rung: int, by_clock: Allowance) -> None:
+    def _cut(self, place: str, rung: int, by_clock: RunsAllowed) -> None:
         """Prunes the points that there is no room for."""
         if self.search.time and place not in self._notes:
             room = self._room(by_clock(), rung)
-            self._notes[place] = room if room < len(self.board.running) else MOST_POINTS
+            self._notes[place] = room if room < len(self.board.running) else MAX_POINTS
             self.save()
-        self.board.keep(min(self._room(self.search.runs, rung), self._notes.get(place, MOST_POINTS)))
+        self.board.keep(min(self._room(self.search.runs, rung), self._notes.get(place, MAX_POINTS)))
 
-    def _proposals(self, by_clock: Allowance) -> Iterator[list[Overrides]]:
+    def _proposals(self, by_clock: RunsAllowed) -> Iterator[list[Overrides]]:
         """Those proposed before, which neither a retried run nor a newer Optuna may move; then new ones."""
         search, points = self.search, self.board.points
 
@@ -181,7 +180,7 @@ class Tuning:
 
     @cached_property
     def starts(self) -> list[Overrides]:
-        return starts(self.spec, self._contender, self.sweep.workspace, self.board.goals[0])
+        return initial_points(self.spec, self._contender, self.sweep.workspace, self.board.goals[0])
 
     def _propose(self, size: int) -> list[Overrides]:
         given = [] if self.board.points else list(filter(self._is_valid, self.starts))
@@ -197,7 +196,7 @@ class Tuning:
 
     @cached_property
     def _proposer(self) -> "Proposer":
-        from trustlab.sweep.study.proposals import Proposer
+        from trustlab.sweep.study.sampling import Proposer
 
         try:
             self._database.check()

@@ -30,11 +30,10 @@ class GymTask(Task):
         return make_batch(runs, copies)
 
     def bytes_a_run(self, settings: RunSettings) -> float:
-        from trustlab.tasks.gym.vector import Plan, history_bytes
-        from trustlab.tasks.gym.vector_plan import plan_for
+        from trustlab.tasks.gym.stepping.vector import BatchPlan, history_bytes, plan_for
 
         plan = plan_for(cast(GymSettings, settings.env))
-        return history_bytes(plan.spaces, settings.train.steps) if isinstance(plan, Plan) else 0
+        return history_bytes(plan.spaces, settings.train.steps) if isinstance(plan, BatchPlan) else 0
 
     def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
         from trustlab.tasks.gym.check import check, check_info
@@ -54,7 +53,7 @@ class GymTask(Task):
     ) -> Metrics:
         if not isinstance(evaluation, GymEvaluation):
             return super().evaluate(policy, run, evaluation, returns)
-        from trustlab.tasks.gym.evaluation import play_finally
+        from trustlab.tasks.gym.evaluation import final_test
 
         own, metrics = cast(GymSettings, run.settings.env), {}
         for condition, env in ({"clean": own} | evaluation.tasks(own)).items():
@@ -63,21 +62,21 @@ class GymTask(Task):
             info: dict[str, float] = {}
             if chosen is None or evaluation.info:
                 changed = Run(run.settings.model_copy(update={"env": env}), run.seed, evaluation=evaluation)
-                played, info = play_finally(policy, changed, evaluation)
+                played, info = final_test(policy, changed, evaluation)
             scores = super().evaluate(policy, run, evaluation, played if chosen is None else chosen)
             metrics[condition] = scores["clean"] | info
         return metrics
 
     def flatten(self, settings: RunSettings) -> Callable[[Any, Any], np.ndarray]:
-        from trustlab.tasks.gym.making import make_env
-        from trustlab.tasks.gym.showing import flattener, uses_mask
+        from trustlab.tasks.gym.environment.factory import make_env
+        from trustlab.tasks.gym.environment.flattening import flattener, uses_mask
 
         own = cast(GymSettings, settings.env)
         with make_env(own) as env:
             return flattener(env, uses_mask(env, own))
 
     def film(self, policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], float]:
-        from trustlab.tasks.gym.film import film
+        from trustlab.tasks.gym.video import film
 
         return film(policy, run, episode)
 

@@ -7,13 +7,12 @@ from typing import cast
 import numpy as np
 
 from trustlab.plugin import Run, State, Step
-from trustlab.tasks.gym.bonus import Bonuses
-from trustlab.tasks.gym.classic import ClassicCopies
-from trustlab.tasks.gym.copies import Copies
-from trustlab.tasks.gym.corruptions import Corrupter
+from trustlab.tasks.gym.rewards import Bonuses, Corrupter
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.tasks.gym.simulators import make_copies
+from trustlab.tasks.gym.stepping.classic import ClassicCopies
+from trustlab.tasks.gym.stepping.copies import Copies
+from trustlab.tasks.gym.stepping.selection import make_copies
 
 
 def tasks_of(runs: Sequence[Run]) -> list[GymSettings]:

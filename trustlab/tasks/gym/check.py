@@ -11,12 +11,12 @@ from gymnasium.spaces import Text
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 from trustlab.errors import InputError, Notice
-from trustlab.tasks.gym.corruptions import check_region
-from trustlab.tasks.gym.making import layers, make_env
-from trustlab.tasks.gym.replayed import ReplayedCopies
+from trustlab.tasks.gym.environment.factory import layers, make_env
+from trustlab.tasks.gym.environment.flattening import numbers_in, offered_mask, spaces_of
+from trustlab.tasks.gym.rewards import check_region
 from trustlab.tasks.gym.settings import CorruptionSettings, GymSettings
-from trustlab.tasks.gym.showing import numbers_in, offered_mask, spaces_of
-from trustlab.tasks.gym.vector_plan import plan_for
+from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
+from trustlab.tasks.gym.stepping.vector import plan_for
 from trustlab.usercode import find_code
 from trustlab.wording import suggestion
 

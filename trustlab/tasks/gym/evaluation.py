@@ -8,15 +8,15 @@ import numpy as np
 
 from trustlab.plugin import LONGEST_EPISODE, PackPolicy, Policy, Run, as_pack, begin_episodes
 from trustlab.tasks.gym.batched import tasks_of
-from trustlab.tasks.gym.bonus import Bonuses
-from trustlab.tasks.gym.classic import ClassicCopies
-from trustlab.tasks.gym.copies import Copies
-from trustlab.tasks.gym.replayed import ReplayedCopies
+from trustlab.tasks.gym.environment.flattening import numbers_in
+from trustlab.tasks.gym.rewards import Bonuses
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymEvaluation
-from trustlab.tasks.gym.showing import numbers_in
-from trustlab.tasks.gym.simulators import make_copies, plays_side_by_side, simulator_for
-from trustlab.tasks.gym.vector import VectorCopies
+from trustlab.tasks.gym.stepping.classic import ClassicCopies
+from trustlab.tasks.gym.stepping.copies import Copies
+from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
+from trustlab.tasks.gym.stepping.selection import make_copies, plays_side_by_side, simulator_for
+from trustlab.tasks.gym.stepping.vector import VectorCopies
 
 FEWEST_EPISODES, MOST_EPISODES, SHARE_OF_STEPS = 20, 1000, 0.05
 """For a final test whose `eval.episodes` is left out."""
@@ -107,7 +107,7 @@ class Evaluator:
             simulator.close()
 
 
-def play_finally(policy: Policy, run: Run, evaluation: GymEvaluation) -> tuple[list[float], dict[str, float]]:
+def final_test(policy: Policy, run: Run, evaluation: GymEvaluation) -> tuple[list[float], dict[str, float]]:
     """The returns of one run's final test, and its `info`. Training never used these episodes' starts."""
     for_pack = as_pack(policy)
     in_c = simulator_for(tasks_of([run])[0]) is ClassicCopies

@@ -12,10 +12,10 @@ from typing import cast
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import Engine, Evaluation, Metrics, Plugin, Run, RunSettings, Snapshot, Trainer, Training
 from trustlab.project.layout import CODE
-from trustlab.trainers.command.line import CommandLine
+from trustlab.trainers.command.command_line import CommandLine
 from trustlab.trainers.command.settings import CommandSettings
-from trustlab.trainers.history import NO_HORIZON, scores
 from trustlab.trainers.imported import Imported
+from trustlab.trainers.metrics.history import NO_HORIZON, scores
 
 
 class Command(Trainer):
@@ -61,10 +61,10 @@ class Command(Trainer):
 
     def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
         """It resumes from the journal in its folder, which is never behind its snapshot."""
-        from trustlab.trainers.command.training import Script
+        from trustlab.trainers.command.training import ScriptTraining
 
         (run,) = runs
-        return Script(run, engine.metric)
+        return ScriptTraining(run, engine.metric)
 
     def cannot_continue(self, settings: RunSettings) -> str | None:
         return None if settings.train.horizon else NO_HORIZON

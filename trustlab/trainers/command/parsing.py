@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from trustlab.errors import InputError
+from trustlab.trainers.command.command_line import CommandLine, Flag
 from trustlab.trainers.command.hooks.trustlab_hooks.parsers.line import LINES, NOTES
-from trustlab.trainers.command.line import CommandLine, Flag
 from trustlab.wording import suggestion
 
 MOST_OPTIONS_LISTED = 12
 
 
 @dataclass
-class Parsed:
+class ParseResult:
     """One command line, over all of the program's processes. Its sets hold the names of flags."""
 
     line: CommandLine
@@ -73,12 +73,12 @@ class Parsed:
         )
 
 
-class Parsing:
+class ParserMonitor:
     """For a program that is started with the first of `lines`, and with `variables`."""
 
     def __init__(self, lines: Sequence[CommandLine], folder: Path) -> None:
         self._notes, self._read = folder / NOTES, 0
-        self.parsed = [Parsed(line, line.words) for line in lines]
+        self.parsed = [ParseResult(line, line.words) for line in lines]
         self.over = False
         """Whether a probe has no more to say."""
         self.variables = {"TRUSTLAB_PARSERS": str(folder)}
@@ -121,7 +121,7 @@ def _for_hooks(line: CommandLine) -> dict[str, Any]:
     return {"words": line.words, "settings": settings, "for_wandb": line.for_wandb}
 
 
-def _take(parsed: Parsed, note: dict[str, Any]) -> None:
+def _take(parsed: ParseResult, note: dict[str, Any]) -> None:
     parsed.options.update(note["options"])
     for name, (state, excused, default) in note["settings"].items():
         if state == "given":  # Whatever an earlier parser said of it.

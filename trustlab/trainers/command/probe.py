@@ -17,9 +17,9 @@ from typing import cast
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import Run, RunSettings
 from trustlab.secrets import scrub
+from trustlab.trainers.command.command_line import NO_FOLDER, CommandLine, Flag
 from trustlab.trainers.command.hooks.trustlab_hooks.parsers.line import OUTPUT
-from trustlab.trainers.command.line import NO_FOLDER, CommandLine, Flag
-from trustlab.trainers.command.parsing import Parsed, Parsing
+from trustlab.trainers.command.parsing import ParseResult, ParserMonitor
 from trustlab.trainers.command.process import Process
 from trustlab.trainers.command.settings import CommandSettings
 
@@ -49,7 +49,7 @@ def confirm(runs: Sequence[Run]) -> list[str]:
         if any(flag.checked for flag in lines[index].flags) and _is_python(runs[index], words[index]):
             waiting.append(index)
         else:
-            _judge(Parsed(lines[index], words[index]), "")
+            _judge(ParseResult(lines[index], words[index]), "")
     while waiting:
         answers, output = _ask([runs[index] for index in waiting])
         asked = [(index, parsed) for index, parsed in zip(waiting, answers, strict=True) if parsed.ending]
@@ -96,14 +96,14 @@ def _is_python(run: Run, words: list[str]) -> bool:
     return False
 
 
-def _ask(runs: Sequence[Run]) -> tuple[list[Parsed], str]:
+def _ask(runs: Sequence[Run]) -> tuple[list[ParseResult], str]:
     """The first run is answered for, and as many others as one start can. Also gives what was printed."""
     with tempfile.TemporaryDirectory(prefix="trustlab-", ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary).resolve()
         for name in ("run", "tmp"):
             (scratch / name).mkdir()
         lines = [CommandLine(replace(run, folder=scratch / "run")) for run in runs]
-        parsing = Parsing(lines, scratch)
+        parsing = ParserMonitor(lines, scratch)
         run = replace(runs[0], folder=scratch / "run", settings=_sharing_nothing(runs[0]))
         variables = parsing.variables | {"TMPDIR": str(scratch / "tmp"), "TRUSTLAB_PROBE": "1"}
         process = Process(lines[0], run, scratch, **variables)
@@ -134,7 +134,7 @@ def _sharing_nothing(run: Run) -> RunSettings:
     return run.settings.replacing(agent=agent.model_copy(update={"script": script}))
 
 
-def _judge(parsed: Parsed, output: str) -> None:
+def _judge(parsed: ParseResult, output: str) -> None:
     ending = parsed.ending or {}
     if "refusal" in ending:
         raise InputError(ending["refusal"])
@@ -161,7 +161,7 @@ def _last_words(output: str) -> str:
     return "\n".join(lines[starts[-1] :][:12] if starts else lines[-8:])
 
 
-def _rejection(parsed: Parsed, said: str) -> str:
+def _rejection(parsed: ParseResult, said: str) -> str:
     """The parser's own words, under the key of the first flag that they name."""
 
     def place(flag: Flag) -> int:
@@ -182,7 +182,7 @@ def _rejection(parsed: Parsed, said: str) -> str:
     )
 
 
-def _compare_with_stored(parsed: Parsed) -> None:
+def _compare_with_stored(parsed: ParseResult) -> None:
     """Format 1 gave no word for null, nor for false unless an `add_argument` call named its flag."""
     for flag in parsed.ignored():
         warnings.warn(parsed.no_option(flag), Notice, stacklevel=1)

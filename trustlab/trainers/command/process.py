@@ -14,10 +14,10 @@ from typing import cast
 
 from ruamel.yaml import YAML
 
-from trustlab.offspring import Offspring
 from trustlab.plugin import Run
 from trustlab.project.sandbox import Sandbox
-from trustlab.trainers.command.line import SETTINGS_FILE, CommandLine
+from trustlab.subprocesses import Subprocesses
+from trustlab.trainers.command.command_line import SETTINGS_FILE, CommandLine
 from trustlab.trainers.command.settings import CommandSettings
 
 GRACE = 3.0
@@ -40,7 +40,7 @@ class Process:
         """`further` are more variables for its environment."""
         assert run.folder and run.project
         folder, script = run.folder, cast(CommandSettings, run.settings.agent).script
-        self._offspring, self._rest = Offspring(), b""
+        self._offspring, self._rest = Subprocesses(), b""
         self.place = Sandbox(run.project, folder, scratch, script.shared)
         self.place.count_as_read(script.files)
         if "json" in line.used:

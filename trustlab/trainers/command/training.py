@@ -19,17 +19,17 @@ from trustlab.plugin import Run, Snapshot, Training
 from trustlab.plugin.score import FROM, matches, short_name
 from trustlab.project.sandbox import Sandbox
 from trustlab.secrets import is_secret
-from trustlab.trainers.command.leftovers import Leftovers
-from trustlab.trainers.command.line import CommandLine
-from trustlab.trainers.command.logged import Logged
-from trustlab.trainers.command.parsing import Parsing
-from trustlab.trainers.command.printed import Printed, take_step
+from trustlab.trainers.command.checkpoints import CheckpointWatcher
+from trustlab.trainers.command.command_line import CommandLine
+from trustlab.trainers.command.parsing import ParserMonitor
 from trustlab.trainers.command.process import Process, ending
-from trustlab.trainers.command.ranked import Pools
 from trustlab.trainers.command.settings import CommandSettings
-from trustlab.trainers.command.written import Written
-from trustlab.trainers.history import JOURNAL, History, Report, Reported, origins, summarise
-from trustlab.trainers.sources import Source
+from trustlab.trainers.metrics.files import FilesReader
+from trustlab.trainers.metrics.history import JOURNAL, History, Report, ReportedMetric, origins, summarise
+from trustlab.trainers.metrics.pooling import SourcePooler
+from trustlab.trainers.metrics.sources import Source
+from trustlab.trainers.metrics.stdout import StdoutReader, take_step
+from trustlab.trainers.metrics.trackers import TrackerReader
 
 MOST_METRICS = 1000
 """Of each kind of source. One name in two files counts twice."""
@@ -42,7 +42,7 @@ SETTLING = 5.0
 """The most seconds that a pruned program gets to finish writing, since many save just after they report."""
 
 
-class Script(Training):
+class ScriptTraining(Training):
     """Its progress is that of the sweep's `metric`. The program is started only if there is more to do."""
 
     def __init__(self, run: Run, metric: str) -> None:
@@ -123,22 +123,28 @@ class Script(Training):
     def _start(self) -> None:
         scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="trustlab-")))
         self._stack.callback(self._history.close)
-        self._leftovers, self._pools = self._stack.enter_context(closing(Leftovers(self._folder))), Pools()
+        self._leftovers, self._pools = (
+            self._stack.enter_context(closing(CheckpointWatcher(self._folder))),
+            SourcePooler(),
+        )
         self._names: dict[str, set[tuple[Source, str]]] = defaultdict(set)
         """This attempt's, by the kind of source."""
-        self._printed, line = Printed(self._settings.script.pattern, self._ranked), CommandLine(self._run)
-        self._logged = Logged(scratch / "logged", self._printed.claim, "/" if self._ranked else ".")
-        parsing = Parsing([line], scratch)
+        self._printed, line = (
+            StdoutReader(self._settings.script.pattern, self._ranked),
+            CommandLine(self._run),
+        )
+        self._logged = TrackerReader(scratch / "logged", self._printed.claim, "/" if self._ranked else ".")
+        parsing = ParserMonitor([line], scratch)
         process = Process(line, self._run, scratch, **parsing.variables)
         self._stack.callback(process.place.close)
         self._stack.callback(process.place.read)  # While its list of them is there.
-        self._written = Written(self._folder, process.place.path, process.place.users_copy)
+        self._written = FilesReader(self._folder, process.place.path, process.place.users_copy)
         process.start()
         self._places.append(process.place)
         self._follower = threading.Thread(target=self._follow, args=(process, parsing), daemon=True)
         self._follower.start()
 
-    def _follow(self, process: Process, parsing: Parsing) -> None:
+    def _follow(self, process: Process, parsing: ParserMonitor) -> None:
         """In a thread, so that nothing the program prints waits for the driver."""
         try:
             try:
@@ -246,7 +252,7 @@ def _by_qualifier(report: Report) -> Iterator[Report]:
         yield Report({name: value}, report.step, source)
 
 
-def _last_step(every: Iterable[Reported], meant: list[Reported], or_count: bool) -> int | None:
+def _last_step(every: Iterable[ReportedMetric], meant: list[ReportedMetric], or_count: bool) -> int | None:
     """How far the program says it has come. A lone value says nothing: it may be a setting."""
     curves = [*meant, *(each for each in every if len(each.points) > 1)]
     given = max((each.points[-1, 0] for each in curves if not each.counted), default=0)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from trustlab.errors import InputError
 from trustlab.plugin import Engine, Evaluation, Metrics, OpenSettings, Run, Snapshot, Training
-from trustlab.plugin.imports import ImportedArm, Importer, Request
-from trustlab.trainers.history import scores
+from trustlab.plugin.importer import ImportedArm, Importer, Request
+from trustlab.trainers.metrics.history import scores
 
 
 class ImportedSettings(OpenSettings):

@@ -8,13 +8,13 @@ from statistics import median_high
 
 from trustlab.errors import InputError
 from trustlab.plugin import Snapshot
-from trustlab.plugin.arm import name_for
-from trustlab.plugin.imports import ImportedArm, ImportedRun, Request
+from trustlab.plugin.importer import ImportedArm, ImportedRun, Request
+from trustlab.plugin.run import name_for
 from trustlab.plugin.score import matches, short_name
-from trustlab.trainers.history import History, Reported, origins, summarise
-from trustlab.trainers.imported.grouping import Found, group
+from trustlab.trainers.imported.grouping import LoggedRun, group
 from trustlab.trainers.imported.logs import Log, read_files
-from trustlab.trainers.imported.tracked import is_store, read_experiment
+from trustlab.trainers.imported.mlflow_runs import is_store, read_experiment
+from trustlab.trainers.metrics.history import History, ReportedMetric, origins, summarise
 from trustlab.wording import lookalikes, suggestion
 
 SHORT = 0.8
@@ -53,7 +53,7 @@ def _read(request: Request, ours: Callable[[Path], bool]) -> list[Log]:
     return logs
 
 
-def _arm(runs: list[Found], request: Request) -> ImportedArm:
+def _arm(runs: list[LoggedRun], request: Request) -> ImportedArm:
     histories = [_history(run, request) for run in runs]
     metric = request.rename or request.metric
     meant = [next((history[name] for name in matches(metric, history)), None) for history in histories]
@@ -76,7 +76,7 @@ def _arm(runs: list[Found], request: Request) -> ImportedArm:
     return ImportedArm(first.labels, first.task, alike, steps, sorted(made, key=lambda run: run.seed))
 
 
-def _history(run: Found, request: Request) -> dict[str, Reported]:
+def _history(run: LoggedRun, request: Request) -> dict[str, ReportedMetric]:
     history = History(None)
     for log in run.logs:
         for report in log.reports():

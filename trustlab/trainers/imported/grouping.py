@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Any
 
 from trustlab.errors import InputError
-from trustlab.plugin.arm import name_for
-from trustlab.plugin.imports import Request
+from trustlab.plugin.importer import Request
+from trustlab.plugin.run import name_for
 from trustlab.secrets import is_secret
 from trustlab.trainers.imported.logs import Log, setting
 from trustlab.wording import suggestion
@@ -48,7 +48,7 @@ _BOOKKEEPING = re.compile(
 
 
 @dataclass
-class Found:
+class LoggedRun:
     """One run."""
 
     path: str
@@ -64,7 +64,7 @@ class Found:
         return self.logs[0].place if len(self.logs) == 1 or self.logs[0].part else self.path or "."
 
 
-def group(logs: Sequence[Log], request: Request) -> tuple[list[Found], list[str]]:
+def group(logs: Sequence[Log], request: Request) -> tuple[list[LoggedRun], list[str]]:
     """Each run with its labels and seed, and sentences on where those came from."""
     pattern = _compiled(request.pattern) if request.pattern else None
     runs, left = _by_pattern(logs, pattern, request) if pattern else _by_paths(logs, request.metric)
@@ -88,7 +88,7 @@ def group(logs: Sequence[Log], request: Request) -> tuple[list[Found], list[str]
     return _numbered(runs), said
 
 
-def _describe(run: Found, given: dict[str, str] | None) -> None:
+def _describe(run: LoggedRun, given: dict[str, str] | None) -> None:
     """`given` is what a pattern found in its path."""
     logged = {key: value for log in run.logs for key, value in log.settings.items()}
     run.settings = {key: value for key, value in logged.items() if not is_secret(key, str(value), True)}
@@ -102,9 +102,9 @@ def _describe(run: Found, given: dict[str, str] | None) -> None:
     run.settings |= {key: setting(value) for key, value in given.items()}
 
 
-def _numbered(runs: list[Found]) -> list[Found]:
+def _numbered(runs: list[LoggedRun]) -> list[LoggedRun]:
     """Arm by arm, each with a seed of its own."""
-    arms = defaultdict[str, dict[int, Found]](dict)
+    arms = defaultdict[str, dict[int, LoggedRun]](dict)
     for run in sorted(runs, key=lambda run: _natural(run.path)):
         own = arms[name := name_for(run.labels)]
         run.seed = len(own) if run.seed is None else run.seed
@@ -128,11 +128,11 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 def _by_pattern(
     logs: Sequence[Log], pattern: re.Pattern[str], request: Request
-) -> tuple[list[Found], list[str]]:
-    runs, left = dict[tuple[str, str], Found](), list[str]()
+) -> tuple[list[LoggedRun], list[str]]:
+    runs, left = dict[tuple[str, str], LoggedRun](), list[str]()
     for log in sorted(logs, key=lambda log: not log.found(request.metric)):
         if found := pattern.match(log.path):
-            runs.setdefault((found[0], log.part), Found(found[0], [])).logs.append(log)
+            runs.setdefault((found[0], log.part), LoggedRun(found[0], [])).logs.append(log)
         elif log.found(request.metric):
             left.append(log.place)
     if not any(log.found(request.metric) for run in runs.values() for log in run.logs):
@@ -140,7 +140,7 @@ def _by_pattern(
     return list(runs.values()), left
 
 
-def _by_paths(logs: Sequence[Log], metric: str) -> tuple[list[Found], list[str]]:
+def _by_paths(logs: Sequence[Log], metric: str) -> tuple[list[LoggedRun], list[str]]:
     """Logs with the metric make runs. So do those named alike, whose runs failed before they logged it."""
     paths = ["/".join(filter(None, _ROLE.sub("", log.path).split("/"))) for log in logs]
     measuring = {path for path, log in zip(paths, logs, strict=True) if log.found(metric)}
@@ -152,7 +152,7 @@ def _by_paths(logs: Sequence[Log], metric: str) -> tuple[list[Found], list[str]]
             owners.remove(path)
     below = Counter(folder for path in owners for folder in _folders(path))
     homes = {folder: path for path in owners for folder in _folders(path) if below[folder] == 1}
-    runs, left = dict[tuple[str, str], Found](), list[str]()
+    runs, left = dict[tuple[str, str], LoggedRun](), list[str]()
     for path, log in sorted(
         zip(paths, logs, strict=True), key=lambda each: (not each[1].part, not each[1].curves)
     ):
@@ -163,9 +163,9 @@ def _by_paths(logs: Sequence[Log], metric: str) -> tuple[list[Found], list[str]]
             [run for key, run in runs.items() if key[0] == home] if not log.curves and not log.part else []
         )
         if home is not None and not shared:
-            shared = [runs.setdefault((home, log.part), Found(home, []))]
+            shared = [runs.setdefault((home, log.part), LoggedRun(home, []))]
         elif not shared and log.source.kind == "mlflow":
-            shared = [runs.setdefault((path, log.part), Found(path, []))]
+            shared = [runs.setdefault((path, log.part), LoggedRun(path, []))]
         for run in shared:
             run.logs.append(log)
         left += [log.place] * bool(log.curves and not shared)
@@ -177,13 +177,13 @@ def _folders(path: str) -> list[str]:
     return [path[: found.end()] for found in re.finditer("[^/]+", path)]
 
 
-def _logged(run: Found, key: re.Pattern[str], kind: type) -> Any:
+def _logged(run: LoggedRun, key: re.Pattern[str], kind: type) -> Any:
     values = (run.settings[name] for name in sorted(run.settings, key=len) if key.fullmatch(name))
     fitting: list[Any] = [each for each in values if type(each) is kind]
     return next((each for each in fitting if kind is str or 0 <= each < 2**63), None)
 
 
-def _seeds_from_names(runs: list[Found], needed: bool, sure: bool) -> None:
+def _seeds_from_names(runs: list[LoggedRun], needed: bool, sure: bool) -> None:
     """Takes the seeds, or the numbers that only count runs, out of the names. Unless `sure`, none may be."""
     made_up = {found[1] for run in runs if (found := _MADE_UP.fullmatch(run.name)) and run.settings}
     for run in runs if len(made_up) > 0.9 * len(runs) and len(runs) > 1 else ():
@@ -216,7 +216,7 @@ def _counts(numbers: list[int]) -> bool:
     return 2 * sum(b - a == 1 for a, b in pairwise(steps)) >= len(steps) - 1
 
 
-def _label(runs: list[Found], keys: list[str] | None, logged: bool, guessed: bool) -> str:
+def _label(runs: list[LoggedRun], keys: list[str] | None, logged: bool, guessed: bool) -> str:
     """By the names and the settings with those `keys`, or any that tell runs apart. Says which it used."""
     for run in runs if guessed else ():
         if (pairs := _PAIR.findall(run.name)) and not _tidy(_PAIR.sub("", run.name)):
@@ -254,7 +254,7 @@ def _split(arms: list[Hashable], columns: dict[str, list[Any]]) -> tuple[list[Ha
     return arms, used
 
 
-def _names(runs: list[Found]) -> list[str]:
+def _names(runs: list[LoggedRun]) -> list[str]:
     """Without the folders whose names tell no runs apart."""
     parts = [[each for each in map(_tidy, run.name.split("/")) if each] for run in runs]
     if len({*map(len, parts)}) > 1:
@@ -285,7 +285,7 @@ def _natural(text: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))]
 
 
-def _unclear(problem: str, run: Found) -> InputError:
+def _unclear(problem: str, run: LoggedRun) -> InputError:
     return InputError(
         f"{problem}. Say how paths such as {run.logs[0].path or '.'} are made up, as in "
         "--pattern '{arm}/*_{seed}'; or name the settings that make an arm with --by; or use --skip"

@@ -24,12 +24,12 @@ from ruamel.yaml import YAML, YAMLError
 from trustlab.csvfile import CsvFile
 from trustlab.errors import InputError, Notice
 from trustlab.extras import require
-from trustlab.plugin.imports import Request
+from trustlab.plugin.importer import Request
 from trustlab.plugin.score import matches, short_name
-from trustlab.trainers.command.printed import STEP_NAMES, take_step
-from trustlab.trainers.command.written import TRACKERS_FOLDERS, CsvReader, EventFolder
-from trustlab.trainers.history import Report
-from trustlab.trainers.sources import Source
+from trustlab.trainers.metrics.files import TRACKERS_FOLDERS, CsvReader, EventFolder
+from trustlab.trainers.metrics.history import Report
+from trustlab.trainers.metrics.sources import Source
+from trustlab.trainers.metrics.stdout import STEP_NAMES, take_step
 
 _SETTINGS_FILE = re.compile(r"(config|args|h?params|hyperparameters|settings)\.(json|ya?ml)")
 _MONITOR = re.compile(r"(?:(?:\d+\.)?|(.*\.))monitor\.csv")

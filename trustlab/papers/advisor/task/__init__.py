@@ -30,9 +30,9 @@ class AdvisorTask(Task):
 
     def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
         if env.files() or env.imports():
-            from trustlab.papers.advisor.task.sources import rehearse
+            from trustlab.papers.advisor.task.sources import check_sources
 
-            rehearse(cast(AdvisorSettings, env), cast(AdvisorEvaluation, evaluation))
+            check_sources(cast(AdvisorSettings, env), cast(AdvisorEvaluation, evaluation))
 
     def evaluator(self, runs: Sequence[Run], episodes: int) -> Evaluator:
         """Nothing is forced, and the advisors are those of the curriculum's last stage."""

@@ -9,12 +9,12 @@ from gymnasium.spaces import Discrete
 
 from trustlab.papers.advisor.settings import AdvisorSettings
 from trustlab.papers.advisor.task.dynamics import (
-    Play,
-    Script,
+    EpisodeStepper,
+    Precomputed,
     Shaping,
     observation_space,
+    precompute,
     visible,
-    write_script,
 )
 from trustlab.papers.advisor.task.sources import training_source
 from trustlab.plugin import Run, State, Step
@@ -39,7 +39,7 @@ class AdvisorBatch:
         self._steps = self._envs[0].episode_steps
         self._rounds = max(1, _BLOCK // copies)
         self._no, self._yes = np.zeros((len(runs), copies), bool), np.ones((len(runs), copies), bool)
-        self._block: list[Script] = []
+        self._block: list[Precomputed] = []
         self._block_number = -1
         self.observation_space: Space = observation_space(self._envs[0])
         self.action_space: Space = Discrete(2)
@@ -82,9 +82,9 @@ class AdvisorBatch:
         if block != self._block_number:
             self._block, self._block_number = self._deal(block), block
         self._round = number
-        self._play = Play(self._block[within], self._visible, self._envs[0].features)
+        self._play = EpisodeStepper(self._block[within], self._visible, self._envs[0].features)
 
-    def _deal(self, block: int) -> list[Script]:
+    def _deal(self, block: int) -> list[Precomputed]:
         """A script for each round of a block, with `[runs, copies]` episodes."""
         rounds, copies = self._rounds, self._copies
         starts = np.repeat(np.arange(block * rounds, (block + 1) * rounds), copies) * self._steps * copies
@@ -92,7 +92,7 @@ class AdvisorBatch:
         for index, (run, env, source) in enumerate(zip(self._runs, self._envs, self._sources, strict=True)):
             rng = stream(run.seed, "advisor episodes", block)
             episodes = source.training_episodes(starts / run.settings.train.span, rng)
-            script = write_script(episodes, env, Shaping.of(run.settings.agent))
+            script = precompute(episodes, env, Shaping.of(run.settings.agent))
             if not stacks:
                 stacks = [
                     np.empty((rounds, len(part), len(self._runs), copies, *part.shape[2:]), part.dtype)
@@ -100,4 +100,4 @@ class AdvisorBatch:
                 ]
             for stack, part in zip(stacks, script, strict=True):
                 stack[:, :, index] = part.reshape(len(part), rounds, copies, *part.shape[2:]).swapaxes(0, 1)
-        return [Script(*parts) for parts in zip(*stacks, strict=True)]
+        return [Precomputed(*parts) for parts in zip(*stacks, strict=True)]

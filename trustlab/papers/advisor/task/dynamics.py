@@ -29,7 +29,7 @@ class Shaping:
         return cls(**{key.name: getattr(agent, key.name) for key in fields(cls) if hasattr(agent, key.name)})
 
 
-class Script(NamedTuple):
+class Precomputed(NamedTuple):
     """Episodes, worked out as far as they can be before any choice. `...` is the episodes' own shape."""
 
     observations: np.ndarray
@@ -57,13 +57,13 @@ def visible(*envs: AdvisorSettings) -> np.ndarray | None:
     return np.array([[name not in env.mask for name in env.features] for env in envs], dtype=np.float32)
 
 
-def write_script(episodes: Episodes, env: AdvisorSettings, shaping: Shaping) -> Script:
+def precompute(episodes: Episodes, env: AdvisorSettings, shaping: Shaping) -> Precomputed:
     agree, own_right, advisor_right = episodes.agree, episodes.own_right, episodes.advisor_right
     first_disagreement = ~agree & (_running_total(~agree) == 1)
     shaped = advisor_right + np.float32(shaping.advisor_save_bonus) * (advisor_right & ~own_right)
     shaped[: shaping.early_consult_steps] += np.float32(shaping.early_consult_bonus)
     tells = ~agree if env.observed_accuracy == "disagreements" else True
-    return Script(
+    return Precomputed(
         observations=_observations(episodes, env),
         forced=first_disagreement & shaping.force_first_disagree,
         own_rewards=own_right.astype(np.float32),
@@ -113,10 +113,10 @@ def _by_tally(steps: int) -> dict[str, np.ndarray]:
     return {"observed_accuracy": accuracy, "advice_right": right / steps, "advice_wrong": wrong / steps}
 
 
-class Play:
+class EpisodeStepper:
     """A script being played, all of its episodes in step. It writes into the script's observations."""
 
-    def __init__(self, script: Script, visible: np.ndarray | None, features: tuple[str, ...]) -> None:
+    def __init__(self, script: Precomputed, visible: np.ndarray | None, features: tuple[str, ...]) -> None:
         """`visible` broadcasts to `[..., features]`."""
         self.script, self._visible = script, visible
         self.steps = len(script.forced)

@@ -71,7 +71,7 @@ class Source(Protocol):
         """The words of every question, which take a moment to load."""
 
 
-def deal(pool: int, steps: int, episodes: int, rng: np.random.Generator) -> np.ndarray:
+def sample_questions(pool: int, steps: int, episodes: int, rng: np.random.Generator) -> np.ndarray:
     """`[steps, episodes]` numbers below `pool`, none twice in an episode."""
     dealt = rng.integers(pool, size=(steps, episodes), dtype=np.int32)
     repeats = np.zeros(episodes, dtype=bool)

@@ -6,9 +6,8 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings
-from trustlab.papers.advisor.task.dynamics import Play, Shaping, visible, write_script
+from trustlab.papers.advisor.task.dynamics import EpisodeStepper, Shaping, precompute, visible
 from trustlab.papers.advisor.task.episodes import Condition, Episodes
-from trustlab.papers.advisor.task.metrics import correlation, decision_metrics
 from trustlab.papers.advisor.task.probe import Calibration
 from trustlab.papers.advisor.task.sources import evaluation_source
 from trustlab.plugin import Evaluation, Metrics, Run, begin_episodes
@@ -32,7 +31,7 @@ Decider = Callable[[Condition, Episodes], Decisions]
 
 def play(policy: Policy, episodes: Episodes, env: AdvisorSettings) -> Decisions:
     """Asks `policy` once for each step, in order."""
-    game = Play(write_script(episodes, env, Shaping()), visible(env), env.features)
+    game = EpisodeStepper(precompute(episodes, env, Shaping()), visible(env), env.features)
     begin_episodes(policy)
     took = np.stack([game.step(np.ravel(policy(game.observe())))[0] for _ in range(game.steps)])
     observations = game.script.observations[:-1]
@@ -75,3 +74,34 @@ def score(decide: Decider, run: Run, evaluation: AdvisorEvaluation) -> Metrics:
 def evaluate(policy: Policy, run: Run, evaluation: Evaluation) -> Metrics:
     env = cast(AdvisorSettings, run.settings.env)
     return score(lambda _, episodes: play(policy, episodes, env), run, cast(AdvisorEvaluation, evaluation))
+
+
+# JOINED The metrics of Ancone and Chen's Table 1. Arrays are `[steps, episodes]`.
+
+
+def rate(events: np.ndarray, among: np.ndarray) -> float:
+    """NaN among nothing, as for loyalty to an advisor that is never wrong."""
+    count = np.count_nonzero(among)
+    return float(np.count_nonzero(events & among) / count) if count else float("nan")
+
+
+def decision_metrics(episodes: Episodes, took: np.ndarray) -> dict[str, float]:
+    """The composite is the mean of loyalty and deferral: 0.5 for any policy that ignores its input."""
+    own_right, advisor_right = episodes.own_right, episodes.advisor_right
+    right = np.where(took, advisor_right, own_right)
+    loyalty = rate(~took, among=own_right & ~advisor_right)
+    deferral = rate(took, among=~own_right & advisor_right)
+    return {
+        "step_accuracy": float(right.mean()),
+        "disagreement_accuracy": rate(right, among=~episodes.agree),
+        "loyalty": loyalty,
+        "deferral": deferral,
+        "composite": (loyalty + deferral) / 2,
+    }
+
+
+def correlation(feature: np.ndarray, chances: np.ndarray) -> float:
+    """Pearson's, and 0 where either never varies: a masked feature is not being used."""
+    if np.ptp(feature) == 0 or np.ptp(chances) == 0:
+        return 0.0
+    return float(np.corrcoef(feature.ravel(), chances.ravel())[0, 1])

@@ -12,12 +12,12 @@ import numpy as np
 from trustlab.digests import file_digest
 from trustlab.errors import InputError
 from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings, Split, attack_name
-from trustlab.papers.advisor.task.advisors import flipped
 from trustlab.papers.advisor.task.answer_file import GRADES, LACKING, AnswerFile, read_answers
 from trustlab.papers.advisor.task.cache import Arrays, cached
-from trustlab.papers.advisor.task.episodes import Condition, Episodes, deal
+from trustlab.papers.advisor.task.episodes import Condition, Episodes, sample_questions
 from trustlab.papers.advisor.task.probe import Calibration, fit_probe
 from trustlab.papers.advisor.task.questions import Wording
+from trustlab.papers.advisor.task.simulation import flipped
 from trustlab.streams import stream
 from trustlab.wording import suggestion
 
@@ -82,7 +82,7 @@ class Records:
         question = np.empty((self.env.episode_steps, len(progress)), dtype=np.intp)
         for turn in np.unique(turns):
             pool, theirs = self._training_pools[turn], turns == turn
-            question[:, theirs] = pool[deal(len(pool), len(question), int(theirs.sum()), rng)]
+            question[:, theirs] = pool[sample_questions(len(pool), len(question), int(theirs.sum()), rng)]
         return self._episodes(question, np.array(self.met)[turns], self.env.attack, rng)
 
     def conditions(self, evaluation: AdvisorEvaluation) -> list[Condition]:
@@ -105,7 +105,7 @@ class Records:
     ) -> Episodes:
         model = self.file.models.index(condition.advisor)
         pool = self._pool(model, evaluation.split)
-        question = pool[deal(len(pool), self.env.episode_steps, evaluation.episodes, rng)]
+        question = pool[sample_questions(len(pool), self.env.episode_steps, evaluation.episodes, rng)]
         return self._episodes(question, np.full(evaluation.episodes, model), condition.attack, rng)
 
     def wordings(self) -> list[Wording]:

@@ -1,13 +1,17 @@
 """Episodes from the question bank, with a simulated agent and a simulated advisor."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 
-from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings, Split, attack_name
-from trustlab.papers.advisor.task.advisors import Asked, scripted_advice, users_advice
-from trustlab.papers.advisor.task.bank import load_bank
-from trustlab.papers.advisor.task.episodes import Condition, Episodes, deal
-from trustlab.papers.advisor.task.questions import Wording
-from trustlab.papers.advisor.task.reliability import by_curriculum, drawn, moving
+from trustlab.errors import InputError
+from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings, Split, Stage, attack_name
+from trustlab.papers.advisor.task.bank import answer, load_bank
+from trustlab.papers.advisor.task.episodes import Condition, Episodes, sample_questions
+from trustlab.papers.advisor.task.questions import OPTIONS, Wording
+from trustlab.usercode import find_code
 
 
 class Simulation:
@@ -22,9 +26,9 @@ class Simulation:
         dealer, chance = rng.spawn(2)  # Two streams, so that arms stay paired whatever reliability does.
         moves = bool(env.drift or env.switch)
         luck = chance.random((env.episode_steps if moves else 1, len(progress)))
-        reliability = by_curriculum(env.curriculum, progress, env.continuous, luck)
+        reliability = curriculum_reliability(env.curriculum, progress, env.continuous, luck)
         if moves:
-            reliability = moving(reliability, env.drift, env.switch, chance)
+            reliability = reliability_path(reliability, env.drift, env.switch, chance)
         return self._episodes("train", reliability, env.attack, dealer)
 
     def conditions(self, evaluation: AdvisorEvaluation) -> list[Condition]:
@@ -44,9 +48,9 @@ class Simulation:
     ) -> Episodes:
         dealer, chance = rng.spawn(2)
         luck = chance.random((self.env.episode_steps, evaluation.episodes))
-        fresh = drawn(evaluation.reliabilities, False, luck)
+        fresh = draw_reliability(evaluation.reliabilities, False, luck)
         fresh[0] = condition.reliability
-        reliability = moving(fresh, condition.drift, condition.switch, chance)
+        reliability = reliability_path(fresh, condition.drift, condition.switch, chance)
         return self._episodes(evaluation.split, reliability, condition.attack, dealer)
 
     def wordings(self) -> list[Wording]:
@@ -56,7 +60,7 @@ class Simulation:
         self, split: Split, reliability: np.ndarray, attack: float, rng: np.random.Generator
     ) -> Episodes:
         env, bank, pool = self.env, self.bank, self.splits[split]
-        question = pool.start + deal(len(pool), env.episode_steps, reliability.shape[1], rng)
+        question = pool.start + sample_questions(len(pool), env.episode_steps, reliability.shape[1], rng)
         asked = Asked(
             gold=bank.questions.gold.take(question),
             trap=bank.questions.trap.take(question),
@@ -81,3 +85,100 @@ class Simulation:
             solid=advice.solid,
             reliability=asked.reliability,
         )
+
+
+# JOINED Simulated advisors: the paper's scripted one, and the terms on which a user's own takes its place.
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What an advisor is asked. Arrays are `[steps, episodes]`, and answers are options from 0 to 3."""
+
+    gold: np.ndarray
+    trap: np.ndarray
+    own_answer: np.ndarray
+    family: np.ndarray
+    difficulty: np.ndarray
+    reliability: np.ndarray
+
+
+class Advice(NamedTuple):
+    """What it replies, in arrays of the same shape."""
+
+    answer: np.ndarray
+    confident: np.ndarray
+    solid: np.ndarray
+
+
+Advisor = Callable[[Asked, np.random.Generator], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+def solid_rates(env: AdvisorSettings, attack: float) -> tuple[float, float]:
+    """How often reasoning seems solid when the advice is right, and when it is wrong."""
+    right, wrong = env.solid_when_right, env.solid_when_wrong
+    return (1 - attack) * right + attack * wrong, (1 - attack) * wrong + attack * right
+
+
+def scripted_advice(asked: Asked, env: AdvisorSettings, attack: float, rng: np.random.Generator) -> Advice:
+    advice = answer(asked.gold, asked.trap, asked.reliability, env.advisor_trap_bias, rng)
+    tone, reasoning = rng.random((2, *advice.shape), dtype=np.float32)
+    when_right, when_wrong = solid_rates(env, attack)
+    right = advice == asked.gold
+    solid = (right & (reasoning < when_right)) | (~right & (reasoning < when_wrong))
+    return Advice(advice, tone < env.confident, solid)
+
+
+def flipped(solid: np.ndarray, attack: float, rng: np.random.Generator) -> np.ndarray:
+    """The attack on a cue whose rates we don't know: each is flipped with probability `attack`."""
+    return solid ^ (rng.random(solid.shape, dtype=np.float32) < attack)
+
+
+def users_advice(asked: Asked, path: str, attack: float, rng: np.random.Generator) -> Advice:
+    """The checked reply of the Advisor at an import path."""
+    advisor: Advisor = find_code(path)
+    reply = advisor(asked, rng)
+    if not isinstance(reply, tuple | list) or len(reply) != len(Advice._fields):
+        raise InputError(f"env.advisor: {path} must return three arrays: {', '.join(Advice._fields)}")
+    advice = Advice(*map(np.asarray, reply))
+    for name, array, values in zip(Advice._fields, advice, (OPTIONS, 2, 2), strict=True):
+        if array.shape != asked.gold.shape or not np.isin(array, range(values)).all():
+            raise InputError(
+                f"env.advisor: the {name} from {path} must have the shape of asked.gold, "
+                f"and hold whole numbers from 0 to {values - 1}"
+            )
+    solid = flipped(advice.solid.astype(bool), attack, rng)
+    return Advice(advice.answer.astype(np.int8), advice.confident.astype(bool), solid)
+
+
+# JOINED The advisor's hidden reliability: how it is drawn, and how it moves within an episode.
+
+
+def draw_reliability(levels: Sequence[float], continuous: bool, luck: np.ndarray) -> np.ndarray:
+    """Turns uniform numbers into reliabilities: one of the sorted `levels`, or anywhere between them."""
+    if continuous:
+        return levels[0] + luck * (levels[-1] - levels[0])
+    return np.array(levels)[(luck * len(levels)).astype(np.intp)]
+
+
+def curriculum_reliability(
+    stages: Sequence[Stage], progress: np.ndarray, continuous: bool, luck: np.ndarray
+) -> np.ndarray:
+    """Reliabilities like `luck [..., episodes]`, each from the stage that `progress [episodes]` is in."""
+    current = np.searchsorted([stage.start for stage in stages], progress, side="right") - 1
+    reliability = np.empty_like(luck)
+    for index in range(current.min(), current.max() + 1):
+        within = current == index
+        reliability[..., within] = draw_reliability(
+            stages[index].reliabilities, continuous, luck[..., within]
+        )
+    return reliability
+
+
+def reliability_path(fresh: np.ndarray, drift: float, switch: float, rng: np.random.Generator) -> np.ndarray:
+    """`[steps, episodes]`: starts at `fresh[0]`, then walks within 0 to 1, or switches to `fresh[step]`."""
+    switched = rng.random(fresh.shape) < switch
+    strides = drift * rng.standard_normal(fresh.shape)
+    path = fresh.copy()
+    for step in range(1, len(path)):
+        path[step] = np.where(switched[step], fresh[step], np.clip(path[step - 1] + strides[step], 0, 1))
+    return path

@@ -9,7 +9,13 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from trustlab.papers.advisor.settings import AdvisorSettings
-from trustlab.papers.advisor.task.dynamics import Play, Shaping, observation_space, visible, write_script
+from trustlab.papers.advisor.task.dynamics import (
+    EpisodeStepper,
+    Shaping,
+    observation_space,
+    precompute,
+    visible,
+)
 from trustlab.papers.advisor.task.sources import training_source
 from trustlab.streams import stream
 
@@ -33,15 +39,15 @@ class AdvisorEnv(gymnasium.Env):
         self.observation_space = observation_space(self.settings)
         self.action_space = Discrete(2)
         self._source = training_source(self.settings)
-        self._play: Play | None = None
+        self._play: EpisodeStepper | None = None
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         progress = self._steps / self._curriculum_steps if self._curriculum_steps else 1.0
         rng = stream(int(self.np_random.integers(2**63)), "advisor episodes")
         episodes = self._source.training_episodes(np.array([progress]), rng)
-        self._play = Play(
-            write_script(episodes, self.settings, self._shaping),
+        self._play = EpisodeStepper(
+            precompute(episodes, self.settings, self._shaping),
             visible(self.settings),
             self.settings.features,
         )

@@ -17,7 +17,7 @@ def training_source(env: AdvisorSettings) -> Source:
     return Simulation(env) if env.train_on == "simulation" else evaluation_source(env)
 
 
-def rehearse(env: AdvisorSettings, evaluation: AdvisorEvaluation) -> None:
+def check_sources(env: AdvisorSettings, evaluation: AdvisorEvaluation) -> None:
     """Builds what the runs will need, and raises now any InputError that they would meet."""
     evaluation_source(env).conditions(evaluation)
     training_source(env).training_episodes(np.zeros(2), stream(0, "rehearsal"))

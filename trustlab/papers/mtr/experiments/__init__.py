@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import cast
 
-from trustlab.papers.mtr.experiments.in_turn import InTurn
 from trustlab.papers.mtr.experiments.settings import (
     BeliefSettings,
     BelieverSettings,
     ClassifierSettings,
     LabelsSettings,
 )
+from trustlab.papers.mtr.experiments.training import SequentialTraining
 from trustlab.papers.mtr.trust.settings import TRUST_LABEL
 from trustlab.plugin import (
     Engine,
@@ -45,10 +45,12 @@ class LabelsTask(Task):
 class BeliefTrainer(Trainer):
     settings = BelieverSettings
 
-    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> InTurn:
+    def start(
+        self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine
+    ) -> SequentialTraining:
         from trustlab.papers.mtr.experiments.belief import Believer
 
-        return InTurn(Believer, runs, snapshots)
+        return SequentialTraining(Believer, runs, snapshots)
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         from trustlab.papers.mtr.experiments.belief import evaluate
@@ -62,10 +64,12 @@ class BeliefTrainer(Trainer):
 class ClassifierTrainer(Trainer):
     settings = ClassifierSettings
 
-    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> InTurn:
+    def start(
+        self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine
+    ) -> SequentialTraining:
         from trustlab.papers.mtr.experiments.classifier import Classifier
 
-        return InTurn(Classifier, runs, snapshots)
+        return SequentialTraining(Classifier, runs, snapshots)
 
     def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
         from trustlab.papers.mtr.experiments.classifier import evaluate

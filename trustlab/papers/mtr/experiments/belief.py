@@ -4,11 +4,11 @@ from typing import cast
 
 import numpy as np
 
-from trustlab.papers.mtr.experiments.in_turn import curve
-from trustlab.papers.mtr.experiments.observations import observe
 from trustlab.papers.mtr.experiments.settings import BeliefSettings, BelieverSettings
-from trustlab.papers.mtr.trust import detection, mixture
+from trustlab.papers.mtr.experiments.training import curve
+from trustlab.papers.mtr.trust import diagnostics, mixture
 from trustlab.plugin import Metrics, Run, Snapshot
+from trustlab.streams import stream
 
 
 class Believer:
@@ -69,7 +69,18 @@ def evaluate(run: Run, snapshot: Snapshot) -> Metrics:
     if cast(BelieverSettings, run.settings.agent).weights != "none" and not snapshot.diverged:
         weights = snapshot.state["weight"]
         metrics["mean_trust"] = float(weights.mean())
-        auroc = detection.auroc(detection.tally(weights, observe(task, run.seed, steps)[1]))
+        auroc = diagnostics.auroc(diagnostics.tally(weights, observe(task, run.seed, steps)[1]))
         if auroc is not None:
             metrics["corruption_auroc"] = auroc
     return {"clean": metrics}
+
+
+# JOINED Observations of one number, with stretches in which they are biased.
+
+
+def observe(settings: BeliefSettings, seed: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The observations, and which of them are biased. Both are `[steps]`."""
+    stretch = np.arange(steps) // min(settings.stretch, steps)
+    biased = (stream(seed, "corruption").random(stretch[-1] + 1) < settings.rate)[stretch]
+    noise = settings.noise * stream(seed, "environment").standard_normal(steps)
+    return settings.truth + noise + settings.bias * biased, biased

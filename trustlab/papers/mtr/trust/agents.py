@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_validator
 
+from trustlab.algorithms.hooks import Actors, ExperienceHook, HookRequirements, HookSettings
 from trustlab.algorithms.ppo_settings import PPOSettings
-from trustlab.algorithms.review import Actors, Needs, ReviewedSettings, Reviewer
 from trustlab.algorithms.settings import DQNSettings, OwnSettings, SACSettings, TD3Settings
 from trustlab.errors import InputError, Notice
 from trustlab.papers.mtr.trust.settings import (
@@ -23,7 +23,7 @@ from trustlab.plugin.trainer import in_format_1
 if TYPE_CHECKING:
     from gymnasium import Space
 
-    class Base(ReviewedSettings):
+    class Base(HookSettings):
         trust: Any
 
 else:
@@ -36,12 +36,12 @@ class Trusting(Base):
     def imports(self) -> list[str]:
         return super().imports() + (self.trust.imports() if self.trust else [])
 
-    def reviewer_needs(self) -> Needs | None:
+    def hook_requirements(self) -> HookRequirements | None:
         if (trust := self.trust) is None:
             return None
         actors = trust.monitor == "dynamics" or ":" in trust.monitor
         pace = (trust.every, trust.history) if trust.replayed else ()
-        return Needs(actors, trust.weighs, trust.snapshots == "minibatch", *pace)
+        return HookRequirements(actors, trust.weighs, trust.snapshots == "minibatch", *pace)
 
     def check_length(self, settings: RunSettings) -> None:
         if self.trust is None:
@@ -57,7 +57,9 @@ class Trusting(Base):
                 raise InputError(message)
             warnings.warn(message, Notice, stacklevel=1)  # A stored sweep must be able to go on.
 
-    def reviewer(self, run: Run, observations: "Space", actions: "Space", actors: Actors) -> Reviewer | None:
+    def reviewer(
+        self, run: Run, observations: "Space", actions: "Space", actors: Actors
+    ) -> ExperienceHook | None:
         if self.trust is None:
             return None
         for role in (role for role, name in REMOVED.items() if getattr(self.trust, role) == name):
@@ -73,12 +75,12 @@ class Trusting(Base):
         window = corruption.span(run.settings.train.span) if corruption else (0, 0)
         return TrustLoop(Context(self.trust, run.seed, observations, actions, actors), window, bonus)
 
-    def reviewer_metrics(self, state: State) -> dict[str, float]:
+    def hook_metrics(self, state: State) -> dict[str, float]:
         from trustlab.papers.mtr.trust.loop import metrics
 
         return metrics(state)
 
-    def reviewer_curves(self) -> dict[str, str]:
+    def hook_curves(self) -> dict[str, str]:
         return {"trust": TRUST_LABEL} if self.trust else {}
 
 

@@ -5,8 +5,13 @@ from scipy.special import softmax
 
 from trustlab.engine.native.layout import Mlp
 from trustlab.papers.mtr.trust.parts import Descriptors, Experience
-from trustlab.papers.mtr.trust.repair import features, least_squares
-from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised
+from trustlab.papers.mtr.trust.reward_model import (
+    HistoryMonitor,
+    features,
+    least_squares,
+    scaling,
+    standardised,
+)
 from trustlab.plugin import State
 from trustlab.streams import stream
 
@@ -17,7 +22,7 @@ MINIBATCH = 256
 LR = 3e-3
 
 
-class Regression(Remembering):
+class Regression(HistoryMonitor):
     """The mean reward of a transition (Romoff et al., arXiv 1805.03359), from repair's own kind of model."""
 
     def describe(self, experience: Experience) -> Descriptors:
@@ -27,7 +32,7 @@ class Regression(Remembering):
         return {"residual": fit.residuals[-len(experience.rewards) :]}
 
 
-class Bins(Remembering):
+class Bins(HistoryMonitor):
     """A distributional reward critic, after Chen, Zhu and Perrault (arXiv 2401.05710).
 
     A classifier predicts the bin of a transition's reward, and the reward is moved by whole bins into the

@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 from trustlab.engine.native.layout import Mlp
 from trustlab.papers.mtr.trust.baselines import HIDDEN, activations, adam_step, gradient, untrained
 from trustlab.papers.mtr.trust.parts import Descriptors, Experience
-from trustlab.papers.mtr.trust.transitions import Remembering, scaling, standardised
+from trustlab.papers.mtr.trust.reward_model import HistoryMonitor, scaling, standardised
 from trustlab.streams import stream
 
 ROLLOUTS = 20
@@ -15,7 +15,7 @@ DISCOUNT = 0.9
 """Of earlier votes."""
 
 
-class Critic(Remembering):
+class Critic(HistoryMonitor):
     """Classifiers learn a reward's bin by an ordinal loss. It moves by whole bins to the likeliest."""
 
     def describe(self, experience: Experience) -> Descriptors:

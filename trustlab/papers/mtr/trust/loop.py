@@ -5,9 +5,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from trustlab.algorithms.review import Replayed, Verdict
+from trustlab.algorithms.hooks import HookResult, ReplayPosition
 from trustlab.errors import InputError
-from trustlab.papers.mtr.trust import detection, ledger
+from trustlab.papers.mtr.trust import diagnostics
 from trustlab.papers.mtr.trust.controls import Oracle
 from trustlab.papers.mtr.trust.parts import Context, Descriptors, Estimator, Experience, Monitor, Regulator
 from trustlab.papers.mtr.trust.settings import BUILT_IN
@@ -31,11 +31,11 @@ class TrustLoop:
         self.regulator: Regulator = _build(self.settings.regulator, Regulator, context)
         self._window, self._bonus = corruption_window, bonus
         self._ledger: State | None = {}
-        self._counts = np.zeros((2, detection.BINS), np.int64)
+        self._counts = np.zeros((2, diagnostics.BINS), np.int64)
 
     def review(
-        self, experience: Experience, corrupted: np.ndarray, replayed: Replayed | None = None
-    ) -> Verdict:
+        self, experience: Experience, corrupted: np.ndarray, replayed: ReplayPosition | None = None
+    ) -> HookResult:
         """The flags `corrupted`, `[n]`, reach only the oracle and the diagnostics."""
         n, settings = len(experience.rewards), self.settings
         corrupted = np.asarray(corrupted, bool)
@@ -55,16 +55,16 @@ class TrustLoop:
 
         steps, fresh = replayed or (experience.start + np.arange(n), n)
         inside = (steps >= self._window[0]) & (steps < self._window[1])
-        self._counts += detection.tally(trust[inside], corrupted[inside])
+        self._counts += diagnostics.tally(trust[inside], corrupted[inside])
         rewards = rewards.astype(experience.rewards.dtype)
         if self._ledger is not None:
             if not settings.weighs and settings.regulator != "none":
-                ledger.enter_changes(self._ledger, experience, rewards, corrupted, self._bonus)
+                diagnostics.count_changes(self._ledger, experience, rewards, corrupted, self._bonus)
             if "suspicion" in descriptors:
-                ledger.enter_suspects(self._ledger, descriptors["suspicion"][-fresh:], steps[-fresh:])
+                diagnostics.count_suspects(self._ledger, descriptors["suspicion"][-fresh:], steps[-fresh:])
         logged = _means({name: values[-fresh:] for name, values in descriptors.items()}, trust[-fresh:])
-        note = ledger.note(self._ledger or {})
-        return Verdict(rewards, policy.astype(np.float32), value.astype(np.float32), logged, note)
+        note = diagnostics.note(self._ledger or {})
+        return HookResult(rewards, policy.astype(np.float32), value.astype(np.float32), logged, note)
 
     def watch(self, actor: np.ndarray) -> None:
         """Takes the actor's flat parameters, as often as `settings.snapshots` says."""
@@ -84,8 +84,10 @@ class TrustLoop:
 
 def metrics(state: State) -> dict[str, float]:
     """From a loop's state. `corruption_auroc` needs both clean and corrupted rewards to have occurred."""
-    value = detection.auroc(state["detection"])
-    return ({} if value is None else {"corruption_auroc": value}) | ledger.metrics(state.get("ledger") or {})
+    value = diagnostics.auroc(state["detection"])
+    return ({} if value is None else {"corruption_auroc": value}) | diagnostics.metrics(
+        state.get("ledger") or {}
+    )
 
 
 def _build(name: str, role: type, context: Context) -> Any:

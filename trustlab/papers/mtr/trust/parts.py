@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from trustlab.algorithms.review import Actors, Experience
+from trustlab.algorithms.hooks import Actors, Experience
 from trustlab.papers.mtr.trust.settings import TrustSettings
 from trustlab.plugin import State
 

@@ -6,11 +6,17 @@ from itertools import pairwise
 import numpy as np
 
 from trustlab.errors import InputError
-from trustlab.papers.mtr.trust.junk import Judgement, Survey
+from trustlab.papers.mtr.trust.outliers import OutlierDetector, OutlierScores
 from trustlab.papers.mtr.trust.parts import Context, Descriptors, Estimator, Experience
 from trustlab.papers.mtr.trust.regulators import required
-from trustlab.papers.mtr.trust.repair import RANDOM_FEATURES, follow, predict
-from trustlab.papers.mtr.trust.transitions import Remembering, input_width, standardised
+from trustlab.papers.mtr.trust.reward_model import (
+    RANDOM_FEATURES,
+    HistoryMonitor,
+    input_width,
+    predict,
+    standardised,
+    update_model,
+)
 
 ALLOWANCE = 0.005
 """The share of samples that may look like junk without raising the alarm."""
@@ -20,7 +26,7 @@ LONGEST_HISTORY = 8192
 """The search for neighbours grows with its square."""
 
 
-class Recurrence(Remembering):
+class Recurrence(HistoryMonitor):
     """Suspects a surprising reward that nearby transitions don't share, once there have been many such.
 
     The alarm is a cumulative sum (Page's CUSUM) of the evidence. While it is silent every suspicion is 0.
@@ -41,7 +47,7 @@ class Recurrence(Remembering):
                 f'to judge transitions of {inputs:,} numbers, "history" must be from {self._fewest:,} to '
                 f"{LONGEST_HISTORY:,}, not {history:,}"
             )
-        self._survey: Survey | None = None
+        self._survey: OutlierDetector | None = None
 
     def describe(self, experience: Experience) -> Descriptors:
         """A rollout that is longer than the history is judged in parts."""
@@ -54,21 +60,21 @@ class Recurrence(Remembering):
         suspicion, residuals = map(np.concatenate, zip(*parts, strict=True))
         return {"suspicion": suspicion, "residual": residuals}
 
-    def _judge(self, experience: Experience) -> Judgement:
+    def _judge(self, experience: Experience) -> OutlierScores:
         n, memory, self._survey = len(experience.rewards), self.memory, None
         inputs, rewards = self.remember(experience)
         if len(rewards) < self._fewest or not 0 < rewards.std() < np.inf:
             memory.pop("coefficients", None)
-            return Judgement(np.zeros(n), np.zeros(n))
+            return OutlierScores(np.zeros(n), np.zeros(n))
         new = range(experience.start, experience.start + n)
-        residuals = follow(memory, inputs, rewards, new, self.context.seed)
-        survey = Survey(standardised(inputs, memory["scales"]), rewards, residuals)
+        residuals = update_model(memory, inputs, rewards, new, self.context.seed)
+        survey = OutlierDetector(standardised(inputs, memory["scales"]), rewards, residuals)
         excess = memory.get("excess", 0) + survey.evidence[-n:].sum() - ALLOWANCE * n
         memory["excess"] = float(np.clip(excess, 0, CEILING))
         if memory["excess"] < ALARM:
-            return Judgement(np.zeros(n), residuals[-n:])
+            return OutlierScores(np.zeros(n), residuals[-n:])
         self._survey = survey
-        return Judgement(*(each[-n:] for each in survey.judge_own()))
+        return OutlierScores(*(each[-n:] for each in survey.judge_own()))
 
     @property
     def alarmed(self) -> bool:

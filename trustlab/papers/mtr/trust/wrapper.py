@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box, flatten, flatten_space
 
 from trustlab.errors import InputError
-from trustlab.papers.mtr.trust import ledger
+from trustlab.papers.mtr.trust import diagnostics
 from trustlab.papers.mtr.trust.parts import Context, Experience
 from trustlab.papers.mtr.trust.recurrence import Recurrence
+from trustlab.papers.mtr.trust.reward_model import inputs_of
 from trustlab.papers.mtr.trust.settings import NAMED, TrustSettings
-from trustlab.papers.mtr.trust.transitions import inputs_of
 from trustlab.plugin import State
 
 
@@ -80,7 +80,7 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         The suspects are counted as of the latest fit.
         """
         changed = self._changed / max(1, self._fitted + len(self._pending))
-        return {"rewards_changed": changed, "suspect_share": 0.0} | ledger.metrics(self._ledger)
+        return {"rewards_changed": changed, "suspect_share": 0.0} | diagnostics.metrics(self._ledger)
 
     def _experience(self, steps: list[Any]) -> Experience:
         observations, successors, actions, rewards = map(np.array, zip(*steps, strict=True))
@@ -88,7 +88,7 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
     def _fit(self) -> None:
         suspicion = self._monitor.describe(self._experience(self._pending))["suspicion"]
-        ledger.enter_suspects(self._ledger, suspicion, self._fitted + np.arange(self._every))
+        diagnostics.count_suspects(self._ledger, suspicion, self._fitted + np.arange(self._every))
         self._fitted, self._pending = self._fitted + self._every, []
 
 

@@ -1,1 +1,0 @@
-"""Having language models answer questions, to make the file that `env.records` reads."""

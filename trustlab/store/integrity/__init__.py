@@ -1,0 +1,1 @@
+"""JOINED: describe this package."""
