@@ -22,6 +22,7 @@ import psutil
 
 from tests.mirrored import assert_mirrored, client_for
 from tests.servers import Server, kill_tree, mlflow_server, wait_for
+from tests.sweeps import trained
 from trustlab.store.files import Folder
 from trustlab.store.run.records import Runs
 
@@ -132,7 +133,7 @@ def disturb(folder: Path, server: Server, kills: int, seed: int, steps: int) -> 
     chance, tally, spec = random.Random(seed), Counter[str](), folder / "sweep.yaml"
     spec.write_text(SPEC % steps)
     targets = [target for _ in range(kills) for target in chance.sample(TARGETS, 3)][:kills]
-    expected = Driver(spec, f"calm-{seed}", server.url).finish()
+    expected = (trained(spec, folder / "calm").path / "results.csv").read_bytes()
     while targets:
         tally["sweeps"] += 1
         name = f"disturbed-{seed}-{tally['sweeps']}"
