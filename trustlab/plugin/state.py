@@ -1,5 +1,6 @@
-"""What training hands to storage."""
+"""What training hands to storage: state, curves, and metrics under each condition."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,16 @@ Curves = dict[str, list[tuple[int, float]]]
 
 Metrics = dict[str, dict[str, float]]
 """For each condition, the value of each metric."""
+
+
+def is_scored(condition: str) -> bool:
+    """Whether it counts in a run's score. A comma in its name marks a variant, such as an attack."""
+    return "," not in condition
+
+
+def scored_conditions(conditions: Collection[str], chosen: str | None = None) -> list[str]:
+    """Those that a run's score is the mean over: the `chosen` one, or the scored ones, or else all."""
+    return [chosen] if chosen else list(filter(is_scored, conditions)) or list(conditions)
 
 
 @dataclass(frozen=True)

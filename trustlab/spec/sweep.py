@@ -156,7 +156,7 @@ class Spec:
     def take_defaults(self, defaults: Defaults) -> None:
         """Those of the stored sweep that it goes on with."""
         self.defaults, self._resolved = defaults, {}
-        for name in ("arms", "contenders"):
+        for name in ("arms", "arm_searches"):
             vars(self).pop(name, None)
 
     @property
@@ -252,13 +252,21 @@ class Spec:
         return [*self._axes.get("task", [None])]
 
     @cached_property
-    def contenders(self) -> list[ArmSearch]:
+    def arm_searches(self) -> list[ArmSearch]:
         """What a study searches for each of its arms."""
         arms: dict[str | None, Document] = {None: as_document({}, self.document.place(()))}
         if self.outline.arms:
             named = self.document["arms"]
             arms = {name: Document(keys or {}, named[name].places) for name, keys in named.value.items()}
         return arm_searches(self.document["search"], arms, self.setting)
+
+    @property
+    def contenders(self) -> list[ArmSearch]:
+        return self.arm_searches
+
+    @property
+    def switches(self) -> list[Switch]:
+        return self.preset_warnings
 
     def setting(self, arm: str | None, key: str) -> Any:
         """A named arm's value for a dotted key, as written or else by default; or MISSING."""
@@ -289,10 +297,10 @@ class Spec:
                 raise self.document.refuse(("until",), str(error)) from None
 
     @cached_property
-    def switches(self) -> list[Switch]:
+    def preset_warnings(self) -> list[Switch]:
         """The keys that switch a part of an agent on, though they seem only to adjust it."""
         varied: list[tuple[str | None, Sequence[Any] | None, dict[str, str]]] = []
-        for each in self.contenders if self.outline.search else ():
+        for each in self.arm_searches if self.outline.search else ():
             presets = each.search.ranges.get(PRESET)
             for branch in each.search.branches():
                 chosen = (branch[PRESET],) if branch.get(PRESET) else presets.choices if presets else None
