@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -37,6 +37,12 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
 def listed(names: Iterable[str]) -> str:
     distinct = [f'"{name[:40]}"' for name in dict.fromkeys(names)]
     return ", ".join(distinct[:20]) + (" and more" if len(distinct) > 20 else "")
+
+
+def abridged(names: Sequence[str], most: int, noun: str = "") -> str:
+    """The first `most` names, and a count of the others: `a, b and 3 more files`."""
+    others = f" and {len(names) - most:,} more {noun}".rstrip() if len(names) > most else ""
+    return ", ".join(names[:most]) + others
 
 
 def lookalikes(names: Iterable[str]) -> list[str]:

@@ -345,6 +345,36 @@ def test_a_report_is_built_on_s3(s3_workspace):
     assert (sweep.folder / "figures").names() == [] and b"No run has" in sweep.folder.read("report.html")
 
 
+HALF_IMPORTED = """
+import sys, threading
+from trustlab.plugin.figures import Chart, Dots
+from trustlab.report.drawing.figure import pictures
+
+paused, looked = threading.Event(), threading.Event()
+
+def missing(name):
+    looked.set()
+    raise AttributeError(name)
+
+def pause(event, arguments):
+    if event == "import" and arguments[0].startswith("IPython.") and not paused.is_set():
+        sys.modules["IPython"].__getattr__ = missing
+        paused.set()
+        looked.wait()
+
+sys.addaudithook(pause)
+threading.Thread(target=__import__, args=["IPython"], daemon=True).start()
+paused.wait()
+print(len(pictures(Chart("c", "", "", [Dots("", "", [])]), {})), looked.is_set())
+"""
+
+
+def test_drawing_survives_a_module_that_another_thread_has_half_imported():
+    """The import of IPython stands still until matplotlib has asked it for something that it lacks."""
+    done = subprocess.run([sys.executable, "-c", HALF_IMPORTED], capture_output=True, text=True, timeout=300)
+    assert done.stdout == "3 True\n", done.stderr
+
+
 def test_printing_and_an_unchanged_rebuild_import_nothing_slow(odd):
     script = f"""
 import sys

@@ -40,14 +40,11 @@ def build(sweep: Sweep) -> None:
 
 
 def figure(sweep: Sweep, chart: Chart) -> "Figure":
-    """A chart of the `sweep` in the report's style. It has no pyplot window, and chooses no backend."""
-    from trustlab.report.drawing.figure import draw, own_settings
+    """A chart of the `sweep`, with the colours that its arms have in the report."""
+    from trustlab.report.drawing.figure import notebook_figure
 
     looks = styles.assign([chart], contents.coloured_first(sweep))
-    with own_settings():
-        drawn = draw(chart, styles.of(chart, looks))
-        drawn.draw_without_rendering()  # Ticks are made when first drawn, in the style of that moment.
-    return drawn
+    return notebook_figure(chart, styles.of(chart, looks))
 
 
 def _save(chart: Chart, looks: Mapping[str, styles.Style], files: Files) -> None:

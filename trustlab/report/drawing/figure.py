@@ -6,9 +6,11 @@ import json
 import logging
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeVar
 
 import matplotlib
 import matplotlib.style
@@ -30,6 +32,8 @@ WIDE, NARROW = 7.0, 3.5
 """All lengths are in inches. These are the widths of a paper's text, and of one column or a phone."""
 LINE = 0.16
 FURTHER_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Droid Sans Fallback", "Arial Unicode MS")
+
+T = TypeVar("T")
 
 
 class _ShownFigure(Figure):
@@ -56,13 +60,43 @@ def pictures(chart: Chart, styles: Mapping[str, Style]) -> dict[str, bytes]:
             figure, "png", metadata={"dots": json.dumps(figure.dots)}, pil_kwargs={"compress_level": 3}
         )
 
-    with own_settings():
+    def files() -> dict[str, bytes]:
         figure = draw(chart, styles)
         return {
             ".png": png(figure),
             ".pdf": _saved(figure, "pdf", metadata={"CreationDate": None}),
             "-narrow.png": png(draw(chart, styles, narrow=True)),
         }
+
+    return _drawn(files)
+
+
+def notebook_figure(chart: Chart, styles: Mapping[str, Style]) -> Figure:
+    """It has no pyplot window, and chooses no backend."""
+
+    def with_ticks() -> Figure:
+        figure = draw(chart, styles)
+        figure.draw_without_rendering()  # Ticks are made when first drawn, in the style of that moment.
+        return figure
+
+    return _drawn(with_ticks)
+
+
+def _drawn(drawing: Callable[[], T], awaited: tuple[ModuleType, ...] = ()) -> T:
+    """Draws in our style, and starts again if that meets a module which another thread is still importing.
+
+    matplotlib looks into `sys.modules` for libraries that it doesn't import, such as IPython. MLflow may be
+    importing one of them on the mirror's thread, at any moment.
+    """
+    try:
+        with own_settings():
+            return drawing()
+    except AttributeError as error:
+        module = error.obj
+        if not isinstance(module, ModuleType) or module in awaited:
+            raise
+    import_module(module.__name__)  # This waits for the other thread.
+    return _drawn(drawing, (*awaited, module))
 
 
 @contextmanager
