@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trustlab.papers.mtr.trust.parts import Estimator, Monitor, Regulation, Regulator
+from trustlab.mtr.parts import Estimator, Monitor, Regulation, Regulator
 
 
 class Surprise(Monitor):

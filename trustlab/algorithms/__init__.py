@@ -1,17 +1,13 @@
-"""What an algorithm is written with, and the built-in ones.
-
-The names here are public; see docs/algorithms.md.
-"""
+"""The classes that an algorithm is written with, and the built-in PPO, SAC, TD3 and DQN."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trustlab.algorithms.actor_critic import ActorCritic
-    from trustlab.algorithms.base import Algorithm, Batch, OffPolicy, OnPolicy, Rollout
+    from trustlab.algorithms.base import ActorCritic, Algorithm, Batch, OffPolicy, OnPolicy, Rollout
+    from trustlab.algorithms.components import Critics, Learned, discounted_sums, weighted_mean
     from trustlab.algorithms.dqn import DQN
     from trustlab.algorithms.layers import Recurrent, unroll
-    from trustlab.algorithms.parts import Critics, Learned, discounted_sums, weighted_mean
     from trustlab.algorithms.ppo import PPO
     from trustlab.algorithms.ppo_settings import PPOSettings
     from trustlab.algorithms.sac import SAC
@@ -52,7 +48,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Checking a spec needs only the settings, and so no torch."""
-    modules = "settings", "ppo_settings", "layers", "parts", "base", "actor_critic", name.lower()
+    modules = "settings", "ppo_settings", "layers", "components", "base", name.lower()
     for module in modules if name in __all__ else ():
         if found := getattr(import_module(f"{__name__}.{module}"), name, None):
             return found

@@ -17,9 +17,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from trustlab.algorithms.components import Critics, Network, clip_norm
 from trustlab.algorithms.layers import Convolutions
 from trustlab.algorithms.optimizers import Minimizer, minimizer
-from trustlab.algorithms.parts import Network, clip_norm
 from trustlab.algorithms.settings import AlgorithmSettings, OffPolicySettings, OnPolicySettings
 from trustlab.algorithms.settings_view import ReadState, SettingsView
 from trustlab.errors import InputError
@@ -32,68 +32,107 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU}
 
 
 class Batch(NamedTuple):
-    """A minibatch from replay. Its one-step target is `rewards + discounts * value(successors)`."""
+    """A minibatch of `n` transitions from replay, which `OffPolicy.update` is given.
+
+    Attributes:
+        observations: `[n, features]`.
+        actions: `[n]` choices, or `[n, dimensions]` numbers from -1 to 1.
+        rewards: `[n]`: the discounted sum over `n_step` steps, or the fewer that the episode had left.
+        successors: What those steps led to, before any reset.
+        discounts: `[n]`: gamma to the power of those steps. It is 0 after a true end, but not a time limit.
+        policy_weights: `[n]` from `agent.trust`, for the actor's loss, or None for all 1.
+        value_weights: The same for the critics' loss, times the importance weights of `agent.prioritized`.
+        indices: `[n]`: each transition's place in the buffer, which is below `settings.buffer`.
+        memories: With a `memory_size`, what `act` was given with each observation, `[n, memory_size]`.
+        successor_memories: What it left for each successor.
+
+    Example:
+        >>> from torch import tensor, zeros
+        >>> batch = Batch(zeros(2, 3), zeros(2), tensor([1, 1]), zeros(2, 3), discounts=tensor([0.9, 0]))
+        >>> batch.rewards + batch.discounts * 10  # The targets, if a successor is worth 10.
+        tensor([10.,  1.])
+    """
 
     observations: Tensor
-    """`[n, features]`."""
     actions: Tensor
-    """`[n]` choices, or `[n, dimensions]` numbers from -1 to 1."""
     rewards: Tensor
-    """`[n]`: the discounted sum over the `n_step` steps, or the fewer that the episode had left."""
     successors: Tensor
-    """What those steps led to, before any reset."""
     discounts: Tensor
-    """`[n]`: gamma to the power of those steps. It is 0 after a true end, but not after a time limit."""
     policy_weights: Tensor | None = None
-    """`[n]` from `agent.trust`, for the actor's loss, or None for all 1. See `weighted_mean`."""
     value_weights: Tensor | None = None
-    """The same for the critics' loss, times the importance weights of `agent.prioritized`."""
     indices: Tensor | None = None
-    """`[n]`: each transition's place in the buffer, which is below `settings.buffer`."""
     memories: Tensor | None = None
-    """With a `memory_size`: what `act` was given with each observation, `[n, memory_size]`."""
     successor_memories: Tensor | None = None
-    """And what it left for each successor."""
 
 
 class Rollout(NamedTuple):
-    """The steps since the last update, each `[steps, copies, ...]`."""
+    """The steps since the last update, which `OnPolicy.prepare` is given. Each is `[steps, copies, ...]`.
+
+    Attributes:
+        observations: As the networks take them.
+        actions: Those that the environment executed.
+        rewards: After any repair and normalisation.
+        successors: What each step led to, before any reset.
+        terminated: Whether the step truly ended its episode, so that the successor has no value.
+        truncated: Whether a time limit ended it.
+        policy_weights: From `agent.trust`, for the actor's loss, or ones.
+        value_weights: The same for the critic's loss.
+        memories: With a `memory_size`, what `act` was given with each observation.
+        successor_memories: What it left for each successor.
+
+    Example:
+        >>> import torch
+        >>> rollout = Rollout(*torch.ones(8, 5, 2))
+        >>> rollout._replace(rewards=rollout.rewards - 1).rewards.sum()
+        tensor(0.)
+    """
 
     observations: Tensor
     actions: Tensor
-    """Those that the environment executed."""
     rewards: Tensor
     successors: Tensor
-    """What each step led to, before any reset."""
     terminated: Tensor
-    """Whether it truly ended its episode, so that the successor has no value."""
     truncated: Tensor
-    """Whether a time limit did."""
     policy_weights: Tensor
-    """From `agent.trust`, or ones."""
     value_weights: Tensor
     memories: Tensor | None = None
-    """With a `memory_size`: what `act` was given with each observation."""
     successor_memories: Tensor | None = None
-    """And what it left for each successor."""
 
 
 class Algorithm(ABC):
-    """Subclass `OnPolicy`, `OffPolicy` or a built-in algorithm, and name the class in `agent.algorithm`.
+    """What all algorithms have. Subclass `OnPolicy`, `OffPolicy` or a built-in one, in ordinary torch.
 
-    Checkpoints hold the modules, optimisers, tensors and plain values that its attributes lead to.
+    Each run has its own instance, of the class that `agent.algorithm` names. Checkpoints hold the modules,
+    optimisers, tensors and plain values that its attributes lead to.
+
+    Args:
+        settings: An instance of `Settings`.
+        spaces: What the task's observations and actions are.
+        seed: The run's seed, which decides the first weights.
+        total_steps: The steps that `progress` is a fraction of.
+        device: `cpu` or `cuda`.
+
+    Attributes:
+        Settings: The model of its keys under `agent`, which also says which actions it can take.
+        reads_weights: Whether `update` applies a batch's weights. A class that writes its own `update` must
+            set this anew.
+        memory_size: How many numbers it carries from step to step of an episode, if `build` sets this.
+            Self-diagnosis then needs a `distribution` that takes a memory too.
+        settings: The run's keys, and the dictionary `params`. Outside `build`, a real number is a tensor.
+        spaces: Has `features`, `shape`, `choices`, `low` and `high`. With `reads_masks = True` in
+            `Settings`, `spaces.split(observations)` gives the features and which actions are legal.
+
+    Example:
+        >>> from trustlab.algorithms import DQN
+        >>> from trustlab.plugin import Spaces
+        >>> algorithm = DQN(DQN.Settings(hidden=[8]), Spaces.plain(4, choices=[2]))
+        >>> isinstance(algorithm, Algorithm), list(algorithm.networks()), algorithm.mlp(4, 2)[0]
+        (True, ['q', 'q_target'], Linear(in_features=4, out_features=8, bias=True))
     """
 
     Settings: ClassVar[type[AlgorithmSettings]]
-    """Its keys under `agent`, and which actions it can take."""
     reads_weights: ClassVar[bool] = False
-    """Whether `update` applies a batch's weights. A class that writes its own `update` must say so anew."""
     memory_size = 0
-    """How many numbers it carries from one step of an episode to the next, if `build` sets this.
-
-    `act` and `greedy` then also take a memory `[n, memory_size]`, which is zeros at an episode's start, and
-    give their actions and the next memory. Self-diagnosis needs a `distribution` that takes one too.
-    """
 
     def __init_subclass__(cls) -> None:
         if "update" in vars(cls) and "reads_weights" not in vars(cls):
@@ -109,9 +148,7 @@ class Algorithm(ABC):
     ) -> None:
         self._reading = ReadState()
         self.settings: Any = SettingsView(settings, self._reading)
-        """The run's. Outside `build`, a real number is a tensor."""
         self.spaces: Any = spaces
-        """`features`, `shape`, `low` and `high` (for their length), `choices` and `split`."""
         self._clock, self._total_steps, self._updating = torch.zeros(3, dtype=torch.int64), total_steps, False
         self._seed, self._device, self._built = seed, device, False
         self._networks: dict[str, Network] = {}
@@ -127,20 +164,45 @@ class Algorithm(ABC):
 
     @abstractmethod
     def greedy(self, observations: Tensor) -> Any:
-        """The actions to be evaluated by, for `[n, features]`: `[n]` choices, or numbers from -1 to 1."""
+        """Chooses the actions to be evaluated by.
+
+        Args:
+            observations: `[n, features]`.
+            memory: Only with a `memory_size`: `[n, memory_size]`, which is zeros at an episode's start.
+
+        Returns:
+            `[n]` choices, or `[n, dimensions]` numbers from -1 to 1. With a memory, those and the next one.
+        """
 
     @abstractmethod
     def act(self, observations: Tensor) -> Any:
-        """The actions to explore with."""
+        """Chooses the actions to explore with, in the form that `greedy` gives them.
+
+        Args:
+            observations: `[n, features]`.
+            memory: As in `greedy`.
+        """
 
     @abstractmethod
     def update(self, batch: Any) -> Mapping[str, Any] | None:
-        """Learns from one minibatch. The numbers that it returns become curves."""
+        """Learns from one minibatch. It is the only method with gradients and training mode.
+
+        Args:
+            batch: A `Batch` from replay, or samples of what `OnPolicy.prepare` gave.
+
+        Returns:
+            Numbers by name, which become curves. A `...loss` that isn't finite marks the run diverged.
+        """
 
     def distribution(self, observations: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The policy as a monitor compares it: means and log deviations, or logits and None.
+        """Gives the policy as self-diagnosis compares it. It may use only the networks of `watched`.
 
-        Earlier versions are kept only of `watched`, so it may use no other network.
+        Args:
+            observations: `[n, features]`.
+            memory: As in `greedy`.
+
+        Returns:
+            Means and log standard deviations, or logits and None. By default they follow `greedy`.
         """
         actions = self.greedy(observations)
         if self.spaces.discrete:
@@ -152,7 +214,15 @@ class Algorithm(ABC):
         return [*self.networks().values()][:1]
 
     def network(self, name: str, make: Callable[[], nn.Module]) -> Network:
-        """The module that `make` gives, with first weights that depend only on the seed and `name`."""
+        """Makes a network whose first weights depend only on the run's seed and its name.
+
+        Args:
+            name: What checkpoints call it.
+            make: Gives the torch module.
+
+        Returns:
+            A module that calls that one, which is its attribute `module`.
+        """
         with self._seeded(f"{name} weights"), _setting(self._reading, "as_tensors", False):
             module = make()
         if not isinstance(module, nn.Module):
@@ -166,15 +236,28 @@ class Algorithm(ABC):
         return self._networks[name]
 
     def target(self, network: nn.Module) -> Network:
-        """A copy that takes no gradient. `copy.track(network, share)` moves it that share of the way."""
+        """Makes a target network.
+
+        Args:
+            network: What to copy.
+
+        Returns:
+            A copy without gradients. `copy.track(network, share)` moves its weights that share of the way to
+            the network's, and copies the buffers.
+        """
         if not isinstance(network, Network):
             return Network(copy.deepcopy(network).requires_grad_(False))
         return self.network(f"{network.name}_target", lambda: self.target(network.module).module)
 
     def adam(self, *rates: tuple[nn.Module, Any], **tuning: Any) -> Minimizer:
-        """Adam, or `agent.optimizer`, for pairs of a network and its rate, where None is `settings.lr`.
+        """Makes Adam, or the optimiser of `agent.optimizer`.
 
-        `adam.minimize(loss)` takes one step. `tuning` may have `max_grad_norm`, and torch's own arguments.
+        Args:
+            *rates: Pairs of a network and its learning rate, where None is `settings.lr`.
+            **tuning: `max_grad_norm`, and torch's own arguments for Adam.
+
+        Returns:
+            An optimiser whose `minimize(loss)` takes one step, for those networks alone.
         """
         if not rates or not all(isinstance(pair, tuple) and isinstance(pair[0], nn.Module) for pair in rates):
             raise InputError(
@@ -192,25 +275,34 @@ class Algorithm(ABC):
         return made
 
     def mlp(self, inputs: int, outputs: int) -> nn.Sequential:
-        """A module with the layers that `settings.hidden` and `settings.activation` say."""
+        """Makes a module with the layers that `settings.hidden` and `settings.activation` say.
+
+        Args:
+            inputs: The width of its input.
+            outputs: The width of its linear last layer.
+        """
         widths, activation = (inputs, *self.settings.hidden, outputs), _ACTIVATIONS[self.settings.activation]
         layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), activation())]
         return nn.Sequential(*layers[:-1])
 
     def convolutions(self) -> Convolutions | None:
-        """Those that `settings.convolutions` says, unless the observations are no images."""
+        """Makes the layers that `settings.convolutions` says, or gives None unless observations are images."""
         layers = self.settings.convolutions != () and self.settings.convolutions_for(self.spaces)
         return Convolutions(self.spaces.image, layers) if layers else None
 
     def body(self, outputs: int, more: int = 0) -> nn.Sequential:
-        """The default network for an observation's features and `more` columns: any convolutions, then
-        `mlp`."""
+        """Makes the default network for observations: any convolutions, and then an `mlp`.
+
+        Args:
+            outputs: The width of its last layer.
+            more: The columns that follow the features in its input, such as an action's.
+        """
         if first := self.convolutions():
             return nn.Sequential(first, *self.mlp(first.outputs + more, outputs))
         return self.mlp(self.spaces.features + more, outputs)
 
     def networks(self) -> dict[str, nn.Module]:
-        """Those of `network` by their names, then other modules by their attributes'."""
+        """Gives the modules of `network` by their names, and then other modules by their attributes' names."""
         found = {name: network.module for name, network in self._networks.items()}
         for name, value in vars(self).items():
             if isinstance(value, Network) and value.name:
@@ -236,7 +328,11 @@ class Algorithm(ABC):
         return self._count(UPDATES) + self._updating
 
     def passed(self, steps: int) -> bool:
-        """In `update`: whether a multiple of that many `steps` was reached since the update before."""
+        """In `update`, says whether a multiple of `steps` has been reached since the update before.
+
+        Args:
+            steps: An interval, in environment steps.
+        """
         return bool(self.steps // steps > self._count(STEPS_BEFORE) // steps)
 
     def _count(self, place: int) -> Any:
@@ -310,14 +406,39 @@ def _set_training(modules: list[nn.Module], training: bool) -> None:
 
 
 class OffPolicy(Algorithm):
-    """An algorithm whose `update` is given a `Batch` from replay."""
+    """An algorithm that learns from replay. Its `update` is given a `Batch`.
+
+    Example:
+        >>> class QLearning(OffPolicy):
+        ...     class Settings(OffPolicy.Settings):
+        ...         actions = "discrete"
+        ...
+        ...     def build(self):
+        ...         self.q = self.network("q", lambda: self.body(self.spaces.choices[0]))
+        ...         self.optimizer = self.adam((self.q, None))
+        ...
+        ...     def greedy(self, observations):
+        ...         return self.q(observations).argmax(-1)
+        ...
+        ...     act = greedy
+        ...
+        ...     def update(self, batch):
+        ...         wanted = batch.rewards + batch.discounts * self.q(batch.successors).amax(-1).detach()
+        ...         values = self.q(batch.observations).gather(1, batch.actions[:, None])[:, 0]
+        ...         self.optimizer.minimize((values - wanted).square().mean())
+        >>> from trustlab.plugin import Spaces
+        >>> list(QLearning(QLearning.Settings(), Spaces.plain(4, choices=[2])).networks())
+        ['q']
+    """
 
     Settings: ClassVar[type[AlgorithmSettings]] = OffPolicySettings
 
     def set_priorities(self, indices: Any, priorities: Tensor) -> None:
-        """In `update`, under `agent.prioritized`: how likely those of `batch.indices` are to be drawn again.
+        """In `update`, under `agent.prioritized`, sets how likely transitions are to be drawn again.
 
-        The signs are dropped, so the errors of the values will do. Both are `[minibatch]`.
+        Args:
+            indices: `batch.indices`.
+            priorities: `[minibatch]`. Signs are dropped, so the errors of the values will do.
         """
         if self._priorities is not None:
             if not indices.shape == priorities.shape == self._priorities.shape[1:]:
@@ -328,15 +449,73 @@ class OffPolicy(Algorithm):
             self._priorities[1].copy_(priorities.detach())
 
 
+class ActorCritic(OffPolicy):
+    """What SAC and TD3 share: two critics, and with `shared_trunk` convolutions that only those train.
+
+    Example:
+        >>> from trustlab.algorithms import SAC, Critics
+        >>> from trustlab.plugin import Spaces
+        >>> class Ensemble(SAC):
+        ...     def make_critics(self):
+        ...         return Critics([self.head(1, more=len(self.spaces.low)) for _ in range(5)])
+        >>> len(Ensemble(SAC.Settings(), Spaces.plain(3, low=[-2.0], high=[2.0])).critics.module.members)
+        5
+    """
+
+    critics: Any
+
+    def make_critics(self) -> nn.Module:
+        """Makes the module from observations and actions to values `[members, n]`."""
+        members = [self.head(1, len(self.spaces.low)) for _ in range(2)]
+        return Critics(members, self.convolutions() if self._shares else None)
+
+    def head(self, outputs: int, more: int = 0) -> nn.Sequential:
+        """Makes a `body` for observations that `encoded` has passed through any shared convolutions.
+
+        Args:
+            outputs: The width of its last layer.
+            more: The columns that follow the observation in its input.
+        """
+        body = self.body(outputs, more)
+        return nn.Sequential(*[*body][1:]) if self._shares else body
+
+    def encoded(self, observations: Tensor) -> Tensor:
+        """Gives what a `head` takes: the outputs of any shared convolutions, without gradients.
+
+        Args:
+            observations: `[n, features]`.
+        """
+        return self.critics.module.trunk(observations).detach() if self._shares else observations
+
+    @property
+    def _shares(self) -> bool:
+        return getattr(self.settings, "shared_trunk", False)
+
+
 class OnPolicy(Algorithm):
-    """An algorithm whose `update` is given shuffled minibatches of the latest rollout."""
+    """An algorithm that learns from rollouts. Its `update` is given shuffled minibatches of the latest one.
+
+    Example:
+        >>> from trustlab.algorithms import discounted_sums
+        >>> class MonteCarlo(OnPolicy):
+        ...     def prepare(self, rollout):
+        ...         ended = rollout.terminated | rollout.truncated
+        ...         returns = discounted_sums(rollout.rewards, self.settings.gamma * ~ended)
+        ...         return {"observations": rollout.observations, "returns": returns}
+        >>> sorted(MonteCarlo.__abstractmethods__)  # What is left to write.
+        ['act', 'build', 'greedy', 'update']
+    """
 
     Settings: ClassVar[type[AlgorithmSettings]] = OnPolicySettings
 
     def prepare(self, rollout: Rollout) -> Mapping[str, Tensor]:
-        """What to learn from, each `[steps, copies, ...]`.
+        """Turns a rollout into samples, once before its `epochs`.
 
-        The keys are the attributes of `update`'s batch. Those are `[minibatch, ...]` or, with a memory,
-        stretches of consecutive steps, `[sequence, minibatch // sequence, ...]`.
+        Args:
+            rollout: The steps since the last update.
+
+        Returns:
+            Tensors `[steps, copies, ...]` by name, which become the attributes of `update`'s batch. There
+            they are `[minibatch, ...]` or, with a memory, `[sequence, minibatch // sequence, ...]`.
         """
         return {name: x for name, x in rollout._asdict().items() if x is not None}

@@ -10,11 +10,20 @@ from trustlab.algorithms import Batch, DQNSettings, OffPolicy, weighted_mean
 
 
 class DQN(OffPolicy):
+    """The preset `dqn`. Override `make_q` for another network, or `update` for another loss.
+
+    Example:
+        >>> from torch import zeros
+        >>> from trustlab.plugin import Spaces
+        >>> DQN(DQN.Settings(), Spaces.plain(4, choices=[2])).greedy(zeros(5, 4)).shape
+        torch.Size([5])
+    """
+
     Settings = DQNSettings
     reads_weights = True
 
     def make_q(self) -> nn.Module:
-        """From observations to the value of each action."""
+        """Makes the module from observations to the value of each action."""
         return self.body(self.spaces.choices[0])
 
     def build(self) -> None:

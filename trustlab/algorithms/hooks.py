@@ -1,11 +1,11 @@
-"""How a plugin sees a run's experience before it is learnt from, and changes its rewards or weights."""
+"""The hook by which a plugin sees a run's experience before it is learnt from, and changes or weighs it."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from trustlab.plugin import AgentSettings, Metrics, Run, State
+from trustlab.plugin import AgentSettings, Run, State
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -19,19 +19,29 @@ shape. For Discrete actions it gives logits `[actors, n, choices]` and None.
 
 
 class Experience(NamedTuple):
-    """One run's rollout, or some of its replay, in order. Copy whatever you change or keep."""
+    """One run's rollout, or a review of its replay: `n` samples in order. Copy whatever you change or keep.
+
+    Attributes:
+        start: The samples reviewed before it. Sample i of a rollout is environment step `start + i`.
+        observations: As the policy saw them, `[n, features]`, each followed by any memory that it had.
+        raw_observations: As the environment gave them.
+        raw_successors: What each step led to, before any reset.
+        actions: `[n]` choices, or `[n, dimensions]` numbers before the environment clipped them.
+        rewards: `[n]`, as observed, so perhaps corrupted, and not yet normalised.
+
+    Example:
+        >>> import numpy as np
+        >>> states = np.zeros((3, 4))
+        >>> Experience(0, states, states, states, actions=np.zeros(3), rewards=np.ones(3)).rewards
+        array([1., 1., 1.])
+    """
 
     start: int
-    """Samples reviewed before it. Sample i of a rollout is environment step `start + i`."""
     observations: np.ndarray
-    """Normalised, as the policy saw them, `[n, features]`. Each is followed by any memory that it had."""
     raw_observations: np.ndarray
     raw_successors: np.ndarray
-    """What each step led to, before any reset."""
     actions: np.ndarray
-    """`[n]` choices, or `[n, dimensions]` numbers before the environment clipped them."""
     rewards: np.ndarray
-    """As observed, so perhaps corrupted, and not yet normalised, `[n]`."""
 
 
 class HookResult(NamedTuple):
@@ -56,7 +66,7 @@ class ReplayPosition(NamedTuple):
 
 
 class ExperienceHook(Protocol):
-    """Each run has its own."""
+    """Each run has its own, such as a trust loop."""
 
     def review(
         self, experience: Experience, corrupted: np.ndarray, replayed: ReplayPosition | None = None
@@ -72,7 +82,7 @@ class ExperienceHook(Protocol):
 
 
 class HookRequirements(NamedTuple):
-    """What a reviewer asks of its trainer."""
+    """What a hook asks of its trainer."""
 
     actors: bool
     """To evaluate earlier actors."""
@@ -87,16 +97,16 @@ class HookRequirements(NamedTuple):
 
 
 class HookSettings(AgentSettings):
-    """Of a trainer that takes a reviewer. A plugin gives it one by overriding these in an extension."""
+    """The settings of a trainer that takes a hook. A plugin gives it one by overriding these methods."""
 
     def hook_requirements(self) -> HookRequirements | None:
-        """None unless there is a reviewer."""
+        """None unless there is a hook."""
         return None
 
-    def reviewer(
+    def make_hook(
         self, run: Run, observations: "Space", actions: "Space", actors: Actors
     ) -> ExperienceHook | None:
-        """What judges the experience of `run`, in these spaces."""
+        """The hook for the experience of `run`, in these spaces."""
         return None
 
     def for_rollouts(self) -> "HookSettings":
@@ -104,13 +114,9 @@ class HookSettings(AgentSettings):
         return self
 
     def hook_metrics(self, state: State) -> dict[str, float]:
-        """What the reviewer with this `state` has measured."""
+        """What the hook with this `state` has measured."""
         return {}
 
     def hook_curves(self) -> dict[str, str]:
         """Those of its curves that a report draws, with their axis labels."""
         return {}
-
-    def with_hook_metrics(self, metrics: Metrics, state: State | None) -> Metrics:
-        measured = self.hook_metrics(state) if state else {}
-        return metrics | {"clean": metrics.get("clean", {}) | measured} if measured else metrics

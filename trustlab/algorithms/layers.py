@@ -47,10 +47,20 @@ class Heads(nn.ModuleList):
 
 
 class Recurrent(nn.Module):
-    """A `gru` or an `lstm` of that `width`, perhaps between two other modules.
+    """A GRU or an LSTM, perhaps between two other modules.
 
-    Like any network with a memory, it has a `memory_size`, and maps inputs `[n, ...]` and a memory
-    `[n, memory_size]` to outputs and the next memory.
+    Args:
+        kind: `gru` or `lstm`.
+        inputs: The width of the cell's input.
+        width: The width of its output. The attribute `memory_size` is that, or twice that for an LSTM.
+        before: A module for the inputs.
+        after: A module for the outputs.
+
+    Example:
+        >>> from torch import zeros
+        >>> network = Recurrent("lstm", inputs=3, width=8)
+        >>> [list(each.shape) for each in network(zeros(5, 3), zeros(5, network.memory_size))]
+        [[5, 8], [5, 16]]
     """
 
     def __init__(
@@ -68,6 +78,12 @@ class Recurrent(nn.Module):
         self.memory_size = width if kind == "gru" else 2 * width
 
     def forward(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Takes one step, and gives the outputs and the next memory.
+
+        Args:
+            inputs: `[n, ...]`.
+            memory: `[n, memory_size]`.
+        """
         if isinstance(self.cell, nn.GRUCell):
             hidden = memory = self.cell(self.before(inputs), memory)
         else:
@@ -76,16 +92,18 @@ class Recurrent(nn.Module):
         return self.after(hidden), memory
 
     def unroll(self, inputs: Tensor, memory: Tensor, ended: Tensor) -> Tensor:
-        """All that doesn't depend on the memory is computed for every step at once."""
+        """Does the work of the function `unroll`, with all that needs no memory done for every step at once.
+
+        Args:
+            inputs: `[steps, n, ...]`.
+            memory: Before the first step, `[n, memory_size]`.
+            ended: `[steps, n]`: the steps that end an episode.
+        """
         cell, is_gru, width = self.cell, isinstance(self.cell, nn.GRUCell), self.cell.hidden_size
         bias = cell.bias_ih if is_gru else cell.bias_ih + cell.bias_hh
         driven = nn.functional.linear(self.before(inputs.flatten(0, 1)), cell.weight_ih, bias)
-        weights, hidden, cells, outputs = (
-            cell.weight_hh.T.contiguous(),
-            memory[:, :width],
-            memory[:, width:],
-            [],
-        )
+        weights, outputs = cell.weight_hh.T.contiguous(), []
+        hidden, cells = memory[:, :width], memory[:, width:]
         for given, goes_on in zip(driven.unflatten(0, ended.shape), (~ended).float()[..., None], strict=True):
             if is_gru:
                 gates, new = given.split([2 * width, width], 1)
@@ -103,13 +121,22 @@ class Recurrent(nn.Module):
 
 
 def unroll(network: nn.Module, inputs: Tensor, memory: Tensor, ended: Tensor) -> Tensor:
-    """The outputs `[steps, n, ...]` of a network with a memory, with gradients through time.
+    """Runs a network with a memory over sequences, with gradients through time.
 
     Args:
-        network: As `Recurrent` is. If it has an `unroll` of its own, that does the work.
+        network: Maps inputs and a memory to outputs and the next memory, as `Recurrent` does.
         inputs: `[steps, n, ...]`.
         memory: Before the first step, `[n, memory_size]`.
         ended: `[steps, n]`: the steps that end an episode, after which the memory is zeros.
+
+    Returns:
+        The outputs, `[steps, n, ...]`.
+
+    Example:
+        >>> from torch import zeros
+        >>> from trustlab.algorithms import Recurrent
+        >>> unroll(Recurrent("gru", 3, 8), zeros(10, 5, 3), zeros(5, 8), zeros(10, 5).bool()).shape
+        torch.Size([10, 5, 8])
     """
     if own := getattr(network, "unroll", None):
         return own(inputs, memory, ended)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from trustlab.algorithms import ppo_custom
 from trustlab.algorithms.base import OnPolicy, Rollout
+from trustlab.algorithms.components import Learned, discounted_sums
 from trustlab.algorithms.layers import Heads, Recurrent, through
-from trustlab.algorithms.parts import Learned, discounted_sums
 from trustlab.algorithms.ppo_settings import PPOSettings
 
 RULED_OUT = -1e30
@@ -21,19 +21,28 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class PPO(OnPolicy):
-    """An action is some choices and then some numbers, all independent."""
+    """The preset `ppo`. An action is some choices and then some numbers, all independent.
+
+    Example:
+        >>> from torch import zeros
+        >>> from trustlab.plugin import Spaces
+        >>> PPO(PPO.Settings(), Spaces.plain(4, choices=[2])).greedy(zeros(5, 4)).shape
+        torch.Size([5])
+    """
 
     Settings = PPOSettings
     reads_weights = True
 
     def make_network(self, name: str) -> nn.Module:
-        """The actor gives each option's logit, then the means, then perhaps the log deviations.
+        """Makes the actor, which gives each option's logit, then the means, then perhaps the log deviations.
 
-        With a shared trunk there is no critic, and the actor's last output is the value.
+        Args:
+            name: `actor`, or `critic` for the network that gives the value. With a shared trunk there is no
+                critic, and the actor's last output is the value.
         """
         settings, spaces = self.settings, self.spaces
         if settings.network:
-            return ppo_custom.network(settings, spaces.shape, self.outputs(name))
+            return ppo_custom.network(settings, spaces.shape, self._outputs(name))
         first = self.convolutions()
         features = first.outputs if first else spaces.features
         inputs = settings.recurrent_size if settings.recurrent else features
@@ -41,17 +50,15 @@ class PPO(OnPolicy):
         linear, layers = [*module][::2], settings.first_layers(name, spaces, self._seed, inputs)
         if settings.shared_trunk:
             module[-1] = Heads([module[-1], value := nn.Linear(settings.hidden[-1], 1)])
-            linear, layers = (
-                [*linear, value],
-                [*layers, settings.first_layers("critic", spaces, self._seed, inputs)[-1]],
-            )
+            linear.append(value)
+            layers.append(settings.first_layers("critic", spaces, self._seed, inputs)[-1])
         for layer, (weights, bias) in zip(linear, layers, strict=True):
             layer.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(bias)})
         if settings.recurrent:
             return Recurrent(settings.recurrent, features, inputs, before=first, after=module)
         return nn.Sequential(first, *module) if first else module
 
-    def outputs(self, name: str) -> int:
+    def _outputs(self, name: str) -> int:
         return self.settings.widths(name, self.spaces)[-1] + self.settings.shared_trunk
 
     def build(self) -> None:
@@ -62,9 +69,8 @@ class PPO(OnPolicy):
         count = 0 if settings.state_dependent_std else len(self.spaces.low)
         self.log_std = self.network("log_std", lambda: Learned(torch.full([count], settings.first_log_std)))
         heads = [each[1] for each in self.bodies[0].modules() if isinstance(each, Heads)]
-        critic = [*self.bodies[1:], *heads, nn.Identity()][
-            0
-        ]  # A shared network of the user's has no such part.
+        # A shared network of the user's has no part that is the critic's alone.
+        critic = [*self.bodies[1:], *heads, nn.Identity()][0]
         rates = (self.bodies[0], None), (critic, None), (self.log_std, None)
         steady = "adam_eps" not in settings.schedules()  # The fused step takes ε as a constant.
         self.optimizer = self.adam(*rates, betas=settings.adam_betas, eps=settings.adam_eps, fused=steady)
@@ -77,9 +83,15 @@ class PPO(OnPolicy):
     def forward(
         self, observations: Tensor, memory: Any = None, ended: Any = None
     ) -> tuple[Tensor, Tensor, Any]:
-        """The policy `[n, logits, then means, then log deviations]`, the values `[n]`, and the next memory.
+        """Evaluates the actor and the critic.
 
-        With `ended`, the observations are sequences, as in `unroll`, and the results have them in one axis.
+        Args:
+            observations: `[n, features]`, or with `ended` sequences as in `unroll`.
+            memory: `[n, memory_size]`, if there is one.
+            ended: `[steps, n]`. The results then have all steps in their first axis.
+
+        Returns:
+            The policy `[n, logits, then means, then log deviations]`, the values `[n]` and the next memory.
         """
         features, legal = self.spaces.split(observations)
         inputs = features.unflatten(-1, self.spaces.shape) if self.settings.network else features
@@ -96,24 +108,24 @@ class PPO(OnPolicy):
             outputs = torch.cat([outputs, log_std.expand(outputs.shape[0], -1)], 1)
         return outputs, values, memory
 
-    def parts(self, policy: Tensor) -> list[Tensor]:
+    def _parts(self, policy: Tensor) -> list[Tensor]:
         """Each choice's logits, then the means and the log deviations if there are any."""
         sizes = [*self.spaces.choices, *[len(self.spaces.low)] * 2 * bool(len(self.spaces.low))]
         return list(policy.split(sizes, 1)) if sizes[1:] else [policy]
 
     def distribution(self, observations: Tensor, memory: Any = None) -> tuple[Tensor, Tensor | None]:
-        parts = self.parts(self.forward(observations, memory)[0])
+        parts = self._parts(self.forward(observations, memory)[0])
         return (parts[0], None) if self.spaces.choices else (parts[0], parts[1])
 
     def greedy(self, observations: Tensor, memory: Tensor | None = None) -> Any:
-        return self.choose(observations, memory, noisy=False)
+        return self._choose(observations, memory, noisy=False)
 
     def act(self, observations: Tensor, memory: Tensor | None = None) -> Any:
-        return self.choose(observations, memory, noisy=True)
+        return self._choose(observations, memory, noisy=True)
 
-    def choose(self, observations: Tensor, memory: Tensor | None, noisy: bool) -> Any:
+    def _choose(self, observations: Tensor, memory: Tensor | None, noisy: bool) -> Any:
         policy, _, memory = self.forward(observations, memory)
-        parts, columns = self.parts(policy), []
+        parts, columns = self._parts(policy), []
         for logits in parts[: len(self.spaces.choices)]:
             if noisy:  # With Gumbel noise, the largest is a draw from the softmax.
                 logits = logits - torch.rand_like(logits).clamp(min=1e-20).log().neg().log()
@@ -125,7 +137,17 @@ class PPO(OnPolicy):
         return actions if memory is None else (actions, memory)
 
     def log_prob_and_entropy(self, policy: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        parts, choices, columns = self.parts(policy), len(self.spaces.choices), actions.view(len(actions), -1)
+        """Gives the actions' log probabilities and the policy's entropies, each `[n]`.
+
+        Args:
+            policy: As `forward` gives it.
+            actions: `[n]` choices, or `[n, choices and then numbers]`.
+        """
+        parts, choices, columns = (
+            self._parts(policy),
+            len(self.spaces.choices),
+            actions.view(len(actions), -1),
+        )
         log_probs, entropies = [], []
         for at, logits in enumerate(parts[:choices]):
             each = logits.log_softmax(1)
@@ -195,7 +217,13 @@ class PPO(OnPolicy):
         return logged
 
     def loss(self, batch: Any, policy: Tensor, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """With the numbers to log."""
+        """Gives the loss of a minibatch, and the numbers to log.
+
+        Args:
+            batch: Samples of what `prepare` gave.
+            policy: What `forward` now gives for them.
+            values: `[n]`, also from `forward`.
+        """
         settings, advantages = self.settings, batch.advantages
         if len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
@@ -223,4 +251,9 @@ class PPO(OnPolicy):
         return policy_loss + settings.value_weight * value_loss - bonus, logged
 
     def descend(self, loss: Tensor) -> None:
+        """Takes one step of the optimiser.
+
+        Args:
+            loss: What to minimise.
+        """
         self.optimizer.minimize(loss)

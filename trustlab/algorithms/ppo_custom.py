@@ -61,7 +61,7 @@ def network(settings: Any, shape: tuple[int, ...], outputs: int) -> nn.Module:
 def check_outputs(ppo: Any, outputs: list[Tensor], count: int) -> list[Tensor]:
     """Those of the user's networks, for that many observations."""
     for network, given in zip(ppo.bodies, outputs, strict=True):
-        wanted = [count, ppo.outputs(network.name)]
+        wanted = [count, ppo._outputs(network.name)]
         if not isinstance(given, Tensor) or list(given.shape) != wanted:
             found = list(given.shape) if isinstance(given, Tensor) else f"a {type(given).__name__}"
             raise InputError(

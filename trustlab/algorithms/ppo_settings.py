@@ -51,7 +51,12 @@ _SHAPE = (
 
 
 class PPOSettings(OnPolicySettings):
-    """Proximal policy optimisation. The defaults are the standard ones for MuJoCo."""
+    """Proximal policy optimisation. The defaults are the standard ones for MuJoCo.
+
+    Example:
+        >>> PPOSettings(lr=1e-3).numbers()["critic_lr"]
+        0.001
+    """
 
     kind: Literal["ppo"] = "ppo"
 
@@ -124,7 +129,11 @@ class PPOSettings(OnPolicySettings):
         return self.initial_log_std + math.log(0.5) if self.scale_actions else self.initial_log_std
 
     def fuses(self, spaces: Spaces) -> bool:
-        """Whether the fused kernel can do its update."""
+        """Says whether the fused kernel can do the update.
+
+        Args:
+            spaces: The task's spaces.
+        """
         own = self.loss or self.network or self.optimizer or self.activation == "elu"
         return self.kind == "ppo" and not (
             own or self.shared_trunk or self.recurrent or self.convolutions_for(spaces)
@@ -135,21 +144,30 @@ class PPOSettings(OnPolicySettings):
 
     @property
     def watches_minibatches(self) -> bool:
-        """Whether the reviewer is shown the actor after each minibatch step, not after each update."""
+        """Whether the trust loop is shown the actor after each minibatch step, not after each update."""
         needs = self.hook_requirements()
         return needs is not None and needs.minibatches
 
     def widths(self, name: str, spaces: Spaces) -> tuple[int, ...]:
-        """Of the built-in `actor` or `critic`: its hidden layers and outputs."""
+        """Gives the widths of a built-in network's hidden layers and outputs.
+
+        Args:
+            name: `actor` or `critic`.
+            spaces: The task's spaces.
+        """
         outputs = sum(spaces.choices) + len(spaces.low) * (1 + self.state_dependent_std)
         return *self.hidden, outputs if name == "actor" else 1
 
     def first_layers(
         self, name: str, spaces: Spaces, seed: int, inputs: int
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Their orthogonal weights `[in, out]` and biases, for that many `inputs`.
+        """Gives a built-in network's orthogonal first weights `[in, out]` and biases, layer by layer.
 
-        The actor ends small, so that no action starts favoured.
+        Args:
+            name: `actor` or `critic`. The actor ends small, so that no action starts favoured.
+            spaces: The task's spaces.
+            seed: The run's seed.
+            inputs: The width of the first layer's input.
         """
         layers = []
         for depth, (rows, columns) in enumerate(pairwise((inputs, *self.widths(name, spaces)))):
@@ -183,28 +201,20 @@ class PPOSettings(OnPolicySettings):
 
     def check(self, env: EnvSettings) -> None:
         super().check(env)
-        self._check_own_code()
-        self._check_unused()
-        self._check_schedules()
-
-    def _check_own_code(self) -> None:
         if self.params and self.kind == "ppo" and not (self.loss or self.network):
             raise ValueError(
                 "agent.params is for your own agent.loss or agent.network; name one, or leave it out"
             )
+        self._check_unused()
+        self._check_schedules()
 
     def _check_unused(self) -> None:
         own = "is for the built-in network; give yours agent.params instead"
-        unused = [
-            "hidden",
-            "activation",
-            "recurrent",
-            *(["initial_log_std"] if self.state_dependent_std else []),
-        ]
+        unused = ["hidden", "activation", "recurrent"]
+        unused += ["initial_log_std"] * self.state_dependent_std
         unused += ["critic_gain"] * (self.critic_gain != 1)  # Presets and stored sweeps may have a 1.
-        reasons = (
-            dict.fromkeys(unused + ["convolutions"] * bool(self.convolutions), own) if self.network else {}
-        )
+        unused += ["convolutions"] * bool(self.convolutions)
+        reasons = dict.fromkeys(unused, own) if self.network else {}
         if not self.recurrent:
             reasons["recurrent_size"] = "is for agent.recurrent; set that too, or leave it out"
         if (

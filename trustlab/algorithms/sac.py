@@ -14,11 +14,20 @@ _CONSTANT = 0.5 * math.log(2 * math.pi) + math.log(4)
 
 
 class SAC(ActorCritic):
+    """The preset `sac`. Override `make_actor` or `make_critics` for other networks.
+
+    Example:
+        >>> from torch import zeros
+        >>> from trustlab.plugin import Spaces
+        >>> SAC(SAC.Settings(), Spaces.plain(3, low=[-2.0], high=[2.0])).greedy(zeros(5, 3)).shape
+        torch.Size([5, 1])
+    """
+
     Settings = SACSettings
     reads_weights = True
 
     def make_actor(self) -> nn.Module:
-        """From observations to the means, then the log standard deviations, of actions before the tanh."""
+        """Makes the module from observations to the means, then the log deviations, before the tanh."""
         return self.head(2 * len(self.spaces.low))
 
     def build(self) -> None:
@@ -31,7 +40,11 @@ class SAC(ActorCritic):
         self.actor_adam = self.adam((self.actor, self.settings.lr), (self.log_alpha, self.settings.alpha_lr))
 
     def gaussian(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """The means and the log standard deviations, each `[n, dimensions]`."""
+        """Gives the means and the log standard deviations, each `[n, dimensions]`.
+
+        Args:
+            observations: `[n, features]`.
+        """
         mean, log_std = self.actor(self.encoded(observations)).chunk(2, -1)
         return mean, log_std.clamp(*LOG_STD_RANGE)
 
@@ -39,7 +52,11 @@ class SAC(ActorCritic):
         return self.gaussian(observations)
 
     def sample(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions `[n, dimensions]`, and their log probabilities `[n]`."""
+        """Draws actions `[n, dimensions]`, and gives them with their log probabilities `[n]`.
+
+        Args:
+            observations: `[n, features]`.
+        """
         mean, log_std = self.gaussian(observations)
         noise = torch.randn_like(mean)
         raw = mean + log_std.exp() * noise

@@ -111,10 +111,19 @@ class AlgorithmSettings(HookSettings):
         return optimizer_code(self.optimizer)
 
     def normalizes(self, spaces: Spaces) -> bool:
+        """Says whether observations are standardised.
+
+        Args:
+            spaces: The task's spaces.
+        """
         return not spaces.image if self.normalize_observations is None else self.normalize_observations
 
     def convolutions_for(self, spaces: Spaces) -> tuple[tuple[int, int, int], ...]:
-        """Raises InputError if those that are set don't fit."""
+        """Gives the convolutions that the networks begin with. Raises InputError if those set don't fit.
+
+        Args:
+            spaces: The task's spaces.
+        """
         if not spaces.image:
             if self.convolutions:
                 raise InputError(f"agent.convolutions is for images, and an observation is {[*spaces.shape]}")
@@ -129,7 +138,15 @@ class AlgorithmSettings(HookSettings):
 
 
 class OnPolicySettings(AlgorithmSettings):
-    """What every algorithm that learns from rollouts has."""
+    """The keys of every algorithm that learns from rollouts. A subclass adds its own.
+
+    Example:
+        >>> class Settings(OnPolicySettings):
+        ...     trace: float = 0.65  # agent.trace
+        ...     actions = "discrete"
+        >>> Settings(num_envs=4, rollout=128).batch
+        512
+    """
 
     rollout: Annotated[Count, Field(le=1_000_000)] = 2048
     """Steps of each copy between updates. An update learns from `num_envs` x `rollout` samples."""
@@ -154,7 +171,7 @@ class OnPolicySettings(AlgorithmSettings):
         return self.num_envs * self.rollout
 
     def steps_a_sequence(self) -> int:
-        """Raises InputError if no useful length fits."""
+        """Gives the length of the sequences that a memory learns from. Raises InputError if none fits."""
         lengths = range(min(LONGEST_SEQUENCE, self.minibatch), 0, -1)
         steps = self.sequence or next(each for each in lengths if self.rollout % each == 0)
         short = not self.sequence and steps < min(SHORTEST_SEQUENCE, self.rollout)
@@ -166,11 +183,11 @@ class OnPolicySettings(AlgorithmSettings):
         return steps
 
     def numbers(self) -> dict[str, float]:
-        """Those that can be scheduled, by key, at the start. A limit that is left out is infinite."""
+        """Gives the first values of the numbers that can be scheduled. A limit that is left out is infinite."""
         return {"gamma": self.gamma}
 
     def schedules(self) -> dict[str, Any]:
-        """By the keys of `numbers`."""
+        """Gives the schedules that are set, by the keys of `numbers`."""
         return {}
 
     def check(self, env: EnvSettings) -> None:
@@ -188,7 +205,15 @@ class OnPolicySettings(AlgorithmSettings):
 
 
 class OffPolicySettings(AlgorithmSettings):
-    """What every algorithm that learns from replay has."""
+    """The keys of every algorithm that learns from replay. A subclass adds its own.
+
+    Example:
+        >>> class Settings(OffPolicySettings):
+        ...     temperature: float = 0.1  # agent.temperature
+        ...     actions = "discrete"
+        >>> Settings(num_envs=2, update_every=4).batch
+        8
+    """
 
     n_step: Annotated[Count, Field(le=100)] = 1
     """The rewards that a target sums before it takes a value."""
@@ -247,7 +272,12 @@ class ActorCriticSettings(OffPolicySettings):
 
 
 class SACSettings(ActorCriticSettings):
-    """Soft actor-critic."""
+    """Soft actor-critic.
+
+    Example:
+        >>> SACSettings(target_entropy="auto").target_entropy is None
+        True
+    """
 
     kind: Literal["sac"] = "sac"
 
@@ -267,7 +297,12 @@ class SACSettings(ActorCriticSettings):
 
 
 class TD3Settings(ActorCriticSettings):
-    """Twin delayed deep deterministic policy gradient."""
+    """Twin delayed deep deterministic policy gradient.
+
+    Example:
+        >>> TD3Settings(action_noise=0.3).policy_delay
+        2
+    """
 
     kind: Literal["td3"] = "td3"
 
@@ -284,7 +319,12 @@ class TD3Settings(ActorCriticSettings):
 
 
 class DQNSettings(OffPolicySettings):
-    """A deep Q-network. The defaults suit classic control."""
+    """A deep Q-network. The defaults suit classic control.
+
+    Example:
+        >>> DQNSettings(hidden=[128]).hidden
+        (128,)
+    """
 
     kind: Literal["dqn"] = "dqn"
 

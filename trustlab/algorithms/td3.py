@@ -7,11 +7,20 @@ from trustlab.algorithms import ActorCritic, Batch, TD3Settings, weighted_mean
 
 
 class TD3(ActorCritic):
+    """The preset `td3`. Override `make_actor` or `make_critics` for other networks.
+
+    Example:
+        >>> from torch import zeros
+        >>> from trustlab.plugin import Spaces
+        >>> TD3(TD3.Settings(), Spaces.plain(3, low=[-2.0], high=[2.0])).greedy(zeros(5, 3)).shape
+        torch.Size([5, 1])
+    """
+
     Settings = TD3Settings
     reads_weights = True
 
     def make_actor(self) -> nn.Module:
-        """From observations to actions from -1 to 1."""
+        """Makes the module from observations to actions from -1 to 1."""
         return self.head(len(self.spaces.low)).append(nn.Tanh())
 
     def build(self) -> None:

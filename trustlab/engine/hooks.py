@@ -31,7 +31,7 @@ class ExperienceHooks:
         self.runs: dict[int, _RunHook] = {}
         for at, run in enumerate(runs):
             if needs := (agent := hook_settings(run.settings)).hook_requirements():
-                made = agent.reviewer(
+                made = agent.make_hook(
                     run, env.observation_space, env.action_space, partial(agents.distributions, at)
                 )
                 self.runs[at] = _RunHook(cast(ExperienceHook, made), needs)

@@ -152,7 +152,7 @@ def check(settings: RunSettings) -> None:
                 f'{name} can\'t honour the weights of "agent.trust": have its update apply them with '
                 "trustlab.algorithms.weighted_mean, and set reads_weights = True"
             )
-        reviewing.reviewer(Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None))
+        reviewing.make_hook(Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None))
     if replays and agent.warmup >= settings.train.steps:
         message = (
             f"agent.warmup is {agent.warmup:,}, so {name} learns nothing in {settings.train.steps:,} steps"

@@ -48,6 +48,11 @@ class PackAlgorithm(TrainingLoop, Algorithm):
     metrics: MetricsLogger
     config_class: ClassVar[type[PackConfig]] = PackConfig
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__ == __package__:
+            cls.config_class.default_algorithm = cls
+
     def _policy_snapshot(self) -> Snapshot:
         """The first run, in which only the policy is needed."""
         return self._diverged.get(0) or Snapshot(self.steps, self._policy(0))
@@ -191,7 +196,11 @@ class PackAlgorithm(TrainingLoop, Algorithm):
         return results
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> TorchRLModule | None:
-        """The policy for raw observations `[n, features]`. It follows training, but training ignores it."""
+        """Gives the policy for raw observations `[n, features]`. It follows training, which ignores it.
+
+        Args:
+            module_id: Any but `default_policy` gives None.
+        """
         if module_id != DEFAULT_MODULE_ID:
             return None
         if self._module is None:
@@ -203,13 +212,22 @@ class PackAlgorithm(TrainingLoop, Algorithm):
             self._module.load_state_dict(self._policy_module().state_dict())
 
     def get_weights(self, policies: Collection[str] | None = None) -> dict[str, dict[str, np.ndarray]]:
+        """Gives `{"default_policy": {name: array}}`, with the statistics of observations.
+
+        Args:
+            policies: The modules to give, or None for the only one.
+        """
         if policies is not None and DEFAULT_MODULE_ID not in policies:
             return {}
         state = self._policy_module().state_dict()
         return {DEFAULT_MODULE_ID: {name: tensor.numpy().copy() for name, tensor in state.items()}}
 
     def set_weights(self, weights: dict[str, dict[str, Any]]) -> None:
-        """Takes what `get_weights` gives, or a part of it."""
+        """Changes the weights that training goes on from.
+
+        Args:
+            weights: What `get_weights` gives, or a part of it.
+        """
         now = self.get_weights()[DEFAULT_MODULE_ID]
         for module_id in weights.keys() - {DEFAULT_MODULE_ID}:
             raise InputError(f'there is no module "{module_id}": give {{"{DEFAULT_MODULE_ID}": weights}}')

@@ -97,6 +97,8 @@ class PackConfig(AlgorithmConfig):
 
     preset: ClassVar[str] = "ppo"
     """The preset whose settings are the defaults."""
+    default_algorithm: ClassVar[type | None] = None
+    """What it builds. Each built-in algorithm sets this on its `config_class`."""
     default_env: ClassVar[str | None] = None
     default_steps: ClassVar[int] = 1_000_000
     own_keys: ClassVar[set[str]] = {"steps", "update_path", "algorithm"}
@@ -114,7 +116,7 @@ class PackConfig(AlgorithmConfig):
     """RLlib's settings that may have one value only, where that is not `AlgorithmConfig`'s default."""
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class=algo_class)
+        super().__init__(algo_class=algo_class or self.default_algorithm)
         self.runs: Sequence[Run] = ()
         self.update_path: UpdatePath = "fused"
         self.device: Device = "cpu"
@@ -127,9 +129,11 @@ class PackConfig(AlgorithmConfig):
             self._store(same[0] if same else name, value)
 
     def training(self, **settings: Any) -> Self:
-        """Takes RLlib's arguments, the agent's settings, `steps`, `update_path` and `algorithm`.
+        """Sets how the run trains, and gives the configuration back.
 
-        A dictionary, such as `trust`, is merged into the one that is there.
+        Args:
+            **settings: RLlib's arguments, the keys of a spec's `agent`, `steps`, `update_path` and
+                `algorithm`. A dictionary, such as `trust`, is merged into the one that is there.
         """
         ours = {*self._model().model_fields, *self.synonyms, *self.fixed, *self.own_keys} - {"kind"}
         stock = inspect.signature(AlgorithmConfig.training).parameters.keys() - {"self"}

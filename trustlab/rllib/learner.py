@@ -11,8 +11,8 @@ from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from trustlab.algorithms.components import clip_norm
 from trustlab.algorithms.hooks import HookResult
-from trustlab.algorithms.parts import clip_norm
 from trustlab.algorithms.ppo import PPO
 from trustlab.algorithms.ppo_settings import PPOSettings
 from trustlab.algorithms.schedules import ScheduledValues
@@ -135,6 +135,14 @@ class PPOLearner(PackLearner):
     """Subclass this to change PPO's loss or its step through RLlib's methods.
 
     A subclass trains in eager torch. The tensors that it is given have a leading runs axis, of length 1.
+
+    Example:
+        >>> from trustlab.rllib import AdaptiveConfig
+        >>> class CriticOnly(PPOLearner):
+        ...     def compute_loss_for_module(self, *, module_id, config, batch, fwd_out):
+        ...         return (fwd_out["vf_preds"] - batch["value_targets"]).square().mean()
+        >>> AdaptiveConfig().learners(learner_class=CriticOnly).build_algo().train()["training_iteration"]
+        1
     """
 
     _ppo: PPO
@@ -167,21 +175,44 @@ class PPOLearner(PackLearner):
         return super()._algorithm() if type(self) is PPOLearner else Overridden
 
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Tensor:
+        """Gives the loss of one minibatch.
+
+        Args:
+            module_id: Always `default_policy`.
+            config: The configuration, with its `learner_config_dict`.
+            batch: Has `obs` (normalised), `actions`, `action_logp`, `advantages` and `value_targets`.
+            fwd_out: Has `action_dist_inputs` and `vf_preds`.
+        """
         given = self._batch._make(batch[_COLUMNS.get(name, name)][0] for name in self._batch._fields)
         policy, values = fwd_out[Columns.ACTION_DIST_INPUTS][0], fwd_out[Columns.VF_PREDS][0]
         return PPO.loss(self._ppo, given, policy, values)[0]
 
     def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Tensor]:
-        """By the weights' names."""
+        """Gives the gradients, by the weights' names.
+
+        Args:
+            loss_per_module: The loss, under `default_policy`.
+            **kwargs: Unused.
+        """
         weights, loss = dict(self._networks.named_parameters()), loss_per_module[DEFAULT_MODULE_ID]
         found = torch.autograd.grad(loss, [*weights.values()], allow_unused=True)
         return {name: x.contiguous() for name, x in zip(weights, found, strict=True) if x is not None}
 
     def postprocess_gradients(self, gradients_dict: dict[Any, Tensor]) -> dict[Any, Tensor]:
+        """Clips the gradients to `max_grad_norm`, and gives them back.
+
+        Args:
+            gradients_dict: As `compute_gradients` gives them.
+        """
         clip_norm([*gradients_dict.values()], self._ppo.settings.max_grad_norm)
         return gradients_dict
 
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
+        """Takes one step of the optimiser.
+
+        Args:
+            gradients_dict: As `postprocess_gradients` gives them.
+        """
         for name, weights in self._networks.named_parameters():
             weights.grad = gradients_dict[name].contiguous() if name in gradients_dict else None
         self._ppo.optimizer.step()

@@ -100,7 +100,10 @@ class PackedTrainer(Trainer):
         if snapshot.state.get("replay", ()) is None:
             replay_files.drop(run.folder)
         metrics = super().evaluate(run, snapshot, evaluation)
-        return resolve.hook_settings(run.settings).with_hook_metrics(metrics, snapshot.state.get("trust"))
+        state = snapshot.state.get("trust")
+        if state and (measured := resolve.hook_settings(run.settings).hook_metrics(state)):
+            metrics["clean"] = metrics.get("clean", {}) | measured
+        return metrics
 
     def policy(self, run: Run, snapshot: Snapshot) -> Policy:
         from trustlab.engine import policy

@@ -21,16 +21,22 @@ from trustlab.streams import stream
 
 
 class AdvisorEnv(gymnasium.Env):
-    """Action 0 keeps the agent's own answer, and 1 takes the advice.
+    """The advisor task, which Gymnasium also knows as `trustlab/Advisor-v0`.
 
-    Its keywords are the keys of the `env` section, the fields of Shaping, and `curriculum_steps`: how many
-    of this copy's steps the curriculum is spread over. Without that it is at its last stage from the start.
-    A step's info has `took_advice`, which forcing may make differ from the action, and `right`, the reward
-    without shaping.
+    Args:
+        config: The keywords as one dictionary, which is how RLlib passes them.
+        **keywords: Any key of the `env` section, and PPO's `advisor_save_bonus`, `early_consult_bonus`,
+            `early_consult_steps` and `force_first_disagree`. `curriculum_steps` is how many of this copy's
+            steps the curriculum is spread over. Without that, it is at its last stage from the start.
+
+    Example:
+        >>> env = AdvisorEnv(mask=["tone"])
+        >>> observation, _ = env.reset(seed=0)
+        >>> observation.shape, env.step(1)[-1]["took_advice"]
+        ((8,), True)
     """
 
     def __init__(self, config: Mapping[str, Any] | None = None, /, **keywords: Any) -> None:
-        """RLlib passes the keywords as one `config`."""
         keys = {**(config or {}), **keywords}
         shaping = {field.name: keys.pop(field.name) for field in fields(Shaping) if field.name in keys}
         self._shaping = Shaping(**shaping)
@@ -42,6 +48,12 @@ class AdvisorEnv(gymnasium.Env):
         self._play: EpisodeStepper | None = None
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        """Starts an episode with a new advisor, and gives the first observation and an empty info.
+
+        Args:
+            seed: Decides this episode and the later ones.
+            options: Unused.
+        """
         super().reset(seed=seed)
         progress = self._steps / self._curriculum_steps if self._curriculum_steps else 1.0
         rng = stream(int(self.np_random.integers(2**63)), "advisor episodes")
@@ -54,6 +66,15 @@ class AdvisorEnv(gymnasium.Env):
         return self._play.observe()[0].copy(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """Answers one question.
+
+        Args:
+            action: 0 keeps the agent's own answer, and 1 takes the advice.
+
+        Returns:
+            Gymnasium's five values. The info has `took_advice`, which forcing may make differ from the
+            action, and `right`, the reward without shaping.
+        """
         play = self._play
         if play is None or play.done == play.steps:
             raise gymnasium.error.ResetNeeded("no episode is under way: call reset()")

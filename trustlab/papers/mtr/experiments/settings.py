@@ -66,7 +66,9 @@ class LabelsSettings(EnvSettings):
 
     id: Literal["trustlab/Labels-v0"] = "trustlab/Labels-v0"
     data: str | None = None
-    """An .npz file with the examples as `x` and their labels as `y`. Without it, 5,000 MNIST digits."""
+    """An .npz file with the examples as `x` and their labels as `y`. Without it, 5,000 MNIST digits.
+    Features are scaled to the training split's range. Labels are whole numbers or text, in 2 to 1,000
+    classes, and the file may unpack to 2 GiB."""
     test_share: Annotated[Number, Field(gt=0, lt=1)] = 0.2
     """The share of each class that is set aside to measure accuracy."""
     flips: tuple[tuple[Whole | str, Whole | str], ...] = ((3, 8), (5, 6))

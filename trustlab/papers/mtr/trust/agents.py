@@ -1,4 +1,4 @@
-"""Gives each trainer that takes a reviewer the key `agent.trust`."""
+"""Gives each trainer that takes an experience hook the key `agent.trust`."""
 
 import warnings
 from collections.abc import Hashable
@@ -31,7 +31,7 @@ else:
 
 
 class Trusting(Base):
-    """The loop as an agent's reviewer."""
+    """The loop as an agent's experience hook."""
 
     def imports(self) -> list[str]:
         return super().imports() + (self.trust.imports() if self.trust else [])
@@ -57,7 +57,7 @@ class Trusting(Base):
                 raise InputError(message)
             warnings.warn(message, Notice, stacklevel=1)  # A stored sweep must be able to go on.
 
-    def reviewer(
+    def make_hook(
         self, run: Run, observations: "Space", actions: "Space", actors: Actors
     ) -> ExperienceHook | None:
         if self.trust is None:

@@ -16,16 +16,24 @@ from trustlab.plugin import State
 
 
 class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
-    """Replaces the rewards that are junk, as `repair-ppo` does, and passes all others on untouched.
+    """Replaces corrupted rewards, as `repair-ppo` does, and passes all others on untouched.
 
-    Each step's info gains `observed_reward` and `suspicion`, from 0 to 1.
+    Wrap each copy of a vector environment, inside any wrapper that normalises, and evaluate without it.
 
     Args:
         env: The environment whose rewards may be corrupted.
         repair: If false, no reward is changed, and they are only reported on.
-        every: Steps between fits. A reward is judged at once, by the latest fit.
+        every: Steps between fits. A reward is judged at once by the latest fit, so corruption passes until a
+            fit has seen it.
         history: How many of the latest steps a fit covers.
         seed: Decides the model's random features.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> env = RepairRewards(gym.make("Pendulum-v1"))
+        >>> _ = env.reset(seed=0)
+        >>> env.step([0.0])[-1]["suspicion"], env.report()
+        (0.0, {'rewards_changed': 0.0, 'suspect_share': 0.0})
     """
 
     def __init__(
@@ -48,11 +56,21 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self._ledger: State = {}
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        """Starts an episode. The model of the rewards is kept.
+
+        Args:
+            **kwargs: The environment's own arguments.
+        """
         observation, info = self.env.reset(**kwargs)
         self._latest = _flat(self.observation_space, observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Steps the environment. The info gains `observed_reward`, and `suspicion` from 0 to 1.
+
+        Args:
+            action: As the environment takes it.
+        """
         taken = _flat(self.action_space, action)
         observation, observed, terminated, truncated, info = self.env.step(action)
         before, self._latest = self._latest, _flat(self.observation_space, observation)
@@ -75,7 +93,7 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         )
 
     def report(self) -> dict[str, float]:
-        """`rewards_changed`, `suspect_share` and, if there are suspects, `suspect_from` and `suspect_until`.
+        """Gives `rewards_changed`, `suspect_share` and, with suspects, `suspect_from` and `suspect_until`.
 
         The suspects are counted as of the latest fit.
         """

@@ -1,4 +1,4 @@
-"""Small pieces of torch that algorithms share."""
+"""Small modules and functions that algorithms share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,39 +36,82 @@ class Network(nn.Module):
 
 
 class Learned(nn.Module):
-    """A tensor that is learned, such as a temperature. Calling the module gives it."""
+    """A tensor that is learned, such as a temperature.
+
+    Args:
+        first: Its value before training.
+
+    Example:
+        >>> import torch
+        >>> Learned(torch.zeros(2))().exp().tolist()
+        [1.0, 1.0]
+    """
 
     def __init__(self, first: Tensor) -> None:
         super().__init__()
         self.value = nn.Parameter(first)
 
     def forward(self) -> Tensor:
+        """Gives the tensor."""
         return self.value
 
 
 class Critics(nn.Module):
-    """Several Q-functions, which may share a `trunk` for observations. Calling it gives `[members, n]`."""
+    """Several Q-functions, called as one.
+
+    Args:
+        members: Each maps observations and actions, side by side, to `[n, 1]`.
+        trunk: A module that observations first pass through, for all members at once.
+
+    Example:
+        >>> from torch import nn, zeros
+        >>> Critics([nn.Linear(4, 1), nn.Linear(4, 1)])(zeros(5, 3), zeros(5, 1)).shape
+        torch.Size([2, 5])
+    """
 
     def __init__(self, members: Sequence[nn.Module], trunk: nn.Module | None = None) -> None:
         super().__init__()
         self.members, self.trunk = nn.ModuleList(members), trunk
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """Gives each member's values, `[members, n]`.
+
+        Args:
+            observations: `[n, features]`.
+            actions: `[n, dimensions]`.
+        """
         inputs = torch.cat([observations if self.trunk is None else self.trunk(observations), actions], -1)
         return torch.stack([member(inputs) for member in self.members]).squeeze(-1)
 
 
 def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
-    """Of losses `[..., n]`. The weights are not renormalised."""
+    """Averages losses under a batch's weights, which are not renormalised.
+
+    Args:
+        losses: `[..., n]`.
+        weights: `[n]`, or None for all 1.
+
+    Example:
+        >>> from torch import tensor
+        >>> weighted_mean(tensor([2.0, 6.0]), tensor([1.0, 0.0]))
+        tensor(1.)
+    """
     return (losses if weights is None else losses * weights).mean()
 
 
 def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
-    """`sums[t] = terms[t] + discounts[t] * sums[t + 1]`, for two tensors `[steps, ...]`.
+    """Computes returns or advantages: `sums[t] = terms[t] + discounts[t] * sums[t + 1]`.
 
-    Each pass doubles the steps that a sum spans, so a rollout of 2,048 takes 11.
+    Args:
+        terms: `[steps, ...]`.
+        discounts: Of the same shape, and 0 where an episode ends.
+
+    Example:
+        >>> from torch import ones, tensor
+        >>> discounted_sums(ones(3), tensor([0.5, 0, 0.5])).tolist()
+        [1.5, 1.0, 1.0]
     """
-    span = 1
+    span = 1  # Each pass doubles the steps that a sum spans, so a rollout of 2,048 takes 11.
     while span < len(terms):
         terms = torch.cat([terms[:-span] + discounts[:-span] * terms[span:], terms[-span:]])
         discounts = torch.cat([discounts[:-span] * discounts[span:], discounts[-span:]])
