@@ -1,4 +1,4 @@
-"""Rewrites docs/tables from the summaries. With a workspace, renews those first."""
+"""Rewrites docs/papers/tables from the summaries. With a workspace, renews those first."""
 
 import argparse
 

@@ -1,4 +1,9 @@
-# docs/results-real-advisors.md says how to make the records. Give their path with --set env.records=FILE.
+# Give the records' path with --set env.records=FILE. They come from
+# https://github.com/bplaut/llm-calibration-and-correctness-prediction (MIT licence, commit c176fdd):
+# 6,000 questions, in main_results/mmlu_*_no_abst_norm_logits_first_prompt.txt.
+# Join each model's chunks in order, number the rows as `question`, take the grade as `correct`, and drop the
+# 149 rows graded unparseable. The files name no questions: that they share one order is inferred from how the
+# models' grades correlate. They hold no answer letters either.
 name: mmlu-llms
 env: {id: trustlab/Advisor-v0, records: mmlu-llms.csv, own_model: Mixtral}
 agent: {preset: adaptive}

@@ -1,4 +1,8 @@
-# docs/results-real-advisors.md says how to make the records. Give their path with --set env.records=FILE.
+# Give the records' path with --set env.records=FILE. They come from
+# https://github.com/bhaweshiitk/ConformalLLM (MIT licence, commit 5419c30, llm_probs_gpt.zip):
+# LLaMA-13B's probabilities for the four options of 2,886 questions, under ten prompts.
+# Name the prompts as the models prompt-0 to prompt-9, and take the likeliest option as `answer` and its
+# probability as `confidence`.
 name: mmlu-prompts
 env: {id: trustlab/Advisor-v0, records: mmlu-prompts.csv, own_model: prompt-0}
 agent: {preset: adaptive}

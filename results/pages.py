@@ -1,6 +1,5 @@
-"""The pages of docs/tables. Each has the tables that one results page links to, in that page's order."""
+"""The pages of docs/papers/tables, as `results.contents` lays them out."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -8,13 +7,12 @@ from types import ModuleType
 
 from results import advisor_claims, experience_claims, repair, tables
 from results.claims import Claim
+from results.contents import PAGES
 from results.markdown import claims_table, tally
 from results.summary import Summary
 
-DOCS = Path(__file__).parent.parent / "docs"
+FOLDER = Path(__file__).parent.parent / "docs/papers/tables"
 PAPERS = {"advisor": advisor_claims, "mtr": experience_claims}
-_NOTE = "`python -m results` writes this page. [Results](../results.md) explains it."
-_LINK = re.compile(r"^#+ (.*)|\(tables/([\w-]+)\.md#([\w-]+)\)", re.MULTILINE)
 
 
 def _section(paper: ModuleType, name: str) -> str:
@@ -37,20 +35,20 @@ def makers() -> dict[str, Callable[[], str]]:
 
 
 def filled() -> dict[Path, str]:
-    """Raises KeyError unless each table is linked to exactly once."""
+    """Raises KeyError unless each table has exactly one place."""
     unplaced, pages = makers(), {}
-    for page in sorted(DOCS.glob("results-*.md")):
-        titles = []
-        for heading, file, table in _LINK.findall(page.read_text(encoding="utf-8")):
-            if heading:
-                titles.append(heading)
-                continue
-            top = f"# {titles[0]}: tables\n\n{_NOTE}\n"
-            anchor = re.sub(r"[^\w -]", "", titles[-1].lower()).replace(" ", "-")
-            entry = (
-                f"\n## {table}\n\nFor [{titles[-1]}](../{page.name}#{anchor})\n\n{unplaced.pop(table)()}\n"
-            )
-            pages[DOCS / f"tables/{file}.md"] = pages.get(DOCS / f"tables/{file}.md", top) + entry
+    for name, (title, legend, sections) in PAGES.items():
+        parts = [
+            f"# {title}: tables",
+            f"`python -m results` writes this page, for [these findings](../{name}.md#findings). {legend}",
+        ]
+        for section in sections:
+            parts += [
+                f"## {section.title}",
+                section.caption,
+                *(unplaced.pop(table)() for table in section.tables),
+            ]
+        pages[FOLDER / f"{name}.md"] = "\n\n".join(filter(None, parts)) + "\n"
     if unplaced:
-        raise KeyError(f"no page links to {', '.join(unplaced)}")
+        raise KeyError(f"no page has {', '.join(unplaced)}")
     return pages
