@@ -13,7 +13,7 @@ from trustlab.store.files import Folder
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.commands import importing
 from trustlab.trainers.imported import Imported
-from trustlab.trainers.metrics.history import scores
+from trustlab.trainers.metrics.results import scores
 
 
 def found(source, metric="return", **options):

@@ -15,18 +15,17 @@ from trustlab.errors import InputError
 from trustlab.plugin import (
     CodePath,
     Engine,
-    Evaluation,
-    Metrics,
     OpenSettings,
     Plugin,
     Run,
     RunSettings,
     Snapshot,
-    Trainer,
     Training,
 )
 from trustlab.subprocesses import Subprocesses
-from trustlab.trainers.metrics.history import NO_HORIZON, History, numbers, origins, scores, summarise
+from trustlab.trainers.metrics.history import History, numbers
+from trustlab.trainers.metrics.results import ReportingTrainer, make_snapshot
+from trustlab.trainers.metrics.sources import Report, Source
 from trustlab.usercode import find_code, no_arguments
 
 
@@ -39,7 +38,7 @@ class FunctionSettings(OpenSettings):
     """The function, as `module:name`. The module lies beside the spec, or is installed."""
 
     @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
+    def _refuse_reserved_keys(self) -> Self:
         for key, place in (("env", "env"), ("steps", "train.steps"), ("seed", "seeds")):
             if key in self.keywords:
                 raise ValueError(f'the function is given "{key}" from "{place}"; set it there')
@@ -60,11 +59,11 @@ class FunctionTraining(Training):
         self._path, self._end = cast(FunctionSettings, run.settings.agent).function, run.settings.train.steps
         if run.folder:
             run.folder.mkdir(parents=True, exist_ok=True)
-        self._history, self._offspring = History(run.folder), Subprocesses()
-        self._reports = _reports(run, self._offspring.mark)
+        self._history, self._subprocesses = History(run.folder), Subprocesses()
+        self._reports = _reports(run, self._subprocesses.mark)
         self._stored, self._reached, self._finished = stored, 0, False
         self._gives_steps = self._failed = False
-        self._passed_over: dict[str, None] = {}
+        self._non_numeric: dict[str, None] = {}
         self.steps = stored.steps if stored else 0
 
     def advance(self, until: int) -> None:
@@ -83,7 +82,7 @@ class FunctionTraining(Training):
             if self.steps >= until or time.monotonic() > deadline:
                 return
         if not self._history.names:
-            given = f" (not numbers: {', '.join(self._passed_over)})" * bool(self._passed_over)
+            given = f" (not numbers: {', '.join(self._non_numeric)})" * bool(self._non_numeric)
             raise InputError(
                 f"{self._path} gave no metric{given}; return or yield a dictionary such as "
                 '{"return": 1.5}, where a metric is a name and one number'
@@ -96,7 +95,7 @@ class FunctionTraining(Training):
         if not isinstance(report, Mapping):
             raise InputError(f'{self._path} gave {report!r:.60}; give a dictionary such as {{"return": 1.5}}')
         leaves = dict(numbers(report))
-        self._passed_over |= {name: None for name, value in leaves.items() if value is None}
+        self._non_numeric |= {name: None for name, value in leaves.items() if value is None}
         metrics = {name: value for name, value in leaves.items() if value is not None}
         self._gives_steps |= "steps" in metrics
         reached = metrics.pop("steps", self._reached + 1)
@@ -105,20 +104,23 @@ class FunctionTraining(Training):
                 f'{self._path} gave "steps": {reached:g} after {self._reached}; give the total so far'
             )
         self._reached = int(reached)
-        self._history.add(metrics, self._reached, returned)
+        self._history.take(Report(metrics, self._reached, Source()))
+        if returned:  # That is its result, however much it yielded before.
+            self._history.take(Report(metrics, None, Source(), "summary"))
 
     def snapshot(self, index: int) -> Snapshot:
         if self._stored and self.steps == self._stored.steps and not self._failed:
             return self._stored
         history = self._history.until(math.inf if self._finished or self._failed else self.steps)
         notes = [
-            f'{self._path}: "{name}" is not one number, so it is no metric.' for name in self._passed_over
+            f'{self._path}: "{name}" is not one number, so it is no metric.' for name in self._non_numeric
         ]
         latest = self._history.latest() if self._finished else {}
         broken = [f'Diverged: "{name}" ended as {x}.' for name, x in latest.items() if not math.isfinite(x)]
-        state, curves = summarise(history, self._end)
         taken = self._reached if self._gives_steps or self._end == 1 < self._reached else None
-        return Snapshot(self.steps, state, curves, bool(broken), notes + broken, taken, origins(history))
+        return make_snapshot(
+            history, self.steps, self._end, diverged=bool(broken), notes=notes + broken, reported_steps=taken
+        )
 
     def close(self) -> None:
         try:
@@ -126,12 +128,11 @@ class FunctionTraining(Training):
         finally:
             self._history.close()
             if not self._finished:  # One that finishes may keep a pool of processes for the next.
-                self._offspring.end(grace=1)
+                self._subprocesses.end(grace=1)
 
 
-class Function(Trainer):
+class Function(ReportingTrainer):
     settings = FunctionSettings
-    selected_by_key, needs_task = True, False
     gives_way_to = ("preset", "rllib")
 
     def check(self, settings: RunSettings) -> None:
@@ -140,17 +141,9 @@ class Function(Trainer):
         if settings.train.horizon and "horizon" in agent.keywords:
             raise InputError('the function is given "horizon" from "train.horizon": rename its own key')
 
-    def start(
-        self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine
-    ) -> FunctionTraining:
+    def start(self, runs: Sequence[Run], snapshots: Sequence[Snapshot] | None, engine: Engine) -> Training:
         (run,) = runs
         return FunctionTraining(run, snapshots[0] if snapshots else None)
-
-    def cannot_continue(self, settings: RunSettings) -> str | None:
-        return None if settings.train.horizon else NO_HORIZON
-
-    def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
-        return scores(snapshot, evaluation)
 
 
 plugin = Plugin(trainers=[Function()])
@@ -167,7 +160,7 @@ def _find(path: str) -> Callable[..., Any]:
 
 def _reports(run: Run, mark: str) -> Generator[Any]:
     """All that the function yields, then what it returns. The global generators follow the seed."""
-    from trustlab.tasks.gym.environment.global_rngs import as_global, global_bits
+    from trustlab.tasks.gym.environment.global_rngs import global_bits, temporary_globals
 
     agent, env = cast(FunctionSettings, run.settings.agent), run.settings.env
     given = {"id": env.id} | run.settings.defaults.dump(env, listed=False)
@@ -179,7 +172,7 @@ def _reports(run: Run, mark: str) -> Generator[Any]:
         torch.manual_seed(torch_seed)
     os.environ.update(variables := {"TRUSTLAB_RUN_DIR": str(run.folder or ""), mark: "1"})
     try:
-        with as_global(bits), no_arguments(agent.function):
+        with temporary_globals(bits), no_arguments(agent.function):
             result = function(settings, run.seed)
             if isinstance(result, Iterator):
                 result = yield from cast(Generator[Any, None, Any], result)

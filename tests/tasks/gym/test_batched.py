@@ -11,9 +11,8 @@ from trustlab.tasks.gym.batched import make_batch
 from trustlab.tasks.gym.environment.factory import make_env
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.tasks.gym.stepping import direct, replayed
+from trustlab.tasks.gym.stepping import direct, replayed, simulator_for
 from trustlab.tasks.gym.stepping.push import PushCopies
-from trustlab.tasks.gym.stepping.selection import simulator_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
 needs_metaworld = pytest.mark.skipif(not find_spec("metaworld"), reason="needs the extra `metaworld`")

@@ -8,10 +8,9 @@ from trustlab.tasks.gym.batched import make_batch
 from trustlab.tasks.gym.evaluation import Evaluator
 from trustlab.tasks.gym.seeds import episode_seed, reseed
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.tasks.gym.stepping import classic
+from trustlab.tasks.gym.stepping import classic, simulator_for
 from trustlab.tasks.gym.stepping.classic import ClassicCopies
 from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
-from trustlab.tasks.gym.stepping.selection import simulator_for
 
 FIVE = ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"]
 

@@ -4,9 +4,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
+from trustlab.envs.corruptions import CorruptRewards
 from trustlab.plugin import Run, Train
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.rewards import Corrupter, CorruptRewards
+from trustlab.tasks.gym.rewards import Corrupter
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import CORRUPTIONS, CorruptionSettings
 

@@ -7,7 +7,7 @@ import pytest
 
 from trustlab.streams import stream
 from trustlab.tasks.gym.batched import make_batch
-from trustlab.tasks.gym.environment.global_rngs import RngUse, reach
+from trustlab.tasks.gym.environment.global_rngs import RngUse, find_rng_use
 from trustlab.tasks.gym.seeds import episode_seed
 
 TASK = """
@@ -36,7 +36,7 @@ def write(tmp_path, monkeypatch):
         for name, source in (DICE | modules).items():
             (tmp_path / f"{name}.py").write_text(source)
         monkeypatch.syspath_prepend(tmp_path)
-        reach.cache_clear()
+        find_rng_use.cache_clear()
 
     yield write
     for path in tmp_path.glob("*.py"):
@@ -64,7 +64,7 @@ def write(tmp_path, monkeypatch):
 def test_draws_follow_the_seed_however_they_are_reached(write, gym_run, play, imports, draw, expected):
     write(drawing=TASK.format(imports=imports, draw=draw))
     importlib.import_module("drawing")
-    assert reach(frozenset({"drawing"})) == expected
+    assert find_rng_use(frozenset({"drawing"})) == expected
     runs = [gym_run("drawing:Task", seed) for seed in (0, 1)]
     together, alone = (play(make_batch(some, 1), 3).observations for some in (runs, runs[1:]))
     assert len(np.unique(together)) == 6

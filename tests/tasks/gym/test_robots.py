@@ -4,10 +4,9 @@ import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
 from trustlab.tasks.gym.settings import GymSettings
-from trustlab.tasks.gym.stepping import direct
+from trustlab.tasks.gym.stepping import direct, simulator_for
 from trustlab.tasks.gym.stepping.direct import TASKS, DirectCopies
 from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
-from trustlab.tasks.gym.stepping.selection import simulator_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
 WHOLE = {"exclude_current_positions_from_observation": False}

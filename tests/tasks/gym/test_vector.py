@@ -17,10 +17,9 @@ from trustlab.tasks.gym.batched import make_batch
 from trustlab.tasks.gym.check import check
 from trustlab.tasks.gym.evaluation import Evaluator, final_test
 from trustlab.tasks.gym.settings import GymEvaluation, GymSettings
-from trustlab.tasks.gym.stepping import vector
+from trustlab.tasks.gym.stepping import simulator_for, vector
 from trustlab.tasks.gym.stepping.classic import ClassicCopies
 from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
-from trustlab.tasks.gym.stepping.selection import simulator_for
 from trustlab.tasks.gym.stepping.vector import VectorCopies
 from trustlab.trainers.packed import PPOTrainer
 
@@ -119,8 +118,8 @@ def test_other_spaces_are_flattened_as_for_one_copy(gym_run, name, mode):
     """Gymnasium's own loop seeds its first copy as a plain environment is, so they share every episode."""
     limit = {"max_episode_steps": 4}
     ours = make_batch([gym_run("vector_tasks:registered", name=name, mode=mode, **limit)], 2)
-    plain, (pool,) = ReplayedCopies(GymSettings(id=name, **limit), 1), ours._simulator._pools
-    shown = plain.reset(0, pool._seed % 2**30)
+    plain, (stepper,) = ReplayedCopies(GymSettings(id=name, **limit), 1), ours._simulator._steppers
+    shown = plain.reset(0, stepper._seed % 2**30)
     for before, step in steps_of(ours, 14):
         assert_equal(before[0, 0], shown)
         outcome = [part[0] for part in plain.step(step.actions[0, :1])]

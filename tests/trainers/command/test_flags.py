@@ -15,7 +15,8 @@ from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.sweep.planning.preflight import confirm
 from trustlab.sweep.planning.prepare import check_runnable, prepare
-from trustlab.trainers.command import flags, probe
+from trustlab.trainers.command import probe
+from trustlab.trainers.command.command_line import hydra_words
 
 AWKWARD = """two words; $(touch pwned) `x` "it's" \\ {braces} --flag"""
 REPORT = "\njson.dump(got, open('got.json', 'w')); print('return=1')"
@@ -256,7 +257,7 @@ def test_hydra_gets_a_group_beside_its_keys_and_refuses_a_key_that_it_lacks(tmp_
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.text("ab1 '\"\\,[]{}=:.-e", max_size=8) | st.sampled_from(["null", "TRUE", "nan", "1e3"]))
 def test_any_text_stays_that_text_to_hydra(text):
-    [override] = OverridesParser.create().parse_overrides(flags.hydra("key", text))
+    [override] = OverridesParser.create().parse_overrides(hydra_words("key", text))
     assert override.value() == text
 
 

@@ -13,14 +13,14 @@ from tests.sweeps import trained
 from tests.trainers.command.scripts import curves, first, swept
 from trustlab.errors import InputError, Notice
 from trustlab.report.compare.scores import sweep_scores
-from trustlab.report.curves import StoredCurves
 from trustlab.report.sections.account import cost
+from trustlab.report.view import SweepView
 from trustlab.store.results.descriptions import describe_score
 from trustlab.sweep.commands.status import show_status
 from trustlab.sweep.outputs import unmeasured
 from trustlab.trainers.metrics.files import FilesReader
-from trustlab.trainers.metrics.history import History, Report
-from trustlab.trainers.metrics.sources import Source, labels
+from trustlab.trainers.metrics.history import History
+from trustlab.trainers.metrics.sources import Report, Source, labels
 
 TRAIN_AND_EVAL = """
     import os, time
@@ -53,7 +53,7 @@ def test_a_name_in_two_files_is_refused_with_both_and_correcting_it_trains_nothi
         sweep = swept(tmp_path, TRAIN_AND_EVAL, seeds=2, metric=metric)
         assert [row.value for row in sweep_scores(sweep).rows] == expected and record(sweep).attempts == 1
     assert "is its last reported value. It comes from train_seed*.csv." in status(sweep)
-    assert StoredCurves(sweep).of(sweep.arms[0])["train*::return"][1].tolist() == [[10, 1], [20, 2]]
+    assert SweepView(sweep).curves(sweep.arms[0])["train*::return"][1].tolist() == [[10, 1], [20, 2]]
 
 
 def test_a_sweep_that_a_release_stored_resumes_and_takes_more_seeds_by_its_old_rules(tmp_path):

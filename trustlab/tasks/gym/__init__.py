@@ -1,4 +1,8 @@
-"""Any Gymnasium environment, stepped for all the runs of a pack at once."""
+"""Any Gymnasium environment as a task.
+
+`batched` gives a pack its training environments and `evaluation` its test episodes. Both step their copies
+through `stepping`, and `environment` makes each one.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
@@ -30,10 +34,9 @@ class GymTask(Task):
         return make_batch(runs, copies)
 
     def bytes_a_run(self, settings: RunSettings) -> float:
-        from trustlab.tasks.gym.stepping.vector import BatchPlan, history_bytes, plan_for
+        from trustlab.tasks.gym.stepping.vector import history_bytes
 
-        plan = plan_for(cast(GymSettings, settings.env))
-        return history_bytes(plan.spaces, settings.train.steps) if isinstance(plan, BatchPlan) else 0
+        return history_bytes(cast(GymSettings, settings.env), settings.train.steps)
 
     def check(self, env: EnvSettings, evaluation: Evaluation) -> None:
         from trustlab.tasks.gym.check import check, check_info
@@ -68,17 +71,14 @@ class GymTask(Task):
         return metrics
 
     def flatten(self, settings: RunSettings) -> Callable[[Any, Any], np.ndarray]:
-        from trustlab.tasks.gym.environment.factory import make_env
-        from trustlab.tasks.gym.environment.flattening import flattener, uses_mask
+        from trustlab.tasks.gym.environment.flattening import flattener
 
-        own = cast(GymSettings, settings.env)
-        with make_env(own) as env:
-            return flattener(env, uses_mask(env, own))
+        return flattener(cast(GymSettings, settings.env))
 
     def film(self, policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], float]:
-        from trustlab.tasks.gym.video import film
+        from trustlab.tasks.gym.video import render_episode
 
-        return film(policy, run, episode)
+        return render_episode(policy, run, episode)
 
     def phases(self, settings: RunSettings) -> list[Phase]:
         corruption = cast(GymSettings, settings.env).corruption

@@ -10,17 +10,17 @@ from trustlab.plugin import Run, State, Step
 from trustlab.tasks.gym.rewards import Bonuses, Corrupter
 from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymSettings
+from trustlab.tasks.gym.stepping import make_copies
 from trustlab.tasks.gym.stepping.classic import ClassicCopies
 from trustlab.tasks.gym.stepping.copies import Copies
-from trustlab.tasks.gym.stepping.selection import make_copies
 
 
-def tasks_of(runs: Sequence[Run]) -> list[GymSettings]:
+def settings_of(runs: Sequence[Run]) -> list[GymSettings]:
     return [cast(GymSettings, run.settings.env) for run in runs]
 
 
 def make_batch(runs: Sequence[Run], copies: int) -> "GymBatch":
-    return GymBatch(runs, copies, make_copies(tasks_of(runs)[0], len(runs), copies))
+    return GymBatch(runs, copies, make_copies(settings_of(runs)[0], len(runs), copies))
 
 
 class GymBatch:
@@ -34,7 +34,7 @@ class GymBatch:
         self._simulator = simulator
         self._seeds = [run.seed for run in runs]
         self._copies = copies
-        tasks = tasks_of(runs)
+        tasks = settings_of(runs)
         self._bonuses = Bonuses(tasks)
         corruptions = [task.corruption for task in tasks]
         self._corrupter = Corrupter(corruptions, self._seeds, runs[0].settings.train.span, copies)
@@ -52,22 +52,20 @@ class GymBatch:
 
     def step(self, actions: np.ndarray) -> Step:
         if self._in_place:  # For a small pack of a cheap task, what is below would cost more than the step.
-            advance, given, (successors, paid, terminated, truncated) = self._in_place
+            advance, given, (successors, raw, terminated, truncated) = self._in_place
             given[...], self._observations = actions, successors
             self._corrupter.calls += 1
             if advance():
                 self._observations = successors.copy()
                 self._begin_episodes(np.flatnonzero(terminated | truncated).tolist())
-            return Step(
-                self._observations, successors, actions, paid, paid, self._clean, terminated, truncated
-            )
+            return Step(self._observations, successors, actions, raw, raw, self._clean, terminated, truncated)
         before, shape = self._observations, self._shape
-        flat, paid, terminated, truncated = self._simulator.step(actions.reshape(self._action_shape))
-        if not math.isfinite(np.vdot(flat, flat) + np.vdot(paid, paid)):  # Far quicker than a test of each.
-            bad = self._mend(flat, ~np.isfinite(paid))
-            paid[bad], terminated[bad] = 0, True
+        flat, raw, terminated, truncated = self._simulator.step(actions.reshape(self._action_shape))
+        if not math.isfinite(np.vdot(flat, flat) + np.vdot(raw, raw)):  # Far quicker than a test of each.
+            bad = self._replace_non_finite(flat, ~np.isfinite(raw))
+            raw[bad], terminated[bad] = 0, True
         self._observations = successors = flat.reshape(before.shape)
-        true_rewards = self._bonuses.add(paid.reshape(shape), successors)
+        true_rewards = self._bonuses.add(raw.reshape(shape), successors)
         rewards, corrupted = self._corrupter(true_rewards, before, actions, successors)
         if ended := (terminated | truncated).nonzero()[0].tolist():
             self._observations = successors.copy()
@@ -78,7 +76,7 @@ class GymBatch:
         )
 
     def _begin_episodes(self, places: Iterable[int]) -> None:
-        """`places` count the copies of all runs."""
+        """`places` index the copies of all runs, laid end to end."""
         flat = self._observations.reshape(len(self._episodes), -1)
         for at in places:
             run, copy = divmod(at, self._copies)
@@ -86,9 +84,9 @@ class GymBatch:
             self._episodes[at] += 1
             flat[at] = self._simulator.reset(at, seed)
         if not math.isfinite(np.vdot(flat, flat)):
-            self._mend(flat)
+            self._replace_non_finite(flat)
 
-    def _mend(self, flat: np.ndarray, also: np.ndarray | bool = False) -> np.ndarray:
+    def _replace_non_finite(self, flat: np.ndarray, also: np.ndarray | bool = False) -> np.ndarray:
         """Blanks the observations that aren't finite, marks their runs broken, and says which they are."""
         bad = ~np.isfinite(flat).all(axis=1) | also
         flat[bad] = np.arange(self.spaces.width) >= self.spaces.features  # Every option is legal.

@@ -12,7 +12,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 from trustlab.errors import InputError, Notice
 from trustlab.tasks.gym.environment.factory import layers, make_env
-from trustlab.tasks.gym.environment.flattening import numbers_in, offered_mask, spaces_of
+from trustlab.tasks.gym.environment.flattening import flat_spaces, numbers_in, offers_mask
 from trustlab.tasks.gym.rewards import check_region
 from trustlab.tasks.gym.settings import CorruptionSettings, GymSettings
 from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
@@ -23,12 +23,12 @@ from trustlab.wording import suggestion
 MOST_FEATURES = 100_000
 LONGEST_TRIAL = 2000
 MOST_OUTPUTS = 1_000_000
-FIXED = "wrap it to use Box, Discrete, MultiDiscrete or MultiBinary, alone or in any Dict or Tuple"
+USE_FIXED_SPACES = "wrap it to use Box, Discrete, MultiDiscrete or MultiBinary, alone or in any Dict or Tuple"
 SIGNATURES = (
     "reset(seed, options) must return (observation, info), and step(action) "
     "(observation, reward, terminated, truncated, info)"
 )
-NORMALISERS = (vector.NormalizeObservation, vector.NormalizeReward, NormalizeObservation, NormalizeReward)
+NORMALISERS = (vector.NormalizeObservation, vector.NormalizeReward, NormalizeObservation)
 
 
 def check(settings: GymSettings) -> None:
@@ -40,7 +40,7 @@ def check(settings: GymSettings) -> None:
     if corruption := settings.corruption:
         check_region(corruption.region, features, "env.corruption.region")
         if ":" in corruption.name:
-            _check_own(corruption)
+            _check_custom_corruption(corruption)
 
 
 def check_info(settings: GymSettings, keys: Sequence[str]) -> None:
@@ -64,11 +64,13 @@ def check_info(settings: GymSettings, keys: Sequence[str]) -> None:
 
 
 def _try_task(settings: GymSettings) -> int:
-    """Gives the number of features."""
+    """Checks its spaces, its wrappers and its first step, and returns the number of features."""
     with make_env(settings) as env:
         _check_spaces(env, settings)
+        # The true return is counted inside the wrappers, where NormalizeReward can't change it.
+        refused = NORMALISERS if settings.true_return else (*NORMALISERS, NormalizeReward)
         for layer in layers(env):
-            if isinstance(layer, NORMALISERS[: 3 if settings.true_return else 4]):
+            if isinstance(layer, refused):
                 raise InputError(
                     f"the wrapper {type(layer).__name__} would scale evaluation by other statistics than "
                     "training; remove it, since PPO normalises observations and rewards itself"
@@ -86,7 +88,7 @@ def _try_task(settings: GymSettings) -> int:
                 + SIGNATURES
             ) from error
         undecided = settings.action_mask is None and spaces.choices and not spaces.masked
-        if undecided and offered_mask(env, copies.info(0)):
+        if undecided and offers_mask(env, copies.info(0)):
             raise InputError(
                 f"{settings.id} gives an action mask from step but not from reset; give it from both, or set "
                 '"env.action_mask: false"'
@@ -95,17 +97,14 @@ def _try_task(settings: GymSettings) -> int:
 
 
 def _check_spaces(env: gymnasium.Env, settings: GymSettings) -> None:
-    name, shown, taken = (
-        settings.id,
-        getattr(env, "observation_space", None),
-        getattr(env, "action_space", None),
-    )
-    if not isinstance(shown, gymnasium.Space) or not _has_fixed_size(shown):
-        raise InputError(f"{name} has the observation space {shown}; {FIXED}")
+    name = settings.id
+    observed, actions = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+    if not isinstance(observed, gymnasium.Space) or not _has_fixed_size(observed):
+        raise InputError(f"{name} has the observation space {observed}; {USE_FIXED_SPACES}")
     try:
-        spaces = spaces_of(env, bool(settings.action_mask))
+        spaces = flat_spaces(env, bool(settings.action_mask))
     except ValueError as error:
-        raise InputError(f"{name} has the action space {taken}; {FIXED}") from error
+        raise InputError(f"{name} has the action space {actions}; {USE_FIXED_SPACES}") from error
     if not 0 < spaces.features <= MOST_FEATURES:
         raise InputError(f"{name} has {spaces.features:,} features; the limits are 1 and {MOST_FEATURES:,}")
     if not 0 < (outputs := sum(spaces.choices) + len(spaces.low)) <= MOST_OUTPUTS:
@@ -123,7 +122,7 @@ def _has_fixed_size(space: gymnasium.Space) -> bool:
         return False
 
 
-def _check_own(corruption: CorruptionSettings) -> None:
+def _check_custom_corruption(corruption: CorruptionSettings) -> None:
     signature = inspect.signature(find_code(corruption.name))
     try:
         signature.bind(*[None] * 5, **corruption.options)

@@ -1,9 +1,7 @@
-"""Reward corruptions, for the runs of a pack or as a Gymnasium wrapper."""
+"""What is added to a task's rewards for the runs of a pack: true bonuses, and corruption."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol, SupportsFloat
+from collections.abc import Callable, Sequence
 
-import gymnasium
 import numpy as np
 
 from trustlab.errors import InputError
@@ -12,22 +10,7 @@ from trustlab.tasks.gym.settings import CorruptionSettings, GymSettings, Region
 from trustlab.usercode import find_code
 
 BLOCK = 2048
-"""The steps whose draws are made at once."""
-
-
-class Corruption(Protocol):
-    """A corruption of your own, named as `module:function`. It keeps no state, so runs resume exactly."""
-
-    def __call__(
-        self,
-        rewards: np.ndarray,
-        observations: np.ndarray,
-        actions: np.ndarray,
-        successors: np.ndarray,
-        rng: np.random.Generator,
-        **options: Any,
-    ) -> np.ndarray:
-        """What the learner is told, `[n]`, for the n steps that the window, region and rate picked."""
+"""The number of steps whose corruption is drawn at once."""
 
 
 class Regions:
@@ -43,6 +26,30 @@ class Regions:
         return observations[self._runs, :, self._feature] > self._above
 
 
+def check_region(region: Region | None, features: int, key: str) -> None:
+    if region and region.feature >= features:
+        raise InputError(
+            f"{key}: there is no feature {region.feature}; the flat observation has 0 to {features - 1}"
+        )
+
+
+class Bonuses:
+    """Each run's `rare_bonus`: a true reward in rare states, which a regulator may mistake for corruption."""
+
+    def __init__(self, tasks: Sequence[GymSettings]) -> None:
+        bonuses = [task.rare_bonus for task in tasks]
+        self.any = any(bonuses)
+        self._regions = Regions(bonuses)
+        self._rewards = np.array([[bonus.reward if bonus else 0.0] for bonus in bonuses])
+        self._others = np.array([[not (bonus and bonus.alone)] for bonus in bonuses])
+
+    def add(self, rewards: np.ndarray, successors: np.ndarray) -> np.ndarray:
+        """Rewards are `[runs, copies]`, and successors `[runs, copies, features]`."""
+        if not self.any:
+            return rewards
+        return rewards * self._others + self._rewards * self._regions.contain(successors)
+
+
 class Corrupter:
     """Corrupts the rewards of several runs, each in its own way. Its only state is `calls`.
 
@@ -55,7 +62,7 @@ class Corrupter:
     ) -> None:
         self.calls = 0
         self._corrupt = {run: (c, seeds[run]) for run, c in enumerate(corruptions) if c}
-        self._own: dict[int, Corruption] = {
+        self._custom: dict[int, Callable[..., np.ndarray]] = {
             run: find_code(c.name) for run, (c, _) in self._corrupt.items() if ":" in c.name
         }
         self._steps = steps
@@ -78,7 +85,7 @@ class Corrupter:
             self._draw(block)
         hit = self._picked[row] & self._regions.contain(observations)
         told = np.where(hit, self._scale * rewards + self._offset[row], rewards)
-        for run, corrupt in self._own.items():
+        for run, corrupt in self._custom.items():
             if (at := (run, np.flatnonzero(hit[run])))[1].size:
                 settings, seed = self._corrupt[run]
                 rng = stream(seed, "own corruption", call)
@@ -108,69 +115,3 @@ def _scale(settings: CorruptionSettings) -> float:
     if settings.range:
         return 0.0
     return -1.0 if settings.name == "inverted" else 1.0
-
-
-class CorruptRewards(gymnasium.Wrapper):
-    """Corrupts an environment's rewards as `env.corruption` would in a run of `steps` on `seed`.
-
-    `corruption` is a name, or a mapping as in a spec. Each step's info gains `true_reward` and `corrupted`.
-    """
-
-    def __init__(
-        self,
-        env: gymnasium.Env,
-        corruption: str | dict[str, Any] | CorruptionSettings,
-        steps: int,
-        seed: int = 0,
-    ) -> None:
-        super().__init__(env)
-        spec = env.spec
-        task = {"id": spec.id, **spec.kwargs} if spec and not spec.additional_wrappers else {"id": ""}
-        task.pop("render_mode", None)
-        settings = GymSettings.model_validate(task | {"corruption": corruption}).corruption
-        check_region(
-            settings and settings.region, gymnasium.spaces.flatdim(env.observation_space), "corruption"
-        )
-        self._corrupter = Corrupter([settings], [seed], steps, copies=1)
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**kwargs)
-        self._latest = self._flat(observation)
-        return observation, info
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        before, self._latest = self._latest, self._flat(observation)
-        told, hit = self._corrupter(np.array([[float(reward)]]), before, np.array([[action]]), self._latest)
-        info = info | {"true_reward": reward, "corrupted": hit.item()}
-        return observation, told.item(), terminated, truncated, info
-
-    def _flat(self, observation: Any) -> np.ndarray:
-        return np.array([[gymnasium.spaces.flatten(self.observation_space, observation)]], float)
-
-
-def check_region(region: Any, features: int, key: str) -> None:
-    if region and region.feature >= features:
-        raise InputError(
-            f"{key}: there is no feature {region.feature}; the flat observation has 0 to {features - 1}"
-        )
-
-
-# JOINED True bonuses in rare states, which a regulator may mistake for corruption.
-
-
-class Bonuses:
-    """The `rare_bonus` of each run of a pack."""
-
-    def __init__(self, tasks: Sequence[GymSettings]) -> None:
-        bonuses = [task.rare_bonus for task in tasks]
-        self.any = any(bonuses)
-        self._regions = Regions(bonuses)
-        self._rewards = np.array([[bonus.reward if bonus else 0.0] for bonus in bonuses])
-        self._others = np.array([[not (bonus and bonus.alone)] for bonus in bonuses])
-
-    def add(self, rewards: np.ndarray, successors: np.ndarray) -> np.ndarray:
-        """Rewards are `[runs, copies]`, and successors `[runs, copies, features]`."""
-        if not self.any:
-            return rewards
-        return rewards * self._others + self._rewards * self._regions.contain(successors)

@@ -1,4 +1,4 @@
-"""What an episode's generators start from. NumPy's seeding costs more than a short episode's steps."""
+"""Seeds for episodes. NumPy's seeding costs more than a short episode's steps, so C does it if it can."""
 
 from hashlib import sha256
 

@@ -1,4 +1,4 @@
-"""An episode as pictures, drawn with no display."""
+"""Renders an episode's frames without a display."""
 
 import os
 import sys
@@ -18,13 +18,13 @@ from trustlab.tasks.gym.seeds import episode_seed
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.tasks.gym.stepping.replayed import ReplayedCopies
 
-USUAL_RATE = 30
+DEFAULT_FPS = 30
 PYGAME = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
 NEEDED = 'it must take render_mode="rgb_array", and then render() must return an array [height, width, 3]'
 
 
-def film(policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], float]:
-    """The episodes are those of the final tests."""
+def render_episode(policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], float]:
+    """The frames of one of the final test's episodes, and how many of them make a second."""
     settings = cast(GymSettings, run.settings.env).model_copy(update={"render_mode": "rgb_array"})
     try:
         env = make_env(settings, testing=True)
@@ -48,7 +48,7 @@ def film(policy: Policy, run: Run, episode: int) -> tuple[Iterator[np.ndarray], 
                 if terminated[0] or truncated[0]:
                     return
 
-    return frames(), float(env.metadata.get("render_fps") or USUAL_RATE)
+    return frames(), float(env.metadata.get("render_fps") or DEFAULT_FPS)
 
 
 def _first_frame(env: gymnasium.Env, name: str) -> np.ndarray:

@@ -1,26 +1,27 @@
-"""Any program as a trainer: it is given its settings as flags, and its metrics are read as it goes."""
+"""Any program as a trainer: it is given its settings as flags, and its metrics are read as it goes.
+
+`command_line` writes the flags, `probe` checks them against the program's parser before anything trains, and
+`training` follows one run of it. `hooks` is the code that runs inside a Python program.
+"""
 
 import os
 import shlex
 import shutil
-import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import cast
 
 from trustlab.errors import InputError, Notice
-from trustlab.plugin import Engine, Evaluation, Metrics, Plugin, Run, RunSettings, Snapshot, Trainer, Training
+from trustlab.plugin import Engine, Plugin, Run, Snapshot, Training
 from trustlab.project.layout import CODE
-from trustlab.trainers.command.command_line import CommandLine
+from trustlab.trainers.command.command_line import CommandLine, search_path
 from trustlab.trainers.command.settings import CommandSettings
 from trustlab.trainers.imported import Imported
-from trustlab.trainers.metrics.history import NO_HORIZON, scores
+from trustlab.trainers.metrics.results import ReportingTrainer
 
 
-class Command(Trainer):
+class Command(ReportingTrainer):
     settings = CommandSettings
-    selected_by_key, needs_task = True, False
     gives_way_to = ("preset", "rllib", "function")
 
     def check_run(self, run: Run) -> None:
@@ -28,8 +29,7 @@ class Command(Trainer):
         line, agent = CommandLine(run), cast(CommandSettings, settings.agent)
         assert project
         program, *arguments = line.words
-        path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
-        if not shutil.which(program, path=path) and ("/" not in program or program.startswith("/")):
+        if not shutil.which(program, path=search_path()) and ("/" not in program or program.startswith("/")):
             raise InputError(
                 f'agent.command: there is no program "{program}" here; install it, or give its path'
             )
@@ -65,12 +65,6 @@ class Command(Trainer):
 
         (run,) = runs
         return ScriptTraining(run, engine.metric)
-
-    def cannot_continue(self, settings: RunSettings) -> str | None:
-        return None if settings.train.horizon else NO_HORIZON
-
-    def evaluate(self, run: Run, snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
-        return scores(snapshot, evaluation)
 
 
 plugin = Plugin(trainers=[Command(), Imported()])

@@ -13,31 +13,31 @@ MOST_WATCHED = 100
 
 
 class CheckpointWatcher:
-    """The newest files that earlier attempts left in a run's `folder`, but for logs of metrics.
+    """Watches the newest files that earlier attempts left in a run's `folder`, except for logs of metrics.
 
     Their access times show a read in any language. They are held open, since the program may replace them.
     """
 
     def __init__(self, folder: Path) -> None:
         self._files: list[int] = []
-        self._deaf = False
+        self._undetectable = False
         for path in nlargest(MOST_WATCHED, _saved(folder), key=lambda path: path.stat().st_mtime_ns):
             with suppress(OSError):
                 self._files.append(file := os.open(path, os.O_RDONLY))
-                self._deaf |= not _shows_reads(file)
+                self._undetectable |= not _shows_reads(file)
 
-    def read(self) -> bool:
+    def was_read(self) -> bool:
         """Whether the program has read one so far. Where the file system keeps no such times, it may have."""
-        return self._deaf or any(os.fstat(file).st_atime_ns for file in self._files)
+        return self._undetectable or any(os.fstat(file).st_atime_ns for file in self._files)
 
     def close(self) -> None:
-        self._deaf = False
+        self._undetectable = False
         while self._files:
             os.close(self._files.pop())
 
 
 def _shows_reads(file: int) -> bool:
-    """Leaves its access time at 0."""
+    """Whether the file system records reads of this file. Leaves its access time at 0."""
     never = (0, os.fstat(file).st_mtime_ns)
     os.utime(file, ns=never)
     empty = not os.pread(file, 1, 0)

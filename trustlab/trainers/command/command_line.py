@@ -1,8 +1,11 @@
-"""A run's command line."""
+"""A run's command line: a first guess, which the program's own parser corrects if the hooks can see it."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
+import shlex
+import sys
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -10,15 +13,27 @@ from typing import Any, NamedTuple, cast
 from trustlab.errors import InputError
 from trustlab.plugin import Run
 from trustlab.plugin.trainer import in_format_1
-from trustlab.trainers.command import flags
-from trustlab.trainers.command.settings import PLACEHOLDER, CommandSettings
+from trustlab.trainers.command.hooks.trustlab_hooks.parsers.values import hydra_text, like, python_text, text
+from trustlab.trainers.command.settings import PLACEHOLDER, CommandSettings, ScriptSettings
 from trustlab.wording import suggestion
 
 SETTINGS_FILE, NO_FOLDER = "settings.json", "$TRUSTLAB_RUN_DIR"
 _PLACED = re.compile(r"(?P<flag>--?[A-Za-z][\w.-]*)=\{(?P<key>[^{}]+)\}")
 _KEYS = {"seed": "seeds", "env": "env", "steps": "train.steps", "horizon": "train.horizon"}
 _KEYS |= {"run_dir": "{run_dir}", "json": "{json}"}
-_WHOLE = {"{flags}", "${args_json}", *flags.WANDB}
+WANDB: dict[str, Callable[[str, Any], list[str]]] = {
+    "${args}": lambda name, value: [f"--{name}={value}"],
+    "${args_no_equals}": lambda name, value: [f"--{name}", str(value)],
+    "${args_no_hyphens}": lambda name, value: [f"{name}={value}"],
+    "${args_append_hydra}": lambda name, value: [f"+{name}={value}"],
+    "${args_override_hydra}": lambda name, value: [f"++{name}={value}"],
+    "${args_no_boolean_flags}": lambda name, value: (
+        [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
+    ),
+}
+"""W&B's macros, which write values as Python prints them."""
+WANDB_PREFIXES = {"${args_append_hydra}": "+", "${args_override_hydra}": "++"}
+_ALL_SETTINGS = {"{flags}", "${args_json}", *WANDB}
 """The words that stand for all settings."""
 
 
@@ -26,19 +41,20 @@ class Flag(NamedTuple):
     """One setting on a command line."""
 
     key: str
-    """In the spec."""
+    """What the spec calls it."""
     name: str
-    """To the program."""
+    """What the program calls it."""
     value: Any
     words: list[str] | None
     """None for a false or null that only a parser could spell."""
     placed: bool
-    """By a placeholder in the command."""
+    """Whether a placeholder in the command put it there."""
     checked: bool
+    """False if `agent.script.unchecked` lists it."""
 
 
 class CommandLine:
-    """As a program is started, before its parser has a say.
+    """The words that a program is started with, and the settings among them.
 
     Without a folder, as in a preview, the run's is written as its variable.
     """
@@ -46,10 +62,10 @@ class CommandLine:
     def __init__(self, run: Run) -> None:
         self._agent = agent = cast(CommandSettings, run.settings.agent)
         folder, env = run.folder or Path(NO_FOLDER), run.settings.env
-        self._known = {f"env.{key}": value for key, value in env.model_dump(mode="json").items()}
-        self._known |= {"env": env.id, "steps": run.settings.train.steps, "horizon": run.settings.train.span}
-        self._known |= {"run_dir": str(folder), "json": str(folder / SETTINGS_FILE)}
-        self._known |= dict(agent.leaves()) | {"seed": run.seed}
+        self._values = {f"env.{key}": value for key, value in env.model_dump(mode="json").items()}
+        self._values |= {"env": env.id, "steps": run.settings.train.steps, "horizon": run.settings.train.span}
+        self._values |= {"run_dir": str(folder), "json": str(folder / SETTINGS_FILE)}
+        self._values |= dict(agent.leaves()) | {"seed": run.seed}
         self.used: set[str] = set()
         """The names of the placeholders that it has."""
         self.config = {
@@ -61,25 +77,25 @@ class CommandLine:
 
         in_values, self.used = self.used, set()
         written = [word.replace("${args_json_file}", "{json}") for word in agent.words]
-        filled = {word: self._fill(word, strict=True) for word in written if word not in _WHOLE}
+        filled = {word: self._fill(word, strict=True) for word in written if word not in _ALL_SETTINGS}
         placed, self.used = self.used, self.used | in_values
         rest = [(self._renamed(key), self._fill(value)) for key, value in agent.leaves() if key not in placed]
         rest.sort(key=lambda item: not item[0].endswith(".name"))  # It may choose what the others change.
         rest += [(name, run.seed) for name in agent.script.seed if "seed" not in placed]
 
         self.in_format_1 = in_format_1(run.settings)
-        self.for_wandb = not flags.WANDB.keys().isdisjoint(written)
+        self.for_wandb = not WANDB.keys().isdisjoint(written)
         self.flags = list(self._placed(written, filled))
         self.words: list[str] = []
-        for word in written + ["{flags}"] * ("json" not in self.used and not _WHOLE & set(written)):
+        for word in written + ["{flags}"] * ("json" not in self.used and not _ALL_SETTINGS & set(written)):
             if word == "${args_json}":
                 self.words.append(json.dumps(self.config))
-            elif word in flags.WANDB:
+            elif word in WANDB:
                 for name, value in self.config.items():
-                    self._add(name, value, flags.WANDB[word](name, value), flags.WANDB_PREFIXES.get(word, ""))
+                    self._add(name, value, WANDB[word](name, value), WANDB_PREFIXES.get(word, ""))
             elif word == "{flags}":
                 for name, value in rest if agent.script.flags != "none" else ():
-                    self._add(name, value, flags.spelled(agent.script, name, value))
+                    self._add(name, value, _first_guess(agent.script, name, value))
             else:
                 self.words.append(filled[word])
 
@@ -88,19 +104,19 @@ class CommandLine:
         first, dot, rest = name.partition(".")
         ours = {theirs: key for key, theirs in script.rename.items()}
         key = ours.get(name) or ours.get(first, first) + dot + rest
-        said = "seeds" if name in script.seed else f"agent.{key}"
-        self.flags.append(Flag(said, prefix + name, value, words, False, self._is_checked(key, name)))
+        spec_key = "seeds" if name in script.seed else f"agent.{key}"
+        self.flags.append(Flag(spec_key, prefix + name, value, words, False, self._is_checked(key, name)))
         self.words += words or []
 
     def _placed(self, written: list[str], filled: dict[str, str]) -> Iterator[Flag]:
-        """Where the command has `--flag={key}` or `--flag {key}`."""
+        """The flags that the command writes itself, as `--flag={key}` or `--flag {key}`."""
         for before, word in zip(["", *written], written, strict=False):
             together = _PLACED.fullmatch(word)
             found = together or _PLACED.fullmatch(f"{before}={word}")
-            if found and (key := found["key"]) in self._known:
+            if found and (key := found["key"]) in self._values:
                 words = [filled[word]] if together else [before, filled[word]]
-                said = _KEYS.get(key, key if key.startswith("env.") else f"agent.{key}")
-                yield Flag(said, found["flag"], self._known[key], words, True, self._is_checked(key))
+                spec_key = _KEYS.get(key, key if key.startswith("env.") else f"agent.{key}")
+                yield Flag(spec_key, found["flag"], self._values[key], words, True, self._is_checked(key))
 
     def _is_checked(self, *names: str) -> bool:
         patterns = [each.removeprefix("agent.") for each in self._agent.script.unchecked]
@@ -118,16 +134,16 @@ class CommandLine:
         return self._agent.script.rename.get(first, first) + dot + rest
 
     def _fill(self, value: Any, strict: bool = False) -> Any:
-        """In a setting, braces that are no placeholder stay as they are."""
+        """Replaces placeholders. Unless `strict`, as in a setting's value, other braces stay as they are."""
 
         def replacement(found: re.Match[str]) -> str:
-            if found[1] in self._known:
+            if found[1] in self._values:
                 self.used.add(found[1])
-                return flags.text(self._known[found[1]])
+                return text(self._values[found[1]])
             if strict and found[1]:
                 raise InputError(
                     f'agent.command has the unknown placeholder "{found[0]}" (for braces, write them twice)'
-                    f"{suggestion(found[1], [name for name in self._known if not name.startswith('env.')])}"
+                    f"{suggestion(found[1], [name for name in self._values if not name.startswith('env.')])}"
                 )
             return found[0][0] if strict else found[0]
 
@@ -138,5 +154,38 @@ class CommandLine:
         if not isinstance(value, str):
             return value
         filled = PLACEHOLDER.sub(replacement, value)
-        whole = not strict and value[1:-1] in self._known and PLACEHOLDER.fullmatch(value)
-        return self._known[value[1:-1]] if whole else filled
+        whole = not strict and value[1:-1] in self._values and PLACEHOLDER.fullmatch(value)
+        return self._values[value[1:-1]] if whole else filled
+
+
+def search_path() -> str:
+    """Where programs are looked for: the user's PATH, then the folder of this Python."""
+    return os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+
+
+def argparse_words(name: str, value: Any) -> list[str]:
+    if value is None or isinstance(value, bool):
+        return [f"--{name}"] if value else []
+    return [f"--{name}", *map(text, value)] if isinstance(value, list) else [f"--{name}={text(value)}"]
+
+
+def tyro_words(name: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        group, dot, last = name.rpartition(".")
+        return [f"--{group}{dot}{'' if value else 'no-'}{last}"]
+    if isinstance(value, list):
+        return [f"--{name}", *map(python_text, value)]
+    return [f"--{name}={python_text(value)}"]
+
+
+def hydra_words(name: str, value: Any) -> list[str]:
+    return [f"{name}={hydra_text(like(value))}"]
+
+
+def _first_guess(script: ScriptSettings, name: str, value: Any) -> list[str] | None:
+    """A setting's words. None for a false or null of which the spec doesn't say how it is written."""
+    if value is None or isinstance(value, bool):
+        template = script.if_null if value is None else script.if_true if value else script.if_false
+        if template is not None:
+            return [word.replace("{key}", name) for word in shlex.split(template)]
+    return {"tyro": tyro_words, "hydra": hydra_words}.get(script.flags, argparse_words)(name, value) or None

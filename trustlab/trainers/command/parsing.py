@@ -2,8 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from trustlab.errors import InputError
 from trustlab.trainers.command.command_line import CommandLine, Flag
 from trustlab.trainers.command.hooks.trustlab_hooks.parsers.line import LINES, NOTES
+from trustlab.trainers.metrics.files import JsonLines
 from trustlab.wording import suggestion
 
 MOST_OPTIONS_LISTED = 12
@@ -18,44 +18,43 @@ MOST_OPTIONS_LISTED = 12
 
 @dataclass
 class ParseResult:
-    """One command line, over all of the program's processes. Its sets hold the names of flags."""
+    """What the parsers in all of a program's processes made of one command line. Sets hold flags' names."""
 
     line: CommandLine
     words: list[str]
-    """As the parsers had it spelled."""
+    """The command line, spelled as the parsers take it."""
     understood: set[str] = field(default_factory=set)
     left: set[str] = field(default_factory=set)
-    """Over, by some parser."""
+    """The flags that some parser left over."""
     excused: set[str] = field(default_factory=set)
-    """The program has these by another way."""
+    """The flags whose values reach the program without a parser."""
     defaults: dict[str, list[str]] = field(default_factory=dict)
     """For a flag that isn't at the script's default: the kind of parser, and that default."""
     options: set[str] = field(default_factory=set)
     ending: dict[str, Any] | None = None
-    """A probe's last note on it."""
+    """The last note of a probe, which says how it ended."""
 
     def ignored(self) -> list[Flag]:
         return [flag for flag in self.line.flags if flag.name in self.left - self.understood - self.excused]
 
-    def unsaid(self) -> list[Flag]:
-        """The false and null that reach the program by no word."""
-        heard = self.understood | self.excused
-        return [flag for flag in self.line.flags if flag.words is None and flag.name not in heard]
-
-    def faults(self) -> Iterator[str]:
-        yield from map(self.no_option, self.ignored())
-        for flag in self.unsaid():
-            value = json.dumps(flag.value)
-            example = "--{key}=None" if flag.value is None else "--no-{key}"
-            yield (
-                f'"{flag.key}" is {value}, and no parser was seen that could tell how to write that. Say it '
-                f'in agent.script.if_{value}: "{example}", for example, or "" to leave the flag out'
-            )
+    def unwritten(self) -> list[Flag]:
+        """The false and null settings that no word on the command line stands for."""
+        arrived = self.understood | self.excused
+        return [flag for flag in self.line.flags if flag.words is None and flag.name not in arrived]
 
     def check(self) -> None:
         """Raises InputError if a setting didn't arrive. A sweep of format 1 goes on as it began."""
-        if not self.line.in_format_1 and (fault := next(self.faults(), None)):
-            raise InputError(fault)
+        if self.line.in_format_1:
+            return
+        for flag in self.ignored():
+            raise InputError(self.no_option(flag))
+        for flag in self.unwritten():
+            value = json.dumps(flag.value)
+            example = "--{key}=None" if flag.value is None else "--no-{key}"
+            raise InputError(
+                f'"{flag.key}" is {value}, and no parser was seen that could tell how to write that. Say it '
+                f'in agent.script.if_{value}: "{example}", for example, or "" to leave the flag out'
+            )
 
     def no_option(self, flag: Flag) -> str:
         if flag.key == "seeds":
@@ -74,17 +73,17 @@ class ParseResult:
 
 
 class ParserMonitor:
-    """For a program that is started with the first of `lines`, and with `variables`."""
+    """Reads the hooks' notes. The program must be started with the first of `lines`, and with `variables`."""
 
     def __init__(self, lines: Sequence[CommandLine], folder: Path) -> None:
-        self._notes, self._read = folder / NOTES, 0
+        self._notes = JsonLines(folder / NOTES)
         self.parsed = [ParseResult(line, line.words) for line in lines]
         self.over = False
         """Whether a probe has no more to say."""
         self.variables = {"TRUSTLAB_PARSERS": str(folder)}
         (folder / LINES).write_text(json.dumps([*map(_for_hooks, lines)]))
 
-    def concluded(self, status: int) -> str:
+    def final_command(self, status: int) -> str:
         """A run's command line as its parser had it. Raises InputError if it finished without a setting."""
         self.read()
         if status == 0:
@@ -92,14 +91,9 @@ class ParserMonitor:
         return shlex.join(self.parsed[0].words)
 
     def read(self) -> bool:
-        """Whether there were new notes."""
-        notes: list[bytes] = []
-        with suppress(FileNotFoundError), self._notes.open("rb") as file:
-            file.seek(self._read)
-            notes = file.read().split(b"\n")[:-1]
-        for written in notes:
-            self._read += len(written) + 1
-            note = json.loads(written)
+        """Takes in any new notes, and says whether there were some."""
+        notes = list(self._notes.read())
+        for note in notes:
             self.over |= bool(note.get("over"))
             for parsed in (self.parsed[index] for index in note["lines"]):
                 _take(parsed, note)

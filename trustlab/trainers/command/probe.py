@@ -1,10 +1,9 @@
-"""Asking a program's parsers about each arm's settings, before anything trains."""
+"""Starts a program only to have its parsers read each arm's settings, and stops it before it trains."""
 
 import os
 import re
 import shlex
 import shutil
-import sys
 import tempfile
 import time
 import warnings
@@ -17,14 +16,15 @@ from typing import cast
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import Run, RunSettings
 from trustlab.secrets import scrub
-from trustlab.trainers.command.command_line import NO_FOLDER, CommandLine, Flag
+from trustlab.trainers.command.command_line import NO_FOLDER, CommandLine, Flag, search_path
 from trustlab.trainers.command.hooks.trustlab_hooks.parsers.line import OUTPUT
 from trustlab.trainers.command.parsing import ParseResult, ParserMonitor
 from trustlab.trainers.command.process import Process
 from trustlab.trainers.command.settings import CommandSettings
+from trustlab.trainers.metrics.stdout import ANSI_ESCAPES
 
 MOST_ASKED = 100
-"""Past so many arms, only those are asked about that have a new value. Each run checks its own too."""
+"""Beyond this many arms, only those with a new value are probed. Each run also checks its own flags."""
 LONGEST_START, LONGEST_SILENCE = 30.0, 300.0
 """Seconds until the hooks first speak, and between their notes."""
 
@@ -49,12 +49,12 @@ def confirm(runs: Sequence[Run]) -> list[str]:
         if any(flag.checked for flag in lines[index].flags) and _is_python(runs[index], words[index]):
             waiting.append(index)
         else:
-            _judge(ParseResult(lines[index], words[index]), "")
+            _check_result(ParseResult(lines[index], words[index]), "")
     while waiting:
         answers, output = _ask([runs[index] for index in waiting])
         asked = [(index, parsed) for index, parsed in zip(waiting, answers, strict=True) if parsed.ending]
         for index, parsed in asked:
-            _judge(parsed, output)
+            _check_result(parsed, output)
             words[index] = parsed.words
         done = [index for index, _ in asked]
         if any(flag.checked and flag.name not in p.understood for _, p in asked for flag in p.line.flags):
@@ -76,9 +76,8 @@ def _covering(
 
 
 def _is_python(run: Run, words: list[str]) -> bool:
-    """No other program can be stopped before it trains."""
+    """Whether the hooks will run in the program. No other program can be stopped before it trains."""
     assert run.project
-    path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     for place, word in enumerate(words if Path(words[0]).name in _LAUNCHERS else words[:1]):
         if _PYTHON.fullmatch(Path(word).name):
             return not _WITHOUT_HOOKS.match(" ".join(words[place + 1 :]))
@@ -89,7 +88,7 @@ def _is_python(run: Run, words: list[str]) -> bool:
         if words[place - 1 : place] == ["run"] and word.endswith(".py"):
             return True
         local = run.project.path(os.path.expanduser(word))  # noqa: PTH111
-        file = run.project.copy_of(local) or local if "/" in word else shutil.which(word, path=path)
+        file = run.project.copy_of(local) or local if "/" in word else shutil.which(word, path=search_path())
         with suppress(OSError, ValueError), Path(file or "").open("rb") as program:
             first = _PYTHON_SCRIPT.match(program.read(1000).decode(errors="replace"))
             return bool(first and not _WITHOUT_HOOKS.match(first["options"]))
@@ -97,14 +96,14 @@ def _is_python(run: Run, words: list[str]) -> bool:
 
 
 def _ask(runs: Sequence[Run]) -> tuple[list[ParseResult], str]:
-    """The first run is answered for, and as many others as one start can. Also gives what was printed."""
+    """Starts the program once, for the first run and as many others as it can. Also returns its output."""
     with tempfile.TemporaryDirectory(prefix="trustlab-", ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary).resolve()
         for name in ("run", "tmp"):
             (scratch / name).mkdir()
         lines = [CommandLine(replace(run, folder=scratch / "run")) for run in runs]
         parsing = ParserMonitor(lines, scratch)
-        run = replace(runs[0], folder=scratch / "run", settings=_sharing_nothing(runs[0]))
+        run = replace(runs[0], folder=scratch / "run", settings=_without_shared(runs[0]))
         variables = parsing.variables | {"TMPDIR": str(scratch / "tmp"), "TRUSTLAB_PROBE": "1"}
         process = Process(lines[0], run, scratch, **variables)
         try:
@@ -118,7 +117,7 @@ def _ask(runs: Sequence[Run]) -> tuple[list[ParseResult], str]:
                 process.end()
                 list(process.last_lines())
         finally:
-            process.place.close()
+            process.sandbox.close()
         parsing.read()
         output = (scratch / OUTPUT).read_bytes()[-10_000:] if (scratch / OUTPUT).exists() else b""
     if not parsing.parsed[0].ending:
@@ -128,21 +127,21 @@ def _ask(runs: Sequence[Run]) -> tuple[list[ParseResult], str]:
     return parsing.parsed, output.decode(errors="replace")
 
 
-def _sharing_nothing(run: Run) -> RunSettings:
+def _without_shared(run: Run) -> RunSettings:
     agent = cast(CommandSettings, run.settings.agent)
     script = agent.script.model_copy(update={"shared": ()})
     return run.settings.replacing(agent=agent.model_copy(update={"script": script}))
 
 
-def _judge(parsed: ParseResult, output: str) -> None:
+def _check_result(parsed: ParseResult, output: str) -> None:
     ending = parsed.ending or {}
     if "refusal" in ending:
         raise InputError(ending["refusal"])
     if ending.get("rejected"):
-        raise InputError(_rejection(parsed, _last_words(output)))
+        raise InputError(_rejection(parsed, _error_text(output)))
     if ending.get("crashed") and not (parsed.understood or parsed.left):
-        message = f"{shlex.join(parsed.words)}\nIt failed before reading its flags:\n{_last_words(output)}"
-        if parsed.unsaid() and not parsed.line.in_format_1:
+        message = f"{shlex.join(parsed.words)}\nIt failed before reading its flags:\n{_error_text(output)}"
+        if parsed.unwritten() and not parsed.line.in_format_1:
             raise InputError(message)
         warnings.warn(scrub(message), Notice, stacklevel=1)  # It may work on the machine that trains it.
     parsed.check()
@@ -150,9 +149,9 @@ def _judge(parsed: ParseResult, output: str) -> None:
         _compare_with_stored(parsed)
 
 
-def _last_words(output: str) -> str:
-    """Without the usage or the traceback before them."""
-    lines = [line for line in re.sub(r"\x1b\[[\d;]*m", "", output).splitlines() if line.strip()]
+def _error_text(output: str) -> str:
+    """The error at the end of the output, without the usage or the traceback before it."""
+    lines = [line for line in ANSI_ESCAPES.sub("", output).splitlines() if line.strip()]
     starts = [
         n
         for n, line in enumerate(lines)
@@ -161,24 +160,24 @@ def _last_words(output: str) -> str:
     return "\n".join(lines[starts[-1] :][:12] if starts else lines[-8:])
 
 
-def _rejection(parsed: ParseResult, said: str) -> str:
+def _rejection(parsed: ParseResult, error: str) -> str:
     """The parser's own words, under the key of the first flag that they name."""
 
     def place(flag: Flag) -> int:
         name = flag.name.removesuffix(".name").lstrip("+-").replace("-", "_")
         # ml_collections names a field without its config.
         names = "|".join(map(re.escape, {name, name.partition(".")[2] or name}))
-        found = re.search(rf"(?<![A-Za-z0-9.])(?<![A-Za-z0-9]_)({names})(?!\.?\w)", said.replace("-", "_"))
-        return found.start() if found else len(said)
+        found = re.search(rf"(?<![A-Za-z0-9.])(?<![A-Za-z0-9]_)({names})(?!\.?\w)", error.replace("-", "_"))
+        return found.start() if found else len(error)
 
     flag = min(parsed.line.flags, key=place)
-    if place(flag) == len(said):
-        return f"the script refuses its command line:\n{shlex.join(parsed.words)}\n{said}"
+    if place(flag) == len(error):
+        return f"the script refuses its command line:\n{shlex.join(parsed.words)}\n{error}"
     if flag.name in parsed.left - parsed.understood:
         return parsed.no_option(flag)
     seed = '\nName the script\'s own option for the seed in agent.script.seed, or write "none" there.'
     return (
-        f'the script refuses "{flag.key}":\n{shlex.join(parsed.words)}\n{said}{seed * (flag.key == "seeds")}'
+        f'the script refuses "{flag.key}":\n{shlex.join(parsed.words)}\n{error}{seed * (flag.key == "seeds")}'
     )
 
 

@@ -4,9 +4,7 @@ import json
 import os
 import re
 import select
-import signal
 import subprocess
-import sys
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -17,7 +15,7 @@ from ruamel.yaml import YAML
 from trustlab.plugin import Run
 from trustlab.project.sandbox import Sandbox
 from trustlab.subprocesses import Subprocesses
-from trustlab.trainers.command.command_line import SETTINGS_FILE, CommandLine
+from trustlab.trainers.command.command_line import SETTINGS_FILE, CommandLine, search_path
 from trustlab.trainers.command.settings import CommandSettings
 
 GRACE = 3.0
@@ -34,15 +32,15 @@ _QUIET = {
 
 
 class Process:
-    """It works in `place`, which is to be closed. `scratch` holds the files by which it is spoken to."""
+    """The program works in a `sandbox`, which the caller must close. `scratch` holds the hooks' files."""
 
-    def __init__(self, line: CommandLine, run: Run, scratch: Path, **further: str) -> None:
-        """`further` are more variables for its environment."""
+    def __init__(self, line: CommandLine, run: Run, scratch: Path, **variables: str) -> None:
+        """`variables` are added to its environment."""
         assert run.folder and run.project
         folder, script = run.folder, cast(CommandSettings, run.settings.agent).script
-        self._offspring, self._rest = Subprocesses(), b""
-        self.place = Sandbox(run.project, folder, scratch, script.shared)
-        self.place.count_as_read(script.files)
+        self._subprocesses, self._rest = Subprocesses(), b""
+        self.sandbox = Sandbox(run.project, folder, scratch, script.shared)
+        self.sandbox.count_as_read(script.files)
         if "json" in line.used:
             (folder / SETTINGS_FILE).write_text(json.dumps(line.config, indent=1))
         yaml = YAML(typ="safe", pure=True)
@@ -54,21 +52,21 @@ class Process:
             inherited
             | _QUIET
             | {
-                "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
+                "PATH": search_path(),
                 "PYTHONPATH": os.pathsep.join(filter(None, [str(_HOOKS), os.environ.get("PYTHONPATH")])),
                 "TRUSTLAB_RUN_DIR": str(folder),
                 "TRUSTLAB_SEED": str(run.seed),
                 "TRUSTLAB_LOGGED": str(scratch / "logged"),
                 "WANDB_SWEEP_PARAM_PATH": str(scratch / "config.yaml"),
-                self._offspring.mark: "1",
+                self._subprocesses.mark: "1",
             }
-            | further
+            | variables
         )
         self._words = [os.path.expanduser(line.words[0]), *line.words[1:]]  # noqa: PTH111  It keeps a leading "./".
         self._keep_hooks()
 
     def _keep_hooks(self) -> None:
-        """`env PYTHONPATH=src python ...` would leave them out."""
+        """A command such as `env PYTHONPATH=src python ...` would take the hooks off the path."""
         assigned = takewhile(re.compile(r"\w+=").match, self._words[1:])
         for word in list(assigned) if Path(self._words[0]).name == "env" else ():
             if word.startswith("PYTHONPATH="):
@@ -76,7 +74,7 @@ class Process:
                 self._variables["PYTHONPATH"] = os.pathsep.join([str(_HOOKS), word.partition("=")[2]])
 
     def start(self) -> None:
-        self._child = self.place.start(
+        self._child = self.sandbox.start(
             self._words,
             self._variables,
             stdin=subprocess.DEVNULL,
@@ -84,7 +82,7 @@ class Process:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        self._offspring.include(self._child.pid)
+        self._subprocesses.include(self._child.pid)
         assert self._child.stdout
         self._output, self._open = self._child.stdout, True
 
@@ -114,13 +112,5 @@ class Process:
         self._output.close()
 
     def end(self) -> None:
-        self._offspring.end(GRACE)
+        self._subprocesses.end(GRACE)
         self._child.wait()
-
-
-def ending(status: int) -> str:
-    return (
-        f"ended with status {status}"
-        if status > 0
-        else f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    )

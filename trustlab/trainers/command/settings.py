@@ -89,7 +89,7 @@ class CommandSettings(OpenSettings):
         return command
 
     @model_validator(mode="after")
-    def _leaves_the_seed(self) -> Self:
+    def _refuse_a_seed(self) -> Self:
         for name in {"seed", *self.script.seed} & dict(self.leaves()).keys():
             raise ValueError(f'the program is given "{name}" from "seeds"; set it there')
         return self

@@ -22,19 +22,19 @@ from trustlab.secrets import is_secret
 from trustlab.trainers.command.checkpoints import CheckpointWatcher
 from trustlab.trainers.command.command_line import CommandLine
 from trustlab.trainers.command.parsing import ParserMonitor
-from trustlab.trainers.command.process import Process, ending
+from trustlab.trainers.command.process import Process
 from trustlab.trainers.command.settings import CommandSettings
 from trustlab.trainers.metrics.files import FilesReader
-from trustlab.trainers.metrics.history import JOURNAL, History, Report, ReportedMetric, origins, summarise
-from trustlab.trainers.metrics.pooling import SourcePooler
-from trustlab.trainers.metrics.sources import Source
+from trustlab.trainers.metrics.history import JOURNAL, History, ReportedMetric
+from trustlab.trainers.metrics.results import divergence_note, make_snapshot
+from trustlab.trainers.metrics.sources import Report, Source, SourcePooler
 from trustlab.trainers.metrics.stdout import StdoutReader, take_step
 from trustlab.trainers.metrics.trackers import TrackerReader
 
 MOST_METRICS = 1000
-"""Of each kind of source. One name in two files counts twice."""
+"""The limit for each kind of source. One name in two files counts twice."""
 MOST_RESTARTS = 2
-"""Of a program that SIGTERM interrupts, before its run counts as failed."""
+"""How often a program that SIGTERM interrupts is started again, before its run counts as failed."""
 POLL = 0.25
 OBSERVED = ".observed.json"
 """What the program read and loaded. It is written before the journal says that the program has ended."""
@@ -55,11 +55,11 @@ class ScriptTraining(Training):
         self._stack, self._interrupted = ExitStack(), False
         self._changed, self._stopping = threading.Event(), threading.Event()
         self._follower: threading.Thread | None = None
-        self._places: list[Sandbox] = []
+        self._sandboxes: list[Sandbox] = []
         """One for each time that the program was started."""
         self._error: BaseException | None = None
         self._notes: dict[str, None] = {}
-        self._until, self._heard, self._last_lines = self._end, False, deque([""], maxlen=20)
+        self._until, self._active, self._last_lines = self._end, False, deque([""], maxlen=20)
 
     def advance(self, until: int) -> None:
         self._until = until
@@ -72,7 +72,7 @@ class ScriptTraining(Training):
         if self._progress() < until:
             self._changed.wait(1)
             self._changed.clear()
-        self.steps, self.waiting, self._heard = self._progress(), not self._heard, False
+        self.steps, self.waiting, self._active = self._progress(), not self._active, False
         if self._error and self.steps < until:
             raise self._error
 
@@ -86,14 +86,16 @@ class ScriptTraining(Training):
         history = dict(sorted(history.items(), key=lambda item: len(item[1].points) == 1))
         meant = [history[name] for name in matches(self._metric, history)]
         diverged = self.steps >= self._end and bool(meant) and not any(math.isfinite(m.latest) for m in meant)
-        notes = [*self._notes, *[f'Diverged: "{self._metric}" ended as NaN or infinity.'] * diverged]
-        state, curves = summarise(history, self._end, self._metric)
+        notes = [*self._notes, *[divergence_note(self._metric)] * diverged]
         taken = _last_step(history.values(), meant, or_count=self._end == 1)
-        return Snapshot(self.steps, state, curves, diverged, notes, taken, origins(history))
+        return make_snapshot(
+            history, self.steps, self._end, self._metric, diverged=diverged, notes=notes, reported_steps=taken
+        )
 
     def observed(self) -> tuple[dict[str, str], dict[str, str]]:
-        if places := list(self._places):
-            return dict(item for place in places for item in place.read().items()), places[-1].reads.versions
+        if sandboxes := list(self._sandboxes):
+            reads = {name: digest for sandbox in sandboxes for name, digest in sandbox.read().items()}
+            return reads, sandboxes[-1].reads.versions
         with suppress(FileNotFoundError, ValueError):
             reads, versions = json.loads((self._folder / OBSERVED).read_bytes())
             return reads, versions
@@ -123,24 +125,19 @@ class ScriptTraining(Training):
     def _start(self) -> None:
         scratch = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="trustlab-")))
         self._stack.callback(self._history.close)
-        self._leftovers, self._pools = (
-            self._stack.enter_context(closing(CheckpointWatcher(self._folder))),
-            SourcePooler(),
-        )
+        self._checkpoints = self._stack.enter_context(closing(CheckpointWatcher(self._folder)))
+        self._pooler, line = SourcePooler(), CommandLine(self._run)
         self._names: dict[str, set[tuple[Source, str]]] = defaultdict(set)
-        """This attempt's, by the kind of source."""
-        self._printed, line = (
-            StdoutReader(self._settings.script.pattern, self._ranked),
-            CommandLine(self._run),
-        )
-        self._logged = TrackerReader(scratch / "logged", self._printed.claim, "/" if self._ranked else ".")
+        """The metrics that this attempt has reported, by the kind of source."""
+        self._stdout = StdoutReader(self._settings.script.pattern, self._ranked)
+        self._trackers = TrackerReader(scratch / "logged", self._stdout.expect, "/" if self._ranked else ".")
         parsing = ParserMonitor([line], scratch)
         process = Process(line, self._run, scratch, **parsing.variables)
-        self._stack.callback(process.place.close)
-        self._stack.callback(process.place.read)  # While its list of them is there.
-        self._written = FilesReader(self._folder, process.place.path, process.place.users_copy)
+        self._stack.callback(process.sandbox.close)
+        self._stack.callback(process.sandbox.read)  # Collects the files that it read, before it is closed.
+        self._files = FilesReader(self._folder, process.sandbox.path, process.sandbox.users_copy)
         process.start()
-        self._places.append(process.place)
+        self._sandboxes.append(process.sandbox)
         self._follower = threading.Thread(target=self._follow, args=(process, parsing), daemon=True)
         self._follower.start()
 
@@ -152,31 +149,31 @@ class ScriptTraining(Training):
                 while (status := process.poll()) is None and not self._stopping.is_set():
                     self._take_lines(process.lines(POLL))
                     if (began := time.monotonic()) > due:
-                        self._take(self._written.read())
+                        self._take(self._files.read())
                         due = time.monotonic() + max(POLL, 20 * (time.monotonic() - began))
             finally:
                 process.end()
             self._take_lines(process.last_lines())
-            self._take(self._logged.read(last=True))
-            self._take(self._written.read(finished=status == 0))
+            self._take(self._trackers.read(last=True))
+            self._take(self._files.read(finished=status == 0))
             if status is not None:
-                self._conclude(status, parsing.concluded(status), process.place)
+                self._conclude(status, parsing.final_command(status), process.sandbox)
         except BaseException as error:
             self._error = error
         self._changed.set()
 
-    def _conclude(self, status: int, command: str, place: Sandbox) -> None:
-        self._notes |= self._written.notes
+    def _conclude(self, status: int, command: str, sandbox: Sandbox) -> None:
+        self._notes |= self._files.notes
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):  # The latter is a shell's word for it.
             raise InputError(
-                f"{command}\nIt {ending(status)}, which is how the system ends a program when memory runs "
+                f"{command}\nIt {_ending(status)}, which is how the system ends a program when memory runs "
                 'out. Say what a run needs in "resources.memory", so that fewer share a machine'
             )
         if status:
-            last, advice = self._last_lines[-1][:300], place.advice("\n".join(self._last_lines))
-            raise InputError(f"{command}\nIt {ending(status)}{': ' * bool(last)}{last}\n{advice}".strip())
-        if self._logged.interrupted:
-            if len(self._places) > MOST_RESTARTS:
+            last, advice = self._last_lines[-1][:300], sandbox.advice("\n".join(self._last_lines))
+            raise InputError(f"{command}\nIt {_ending(status)}{': ' * bool(last)}{last}\n{advice}".strip())
+        if self._trackers.interrupted:
+            if len(self._sandboxes) > MOST_RESTARTS:
                 raise InputError(
                     f"{command}\nSIGTERM keeps interrupting it; run the sweep again to resume it"
                 )
@@ -189,25 +186,25 @@ class ScriptTraining(Training):
                 'print one as "return=1.5", or describe its lines in agent.script.pattern'
             )
         (self._folder / OBSERVED).write_text(json.dumps(self.observed()))
-        place.close()
-        place.unpack()
+        sandbox.close()
+        sandbox.unpack()
         with self._lock:
             self._history.end(self._end)
 
     def _take_lines(self, lines: Iterable[str]) -> None:
         lines = list(lines)
-        self._take(self._logged.read())  # It says who printed them.
-        self._take(report for line in lines for report in self._printed.read(line) if report.values)
+        self._take(self._trackers.read())  # First, since it says which process printed each line.
+        self._take(report for line in lines for report in self._stdout.read(line) if report.values)
         self._last_lines += lines
 
     def _take(self, reports: Iterable[Report]) -> None:
-        heard = False
+        active = False
         for report in reports:
-            heard |= bool(report.values)
-            for each in (self._pools.pooled if self._ranked else _by_qualifier)(self._with_step(report)):
+            active |= bool(report.values)
+            for each in (self._pooler.pooled if self._ranked else _by_qualifier)(self._with_step(report)):
                 self._keep(each)
-        self._heard |= heard
-        if heard and self._until < self._end and self._progress() >= self._until:
+        self._active |= active
+        if active and self._until < self._end and self._progress() >= self._until:
             self._changed.set()
 
     def _with_step(self, report: Report) -> Report:
@@ -234,8 +231,8 @@ class ScriptTraining(Training):
                 del values[name]
                 self._notes[f"Only the first {MOST_METRICS:,} of the program's metrics are kept."] = None
         with self._lock:
-            if new and self._leftovers.read():
-                self._leftovers.close()
+            if new and self._checkpoints.was_read():
+                self._checkpoints.close()
                 self._history.go_on()
             if values:
                 self._history.take(report)
@@ -257,6 +254,12 @@ def _last_step(every: Iterable[ReportedMetric], meant: list[ReportedMetric], or_
     curves = [*meant, *(each for each in every if len(each.points) > 1)]
     given = max((each.points[-1, 0] for each in curves if not each.counted), default=0)
     return int(given or max((len(each.points) for each in meant if or_count), default=0)) or None
+
+
+def _ending(status: int) -> str:
+    if status > 0:
+        return f"ended with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
 def _sizes(folder: Path) -> dict[Path, int]:

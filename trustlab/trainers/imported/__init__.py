@@ -7,7 +7,7 @@ from typing import Literal
 from trustlab.errors import InputError
 from trustlab.plugin import Engine, Evaluation, Metrics, OpenSettings, Run, Snapshot, Training
 from trustlab.plugin.importer import ImportedArm, Importer, Request
-from trustlab.trainers.metrics.history import scores
+from trustlab.trainers.metrics.results import scores
 
 
 class ImportedSettings(OpenSettings):

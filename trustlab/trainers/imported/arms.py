@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import median_high
 
 from trustlab.errors import InputError
-from trustlab.plugin import Snapshot
 from trustlab.plugin.importer import ImportedArm, ImportedRun, Request
 from trustlab.plugin.run import name_for
 from trustlab.plugin.score import matches, short_name
 from trustlab.trainers.imported.grouping import LoggedRun, group
 from trustlab.trainers.imported.logs import Log, read_files
 from trustlab.trainers.imported.mlflow_runs import is_store, read_experiment
-from trustlab.trainers.metrics.history import History, ReportedMetric, origins, summarise
+from trustlab.trainers.metrics.history import History, ReportedMetric
+from trustlab.trainers.metrics.results import divergence_note, make_snapshot
 from trustlab.wording import lookalikes, suggestion
 
 SHORT = 0.8
@@ -30,11 +30,11 @@ def find(request: Request, ours: Callable[[Path], bool]) -> tuple[list[ImportedA
     if not any(log.found(request.metric) for log in logs):
         hint = suggestion(short_name(request.metric), sorted(names)[:200])
         raise InputError(f'no log in {request.source} has "{request.metric}"{hint}')
-    runs, said = group(logs, request)
+    runs, explanation = group(logs, request)
     arms = defaultdict(list)
     for run in runs:
         arms[name_for(run.labels)].append(run)
-    return [_arm(own, request) for own in arms.values()], said + lookalikes(arms)
+    return [_arm(own, request) for own in arms.values()], explanation + lookalikes(arms)
 
 
 def _read(request: Request, ours: Callable[[Path], bool]) -> list[Log]:
@@ -59,7 +59,7 @@ def _arm(runs: list[LoggedRun], request: Request) -> ImportedArm:
     meant = [next((history[name] for name in matches(metric, history)), None) for history in histories]
     ends = [int(each.points[-1, 0]) if each else 0 for each in meant]
     usual, steps = median_high([end for end in ends if end] or [0]), max(*ends, 1)
-    made = []
+    imported = []
     for run, history, curve, end in zip(runs, histories, meant, ends, strict=True):
         failure = next(filter(None, (log.failure for log in run.logs)), None)
         diverged = bool(curve and not math.isfinite(curve.latest))
@@ -67,13 +67,14 @@ def _arm(runs: list[LoggedRun], request: Request) -> ImportedArm:
             failure = failure or f'It logged no "{request.metric}".'
         elif end < SHORT * usual and not (request.keep_short or diverged or curve.counted):
             failure = failure or f"It ends at step {end:,}, and its arm at {usual:,}. --keep-short scores it."
-        state, curves = summarise(history, steps, metric)
-        notes = [f'Diverged: "{metric}" ended as NaN or infinity.'] * diverged
-        snapshot = Snapshot(steps, state, curves, diverged, notes, end or None, origins(history))
-        made.append(ImportedRun(run.seed or 0, run.place, snapshot, failure))
+        notes = [divergence_note(metric)] * diverged
+        snapshot = make_snapshot(
+            history, steps, steps, metric, diverged=diverged, notes=notes, reported_steps=end or None
+        )
+        imported.append(ImportedRun(run.seed or 0, run.place, snapshot, failure))
     first = runs[0]
-    alike = {k: v for k, v in first.settings.items() if all(run.settings.get(k) == v for run in runs)}
-    return ImportedArm(first.labels, first.task, alike, steps, sorted(made, key=lambda run: run.seed))
+    shared = {k: v for k, v in first.settings.items() if all(run.settings.get(k) == v for run in runs)}
+    return ImportedArm(first.labels, first.task, shared, steps, sorted(imported, key=lambda run: run.seed))
 
 
 def _history(run: LoggedRun, request: Request) -> dict[str, ReportedMetric]:

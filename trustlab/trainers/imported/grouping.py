@@ -12,7 +12,7 @@ from trustlab.plugin.importer import Request
 from trustlab.plugin.run import name_for
 from trustlab.secrets import is_secret
 from trustlab.trainers.imported.logs import Log, setting
-from trustlab.wording import suggestion
+from trustlab.wording import abridged, suggestion
 
 MOST_NAMED = 5
 
@@ -26,8 +26,8 @@ _TIME = re.compile(
     r"(?<!\d)(20\d\d-?[01]\d-?[0-3]\d([T_ -]?\d\d[-:_.]?\d\d([-:_.]?\d\d)?)?|1[4-9]\d{8}(\.\d+)?"
     r"|\d\d[-:]\d\d[-:]\d\d)(?!\d)|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d"
 )
-_MADE_UP = re.compile(r"([a-z]+-[a-z]+)-\d+")
-"""As MLflow names a run."""
+_RANDOM_NAME = re.compile(r"([a-z]+-[a-z]+)-\d+")
+"""The random names that MLflow gives to runs."""
 _TASK = re.compile(r"(?<![A-Za-z0-9])[A-Z][a-z][A-Za-z0-9]*-v\d+")
 _SEEDS = [
     re.compile(rf"(?<![A-Za-z]){word}(\d+)(?!\.?\d|[a-z])", re.I)
@@ -49,7 +49,7 @@ _BOOKKEEPING = re.compile(
 
 @dataclass
 class LoggedRun:
-    """One run."""
+    """The logs of one run, and what is known of it so far."""
 
     path: str
     logs: list[Log]
@@ -78,22 +78,21 @@ def group(logs: Sequence[Log], request: Request) -> tuple[list[LoggedRun], list[
         _seeds_from_names(runs, needed=not logged, sure=not request.by)
     keys = [key for key in fields if key not in ("arm", "seed", "task")] + [*request.by]
     axes = _label(runs, keys if keys or "arm" in fields else None, logged, guessed=not pattern and not keys)
-    whence = "the pattern" if "seed" in fields else "the logged settings" if logged else "the names"
-    seeds = "no seed is known, so runs are numbered" if runs[0].seed is None else f"seeds come from {whence}"
-    said = [f"Arms come from {axes}; {seeds}." if axes else f"The runs are one arm; {seeds}."]
+    origin = "the pattern" if "seed" in fields else "the logged settings" if logged else "the names"
+    seeds = "no seed is known, so runs are numbered" if runs[0].seed is None else f"seeds come from {origin}"
+    explanation = [f"Arms come from {axes}; {seeds}." if axes else f"The runs are one arm; {seeds}."]
     if left:
         why = "don't fit the pattern" if pattern else f'lack "{request.metric}"'
-        more = f" and {len(left) - MOST_NAMED:,} more" * (len(left) > MOST_NAMED)
-        said.append(f"Left out, since they {why}: {', '.join(left[:MOST_NAMED])}{more}.")
-    return _numbered(runs), said
+        explanation.append(f"Left out, since they {why}: {abridged(left, MOST_NAMED)}.")
+    return _numbered(runs), explanation
 
 
 def _describe(run: LoggedRun, given: dict[str, str] | None) -> None:
-    """`given` is what a pattern found in its path."""
+    """Fills in its settings, task, seed and name. `given` is what `--pattern` found in its path."""
     logged = {key: value for log in run.logs for key, value in log.settings.items()}
     run.settings = {key: value for key, value in logged.items() if not is_secret(key, str(value), True)}
-    run.task = _logged(run, _TASK_KEY, str) or next(iter(_TASK.findall(run.path)), None)
-    run.seed = _logged(run, _SEED_KEY, int)
+    run.task = _logged_value(run, _TASK_KEY, str) or next(iter(_TASK.findall(run.path)), None)
+    run.seed = _logged_value(run, _SEED_KEY, int)
     if given is None:
         run.name = _TIME.sub("", run.path).replace(run.task or "", "")
         return
@@ -103,9 +102,9 @@ def _describe(run: LoggedRun, given: dict[str, str] | None) -> None:
 
 
 def _numbered(runs: list[LoggedRun]) -> list[LoggedRun]:
-    """Arm by arm, each with a seed of its own."""
+    """The runs arm by arm, each with a seed of its own."""
     arms = defaultdict[str, dict[int, LoggedRun]](dict)
-    for run in sorted(runs, key=lambda run: _natural(run.path)):
+    for run in sorted(runs, key=lambda run: _natural_order(run.path)):
         own = arms[name := name_for(run.labels)]
         run.seed = len(own) if run.seed is None else run.seed
         if (other := own.setdefault(run.seed, run)) is not run:
@@ -177,7 +176,7 @@ def _folders(path: str) -> list[str]:
     return [path[: found.end()] for found in re.finditer("[^/]+", path)]
 
 
-def _logged(run: LoggedRun, key: re.Pattern[str], kind: type) -> Any:
+def _logged_value(run: LoggedRun, key: re.Pattern[str], kind: type) -> Any:
     values = (run.settings[name] for name in sorted(run.settings, key=len) if key.fullmatch(name))
     fitting: list[Any] = [each for each in values if type(each) is kind]
     return next((each for each in fitting if kind is str or 0 <= each < 2**63), None)
@@ -185,8 +184,8 @@ def _logged(run: LoggedRun, key: re.Pattern[str], kind: type) -> Any:
 
 def _seeds_from_names(runs: list[LoggedRun], needed: bool, sure: bool) -> None:
     """Takes the seeds, or the numbers that only count runs, out of the names. Unless `sure`, none may be."""
-    made_up = {found[1] for run in runs if (found := _MADE_UP.fullmatch(run.name)) and run.settings}
-    for run in runs if len(made_up) > 0.9 * len(runs) and len(runs) > 1 else ():
+    random_names = {found[1] for run in runs if (found := _RANDOM_NAME.fullmatch(run.name)) and run.settings}
+    for run in runs if len(random_names) > 0.9 * len(runs) and len(runs) > 1 else ():
         run.name = ""
     spans: Sequence[re.Match[str] | None] = []
     for pattern in _SEEDS:
@@ -198,7 +197,7 @@ def _seeds_from_names(runs: list[LoggedRun], needed: bool, sure: bool) -> None:
         same = [
             c for c in varying if all(int(each[0]) == run.seed for each, run in zip(c, runs, strict=True))
         ]
-        counting = [column for column in varying if _counts([int(each[0]) for each in column])]
+        counting = [column for column in varying if _look_like_seeds([int(each[0]) for each in column])]
         if needed and varying and len(counting) != 1:
             if not sure:
                 return
@@ -210,14 +209,14 @@ def _seeds_from_names(runs: list[LoggedRun], needed: bool, sure: bool) -> None:
         run.name = _COUNTER.sub(r"\1", run.name[: span.start()] + run.name[span.end() :])
 
 
-def _counts(numbers: list[int]) -> bool:
+def _look_like_seeds(numbers: list[int]) -> bool:
     """Whether they run on as seeds do, with a few missing, and unlike sizes such as 16, 32 and 64."""
     steps = sorted({*numbers})
     return 2 * sum(b - a == 1 for a, b in pairwise(steps)) >= len(steps) - 1
 
 
 def _label(runs: list[LoggedRun], keys: list[str] | None, logged: bool, guessed: bool) -> str:
-    """By the names and the settings with those `keys`, or any that tell runs apart. Says which it used."""
+    """Labels the runs by their names, and by the `keys` or any settings that differ. Says what it used."""
     for run in runs if guessed else ():
         if (pairs := _PAIR.findall(run.name)) and not _tidy(_PAIR.sub("", run.name)):
             run.settings, run.name = {key: setting(value) for key, value in pairs} | run.settings, ""
@@ -255,7 +254,7 @@ def _split(arms: list[Hashable], columns: dict[str, list[Any]]) -> tuple[list[Ha
 
 
 def _names(runs: list[LoggedRun]) -> list[str]:
-    """Without the folders whose names tell no runs apart."""
+    """The runs' names, without the folders that tell no runs apart."""
     parts = [[each for each in map(_tidy, run.name.split("/")) if each] for run in runs]
     if len({*map(len, parts)}) > 1:
         return [" ".join(each) for each in parts]
@@ -267,7 +266,7 @@ def _names(runs: list[LoggedRun]) -> list[str]:
 
 
 def _may_make_arms(key: str, values: list[Any]) -> bool:
-    """Not text that is another in each run, such as a path or an id."""
+    """False for bookkeeping, and for text that differs in every run, such as a path or an id."""
     own = len(values) > 2 and len({*values}) == len(values) and all(isinstance(each, str) for each in values)
     return not (own or _BOOKKEEPING.search(key) or _TASK_KEY.fullmatch(key))
 
@@ -281,7 +280,7 @@ def _text(value: Any) -> str:
     return "".join(filter(str.isprintable, text))
 
 
-def _natural(text: str) -> list[Any]:
+def _natural_order(text: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))]
 
 

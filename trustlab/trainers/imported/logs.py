@@ -1,10 +1,10 @@
 """Reading other tools' logs. Nothing is written beside them."""
 
+import io
 import json
 import math
 import os
 import re
-import tempfile
 import warnings
 from array import array
 from bisect import bisect_left
@@ -27,8 +27,7 @@ from trustlab.extras import require
 from trustlab.plugin.importer import Request
 from trustlab.plugin.score import matches, short_name
 from trustlab.trainers.metrics.files import TRACKERS_FOLDERS, CsvReader, EventFolder
-from trustlab.trainers.metrics.history import Report
-from trustlab.trainers.metrics.sources import Source
+from trustlab.trainers.metrics.sources import Report, Source
 from trustlab.trainers.metrics.stdout import STEP_NAMES, take_step
 
 _SETTINGS_FILE = re.compile(r"(config|args|h?params|hyperparameters|settings)\.(json|ya?ml)")
@@ -39,7 +38,7 @@ _RUN_COLUMN = re.compile(
 )
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
 _CHART_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?(#\d+)?$")
-_NAMES = {
+_SB3_NAMES = {
     "r": ("return", "r"),
     "l": ("length", "l"),
     "results": ("return", "eval/mean_reward", "results"),
@@ -49,7 +48,7 @@ _NAMES = {
 """Stable-Baselines3's columns take the first of these names, unless the metric is another."""
 
 Row = tuple[dict[str, float], dict[str, str]]
-"""Its numbers, and its cells."""
+"""A row's numbers and its cells, by column."""
 
 
 @dataclass
@@ -63,7 +62,7 @@ class Log:
     settings: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None
     curves: dict[str, tuple[array, array]] = field(default_factory=dict)
-    """Steps, which are NaN where there are none, and values."""
+    """Each metric's steps, which are NaN where it has none, and its values."""
 
     @property
     def place(self) -> str:
@@ -75,7 +74,7 @@ class Log:
             steps.append(math.nan if step is None else step)
             known.append(value)
 
-    def go_on(self, later: "Log") -> None:
+    def extend(self, later: "Log") -> None:
         """As for a script that is started again, its values replace those from their first step on."""
         self.settings |= later.settings
         for name, more in later.curves.items():
@@ -94,7 +93,7 @@ class Log:
 
 
 def read_files(top: Path, request: Request, ours: Callable[[Path], bool]) -> Iterator[Log]:
-    """Of one file, or of all under a folder."""
+    """The logs in one file, or in all files under a folder."""
     root, seen = top if top.is_dir() else top.parent, set()
     walk: Iterable[tuple[str, list[str], list[str]]] = [(str(root), [], [top.name])]
     for folder, inside, names in os.walk(top, onerror=_raise, followlinks=True) if top.is_dir() else walk:
@@ -135,23 +134,23 @@ def _raise(error: OSError) -> None:
 def _read_folder(files: list[Path], folder: Path, request: Request) -> Iterator[Log]:
     here, monitors = "/".join(folder.parts), defaultdict(list)
     if events := [file for file in files if ".tfevents." in file.name]:
-        yield from _events(events, here, request.metric)
+        yield from _read_events(events, here, request.metric)
     for file in files:
         source = Source("csv", (folder / file.name).as_posix())
         if monitor := _MONITOR.fullmatch(file.name):
             monitors[f"{monitor[1] or ''}monitor"].append(file)
         elif file.suffix.lower() in (".csv", ".tsv"):
-            yield from _table(file, Log((folder / file.stem).as_posix(), source), request)
+            yield from _read_table(file, Log((folder / file.stem).as_posix(), source), request)
         elif file.name.endswith("evaluations.npz"):
-            yield _evaluations(file, Log((folder / file.stem).as_posix(), source), request.metric)
+            yield _read_evaluations(file, Log((folder / file.stem).as_posix(), source), request.metric)
         elif _SETTINGS_FILE.fullmatch(file.name):
-            yield Log(here, settings=_settings(file))
+            yield Log(here, settings=_read_settings(file))
     for stem, own in monitors.items():
         path = (folder / stem).as_posix()
-        yield _episodes(own, Log(path, Source("csv", f"{path}.csv")), request.metric)
+        yield _read_monitors(own, Log(path, Source("csv", f"{path}.csv")), request.metric)
 
 
-def _events(files: list[Path], folder: str, metric: str) -> list[Log]:
+def _read_events(files: list[Path], folder: str, metric: str) -> list[Log]:
     """A file that starts the metric over is another run. Any other goes on with the one before."""
     require("tensorboard", "Reading TensorBoard's files")
     logs: list[Log] = []
@@ -162,7 +161,7 @@ def _events(files: list[Path], folder: str, metric: str) -> list[Log]:
         log.settings = {key: setting(value) for key, value in (reader.settings or {}).items()}
         starts = [[each.curves[name][0][0] for name in each.found(metric)] for each in (*logs[-1:], log)]
         if logs and not (all(starts) and min(starts[1]) <= min(starts[0])):
-            logs[-1].go_on(log)
+            logs[-1].extend(log)
         else:
             logs.append(log)
     if len(logs) == 1:
@@ -170,23 +169,21 @@ def _events(files: list[Path], folder: str, metric: str) -> list[Log]:
     return logs
 
 
-def _rows(file: Path, source: Source, needed: Sequence[str]) -> list[Row]:
+def _read_rows(file: Path, source: Source, needed: Sequence[str]) -> list[Row]:
     """A cell that seems a number and can't be read is refused, if its column is one of those `needed`."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy:  # As a script would have written it.
-        text = (content := file.read_bytes()).decode(json.detect_encoding(content), "replace")
-        copy.write(re.sub(r"\r+\n?", "\n", text).replace("\0", ""))
-        copy.flush()
-        reader = CsvReader(Path(copy.name), source, None)
-        rows = [(row.values, dict(zip(reader.names, reader.row, strict=False))) for row in reader.read(True)]
+    text = (content := file.read_bytes()).decode(json.detect_encoding(content), "replace")
+    plain = io.BytesIO(re.sub(r"\r+\n?", "\n", text).replace("\0", "").encode())  # As a script writes it.
+    reader = CsvReader(source)
+    rows = [(values, dict(zip(reader.names, row, strict=False))) for values, row in reader.rows(plain, True)]
     rows = [row for row in rows if any(row[1].values()) and not _TOTAL.fullmatch(next(iter(row[1].values())))]
     wanted = {each for name in needed for each in matches(name, reader.names)}
     for name in reader.names:
         if name in wanted or name.lower() in STEP_NAMES or name.rpartition(" - ")[2] in needed:
-            _read_as_saved(file, name, rows, reader.decimal_comma)
+            _read_spreadsheet_column(file, name, rows, reader.decimal_comma)
     return [row for row in rows if row[0]]
 
 
-def _read_as_saved(file: Path, name: str, rows: list[Row], decimal_comma: bool) -> None:
+def _read_spreadsheet_column(file: Path, name: str, rows: list[Row], decimal_comma: bool) -> None:
     """A spreadsheet's numbers, such as 1.234,5, can be understood only from their whole column."""
     unread = (cells.get(name, "") for values, cells in rows if name not in values)
     if not (decimal_comma or any(map(str.isdigit, "".join(unread)))):
@@ -200,9 +197,9 @@ def _read_as_saved(file: Path, name: str, rows: list[Row], decimal_comma: bool) 
         values |= {} if math.isnan(number) else {name: number}
 
 
-def _table(file: Path, whole: Log, request: Request) -> Iterator[Log]:
+def _read_table(file: Path, whole: Log, request: Request) -> Iterator[Log]:
     """One run, or as many as its columns tell apart."""
-    if not (rows := _rows(file, whole.source, [short_name(request.metric), request.step or ""])):
+    if not (rows := _read_rows(file, whole.source, [short_name(request.metric), request.step or ""])):
         yield whole
         return
     columns = [name for name in rows[0][1] if name]
@@ -210,7 +207,7 @@ def _table(file: Path, whole: Log, request: Request) -> Iterator[Log]:
     if len(lines) < len(columns) <= 2 * len(lines):
         axes = [name for name in columns if name not in lines]
         axis = request.step or next((name for name in axes if name.lower() in STEP_NAMES), axes[0])
-        yield from _chart(rows, axis, lines, whole)
+        yield from _read_chart(rows, axis, lines, whole)
         return
     steps = [take_step(values, request.metric, request.step) for values, _ in rows]
     measured = matches(short_name(request.metric), columns)
@@ -231,7 +228,7 @@ def _table(file: Path, whole: Log, request: Request) -> Iterator[Log]:
     for log, *later in runs.values():
         _refuse_mixture([log, *later], measured, file)
         for each in later:
-            log.go_on(each)
+            log.extend(each)
         log.part = log.part if len(runs) > 1 else ""
         yield log
 
@@ -247,7 +244,7 @@ def _refuse_mixture(attempts: list[Log], measured: list[str], file: Path) -> Non
             )
 
 
-def _chart(rows: list[Row], axis: str, columns: list[str], whole: Log) -> Iterator[Log]:
+def _read_chart(rows: list[Row], axis: str, columns: list[str], whole: Log) -> Iterator[Log]:
     """W&B's export has an axis, and `RUN - METRIC` for each line, with that line's range."""
     folder, logs = re.sub(r"(^|(?<=/))wandb_export[^/]*/$", "", f"{whole.path}/"), dict[str, Log]()
     for column in columns:
@@ -264,13 +261,13 @@ def _chart(rows: list[Row], axis: str, columns: list[str], whole: Log) -> Iterat
     yield from logs.values()
 
 
-def _named(column: str, metric: str) -> str:
-    names = _NAMES.get(column, (column,))
+def _sb3_name(column: str, metric: str) -> str:
+    names = _SB3_NAMES.get(column, (column,))
     return short_name(metric) if short_name(metric) in names else names[0]
 
 
-def _episodes(files: list[Path], log: Log, metric: str) -> Log:
-    """Those of all of a run's environments, in the order of their ends, at the steps taken so far."""
+def _read_monitors(files: list[Path], log: Log, metric: str) -> Log:
+    """The episodes in a run's monitor files, in the order of their ends, at the steps taken so far."""
     episodes = []
     for file in files:
         about = {}
@@ -278,28 +275,30 @@ def _episodes(files: list[Path], log: Log, metric: str) -> Log:
             about = json.loads(opened.readline().decode("utf-8-sig").strip().removeprefix("#"))
         log.settings = {"env_id": setting(about.get("env_id"))}
         whole = (
-            values for values, _ in _rows(file, log.source, ["r", "l"]) if values.keys() >= {"r", "l", "t"}
+            values
+            for values, _ in _read_rows(file, log.source, ["r", "l"])
+            if values.keys() >= {"r", "l", "t"}
         )
         episodes += [(about.get("t_start", 0) + values.pop("t"), values) for values in whole]
     ordered = [values for _, values in sorted(episodes, key=lambda each: each[0])]
     for values, step in zip(ordered, accumulate(values["l"] for values in ordered), strict=True):
-        log.add({_named(name, metric): value for name, value in values.items()}, step)
+        log.add({_sb3_name(name, metric): value for name, value in values.items()}, step)
     return log
 
 
-def _evaluations(file: Path, log: Log, metric: str) -> Log:
+def _read_evaluations(file: Path, log: Log, metric: str) -> Log:
     try:
         with np.load(file, allow_pickle=False) as arrays:
-            for name in (name for name in arrays if name in _NAMES):
+            for name in (name for name in arrays if name in _SB3_NAMES):
                 for step, episodes in zip(arrays["timesteps"], arrays[name], strict=True):
-                    log.add({_named(name, metric): float(np.mean(episodes))}, float(step))
+                    log.add({_sb3_name(name, metric): float(np.mean(episodes))}, float(step))
     except (ValueError, KeyError, EOFError, BadZipFile, TypeError) as error:
         raise InputError(f"{file} can't be read ({error}): leave it out with --skip") from None
     return log
 
 
-def _settings(file: Path) -> dict[str, Any]:
-    """No tag in it is acted on."""
+def _read_settings(file: Path) -> dict[str, Any]:
+    """The settings in a JSON or YAML file, by dotted key. YAML's tags are ignored, so no code runs."""
 
     def leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):

@@ -1,6 +1,7 @@
 """Metrics in the files that a program writes: CSV, and TensorBoard's events."""
 
 import csv
+import json
 import os
 import re
 import struct
@@ -12,8 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from trustlab.extras import missing_extra
-from trustlab.trainers.metrics.history import Report
-from trustlab.trainers.metrics.sources import Source
+from trustlab.trainers.metrics.sources import Report, Source
 from trustlab.trainers.metrics.stdout import lone_number
 
 TRACKERS_FOLDERS = {"wandb", "mlruns"}
@@ -23,7 +23,7 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?", re.IGNORECASE)
 
 
 class FilePrefix(NamedTuple):
-    """A file's first `size` bytes, known by their two ends."""
+    """A file's first `size` bytes, identified by a sample of their start and their end."""
 
     size: int = 0
     ends: bytes = b""
@@ -49,50 +49,55 @@ class FileVersion(NamedTuple):
 
 
 class CsvReader:
-    """Rows that are added are read once. A file that is rewritten replaces what it gave before."""
+    """Follows a file. Rows that are added are read once, and a rewritten file replaces its earlier values."""
 
-    def __init__(self, path: Path, source: Source, before: FileVersion | None) -> None:
-        self._path, self._source, self._before = path, source, before
+    def __init__(self, source: Source, before: FileVersion | None = None) -> None:
+        self._source, self._before = source, before
         self._read = before.content if before else FilePrefix()
+        self._end = 0
         self._rewritten, self.decimal_comma = False, False
         self._given: dict[str, float] = {}
         self.problem: str | None = None
         self.names: list[str] = []
-        self.row: list[str] = []
-        """The cells that the latest report was made of."""
 
-    def read(self, finished: bool) -> Iterator[Report]:
+    def read(self, path: Path, finished: bool) -> Iterator[Report]:
         """Only once the program has `finished` is a row without a line end known to be whole."""
-        with self._path.open("rb") as file:
-            now = FileVersion.of(self._path) if finished and self._before else None
+        with path.open("rb") as file:
+            now = FileVersion.of(path) if finished and self._before else None
             again = now and self._before and now != self._before and now.content == self._before.content
             if again or FilePrefix.of(file, self._read.size) != self._read:
                 self._read, self._rewritten = FilePrefix(), True
             start = os.pread(file.fileno(), _SAMPLE, 0)
             if b"\0" in start[:4] or (finished and b"\r" in start.strip() and b"\n" not in start):
-                self.problem = (
-                    f"{self._source.place} isn't read: write it in UTF-8, with LF or CRLF line ends"
-                )
+                place = self._source.place
+                self.problem = f"{place} isn't read: write it in UTF-8, with LF or CRLF line ends"
                 return
-            if not (header := _header(file)):
-                return
-            self.names, delimiter, end = header
-            self.decimal_comma |= delimiter == ";"
-            file.seek(end := max(end, self._read.size))
-            for row in _rows(file, delimiter, finished):
-                end, values, self.row = file.tell(), {}, row
-                for name, cell in zip(self.names, row, strict=False):
-                    if name and cell and (value := self._number(cell)) is not None:
-                        values[name] = value
-                    elif name in self._given and not self.problem and any(map(str.isdigit, cell)):
-                        where = f'In {self._source.place}, "{name}"'
-                        self.problem = f"{where} has cells like {cell[:40]!r}, which are passed over"
+            self._end = self._read.size
+            for values, _ in self.rows(file, finished):
                 if self._rewritten and values:
                     self._rewritten = False
                     yield Report(dict(self._given), None, self._source, "rewind")
                 self._given |= values
                 yield Report(values, None, self._source)
-            self._read = FilePrefix.of(file, end)
+            if self._end > self._read.size:
+                self._read = FilePrefix.of(file, self._end)
+
+    def rows(self, file: BinaryIO, finished: bool) -> Iterator[tuple[dict[str, float], list[str]]]:
+        """The numbers and the cells of each row that has not been read."""
+        if not (header := _header(file)):
+            return
+        self.names, delimiter, header_end = header
+        self.decimal_comma |= delimiter == ";"
+        self._end = file.seek(max(header_end, self._end))
+        for row in _rows(file, delimiter, finished):
+            self._end, values = file.tell(), {}
+            for name, cell in zip(self.names, row, strict=False):
+                if name and cell and (value := self._number(cell)) is not None:
+                    values[name] = value
+                elif name in self._given and not self.problem and any(map(str.isdigit, cell)):
+                    where = f'In {self._source.place}, "{name}"'
+                    self.problem = f"{where} has cells like {cell[:40]!r}, which are passed over"
+            yield values, row
 
     def _number(self, cell: str) -> float | None:
         try:
@@ -127,7 +132,7 @@ def _columns(header: str, delimiter: str) -> list[str]:
 
 
 def _rows(file: BinaryIO, delimiter: str, finished: bool) -> Iterator[list[str]]:
-    """Those that are whole. After each, the file stands at its end."""
+    """The complete rows. After each, the file's position is that row's end."""
     exhausted = False
 
     def lines() -> Iterator[str]:
@@ -148,7 +153,7 @@ class EventFolder:
     """TensorBoard's files in one folder. A tag in two of them is one curve if one follows the other."""
 
     def __init__(self, place: str, settings: dict[str, Any] | None = None) -> None:
-        """Any `settings` are filled with those that the program logged."""
+        """If a dictionary of `settings` is given, it is filled with those that the program logged."""
         self._place, self.settings = place, settings
         self._offsets: dict[Path, int] = {}
         self._curves: dict[str, list[tuple[Path, int]]] = {}
@@ -199,7 +204,7 @@ class EventFolder:
 
 
 def _settings(value: Any) -> dict[str, Any]:
-    """Those of `add_hparams`, or of a table of text as CleanRL logs."""
+    """The settings in an event of `add_hparams`, or in a table of text as CleanRL logs."""
     from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
     if value.metadata.plugin_data.plugin_name == "hparams":
@@ -207,6 +212,23 @@ def _settings(value: Any) -> dict[str, Any]:
         return {key: getattr(each, each.WhichOneof("kind")) for key, each in sorted(given.items())}
     text = b"\n".join(value.tensor.string_val).decode(errors="replace")
     return dict(re.findall(r"(?m)^\|([^|\n]+)\|(.*)\|$", text)[2:])
+
+
+class JsonLines:
+    """Follows a file to which the hooks inside a program append lines of JSON."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def read(self) -> Iterator[Any]:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self._offset += len(line)
+                with suppress(ValueError):  # A process was killed as it wrote.
+                    yield json.loads(line.decode())
 
 
 class FilesReader:
@@ -228,9 +250,9 @@ class FilesReader:
             if self._stamps.get(path) != stamp or (finished and path in self._tables):
                 self._stamps[path] = stamp
                 with suppress(FileNotFoundError, PermissionError):
-                    yield from self._gained(path, finished)
+                    yield from self._read_new(path, finished)
 
-    def _gained(self, path: Path, finished: bool) -> Iterator[Report]:
+    def _read_new(self, path: Path, finished: bool) -> Iterator[Report]:
         relative = path.relative_to(self._cwd if path.is_relative_to(self._cwd) else self._folder)
         if not path.is_relative_to(self._cwd) and (self._cwd / relative).exists():
             relative = "TRUSTLAB_RUN_DIR" / relative
@@ -238,8 +260,8 @@ class FilesReader:
             if path not in self._tables:
                 theirs = self._users_copy(path)
                 before = self._before.pop(path, None) or (FileVersion.of(theirs) if theirs else None)
-                self._tables[path] = CsvReader(path, Source("csv", str(relative)), before)
-            yield from (table := self._tables[path]).read(finished)
+                self._tables[path] = CsvReader(Source("csv", str(relative)), before)
+            yield from (table := self._tables[path]).read(path, finished)
             self.notes |= {table.problem: None} if table.problem else {}
         elif path.parent not in self._folders and (
             message := missing_extra("tensorboard", "Reading the TensorBoard files that the program writes")

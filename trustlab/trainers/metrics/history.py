@@ -1,26 +1,21 @@
-"""All that a function or a script has reported, over its attempts, and the results that follow from it."""
+"""All that a function or a script has reported, over its attempts, as one curve a metric and source."""
 
 import json
 import math
+from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from trustlab.errors import InputError
-from trustlab.plugin import Curves, Evaluation, Metrics, Snapshot, State
-from trustlab.plugin.score import FEW_VALUES, FROM, SHORTEST_STRETCH, STRETCH, matches, short_name
-from trustlab.trainers.metrics.series import Series
-from trustlab.trainers.metrics.sources import KINDS, RANKED, Source, agree, labels, predecessor
+from trustlab.plugin.score import FEW_VALUES, FROM, matches
+from trustlab.trainers.metrics.sources import KINDS, RANKED, Report, Source, agree, labels, predecessor
 
 JOURNAL = ".reports.jsonl"
-NO_HORIZON = 'only "train.horizon" says that the code goes on from its folder, whatever "train.steps" is'
-_POINTS, _MOST_CURVES = 50, 100
-_FUNCTION = Source()
 _RULES: dict[str, Callable[[Any], Any]] = {
     **{"max": np.fmax.reduce, "min": np.fmin.reduce, "mean": np.mean},
     **{"first": lambda values: values[0], "last": lambda values: values[-1]},
@@ -28,19 +23,9 @@ _RULES: dict[str, Callable[[Any], Any]] = {
 """The summaries of W&B's `define_metric`."""
 
 
-class Report(NamedTuple):
-    values: dict[str, float]
-    step: float | None
-    source: Source
-    how: Literal["", "automatic", "summary", "rewind", "rules"] = ""
-    """`automatic`: a tracker counted the step. `summary`: the values are results, and no points of a curve.
-    `rewind`: this attempt's values of those metrics are taken back. `rules`: they have those `rules`."""
-    rules: Sequence[str] = ()
-
-
 @dataclass(frozen=True, eq=False)
 class ReportedMetric:
-    """A metric at one moment."""
+    """One source's curve of a metric, up to some step."""
 
     points: np.ndarray
     """`[points, 2]` of steps and values."""
@@ -56,20 +41,102 @@ class ReportedMetric:
 
     @property
     def summarised(self) -> float:
-        """As W&B has it."""
+        """The value that W&B would show as its summary."""
         by_rule = self.rule and self.summary is None and _RULES[self.rule]
         return float(by_rule(self.points[:, 1])) if by_rule else self.latest
 
     @property
     def scoring(self) -> str:
-        """`summary`, `summary RULE`, `stretch` or `last`."""
+        """The rule that scores it by default: `summary`, `summary RULE`, `stretch` or `last`."""
         if self.summary is not None or self.rule:
             return "summary" if self.summary is not None else f"summary {self.rule}"
         return "stretch" if len(self.points) > FEW_VALUES else "last"
 
 
+class Series:
+    """One source's values of one metric.
+
+    An attempt's first value replaces those from its step on. So code that goes on from a checkpoint of its
+    own, or starts again, leaves one curve. Values without steps follow the earlier ones, unless they repeat
+    them or the code has started over.
+    """
+
+    def __init__(self, kind: str) -> None:
+        self.values, self._steps, self._kind = array("d"), array("d"), kind
+        self.summary: float | None = None
+        self.rules: Sequence[str] = ()
+        self._start: int | None = None
+        """Where this attempt's values begin, once it has any."""
+        self._repeated: list[tuple[float | None, float]] | None = None
+        """This attempt's values, for as long as they are the earlier ones over again."""
+        self._offset, self._stepless = 0.0, False
+
+    @property
+    def counted(self) -> bool:
+        """Whether it has no steps. TensorBoard and MLflow make 0 of one that is left out."""
+        left_out = self._stepless or (self._kind in ("tensorboard", "mlflow") and len(self.values) > 1)
+        return not self.values or (left_out and not self._steps[-1])
+
+    @property
+    def steps(self) -> Sequence[float]:
+        return range(1, len(self.values) + 1) if self.counted else self._steps
+
+    def points(self) -> np.ndarray:
+        if not self.values:
+            return np.array([] if self.summary is None else [[0, self.summary]]).reshape(-1, 2)
+        steps = np.arange(1, len(self.values) + 1) if self.counted else self._steps
+        return np.column_stack([steps, self.values])
+
+    def add(self, step: float | None, value: float, automatic: bool, may_go_on: bool) -> None:
+        self.summary = None
+        if self._start is None:
+            if may_go_on and self.values and (automatic or step is None or (self.counted and not step)):
+                self._repeated, self._offset = [], (self._steps[-1] + 1) * automatic
+            else:
+                self._cut(bisect_left(self._steps, step or 0))
+            self._start = len(self.values)
+        if self._repeated is None:
+            self._append(step, value)
+            return
+        self._repeated.append((step, value))
+        earlier = self.values[len(self._repeated) - 1]
+        if value != earlier and not (math.isnan(value) and math.isnan(earlier)):
+            self.settle()
+        elif len(self._repeated) == len(self.values):
+            self._repeated, self._offset, self._start = None, 0, 0
+
+    def settle(self) -> None:
+        """Appends the values that were held back because they seemed to repeat the earlier ones."""
+        repeated, self._repeated = self._repeated or [], None
+        for step, value in repeated:
+            self._append(step, value)
+
+    def expect_attempt(self) -> None:
+        self._start, self._repeated, self._offset = None, None, 0
+
+    def rewind(self) -> None:
+        if self._start is not None:
+            self._cut(self._start)
+        self.expect_attempt()
+
+    def _cut(self, length: int) -> None:
+        del self._steps[length:], self.values[length:]
+
+    def _append(self, step: float | None, value: float) -> None:
+        last, place = self._steps[-1] if self._steps else 0, len(self._steps)
+        if step is None:
+            step, self._stepless = last and last + 1, True
+        elif (step := step + self._offset) < last and self._steps:
+            if self._kind == "mlflow":  # Its latest value is that of the highest step.
+                place = bisect_right(self._steps, step)
+            else:
+                step = last + 1
+        self._steps.insert(place, step)
+        self.values.insert(place, value)
+
+
 class History:
-    """Each report goes to a journal in the run's `folder` at once, so that a kill loses none.
+    """A run's reports. Each goes to a journal in the run's `folder` at once, so that a kill loses none.
 
     If its sources are `ranked`, they are those of `RANKED`, and the most exact one gives a name's values.
     """
@@ -78,7 +145,7 @@ class History:
         self._series: dict[str, dict[Source, Series]] = {}
         self._earlier: dict[Source, None] = {}
         """The sources that only earlier attempts have used."""
-        self._heard: set[Source] = set()
+        self._seen: set[Source] = set()
         self._long_names: dict[str, tuple[Source, Series]] = {}
         self._ranked, self._goes_on = ranked, False
         self.ended: int | None = None
@@ -89,12 +156,6 @@ class History:
                 for line in file:
                     with suppress(ValueError):  # A line that a kill cut short.
                         self._apply(json.loads(line))
-
-    def add(self, values: dict[str, float], step: int | None, returned: bool = False) -> None:
-        """A function's report. What it has `returned` is its result, however much it yielded before."""
-        self.take(Report(values, step, _FUNCTION))
-        if returned:
-            self.take(Report(values, None, _FUNCTION, "summary"))
 
     def take(self, report: Report) -> None:
         """Without a step, each metric counts its own."""
@@ -119,14 +180,14 @@ class History:
         return list(self._series)
 
     def latest(self) -> dict[str, float]:
-        """Of a function's metrics."""
+        """The latest value of each of a function's metrics."""
         return {name: each.values[-1] for name, found in self._series.items() for each in found.values()}
 
     def steps(self, wanted: str) -> Sequence[float]:
-        """Those of that metric so far, in the most exact of the sources that it may mean."""
+        """That metric's steps so far, in the most exact of the sources that it may mean."""
         if not self._long_names:
             self._long_names = {
-                _long(label, name): (source, found[source])
+                _long_name(label, name): (source, found[source])
                 for name, found in self._series.items()
                 for source, label in labels(found).items()
             }
@@ -150,16 +211,16 @@ class History:
                     named[source] = ReportedMetric(points, label, series.counted, summary, rule)
             if not named:
                 continue
-            meant = max(curves, key=_exactness) if self._ranked else _meant(sources, curves, finished)
+            meant = max(curves, key=_exactness) if self._ranked else _main_source(sources, curves, finished)
             if meant and meant in named:
                 found[name] = named[meant]
             alone = sum(bool(series.rules) for series in sources.values()) == 1
             for source, each in named.items():
-                found[_long(each.source, name)] = each
+                found[_long_name(each.source, name)] = each
                 for rule in sources[source].rules:  # W&B has these as `return.max`.
                     point = [each.points[-1, 0], _RULES[rule](each.points[:, 1])]
                     one = replace(each, points=np.array([point]), summary=None, rule=rule)
-                    found[_long(each.source, f"{name}.{rule}")] = one
+                    found[_long_name(each.source, f"{name}.{rule}")] = one
                     found |= {f"{name}.{rule}": one} if alone else {}
         return found
 
@@ -177,7 +238,7 @@ class History:
         if not isinstance(entry, dict):
             self._take(entry[0], entry[1], Source(*entry[2]), *entry[3:])
         elif "values" in entry:  # Format 1.
-            self._take(entry["values"], entry["step"], RANKED[entry["source"]] if self._ranked else _FUNCTION)
+            self._take(entry["values"], entry["step"], RANKED[entry["source"]] if self._ranked else Source())
         elif "goes_on" in entry:
             self._goes_on = True
         elif "ended" in entry:
@@ -185,7 +246,7 @@ class History:
             for _, series in self._all():
                 series.settle()
         else:
-            self._goes_on, self._earlier, self._heard = False, {}, set()
+            self._goes_on, self._earlier, self._seen = False, {}, set()
             for source, series in self._all():
                 self._earlier[source] = None
                 series.expect_attempt()
@@ -196,8 +257,8 @@ class History:
     def _take(
         self, values: dict[str, float], step: Any, source: Source, how: str = "", rules: Sequence[str] = ()
     ) -> None:
-        if source not in self._heard:
-            self._first_heard(source)
+        if source not in self._seen:
+            self._adopt_predecessor(source)
         for name, value in values.items():
             found = self._series.setdefault(name, {})
             if source not in found:
@@ -212,15 +273,15 @@ class History:
             else:
                 series.add(step, value, how == "automatic", self._goes_on)
 
-    def _first_heard(self, source: Source) -> None:
-        self._heard.add(source)
+    def _adopt_predecessor(self, source: Source) -> None:
+        self._seen.add(source)
         if old := source if source in self._earlier else predecessor(source, self._earlier):
             del self._earlier[old]
             for found in (found for found in self._series.values() if old in found):
                 found[source], self._long_names = found.pop(old), {}
 
 
-def _long(label: str, name: str) -> str:
+def _long_name(label: str, name: str) -> str:
     return f"{label}{FROM}{name}" if label else name
 
 
@@ -228,7 +289,9 @@ def _exactness(source: Source) -> tuple[bool, int]:
     return not source.rank, KINDS.index(source.kind)
 
 
-def _meant(series: dict[Source, Series], curves: dict[Source, np.ndarray], finished: bool) -> Source | None:
+def _main_source(
+    series: dict[Source, Series], curves: dict[Source, np.ndarray], finished: bool
+) -> Source | None:
     """The source that a metric's short name stands for, if all of rank 0 say the same."""
     rivals = [source for source in curves if not source.rank] or list(curves)
     longest = max(rivals, key=lambda source: len(curves[source]))
@@ -246,12 +309,12 @@ def _meant(series: dict[Source, Series], curves: dict[Source, np.ndarray], finis
 
 
 def numbers(
-    report: Mapping[Any, Any], prefix: str = "", joint: str = "/"
+    report: Mapping[Any, Any], prefix: str = "", separator: str = "/"
 ) -> Iterator[tuple[str, float | None]]:
     """The leaves of nested mappings, named like `eval/return`, with None for what is not one number."""
     for name, value in report.items():
         if isinstance(value, Mapping):
-            yield from numbers(value, f"{prefix}{name}{joint}", joint)
+            yield from numbers(value, f"{prefix}{name}{separator}", separator)
             continue
         while isinstance(value, list | tuple) and len(value) == 1:
             value = value[0]
@@ -260,73 +323,3 @@ def numbers(
             yield f"{prefix}{name}", None if isinstance(value, str | bytes) else float(value)
         except (TypeError, ValueError, RuntimeError, OverflowError):
             yield f"{prefix}{name}", None
-
-
-def summarise(history: dict[str, ReportedMetric], end: int, wanted: str = "") -> tuple[State, Curves]:
-    """A snapshot's state and curves, for a run of `end` steps in a sweep whose metric is `wanted`."""
-    shown = [name for name in history if short_name(name) == name or short_name(name) not in history]
-    names: dict[ReportedMetric, list[str]] = {}
-    for name, each in history.items():
-        names.setdefault(each, []).append(name)
-    # An ambiguous name must stay so, even if all but one of its sources ended as NaN.
-    kept = [n for n, each in history.items() if math.isfinite(each.latest) or short_name(n) not in history]
-    state = {
-        "metrics": {name: history[name].latest for name in kept},
-        "summaries": {
-            name: each.summarised for name, each in history.items() if each.rule or each.summary is not None
-        },
-        "history": [
-            {"name": name, "also": also, "points": each.points}
-            for each, (name, *also) in names.items()
-            if len(each.points) > 1
-        ],
-    }
-    drawn = {name: history[name] for name in shown if len(history[name].points) > 1}
-    drawn = dict(list(drawn.items())[: _MOST_CURVES if wanted else None])
-    if len(found := matches(wanted, history)) == 1:
-        drawn[wanted] = history[found[0]]
-    curves = {name: _thinned(each.points, end) for name, each in drawn.items()}
-    return state, {name: points for name, points in curves.items() if len(points) > 1}
-
-
-def origins(history: dict[str, ReportedMetric]) -> dict[str, list[str]]:
-    """For a snapshot."""
-    return {name: [each.source, each.scoring] for name, each in history.items()}
-
-
-def scores(snapshot: Snapshot, evaluation: Evaluation) -> Metrics:
-    """By default the summary that the code gave of a metric, or else its last value or final stretch."""
-    latest = {name: float(value) for name, value in snapshot.state["metrics"].items()}
-    summaries, score = snapshot.state.get("summaries", {}), getattr(evaluation, "score", None)
-    if score and score.last == 1:
-        return {"clean": latest}
-    if score and "history" not in snapshot.state and snapshot.curves:
-        raise InputError("this run was stored without all its values, so eval.score needs a new sweep")
-    curves = {name: np.array([(0, value)]) for name, value in latest.items()}
-    for each in snapshot.state.get("history", ()):
-        curves |= dict.fromkeys([each["name"], *each.get("also", ())], each["points"])
-    if score:
-        return {"clean": {name: fmean(score.values(curves, name)) for name in latest}}
-    if getattr(evaluation, "final_stretch", False):
-        long = (name for name, x in latest.items() if len(curves[name]) > FEW_VALUES and math.isfinite(x))
-        latest |= {name: _final_stretch(curves[name]) for name in long if name not in summaries}
-    return {"clean": {name: summaries.get(name, value) for name, value in latest.items()}}
-
-
-def _final_stretch(points: np.ndarray) -> float:
-    """By steps and not by count, since the many short episodes of early training would stretch it."""
-    steps, values = points[np.isfinite(points[:, 1])].T
-    inside = np.sum(steps > steps[-1] - STRETCH * (steps[-1] - steps[0]))
-    return fmean(values[-max(inside, SHORTEST_STRETCH) :])
-
-
-def _thinned(points: np.ndarray, end: int) -> list[tuple[int, float]]:
-    """A curve's first points, then one in each fiftieth of training. More points only add to its end."""
-    steps, values = np.ascontiguousarray(points[np.isfinite(points[:, 1])].T)
-    kept: list[tuple[int, float]] = []
-    place = 0
-    while place < len(steps):
-        kept.append((last := int(steps[place]), float(values[place])))
-        gap = max(end / _POINTS, last / (_POINTS - 1)) if len(kept) >= _POINTS else 0
-        place = max(place + 1, int(np.searchsorted(steps, last + max(gap, 1))))
-    return kept

@@ -1,20 +1,22 @@
-"""Where a script's values come from, what each source is called, and which of them say the same."""
+"""Reports and their sources: where values come from, what each is called, and which say the same."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trustlab.plugin.score import short_name
+
 KINDS = ("", "tqdm", "printed", "csv", "tensorboard", "mlflow", "wandb")
-"""From the least exact to the most. A function's values have the first."""
+"""The kinds of source, from the least exact to the most. A function's values have the first."""
 FILES = ("csv", "tensorboard")
 _DIGITS = re.compile(r"(?<![#\d])(\d+)")
 _EVIDENCE = 5
-"""So many different values don't coincide by chance."""
+"""Two curves that share this many different values don't do so by chance."""
 _SAMPLE = 10_000
 
 
@@ -25,8 +27,40 @@ class Source(NamedTuple):
     rank: int = 0
 
 
+class Report(NamedTuple):
+    """Some values that the code gave at one moment."""
+
+    values: dict[str, float]
+    step: float | None
+    source: Source
+    how: Literal["", "automatic", "summary", "rewind", "rules"] = ""
+    """`automatic`: a tracker counted the step. `summary`: the values are results, and no points of a curve.
+    `rewind`: this attempt's values of those metrics are taken back. `rules`: they have those `rules`."""
+    rules: Sequence[str] = ()
+
+
 RANKED = (Source("printed"), Source("csv"), Source("tensorboard"), Source("wandb", "or MLflow"))
 """All that `agent.script.sources: ranked` tells apart. Journals of format 1 name one by its place here."""
+_POOLS = {source.kind: source for source in RANKED} | {"mlflow": RANKED[-1]}
+
+
+class SourcePooler:
+    """For `agent.script.sources: ranked`, as sweeps of format 1 have it: makes one source of each kind."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, str] = {}
+        """Where each of TensorBoard's tags was first found. In another folder it takes that one's name."""
+
+    def pooled(self, report: Report) -> Iterator[Report]:
+        values, step, source, how, _ = report
+        values = {short_name(name): value for name, value in values.items()}
+        if source.kind == "tensorboard":
+            folder, [(tag, value)] = source.place.partition("/#")[0], values.items()
+            if self._folders.setdefault(tag, folder) != folder:
+                values = {f"{posixpath.basename(folder)}/{tag}": value}
+        if how != "rules":
+            pool = _POOLS[source.kind]
+            yield Report(values, None if how else step, pool, "rewind" if how == "rewind" else "")
 
 
 def labels(sources: Iterable[Source]) -> dict[Source, str]:
@@ -48,7 +82,7 @@ def _below_common(paths: Sequence[str]) -> list[str]:
 
 
 def _masked(paths: Sequence[str]) -> list[str]:
-    """With `*` for each number, which may be a seed or a time, unless it tells two of the paths apart."""
+    """The paths with `*` for each number, which may be a seed or a time, unless it tells two apart."""
     parts, seen = [_DIGITS.split(path) for path in paths], defaultdict[tuple[str | int, ...], set[str]](set)
     for own in parts:
         for index in range(1, len(own), 2):

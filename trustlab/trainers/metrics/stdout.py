@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from trustlab.plugin.score import FROM, short_name
-from trustlab.trainers.metrics.history import Report, numbers
-from trustlab.trainers.metrics.sources import Source
+from trustlab.trainers.metrics.history import numbers
+from trustlab.trainers.metrics.sources import Report, Source
 
 STEP_NAMES = (
     *("steps", "step", "global_step", "time/total_timesteps", "timesteps", "num_timesteps", "timestep"),
     *("total_steps", "total_timesteps", "env_steps", "iteration", "iter", "update", "epoch", "episode"),
 )
-"""Of those in a report, the first is its step."""
-_MOST_CLAIMS = 100_000
+"""The first of these that a report has is its step."""
+_MOST_EXPECTED = 100_000
 
 _NUMBER = r"[+-]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)"
 _WRAPPED = (
@@ -30,7 +30,7 @@ _PAIR = re.compile(
 _ALONE = re.compile(rf"{_WRAPPED}|({_NUMBER}) ?%?$", re.IGNORECASE)
 _WORD_BEFORE = re.compile(r"(?<![^\s\[(|])(?<![=:] )[A-Za-z]{2,40}(?= $)")
 _NO_NAME = re.compile(r"cuda|DEBUG|INFO|WARNING|ERROR|.*\.py")
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+ANSI_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PHASES = "train|training|eval|evaluation|test|testing|val|valid|validation"
 _PHASE = re.compile(rf"(?<![\w/.-])({_PHASES})(?![\w/-]|\.\w)", re.I)
 _PHASE_AFTER = re.compile(rf"""[=:] ?['"]?({_PHASES})(?![\w/.-])""", re.I)
@@ -53,24 +53,24 @@ class StdoutReader:
     def __init__(self, pattern: str | None, ranked: bool = False) -> None:
         """With `ranked`, all lines are one source, and a colon makes no pair."""
         self._pattern, self._ranked = pattern, ranked
-        self._claims: dict[str, deque[tuple[int, str]]] = {}
+        self._authors: dict[str, deque[tuple[int, str]]] = {}
         self._shown: dict[tuple[Source, str], float] = {}
         self._tables: dict[Source, dict[str, float]] = {}
         self._section = ""
 
-    def claim(self, rank: int, process: str, line: str) -> None:
+    def expect(self, rank: int, process: str, line: str) -> None:
         """Notes which of several processes is about to print that line."""
-        if len(self._claims) > _MOST_CLAIMS:  # Their output goes elsewhere.
-            self._claims.clear()
-        self._claims.setdefault(line, deque(maxlen=_MOST_CLAIMS)).append((rank, process))
+        if len(self._authors) > _MOST_EXPECTED:  # Their output goes elsewhere.
+            self._authors.clear()
+        self._authors.setdefault(line, deque(maxlen=_MOST_EXPECTED)).append((rank, process))
 
     def read(self, line: str) -> Iterator[Report]:
         rank, process = 0, ""
-        if claims := self._claims.get(line):
-            rank, process = claims.popleft()
-            if not claims:
-                del self._claims[line]
-        line = _ESCAPES.sub("", line).strip()
+        if authors := self._authors.get(line):
+            rank, process = authors.popleft()
+            if not authors:
+                del self._authors[line]
+        line = ANSI_ESCAPES.sub("", line).strip()
         if self._ranked:
             yield Report(parse(line, self._pattern, "="), None, Source("printed"))
             return
@@ -84,19 +84,19 @@ class StdoutReader:
             self._tables, self._section = {}, ""
         if "/" in line and (bar := _BAR.search(line)):
             text = line[: bar.end()] if self._pattern else f"{line[: bar.start()]} | {bar[1] or ''}"
-            yield self._repainted(parse(text, self._pattern), Source("tqdm", process, rank))
+            yield self._bar_report(parse(text, self._pattern), Source("tqdm", process, rank))
             line = line[bar.end() :]  # What is printed while a bar shows lands behind it.
         yield Report(parse(line, self._pattern), None, Source("printed", process, rank))
 
     def _add_row(self, source: Source, indent: str, name: str, text: str) -> None:
-        """Of a table such as Stable-Baselines3 prints, which is one report once a rule has closed it."""
+        """Adds a row to a table such as Stable-Baselines3 prints, which becomes one report when it ends."""
         if (value := lone_number(text)) is not None:
             self._tables.setdefault(source, {})[self._section * bool(indent) + name.strip()] = value
         elif name.strip().endswith("/"):
             self._section = name.strip()
 
-    def _repainted(self, values: dict[str, float], source: Source) -> Report:
-        """A bar shows a value many times over."""
+    def _bar_report(self, values: dict[str, float], source: Source) -> Report:
+        """Only the values that have changed, since a progress bar shows each many times over."""
         new = {name: x for name, x in values.items() if repr(self._shown.get((source, name))) != repr(x)}
         self._shown |= {(source, name): x for name, x in new.items()}
         steps = {name: x for name, x in values.items() if name in STEP_NAMES}
@@ -104,7 +104,7 @@ class StdoutReader:
 
 
 def parse(line: str, pattern: str | None, signs: str = "=:") -> dict[str, float]:
-    """From a line of JSON, pairs such as `name=value` and `name: value`, or the named groups of `pattern`.
+    """The numbers in a line of JSON, in pairs such as `a=1` and `a: 1`, or in the groups of `pattern`.
 
     Words that set a value apart from others of its name come before that: `std return=1` is `std::return`.
     """
@@ -123,7 +123,7 @@ def parse(line: str, pattern: str | None, signs: str = "=:") -> dict[str, float]
 
 
 def lone_number(text: str) -> float | None:
-    """Of a text that is one number, in any of the ways that Python prints one."""
+    """The value of a text that is one number, in any of the ways that Python prints one."""
     found = _ALONE.match(text.replace("\N{MINUS SIGN}", "-").strip())
     return _number(found[1] or found[2] or found[3]) if found else None
 

@@ -1,21 +1,21 @@
-"""What the hooks note inside a program: its calls to W&B and MLflow, who prints what, and SIGTERM."""
+"""Metrics in a program's calls to W&B and MLflow, which the hooks inside it record."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from trustlab.trainers.metrics.history import Report, numbers
-from trustlab.trainers.metrics.sources import Source
+from trustlab.trainers.metrics.files import JsonLines
+from trustlab.trainers.metrics.history import numbers
+from trustlab.trainers.metrics.sources import Report, Source
 
 
 class WandbRun:
-    """Makes rows of a run's calls as W&B does. It shows nested names with "." as their `joint`."""
+    """Makes rows of a run's calls as W&B does. `separator` joins nested names: W&B shows a dot."""
 
-    def __init__(self, source: Source, joint: str) -> None:
-        self._source, self._joint, self._step, self._gives_steps = source, joint, 0, False
+    def __init__(self, source: Source, separator: str) -> None:
+        self._source, self._separator, self._step, self._gives_steps = source, separator, 0, False
         self._row: dict[str, float] = {}
         self._latest: dict[str, float] = {}
         self._definitions: dict[str, tuple[str | None, list[str]]] = {}
@@ -61,7 +61,9 @@ class WandbRun:
         yield Report(values, None, self._source, "summary")
 
     def _flat(self, values: dict[str, Any]) -> dict[str, float]:
-        return {name: value for name, value in numbers(values, joint=self._joint) if value is not None}
+        return {
+            name: value for name, value in numbers(values, separator=self._separator) if value is not None
+        }
 
     def _look_up(self, name: str) -> Iterator[Report]:
         fitting = (each for each in self._definitions if _covers(each, name))
@@ -76,10 +78,10 @@ def _covers(definition: str, name: str) -> bool:
 
 
 class TrackerReader:
-    """Follows the lines of `hooks/trustlab_hooks`. `claim` is told who is about to print a line."""
+    """Follows the events that the hooks record. `on_print` is told which process is about to print a line."""
 
-    def __init__(self, path: Path, claim: Callable[[int, str, str], None], joint: str) -> None:
-        self._path, self._claim, self._joint, self._offset = path, claim, joint, 0
+    def __init__(self, path: Path, on_print: Callable[[int, str, str], None], separator: str) -> None:
+        self._events, self._on_print, self._separator = JsonLines(path), on_print, separator
         self._sources: dict[tuple[str, str, int], Source] = {}
         self._runs = Counter[tuple[str, int]]()
         self._wandb: dict[Source, WandbRun] = {}
@@ -87,9 +89,9 @@ class TrackerReader:
         """Whether the program caught SIGTERM."""
 
     def read(self, last: bool = False) -> Iterator[Report]:
-        for event, rank, *details in self._events():
+        for event, rank, *details in self._events.read():
             if event == "prints":
-                self._claim(rank, *details)
+                self._on_print(rank, *details)
             elif event == "sigterm":
                 self.interrupted = True
             elif event == "mlflow":
@@ -98,24 +100,10 @@ class TrackerReader:
             else:
                 run, call, *arguments = details
                 if (source := self._source("wandb", run, rank)) not in self._wandb:
-                    self._wandb[source] = WandbRun(source, self._joint)
+                    self._wandb[source] = WandbRun(source, self._separator)
                 yield from getattr(self._wandb[source], call)(*arguments)
         for each in self._wandb.values() if last else ():
             yield from each.commit()
-
-    def _events(self) -> Iterator[list]:
-        if not self._path.exists():
-            return
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    return
-                self._offset += len(line)
-                try:
-                    yield json.loads(line.decode())
-                except ValueError:  # A process was killed as it wrote.
-                    continue
 
     def _source(self, kind: str, run: str, rank: int) -> Source:
         """A tracker's runs are numbered, since their ids differ each time."""

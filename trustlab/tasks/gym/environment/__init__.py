@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""One Gymnasium environment: making it from settings, seeding it, and flattening what it observes."""

@@ -1,4 +1,4 @@
-"""From settings to one Gymnasium environment, or to a message that says what is wrong with them."""
+"""Makes one Gymnasium environment from its settings, or says what is wrong with them."""
 
 import inspect
 import warnings
@@ -18,14 +18,20 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from trustlab.errors import InputError
 from trustlab.plugin import installed
 from trustlab.tasks.gym.environment import instability, meta_world
-from trustlab.tasks.gym.environment.global_rngs import PrivateRngs, as_global, global_bits, is_foreign, reach
+from trustlab.tasks.gym.environment.global_rngs import (
+    PrivateRngs,
+    find_rng_use,
+    global_bits,
+    is_foreign,
+    temporary_globals,
+)
 from trustlab.tasks.gym.environment.true_return import Monitor, TrueReturn
 from trustlab.tasks.gym.environment.vector_env import UnbatchedEnv, VectorFactory
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.usercode import find_code, find_module
 from trustlab.wording import suggestion
 
-_makers: dict[Any, VectorFactory | None] = {}
+_factories: dict[Any, VectorFactory | None] = {}
 
 
 def make_env(settings: GymSettings, testing: bool = False) -> gymnasium.Env:
@@ -35,7 +41,7 @@ def make_env(settings: GymSettings, testing: bool = False) -> gymnasium.Env:
     """
     instability.listen()
     # A constructor that draws, say, a maze must draw the same one for every copy, in evaluation too.
-    with as_global(global_bits(0)), warnings.catch_warnings():
+    with temporary_globals(global_bits(0)), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*(is out of date|not in the possible render_modes)")
         env = _make_task(settings)
         monitor = Monitor(env) if testing and settings.wrappers and settings.true_return else None
@@ -47,28 +53,28 @@ def make_env(settings: GymSettings, testing: bool = False) -> gymnasium.Env:
             except Exception as error:
                 raise _explain(error, wrapper.name, wrapper.keywords, _parameters(wrap)) from error
     if settings.hide_features:
-        space, shown = without_hidden(env.observation_space, settings)
-        env = gymnasium.wrappers.TransformObservation(env, lambda whole: np.ravel(whole)[shown], space)
+        space, visible = without_hidden(env.observation_space, settings)
+        env = gymnasium.wrappers.TransformObservation(env, lambda whole: np.ravel(whole)[visible], space)
     env = TrueReturn(env, monitor) if monitor else env
     if not any(is_foreign(type(layer)) for layer in layers(env)):
         return env
-    return PrivateRngs(env, reach(_modules(env, settings)))
+    return PrivateRngs(env, find_rng_use(_modules(env, settings)))
 
 
 def without_hidden(space: gymnasium.Space, settings: GymSettings) -> tuple[Box, np.ndarray]:
-    """What `env.hide_features` leaves of a space, and the places of those numbers."""
+    """What `env.hide_features` leaves of a space, and the indices of those features."""
     if not isinstance(space, Box):
         raise InputError(f"env.hide_features needs a Box, not {space}; add the wrapper FlattenObservation")
     if (last := max(settings.hide_features, default=0)) >= (size := space.low.size):
         raise InputError(
             f"env.hide_features: there is no feature {last}; the observation has 0 to {size - 1}"
         )
-    shown = np.delete(np.arange(size), settings.hide_features)
-    return Box(space.low.ravel()[shown], space.high.ravel()[shown], dtype=space.low.dtype.type), shown
+    visible = np.delete(np.arange(size), settings.hide_features)
+    return Box(space.low.ravel()[visible], space.high.ravel()[visible], dtype=space.low.dtype.type), visible
 
 
 def _modules(env: gymnasium.Env, settings: GymSettings) -> frozenset[str]:
-    """Where the code that made `env`, and that of its classes, is from."""
+    """The modules that define the entry point, the wrappers and the classes of `env`."""
     entry = (spec := find_task(settings)).entry_point or spec.vector_entry_point
     named = [
         name for name in (entry, settings.id, *(w.name for w in settings.wrappers)) if isinstance(name, str)
@@ -81,6 +87,7 @@ def _modules(env: gymnasium.Env, settings: GymSettings) -> frozenset[str]:
 
 
 def layers(env: Any) -> Iterator[Any]:
+    """`env` and all that it wraps, from the outermost inwards."""
     yield env
     if isinstance(env, gymnasium.Wrapper | VectorWrapper):
         yield from layers(env.env)
@@ -88,9 +95,9 @@ def layers(env: Any) -> Iterator[Any]:
         yield from layers(env.vector.env if isinstance(env, UnbatchedEnv) else env.envs[0])
 
 
-def lent(env: gymnasium.Env) -> AbstractContextManager:
-    """Goes around its resets and steps, and gives back the global generators that they took over."""
-    return env.lent if isinstance(env, PrivateRngs) else nullcontext()
+def borrowed_rngs(env: gymnasium.Env) -> AbstractContextManager:
+    """A context for the resets and steps of `env`, which restores any global generators that they replace."""
+    return env.borrowed_rngs if isinstance(env, PrivateRngs) else nullcontext()
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
@@ -123,30 +130,30 @@ def _find_wrapper(name: str) -> Callable[..., gymnasium.Env]:
 
 
 def vector_factory(settings: GymSettings) -> VectorFactory | None:
-    """What makes the task, if that is a vector environment."""
+    """The task's factory, or None if it is not to be made as a vector environment."""
     spec, wanted = find_task(settings), settings.vector_entry_point
     if wanted is False and not spec.entry_point:
         raise InputError(f'{settings.id} has only a vector entry point; set "env.vector_entry_point: null"')
     entry = (wanted and spec.vector_entry_point) or spec.entry_point or spec.vector_entry_point
     with _explained(settings, entry) as (code, parameters):
-        if (key := (code, settings.shape())) not in _makers:
+        if (key := (code, settings.shape())) not in _factories:
             keywords = deepcopy(spec.kwargs | settings.keywords)
             limit = keywords.pop("max_episode_steps", None) or spec.max_episode_steps
             keywords.pop("disable_env_checker", None)
-            _makers[key] = VectorFactory.of(code, keywords, parameters, limit)
-    if _makers[key] and "num_envs" in settings.keywords:
+            _factories[key] = VectorFactory.of(code, keywords, parameters, limit)
+    if _factories[key] and "num_envs" in settings.keywords:
         raise InputError("a vector environment gets its num_envs from agent.num_envs; remove env.num_envs")
-    if wanted and not _makers[key]:
+    if wanted and not _factories[key]:
         raise InputError(f"{settings.id} has no vector entry point; remove env.vector_entry_point")
-    return _makers[key]
+    return _factories[key]
 
 
 def _make_task(settings: GymSettings) -> gymnasium.Env:
-    spec, maker = find_task(settings), vector_factory(settings)
-    with _explained(settings, maker.create if maker else spec.entry_point):
-        if maker:
-            env = UnbatchedEnv(maker)
-            return gymnasium.wrappers.TimeLimit(env, maker.time_limit) if maker.time_limit else env
+    spec, factory = find_task(settings), vector_factory(settings)
+    with _explained(settings, factory.create if factory else spec.entry_point):
+        if factory:
+            env = UnbatchedEnv(factory)
+            return gymnasium.wrappers.TimeLimit(env, factory.time_limit) if factory.time_limit else env
         if not settings.wrappers:  # We always reset first, and each layer costs a step something.
             spec = replace(spec, order_enforce=False)
         return gymnasium.make(spec, **{"disable_env_checker": True} | deepcopy(settings.keywords))
@@ -154,7 +161,7 @@ def _make_task(settings: GymSettings) -> gymnasium.Env:
 
 @contextmanager
 def _explained(settings: GymSettings, entry: Any) -> Iterator[tuple[Any, list[str]]]:
-    """Goes around calls of an entry point, and gives its code and that code's parameters."""
+    """Yields an entry point's code and its parameters, and turns errors in calling it into InputError."""
     known = ["max_episode_steps", *GymSettings.model_fields]
     try:
         code = load_env_creator(entry) if isinstance(entry, str) else entry

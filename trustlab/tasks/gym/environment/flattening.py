@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple, flatdim, flatten
 
 from trustlab.errors import InputError
 from trustlab.plugin import Spaces
-from trustlab.tasks.gym.environment.factory import layers, lent, make_env
+from trustlab.tasks.gym.environment.factory import borrowed_rngs, layers, make_env
 from trustlab.tasks.gym.environment.vector_env import MASK_METHOD
 from trustlab.tasks.gym.settings import GymSettings
 
@@ -22,35 +22,41 @@ Writer = Callable[[Any], None]
 _mask_in_info: dict[Hashable, bool] = {}
 
 
-def spaces_of(env: gymnasium.Env, masked: bool) -> Spaces:
-    shown = env.observation_space
-    if masked and isinstance(shown, Dict):
-        parts = [part for key, part in shown.items() if key != MASK]
-        shown = parts[0] if len(parts) == 1 else Tuple(parts)
-    return Spaces.describe(shown, env.action_space, masked)
+def spaces_of(env: gymnasium.Env, settings: GymSettings) -> Spaces:
+    """The flat spaces of `env`, which `settings` made."""
+    return flat_spaces(env, _uses_mask(env, settings))
 
 
-def offered_mask(env: gymnasium.Env, info: Any) -> str | None:
-    """Where `env` gives a mask, in words."""
-    if isinstance(env.observation_space, Dict) and MASK in env.observation_space.keys():  # noqa: SIM118
-        return f'its observation\'s "{MASK}"'
-    if isinstance(info, Mapping) and info.get(MASK) is not None:
-        return f'info["{MASK}"]'
-    return f"{MASK_METHOD}()" if env.has_wrapper_attr(MASK_METHOD) else None
+def flat_spaces(env: gymnasium.Env, masked: bool) -> Spaces:
+    observed = env.observation_space
+    if masked and isinstance(observed, Dict):
+        parts = [part for key, part in observed.items() if key != MASK]
+        observed = parts[0] if len(parts) == 1 else Tuple(parts)
+    return Spaces.describe(observed, env.action_space, masked)
 
 
-def uses_mask(env: gymnasium.Env, settings: GymSettings) -> bool:
-    """As `env.action_mask` says, or else whether `env`, which `settings` made, offers one for its choices."""
+def holds_mask(space: Space) -> bool:
+    return isinstance(space, Dict) and MASK in space.spaces
+
+
+def offers_mask(env: gymnasium.Env, info: Any) -> bool:
+    in_info = isinstance(info, Mapping) and info.get(MASK) is not None
+    return holds_mask(env.observation_space) or in_info or env.has_wrapper_attr(MASK_METHOD)
+
+
+def _uses_mask(env: gymnasium.Env, settings: GymSettings) -> bool:
+    """As `env.action_mask` says, or else whether the environment offers a mask for discrete actions."""
     if settings.action_mask is not None:
         return settings.action_mask
-    if not spaces_of(env, False).choices:
+    if not flat_spaces(env, False).choices:
         return False
-    if offered_mask(env, None):
+    if offers_mask(env, None):
         return True
     key = settings.shape(), *map(type, layers(env))
     if key not in _mask_in_info:
-        with make_env(settings) as trial, lent(trial):  # Another, since `env` may remember its episodes.
-            _mask_in_info[key] = bool(offered_mask(trial, trial.reset(seed=0)[1]))
+        # The reset is tried on another instance, since `env` may remember its episodes.
+        with make_env(settings) as trial, borrowed_rngs(trial):
+            _mask_in_info[key] = offers_mask(trial, trial.reset(seed=0)[1])
     return _mask_in_info[key]
 
 
@@ -103,18 +109,18 @@ def _writer(space: Any, row: np.ndarray) -> Writer:
 
 
 class MaskWriter:
-    """A choice that has no legal option is left free, as is the state after an episode's end."""
+    """Writes the action mask. After an episode's end, and where no option is legal, it allows them all."""
 
     def __init__(self, env: gymnasium.Env, spaces: Spaces, row: np.ndarray) -> None:
-        self._row, self._taken = row, env.action_space
+        self._row, self._space = row, env.action_space
         self._choices = np.split(row, np.cumsum(spaces.choices[:-1], dtype=int))
-        self._shown = isinstance(env.observation_space, Dict) and MASK in env.observation_space.keys()  # noqa: SIM118
+        self._in_observation = holds_mask(env.observation_space)
         self._method = env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
 
     def __call__(
         self, observation: Any, info: Any, terminated: bool = False, truncated: bool = False
     ) -> None:
-        mask = None if terminated else observation[MASK] if self._shown else (info or {}).get(MASK)
+        mask = None if terminated else observation[MASK] if self._in_observation else (info or {}).get(MASK)
         if mask is None and self._method is not None and not terminated:
             mask = self._method() if callable(self._method) else self._method
         if mask is None:
@@ -124,7 +130,7 @@ class MaskWriter:
                 )
             self._row.fill(1)
             return
-        legal = mask.ravel() if isinstance(mask, np.ndarray) else np.array([*_entries(mask, self._taken)])
+        legal = mask.ravel() if isinstance(mask, np.ndarray) else np.array([*_entries(mask, self._space)])
         if len(legal) != len(self._row):
             raise InputError(
                 f"its action mask has {len(legal)} entries, but its actions have {len(self._row)} options; "
@@ -137,7 +143,7 @@ class MaskWriter:
 
 
 def _entries(mask: Any, space: Any) -> Iterator[Any]:
-    """Of a mask that is nested like its action space. A continuous part's is left out, or None."""
+    """Flattens a mask that is nested like its action space, where a continuous part is missing or None."""
     if isinstance(mask, Mapping):
         for key in space.keys() if isinstance(space, Dict) else mask:
             yield from _entries(mask.get(key), space[key] if isinstance(space, Dict) else None)
@@ -152,12 +158,13 @@ def _entries(mask: Any, space: Any) -> Iterator[Any]:
         yield from np.ravel(mask).tolist()
 
 
-def flattener(env: gymnasium.Env, masked: bool) -> Callable[[Any, Any], np.ndarray]:
-    """From an observation and its mask or None to a new row. It only looks at the spaces of `env`."""
-    spaces = spaces_of(env, masked)
-    row = np.zeros(spaces.width)
-    write = observation_writer(env.observation_space, row[: spaces.features], masked)
-    write_mask = MaskWriter(env, spaces, row[spaces.features :]) if masked else None
+def flattener(settings: GymSettings) -> Callable[[Any, Any], np.ndarray]:
+    """A function from one observation, and its mask or None, to a new flat row."""
+    with make_env(settings) as env:
+        spaces = spaces_of(env, settings)
+        row = np.zeros(spaces.width)
+        write = observation_writer(env.observation_space, row[: spaces.features], spaces.masked)
+        write_mask = MaskWriter(env, spaces, row[spaces.features :]) if spaces.masked else None
 
     def flat(observation: Any, mask: Any) -> np.ndarray:
         write(observation)

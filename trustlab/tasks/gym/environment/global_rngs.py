@@ -1,4 +1,8 @@
-"""Which global generators some code might draw from, judged by its source. In doubt, all of them."""
+"""Makes environments reproducible that draw from the global generators of `random` or `numpy.random`.
+
+Each copy puts its own generator in their place while it steps. That costs time, so it is done only for the
+generators that the environment's source might use: in doubt, both.
+"""
 
 import ast
 import inspect
@@ -20,28 +24,30 @@ from trustlab.tasks.gym.seeds import episode_seed, reseed
 
 
 class RngUse(IntEnum):
+    """Which global generators some code might draw from."""
+
     NONE = 0
     NUMPY = 1
     BOTH = 2
-    """Python's too."""
 
 
 _STANDARD = """__future__ abc bisect collections contextlib copy csv dataclasses enum functools heapq
 itertools json logging math operator os pathlib re string time typing warnings"""
 _OTHERS = "Box2D cv2 gymnasium matplotlib mujoco numpy PIL pygame typing_extensions"
 HARMLESS = frozenset(_STANDARD.split() + _OTHERS.split())
-"""Packages that draw from neither, but for `numpy.random` itself."""
+"""Packages that draw from neither generator, but for `numpy.random` itself."""
 DYNAMIC = frozenset(
     {"__import__", "eval", "exec", "make", "make_vec", "sys", "load_env_creator", "__globals__"}
 )
-"""Names by which code reaches other code without importing it."""
+"""Names by which code gets at other code without importing it."""
 OWN_GENERATORS = frozenset({"default_rng", "Generator", "RandomState", "SeedSequence", "PCG64"})
 MOST_MODULES = 50
+GLOBAL = "global generators"
 
 
 @cache
-def reach(modules: frozenset[str]) -> RngUse:
-    """Of these modules, and of all that they import."""
+def find_rng_use(modules: frozenset[str]) -> RngUse:
+    """Reads the source of these modules, and of all that they import."""
     found, seen, waiting = RngUse.NONE, set(), list(modules)
     while waiting and found < RngUse.BOTH:
         if (name := waiting.pop()) in seen or name.partition(".")[0] in HARMLESS:
@@ -54,7 +60,7 @@ def reach(modules: frozenset[str]) -> RngUse:
             waiting += _imported(nodes, sys.modules[name].__package__)
         except (KeyError, OSError, TypeError, SyntaxError, ImportError):  # Not imported yet, or compiled.
             return RngUse.BOTH
-        found = max(found, _direct_reach(nodes))
+        found = max(found, _direct_use(nodes))
     return found
 
 
@@ -68,17 +74,17 @@ def _imported(nodes: list[ast.AST], package: str | None) -> Iterable[str]:
             yield from filter(sys.modules.__contains__, (f"{source}.{alias.name}" for alias in node.names))
 
 
-def _direct_reach(nodes: list[ast.AST]) -> RngUse:
+def _direct_use(nodes: list[ast.AST]) -> RngUse:
     """`x.random` may be NumPy's module, unless it is called or only makes a generator."""
-    innocent = {node.func for node in nodes if isinstance(node, ast.Call)}
-    innocent |= {
+    harmless = {node.func for node in nodes if isinstance(node, ast.Call)}
+    harmless |= {
         node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr in OWN_GENERATORS
     }
     names = set()
     for node in nodes:
         if isinstance(node, ast.Name):
             names.add(node.id)
-        elif isinstance(node, ast.Attribute) and not (node.attr == "random" and node in innocent):
+        elif isinstance(node, ast.Attribute) and not (node.attr == "random" and node in harmless):
             names.add(node.attr)
         elif isinstance(node, ast.alias):
             names.update(node.name.split("."))
@@ -91,31 +97,25 @@ def _direct_reach(nodes: list[ast.AST]) -> RngUse:
     return RngUse.NUMPY if names & {"random", "matlib"} else RngUse.NONE
 
 
-# JOINED Gives an environment that draws from `random` or `numpy.random` generators of its own.
-
-
-GLOBAL = "global generators"
-
-
 def is_foreign(code: Any) -> bool:
     """Whether a class or function is from a package whose use of randomness and memory we don't know."""
     return code.__module__.partition(".")[0] not in ("gymnasium", "metaworld", "trustlab")
 
 
 def global_bits(seed: int) -> np.random.MT19937:
-    """The one kind that `numpy.random.seed` and its relatives fully work with."""
+    """MT19937 is the only bit generator that `numpy.random.seed` and its relatives fully work with."""
     return np.random.MT19937(stream(seed, GLOBAL).bit_generator.random_raw())
 
 
 @contextmanager
-def as_global(bits: np.random.MT19937) -> Iterator[None]:
-    """While it lasts, the global generators follow from `bits`."""
+def temporary_globals(bits: np.random.MT19937) -> Iterator[None]:
+    """Within this context, the global generators are seeded from `bits`."""
     with BorrowedRngs(RngUse.BOTH):
-        take_over(bits, python=True)
+        seed_globals(bits, python=True)
         yield
 
 
-def take_over(bits: np.random.MT19937, python: bool) -> None:
+def seed_globals(bits: np.random.MT19937, python: bool) -> None:
     set_bit_generator(bits)
     seed = bits.random_raw()
     if python:
@@ -123,10 +123,10 @@ def take_over(bits: np.random.MT19937, python: bool) -> None:
 
 
 class BorrowedRngs:
-    """While it lasts, environments may take the global generators over. Afterwards they are as they were."""
+    """Within this context, environments may replace the global generators. It restores them on leaving."""
 
-    def __init__(self, reach: RngUse) -> None:
-        self._python = reach == RngUse.BOTH
+    def __init__(self, rng_use: RngUse) -> None:
+        self._python = rng_use == RngUse.BOTH
 
     def __enter__(self) -> None:
         self._numpy_before, self._python_before = get_bit_generator(), self._python and random.getstate()
@@ -140,16 +140,16 @@ class BorrowedRngs:
 class PrivateRngs(gymnasium.Wrapper):
     """Makes an episode depend on its seed alone, also if the environment ignores that seed.
 
-    It takes over the global generators within the environment's `reach`. Giving Python's back costs more than
-    most steps, so that is left to a `with lent` around the steps of all copies.
+    It replaces the global generators before each reset and step. Restoring Python's costs more than most
+    steps, so the caller does that once, with `borrowed_rngs` around the steps of all copies.
     """
 
-    def __init__(self, env: gymnasium.Env, reach: RngUse) -> None:
+    def __init__(self, env: gymnasium.Env, rng_use: RngUse) -> None:
         super().__init__(env)
-        self.lent: AbstractContextManager = BorrowedRngs(reach) if reach else nullcontext()
-        self.reach, self._python = reach, reach == RngUse.BOTH
-        self._bits = np.random.MT19937(0) if reach else None
-        if not reach:
+        self.borrowed_rngs: AbstractContextManager = BorrowedRngs(rng_use) if rng_use else nullcontext()
+        self.rng_use, self._python = rng_use, rng_use == RngUse.BOTH
+        self._bits = np.random.MT19937(0) if rng_use else None
+        if not rng_use:
             self.step = env.step  # type: ignore[method-assign]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -158,10 +158,10 @@ class PrivateRngs(gymnasium.Wrapper):
             self.unwrapped.np_random = np.random.default_rng(seed)
             seed %= 2**32  # The most that `numpy.random.seed` takes.
         if self._bits:
-            take_over(self._bits, self._python)
+            seed_globals(self._bits, self._python)
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
         if self._bits:
-            take_over(self._bits, self._python)
+            seed_globals(self._bits, self._python)
         return self.env.step(action)

@@ -1,4 +1,4 @@
-"""Hears of unstable simulations, which MuJoCo would only log to a file in the working folder."""
+"""Collects MuJoCo's warnings of unstable simulations, which it would only log to a file."""
 
 import logging
 
@@ -9,10 +9,10 @@ reports: list[str] = []
 
 
 def listen() -> None:
-    mujoco.set_mju_user_warning(_hear)
+    mujoco.set_mju_user_warning(_on_warning)
 
 
-def _hear(message: str) -> None:
+def _on_warning(message: str) -> None:
     if "unstable" in message:
         reports.append(message)
     elif "settotalmass" not in message:  # Newer MuJoCos deprecate this, in a model that Gymnasium ships.

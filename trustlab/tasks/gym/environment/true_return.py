@@ -8,35 +8,35 @@ import numpy as np
 
 
 class Monitor(gymnasium.Wrapper):
-    """Goes inside all other wrappers, and keeps what the task itself paid and said."""
+    """The innermost wrapper, which records the task's own rewards and episode ends."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        self.paid = 0.0
+        self.summed_reward = 0.0
         self.terminated = self.truncated = False
-        self.held = False
+        self.holds_episode = False
         """While set, a reset leaves the task where it is."""
         self._latest: tuple[Any, dict[str, Any]] = None, {}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        if self.held and not (self.terminated or self.truncated):
+        if self.holds_episode and not (self.terminated or self.truncated):
             return deepcopy(self._latest[0]), dict(self._latest[1])
-        if not self.held:
-            self.paid, self.terminated, self.truncated = 0.0, False, False
+        if not self.holds_episode:
+            self.summed_reward, self.terminated, self.truncated = 0.0, False, False
         observation, info = self._latest = self.env.reset(seed=seed, options=options)
         return observation, info
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not (self.terminated or self.truncated):
-            self.paid += float(np.asarray(reward).item())
+            self.summed_reward += float(np.asarray(reward).item())
             self.terminated, self.truncated = bool(terminated), bool(truncated)
         self._latest = observation, info
         return observation, reward, terminated, truncated, info
 
 
 class TrueReturn(gymnasium.Wrapper):
-    """Goes outside them, and gives the rewards and the ends that the `monitor` saw.
+    """The outermost wrapper, which returns the rewards and episode ends that the `monitor` recorded.
 
     Where only a wrapper terminates, as on a lost life, the wrappers are reset and the task goes on. A
     wrapper's time limit stands, since the task may have no other.
@@ -47,9 +47,9 @@ class TrueReturn(gymnasium.Wrapper):
         self._monitor = monitor
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._monitor.held = False
+        self._monitor.holds_episode = False
         first = self.env.reset(seed=seed, options=options)
-        self._monitor.held = True
+        self._monitor.holds_episode = True
         return first
 
     def step(self, action: Any) -> Any:
@@ -58,5 +58,5 @@ class TrueReturn(gymnasium.Wrapper):
         if terminated and not (truncated or monitor.terminated or monitor.truncated):
             observation, again = self.env.reset()
             info = {**(info or {}), **(again or {})}
-        reward, monitor.paid = monitor.paid, 0.0
+        reward, monitor.summed_reward = monitor.summed_reward, 0.0
         return observation, reward, monitor.terminated, truncated or monitor.truncated, info

@@ -14,7 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from trustlab.errors import InputError
-from trustlab.tasks.gym.environment.global_rngs import as_global, global_bits
+from trustlab.tasks.gym.environment.global_rngs import global_bits, temporary_globals
 
 MASK_METHOD = "action_masks"
 RACES = "EnvPool's batch_size would make results depend on which copies finish first; remove it"
@@ -34,14 +34,14 @@ class VectorFactory:
     seeded: bool
     """Whether it takes its seed on being made, as EnvPool does."""
     time_limit: int | None
-    keeps_time: bool
-    """Whether its episodes end at any `time_limit` without our help."""
+    truncates: bool
+    """Whether it truncates its own episodes at any `time_limit`."""
 
     @staticmethod
     def of(
         code: Any, keywords: dict[str, Any], parameters: list[str], limit: int | None
     ) -> "VectorFactory | None":
-        """None if `code`, which names those `parameters`, gives something else."""
+        """Tries `code`, which takes those `parameters`. Returns None if it makes no vector environment."""
         module = getattr(code, "__module__", "")
         if not issubclass(code, VectorEnv) if inspect.isclass(code) else module.startswith("trustlab."):
             return None
@@ -51,19 +51,19 @@ class VectorFactory:
         seeded = seed is not None and seed.default is seed.empty and "seed" not in keywords
         timed = {"max_episode_steps": limit} if limit else {}
         ours = {"num_envs": 1, **timed} | ({"seed": 0} if seeded else {})
-        with as_global(global_bits(0)):
+        with temporary_globals(global_bits(0)):
             env = code(**{key: ours[key] for key in ours if key in parameters} | keywords)
         if isinstance(env, VectorEnv | gymnasium.Env):
             env.close()
         if not isinstance(env, VectorEnv):
             return None
-        if (pooled := is_envpool(env)) and "seed" in keywords:
+        if (envpool := is_envpool(env)) and "seed" in keywords:
             raise InputError("EnvPool is seeded from each run's own seed; remove env.seed")
-        keeps_time = "max_episode_steps" in parameters or module.startswith("envpool.")
-        create = partial(code, **keywords | (timed if keeps_time else {}))
-        if pooled and not limit and (own := env.unwrapped.config["max_episode_steps"]) < 2**31 - 1:
+        truncates = "max_episode_steps" in parameters or module.startswith("envpool.")
+        create = partial(code, **keywords | (timed if truncates else {}))
+        if envpool and not limit and (own := env.unwrapped.config["max_episode_steps"]) < 2**31 - 1:
             limit = own
-        return VectorFactory(create, seeded or pooled, limit, keeps_time or not timed)
+        return VectorFactory(create, seeded or envpool, limit, truncates or not timed)
 
     def __call__(self, size: int, seed: int = 0) -> VectorEnv:
         ours = {"num_envs": size} | ({"seed": seed} if self.seeded else {})
@@ -75,7 +75,7 @@ class VectorFactory:
             inspect.signature(self.create).bind(**ours)
         except TypeError as error:
             raise InputError(f"{needed} ({error})") from error
-        with as_global(global_bits(0)), warnings.catch_warnings():
+        with temporary_globals(global_bits(0)), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*precision lowered")
             env = self.create(**ours)
             _ = env.single_observation_space, env.single_action_space  # EnvPool makes them now, and warns.
@@ -101,8 +101,8 @@ class VectorFactory:
 class SeededVector:
     """A vector environment whose episodes follow from the seed of its latest reset."""
 
-    def __init__(self, maker: VectorFactory, size: int) -> None:
-        self.maker, self.env = maker, maker(size)
+    def __init__(self, factory: VectorFactory, size: int) -> None:
+        self.factory, self.env = factory, factory(size)
         self.mode = AutoresetMode(self.env.metadata["autoreset_mode"])
         base: Any = self.env.unwrapped
         loops = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
@@ -111,9 +111,9 @@ class SeededVector:
     def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
         if seed is None:
             return self.env.reset()
-        if self.maker.seeded:
+        if self.factory.seeded:
             self.env.close()
-            self.env = self.maker(self.env.num_envs, seed % SEEDS)
+            self.env = self.factory(self.env.num_envs, seed % SEEDS)
         if is_envpool(self.env):
             return self.env.reset()
         with suppress(AttributeError):  # For a `reset` that ignores its seed.
@@ -130,7 +130,7 @@ class SeededVector:
         return (info["final_obs"], info.get("final_info", {})) if "final_obs" in info else None
 
     def masks(self) -> Any:
-        """What a method of its own or of its copies says, or None."""
+        """The result of its own or its copies' method `action_masks`, or None if there is no such method."""
         base: Any = self.env.unwrapped
         if owner := next((each for each in (self.env, base) if hasattr(each, MASK_METHOD)), None):
             return getattr(owner, MASK_METHOD)()
@@ -142,10 +142,10 @@ class SeededVector:
 
 
 class UnbatchedEnv(gymnasium.Env):
-    """So that checks, wrappers, videos and stepping copy by copy serve vector environments too."""
+    """A vector environment of size 1 as a plain one, for checks, wrappers, videos and `ReplayedCopies`."""
 
-    def __init__(self, maker: VectorFactory) -> None:
-        self.vector = SeededVector(maker, 1)
+    def __init__(self, factory: VectorFactory) -> None:
+        self.vector = SeededVector(factory, 1)
         env = self.vector.env
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         self.metadata, self.render_mode = env.metadata, env.render_mode

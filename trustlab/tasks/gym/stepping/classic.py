@@ -24,7 +24,7 @@ TASKS: dict[str, tuple[int, dict[str, float]]] = {
     "MountainCarContinuous-v0": (CONTINUOUS_CAR, {"goal_velocity": 0}),
     "Acrobot-v1": (ACROBOT, {}),
 }
-"""Each one's number in classic.c, and its keyword with its default."""
+"""For each task, its number in classic.c, and its one keyword argument with the default."""
 _ARRAYS = "physics ages history checksums order actions observations rewards terminated truncated first"
 
 
@@ -59,7 +59,7 @@ class ClassicCopies:
         with make_env(settings) as env:
             self.spaces = Spaces.describe(env.observation_space, env.action_space)
             self.time_limit = time_limit(env)
-            self._shown = without_hidden(env.unwrapped.observation_space, settings)[1]
+            self._visible = without_hidden(env.unwrapped.observation_space, settings)[1]
         self._task, defaults = TASKS[settings.id]
         features, limit = self.spaces.features, cast(int, self.time_limit)
         self._seeds = [0] * size
@@ -86,7 +86,7 @@ class ClassicCopies:
         if self._task == ACROBOT:  # It starts in float32, where NumPy has a sine and a cosine of its own.
             angles, whole = self.physics[copy, :2].astype(np.float32), np.empty(6)
             whole[0:4:2], whole[1:4:2], whole[4:] = np.cos(angles), np.sin(angles), self.physics[copy, 2:]
-            self._first[...] = whole[self._shown]
+            self._first[...] = whole[self._visible]
             self._checksums[copy] = crc32(self._first.data)
         return self._first
 

@@ -1,4 +1,4 @@
-"""Independent copies of one environment: what training and evaluation are both built on."""
+"""The protocol for independent copies of one environment, and the checks that work on any such copies."""
 
 from contextlib import closing
 from typing import Protocol
@@ -12,6 +12,8 @@ from trustlab.tasks.gym.settings import GymSettings
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """New successors `[n, width]`; then rewards, terminated and truncated, valid until the next step."""
+TRIAL_STEPS = 30
+"""The length of the trial in `agrees`: enough for the robots that start in the air to land."""
 
 
 class Copies(Protocol):
@@ -48,18 +50,12 @@ def replay(copies: Copies, copy: int, state: State) -> int | None:
     return checksum
 
 
-# JOINED A short trial of direct stepping, since a later MuJoCo, Gymnasium or MetaWorld may step otherwise.
-
-
-STEPS = 30
-"""Enough for the robots that start in the air to land."""
-
-
 def agrees(copies: Copies, settings: GymSettings, tolerance: float = 0) -> bool:
-    """Whether the first of two copies follows the environment's own `step`, and closes them.
+    """Whether one of two copies follows the environment's own `step` in a short trial. It closes them.
 
-    The other copy moves differently in between, and halfway the two swap places through their stored states.
-    So anything that a step depends on and a copy's state lacks shows as a difference.
+    A later MuJoCo, Gymnasium or MetaWorld may not step as we do. The other copy moves differently
+    in between, and halfway the two swap places through their stored states. So anything that a step depends
+    on and a copy's state lacks shows as a difference.
     """
     with closing(copies), make_env(settings) as env:
         env.action_space.seed(0)
@@ -68,8 +64,8 @@ def agrees(copies: Copies, settings: GymSettings, tolerance: float = 0) -> bool:
         copies.reset(1, 1)
         copies.step(np.array([env.action_space.sample()]), np.array([1]))
         followed = 0
-        for step in range(STEPS):
-            if step == STEPS // 2:
+        for step in range(TRIAL_STEPS):
+            if step == TRIAL_STEPS // 2:
                 for copy, state in enumerate([copies.get_state(1), copies.get_state(0)]):
                     copies.set_state(copy, state)
                 followed = 1

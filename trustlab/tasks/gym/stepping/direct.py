@@ -62,8 +62,8 @@ class DirectCopies:
         self.spaces = Spaces.describe(env.observation_space, env.action_space)
         self.time_limit = time_limit(env)
         self._env = cast(Any, env.unwrapped)
-        shown = without_hidden(self._env.observation_space, settings)[1]
-        self._shown = shown if settings.hide_features else slice(None)
+        visible = without_hidden(self._env.observation_space, settings)[1]
+        self._visible = visible if settings.hide_features else slice(None)
         self._model = lean_model(self._env.fullpath) if self._robot.planar else self._env.model
         self._data = mujoco.MjData(self._model)
         parameters = inspect.signature(type(self._env)).parameters
@@ -95,7 +95,7 @@ class DirectCopies:
         observation, _ = self._env.reset(seed=seed)
         np.concatenate([getattr(self._env.data, name) for name in self._fields], None, out=self._states[copy])
         self._ages[copy], self._times[copy] = 0, 0.0
-        return observation[self._shown]
+        return observation[self._visible]
 
     def step(self, actions: np.ndarray, only: np.ndarray | None = None) -> Outcome:
         """Where only some copies move, the results of the others are worked out too, and dropped."""
@@ -110,9 +110,9 @@ class DirectCopies:
             self._ages[only] += 1
 
         size = len(self._ages)
-        shown, rewards, fell = self._robot.result(self._task, *self._readings, self._given)
-        successors = np.concatenate([part if part.ndim == 2 else part.reshape(size, -1) for part in shown], 1)
-        successors = np.ascontiguousarray(successors[:, self._shown])
+        parts, rewards, fell = self._robot.result(self._task, *self._readings, self._given)
+        successors = np.concatenate([part if part.ndim == 2 else part.reshape(size, -1) for part in parts], 1)
+        successors = np.ascontiguousarray(successors[:, self._visible])
         terminated = np.zeros(size, bool) if fell is None else fell
         truncated = self._ages >= (self.time_limit or np.inf)
         if only is None:
@@ -162,11 +162,11 @@ def _equals_gymnasium(name: str) -> bool:
     return agrees(DirectCopies(settings, 2), settings)
 
 
-# JOINED A MuJoCo model without the work that has no effect on its motion.
-
-
 def lean_model(path: str) -> mujoco.MjModel:
-    """For Gymnasium's planar robots, which have no sensors, equality constraints or joint friction."""
+    """The model without the work that has no effect on its motion.
+
+    It serves Gymnasium's planar robots, which have no sensors, equality constraints or joint friction.
+    """
     original, root = mujoco.MjModel.from_xml_path(path), ElementTree.parse(path).getroot()
     for parent in list(root.iter()):
         parent[:] = [child for child in parent if child.tag not in ("camera", "light", "texture", "material")]

@@ -1,4 +1,4 @@
-"""What Gymnasium's MuJoCo tasks show and pay, worked out for many copies at once.
+"""The observations and rewards of Gymnasium's MuJoCo tasks, worked out for many copies at once.
 
 The order and the precision of every operation are Gymnasium's, since they decide the last bit. Controls are
 float32, and so is their cost.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 FASTEST_OBSERVED = 10
-"""Where some tasks clip the velocities and forces that they show."""
+"""Where some tasks clip the velocities and forces that they observe."""
 
 Task = SimpleNamespace
 """The environment's keywords, and its `model`, `dt` and whether it is `v4`."""
@@ -49,10 +49,8 @@ def _between(values: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:
 
 def _motion(task: Task, now: Readings, place: int) -> list[np.ndarray]:
     """Positions and velocities. The first `place` positions say where the robot is, and may be left out."""
-    return [
-        now.qpos[:, place * getattr(task, "exclude_current_positions_from_observation", True) :],
-        now.qvel,
-    ]
+    excluded = getattr(task, "exclude_current_positions_from_observation", True)
+    return [now.qpos[:, place * excluded :], now.qvel]
 
 
 def _progress(task: Task, before: np.ndarray, now: np.ndarray) -> np.ndarray:
@@ -74,9 +72,8 @@ def _runner(place: int) -> Callable[..., Result]:
 
 
 def _walker(task: Task, before: Readings, now: Readings, controls: np.ndarray) -> Result:
-    healthy = _between(now.qpos[:, 1], task.healthy_z_range) & _between(
-        now.qpos[:, 2], task.healthy_angle_range
-    )
+    height, angle = now.qpos[:, 1], now.qpos[:, 2]
+    healthy = _between(height, task.healthy_z_range) & _between(angle, task.healthy_angle_range)
     if hasattr(task, "healthy_state_range"):
         healthy &= _between(np.concatenate([now.qpos[:, 2:], now.qvel], 1), task.healthy_state_range).all(1)
     alive, terminated = _survival(task, healthy)
@@ -88,17 +85,18 @@ def _walker(task: Task, before: Readings, now: Readings, controls: np.ndarray) -
 def _ant(task: Task, before: Readings, now: Readings, controls: np.ndarray) -> Result:
     (low, high), height = task.healthy_z_range, now.qpos[:, 2]
     alive, terminated = _survival(task, (low <= height) & (height <= high))
-    shown, cost = _motion(task, now, 2), task.ctrl_cost_weight * _squares(controls)
+    observed, cost = _motion(task, now, 2), task.ctrl_cost_weight * _squares(controls)
     if not task.v4 or task.use_contact_forces:
         forces = _clip(now.cfrc_ext, *task.contact_force_range)
         cost = cost + task.contact_cost_weight * _squares(forces)
-        shown += [forces] if task.v4 else [forces[:, 1:]] * bool(task.include_cfrc_ext_in_observation)
+        observed += [forces] if task.v4 else [forces[:, 1:]] * bool(task.include_cfrc_ext_in_observation)
     torso = task.model.body("torso").id
-    return shown, _progress(task, before.xpos[:, torso, 0], now.xpos[:, torso, 0]) + alive - cost, terminated
+    progress = _progress(task, before.xpos[:, torso, 0], now.xpos[:, torso, 0])
+    return observed, progress + alive - cost, terminated
 
 
 _BODY = {"cinert": 1, "cvel": 1, "qfrc_actuator": 6, "cfrc_ext": 1}
-"""What a humanoid shows besides its motion, with the leading rows that version 5 leaves out."""
+"""What a humanoid observes besides its motion, with the leading rows that version 5 leaves out."""
 
 
 def _body(task: Task, now: Readings) -> list[np.ndarray]:
@@ -132,24 +130,21 @@ def _standing_up(task: Task, before: Readings, now: Readings, controls: np.ndarr
 def _reacher(task: Task, before: Readings, now: Readings, controls: np.ndarray) -> Result:
     tip, target = (task.model.body(name).id for name in ("fingertip", "target"))
     gap, angles = now.xpos[:, tip] - now.xpos[:, target], now.qpos[:, :2]
-    shown = [np.cos(angles), np.sin(angles), now.qpos[:, 2:], now.qvel[:, :2]]
+    observed = [np.cos(angles), np.sin(angles), now.qpos[:, 2:], now.qvel[:, :2]]
     if task.v4:
-        return (
-            [*shown, gap],
-            -_length(before.xpos[:, tip] - before.xpos[:, target]) - _squares(controls),
-            None,
-        )
+        earlier_gap = before.xpos[:, tip] - before.xpos[:, target]
+        return [*observed, gap], -_length(earlier_gap) - _squares(controls), None
     rewards = -_length(gap) * task.reward_dist_weight - _squares(controls) * task.reward_control_weight
-    return [*shown, gap[:, :2]], rewards, None
+    return [*observed, gap[:, :2]], rewards, None
 
 
 def _pusher(task: Task, before: Readings, now: Readings, controls: np.ndarray) -> Result:
-    tip, thing, goal = (now.xpos[:, task.model.body(name).id] for name in ("tips_arm", "object", "goal"))
+    tip, pushed, goal = (now.xpos[:, task.model.body(name).id] for name in ("tips_arm", "object", "goal"))
     rewards = (
-        -_length(thing - goal) * task.reward_dist_weight - _squares(controls) * task.reward_control_weight
+        -_length(pushed - goal) * task.reward_dist_weight - _squares(controls) * task.reward_control_weight
     )
-    rewards -= _length(thing - tip) * task.reward_near_weight
-    return [now.qpos[:, :7], now.qvel[:, :7], tip, thing, goal], rewards, None
+    rewards -= _length(pushed - tip) * task.reward_near_weight
+    return [now.qpos[:, :7], now.qvel[:, :7], tip, pushed, goal], rewards, None
 
 
 def _pendulum(task: Task, before: Readings, now: Readings, controls: np.ndarray) -> Result:
@@ -160,11 +155,11 @@ def _pendulum(task: Task, before: Readings, now: Readings, controls: np.ndarray)
 def _double_pendulum(task: Task, before: Readings, now: Readings, controls: np.ndarray) -> Result:
     angles, (x, _, height) = now.qpos[:, 1:], now.site_xpos[:, 0].T
     forces = now.qfrc_constraint if task.v4 else now.qfrc_constraint[:, :1]
-    shown = [now.qpos[:, :1], np.sin(angles), np.cos(angles), _clip(now.qvel), _clip(forces)]
+    observed = [now.qpos[:, :1], np.sin(angles), np.cos(angles), _clip(now.qvel), _clip(forces)]
     # A number's `** 2` calls pow, as `float_power` does, which now and then rounds otherwise than a product.
     aside, below, inner, outer = np.float_power([x, height - 2, *now.qvel[:, 1:].T], 2)
     alive = 10 if task.v4 else task.healthy_reward * (height > 1)
-    return shown, alive - (0.01 * aside + below) - (0.001 * inner + 0.005 * outer), height <= 1
+    return observed, alive - (0.01 * aside + below) - (0.001 * inner + 0.005 * outer), height <= 1
 
 
 ROBOTS = {
