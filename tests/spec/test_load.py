@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from trustlab import InputError
+from trustlab.spec.checks import preset_warnings
 from trustlab.spec.load import bundled_sweeps, load, read
 from trustlab.sweep.commands.status import bundled_descriptions
 
@@ -55,7 +56,7 @@ def test_an_arms_own_grid_is_for_it_alone_and_replaces_the_specs_values(write):
         ("sd lr=0.5 trust.interval=100", 100),
         ("sd lr=0.5 trust.interval=200", 200),
     ]
-    assert not spec.switches
+    assert not preset_warnings(spec)
     assert load(write(text), ["arms.sd.grid.agent.lr=[0.4]"]).arms[-1].settings.agent.lr == 0.4
 
 

@@ -11,7 +11,7 @@ from tests.sweeps import ADVISOR
 from trustlab import InputError
 from trustlab.spec.load import load
 from trustlab.spec.resolve import restore
-from trustlab.spec.sweep import Outline
+from trustlab.spec.sections import Outline
 from trustlab.streams import stream
 
 QUICK = settings(derandomize=True, max_examples=60, deadline=None, database=None)

@@ -1,10 +1,9 @@
-"""What a trainer, a task or a paper hands to the service. The names here are public; see docs/plugins.md."""
+"""What a plugin is made of: trainers, tasks and their settings."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trustlab.plugin.batch import BatchedEnv, Step
     from trustlab.plugin.defaults import Formerly
     from trustlab.plugin.registry import Contrast, Figure, Plugin, installed, task_of, trainer_of
     from trustlab.plugin.run import Run, RunSettings, Train
@@ -30,10 +29,12 @@ if TYPE_CHECKING:
     from trustlab.plugin.state import Curves, Metrics, Snapshot, State
     from trustlab.plugin.task import (
         LONGEST_EPISODE,
+        BatchedEnv,
         Evaluator,
         PackPolicy,
         Phase,
         Policy,
+        Step,
         Task,
         as_pack,
         begin_episodes,
@@ -43,7 +44,7 @@ else:
 
     def __getattr__(name: str) -> object:
         """Names load when first used, since `status` needs neither pydantic nor NumPy."""
-        homes = "state defaults settings run score batch spaces task registry trainer"
+        homes = "state defaults settings run score spaces task registry trainer"
         for home in homes.split() if name in __all__ else ():
             if name in (names := vars(import_module(f"{__name__}.{home}"))):
                 return globals().setdefault(name, names[name])

@@ -13,9 +13,20 @@ from pydantic_core import to_jsonable_python
 
 @dataclass(frozen=True)
 class Formerly:
-    """Marks a setting whose default isn't what sweeps did before they knew the setting.
+    """Marks a new setting whose default isn't what sweeps did before the setting existed.
 
-    `scale: Annotated[bool, Formerly(False)] = True` scales in new sweeps, and not in those stored earlier.
+    Attributes:
+        value: What the setting is in sweeps that were stored earlier.
+
+    Example:
+        This scales in new sweeps, and not in earlier ones.
+
+        >>> from typing import Annotated
+        >>> from trustlab.plugin import Settings
+        >>> class Inputs(Settings):
+        ...     scale: Annotated[bool, Formerly(False)] = True
+        >>> Inputs().scale
+        True
     """
 
     value: Any

@@ -22,18 +22,36 @@ Value = TypeVar("Value")
 
 
 class Figure(NamedTuple):
-    """What a name under a spec's `figures` adds to the report."""
+    """What a name under a spec's `figures` adds to the report.
+
+    Attributes:
+        draw: A function, as `module:name`, from a `View` of the sweep to the blocks of
+            `trustlab.plugin.figures`.
+        replaces_curves: Whether it stands in for the usual learning curves.
+        printed: A function from that view to a table, which the terminal shows in place of the usual one.
+
+    Example:
+        >>> from trustlab.plugin import Plugin
+        >>> plugin = Plugin(figures={"wind": Figure("corridor.figure:wind")})
+    """
 
     draw: str
-    """A function, as `module:name`, from a `View` of the sweep to blocks. See `trustlab.plugin.figures`."""
     replaces_curves: bool = False
-    """Whether it stands in for the usual learning curves."""
     printed: str | None = None
-    """A function from that view to a table, which the terminal shows in place of the usual one."""
 
 
 class Contrast(NamedTuple):
-    """A metric that is worked out when asked for: `metric` under the condition `high`, less under `low`."""
+    """A metric that is the difference between two conditions, and is worked out when asked for.
+
+    Attributes:
+        metric: The metric that is measured under both.
+        high: The condition to subtract from.
+        low: The condition to subtract.
+
+    Example:
+        >>> from trustlab.plugin import Plugin
+        >>> plugin = Plugin(contrasts={"wind_effect": Contrast("return", high="windy", low="calm")})
+    """
 
     metric: str
     high: str
@@ -42,20 +60,30 @@ class Contrast(NamedTuple):
 
 @dataclass(frozen=True)
 class Plugin:
-    """What an entry point of the group `trustlab.plugins` names."""
+    """All that a package adds to trustlab. An entry point of the group `trustlab.plugins` names one.
+
+    Attributes:
+        trainers: What can train runs.
+        tasks: What runs can be trained on.
+        presets: For each name, the `agent` keys that it sets, `kind` among them.
+        extensions: Subclasses of other plugins' agent settings. Their keys and methods are added to those.
+        figures: What a spec's `figures` may name.
+        contrasts: Further metrics, by name.
+        commands: Functions that become commands of `trustlab`, as Cyclopts reads their signatures.
+        former_presets: Those that were different in format 1, whose sweeps don't say what theirs were.
+
+    Example:
+        >>> plugin = Plugin(presets={"wide-ppo": {"kind": "ppo", "hidden": [256, 256]}})
+    """
 
     trainers: Sequence["Trainer"] = ()
     tasks: Sequence[Task] = ()
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """For each name, the `agent` keys that it sets, `kind` among them."""
     extensions: Sequence[type[AgentSettings]] = ()
-    """Subclasses of other plugins' agent settings. Their keys and methods are added to those."""
     figures: Mapping[str, Figure] = field(default_factory=dict)
     contrasts: Mapping[str, Contrast] = field(default_factory=dict)
     commands: Sequence[Callable[..., Any]] = ()
-    """Functions that become commands of `trustlab`, as Cyclopts reads their signatures."""
     former_presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Those that were different in format 1, whose sweeps don't say what their presets were."""
 
 
 class Registry:
@@ -114,7 +142,15 @@ class Registry:
 
 @cache
 def installed() -> Registry:
-    """trustlab's own plugins come first, and otherwise they go by name."""
+    """Loads the installed plugins once, trustlab's own first. Raises InputError if one can't be loaded.
+
+    Returns:
+        Their `trainers`, `tasks`, `presets`, `figures`, `contrasts` and `commands`, each by name.
+
+    Example:
+        >>> installed().presets["ppo"]["kind"]
+        'ppo'
+    """
     plugins = {}
     for point in sorted(
         entry_points(group=GROUP), key=lambda p: (not p.module.startswith("trustlab."), p.name)
@@ -134,12 +170,32 @@ def installed() -> Registry:
 
 
 def trainer_of(settings: RunSettings) -> "Trainer":
-    """The trainer of runs with these `settings`."""
+    """Finds the trainer of a run. Raises InputError if no installed plugin has it.
+
+    Args:
+        settings: The run's settings, whose `agent.kind` names the trainer.
+
+    Example:
+        >>> from trustlab.plugin import AgentSettings, EnvSettings, RunSettings, Train
+        >>> env, agent = EnvSettings(id="CartPole-v1"), AgentSettings(kind="ppo")
+        >>> trainer_of(RunSettings(env=env, agent=agent, train=Train(steps=1000))).has_policy
+        True
+    """
     return installed().trainer(settings.agent.kind)
 
 
 def task_of(settings: RunSettings) -> Task:
-    """The task of runs with these `settings`."""
+    """Finds the task of a run. Raises InputError if no installed plugin has it.
+
+    Args:
+        settings: The run's settings, whose `env.id` names the task.
+
+    Example:
+        >>> from trustlab.plugin import AgentSettings, EnvSettings, RunSettings, Train
+        >>> env, agent = EnvSettings(id="CartPole-v1"), AgentSettings(kind="ppo")
+        >>> task_of(RunSettings(env=env, agent=agent, train=Train(steps=1000))).settings.headline
+        'return'
+    """
     return installed().task(settings.env.id)
 
 

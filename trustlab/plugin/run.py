@@ -1,4 +1,4 @@
-"""A run: one arm on one seed."""
+"""Runs and arms. An arm is one setting of a sweep, and a run is an arm on one seed."""
 
 import json
 import math
@@ -22,7 +22,12 @@ _UNLISTED = Defaults()
 
 
 class Train(Settings):
-    """The `train` section."""
+    """The `train` section: how long a run trains.
+
+    Example:
+        >>> Train(steps=1000).span, Train(steps=1000, horizon=5000).span
+        (1000, 5000)
+    """
 
     steps: Count
     """Environment steps a run. A trainer may round it up to whole rollouts."""
@@ -42,7 +47,15 @@ class Train(Settings):
 
 
 class RunSettings(Settings):
-    """All that decides a run's training, but for its seed."""
+    """All that decides a run's training, but for its seed.
+
+    Example:
+        >>> from trustlab.plugin import AgentSettings, EnvSettings, Train
+        >>> env, agent = EnvSettings(id="lab/Maze"), AgentSettings(kind="climber")
+        >>> short = RunSettings(env=env, agent=agent, train=Train(steps=1000))
+        >>> short.replacing(train=Train(steps=2000)).fingerprint == short.fingerprint
+        False
+    """
 
     env: SerializeAsAny[EnvSettings]
     agent: SerializeAsAny[AgentSettings]
@@ -80,14 +93,16 @@ class RunSettings(Settings):
 
     @property
     def data(self) -> dict[str, str]:
+        """The digest of each data file, by its dotted key."""
         return {key: self.sources[key] for key in self.data_files() if key in self.sources}
 
     def data_files(self) -> dict[str, str]:
-        """The path of each, by its dotted key."""
+        """Gives the path of each data file, by its dotted key."""
         parts = (("env", self.env), ("agent", self.agent))
         return {f"{section}.{key}": path for section, part in parts for key, path in part.files().items()}
 
     def imports(self) -> list[str]:
+        """Gives the user's code that decides training, each as `module:name`."""
         return [*self.env.imports(), *self.agent.imports()]
 
     @property
@@ -97,7 +112,7 @@ class RunSettings(Settings):
 
     @property
     def brings_code(self) -> bool:
-        """The same, or in a program of its own."""
+        """Whether code of the user's runs, in the worker's process or in a program of its own."""
         return self.loads_code or bool(self.agent.local_files())
 
     @cached_property
@@ -110,65 +125,103 @@ class RunSettings(Settings):
         return resolved
 
     def shape(self) -> Hashable:
-        """Runs of equal shape may share a pack."""
+        """Gives what must be equal between runs that share a pack."""
         parts = type(self.env), self.env.shape(), type(self.agent), self.agent.shape()
         return *parts, self.train.steps, self.train.span
 
     def replacing(self, **sections: Any) -> "RunSettings":
-        """Unlike `model_copy`, this doesn't keep the old fingerprint."""
+        """Gives a copy with other sections. Unlike `model_copy`, it doesn't keep the old fingerprint.
+
+        Args:
+            **sections: New values for `env`, `agent`, `train` or any other field.
+        """
         return RunSettings(**{name: getattr(self, name) for name in RunSettings.model_fields} | sections)
 
 
 @dataclass(frozen=True)
 class Run:
-    """One arm's settings on one seed."""
+    """One arm's settings on one seed.
+
+    Attributes:
+        settings: What it trains, on what, and for how long.
+        seed: What all its random streams come from.
+        folder: While a sweep trains or tests it, a lasting folder of its own. It may not exist yet.
+        project: Meanwhile, the snapshot of the user's files, if it has code of theirs.
+        evaluation: Meanwhile, how it will be tested, for curves that go with that.
+        modules: Once it is trained, the names of the user's modules that it loaded.
+
+    Example:
+        >>> from trustlab.plugin import AgentSettings, EnvSettings, RunSettings, Train
+        >>> env, agent = EnvSettings(id="lab/Maze"), AgentSettings(kind="climber")
+        >>> settings = RunSettings(env=env, agent=agent, train=Train(steps=1000))
+        >>> Run(settings, seed=0).id == Run(settings, seed=1).id
+        False
+    """
 
     settings: RunSettings
     seed: int
     folder: Path | None = field(default=None, compare=False)
-    """While a sweep trains or tests it, a lasting folder of its own to write in. It may not exist yet."""
     project: "Project | None" = field(default=None, compare=False)
-    """Meanwhile, the snapshot of the user's files, if it has code of theirs."""
     evaluation: Evaluation | None = field(default=None, compare=False)
-    """Meanwhile, how it will be tested, for curves that go with that."""
     modules: tuple[str, ...] = field(default=(), compare=False)
-    """Once it is trained, the names of the user's modules that it loaded."""
 
     @cached_property
     def id(self) -> str:
+        """A digest of its settings and seed, under which it is stored."""
         return digest([self.settings.fingerprint, self.seed])
 
     @property
     def parent(self) -> "Run | None":
+        """The run from whose last step this one goes on, if any."""
         return Run(self.settings.parent, self.seed) if self.settings.parent else None
-
-
-# JOINED An arm: one setting of a sweep, with the seeds that it is run on.
 
 
 @dataclass(frozen=True)
 class Arm:
+    """One setting of a sweep, with the seeds that it is run on.
+
+    Attributes:
+        name: Its name in tables and figures.
+        settings: What its runs have in common.
+        evaluation: How they are tested.
+        seeds: One for each run.
+        labels: Its place on each axis of the sweep: `task`, `arm`, and each dotted key of the grid.
+        fraction: How much of training is asked for. Less than all at a study's early rungs.
+
+    Example:
+        >>> from trustlab.plugin import AgentSettings, EnvSettings, Evaluation, RunSettings, Train
+        >>> env, agent = EnvSettings(id="lab/Maze"), AgentSettings(kind="climber")
+        >>> settings = RunSettings(env=env, agent=agent, train=Train(steps=1000))
+        >>> arm = Arm("plain", settings, Evaluation(), seeds=(0, 1, 2))
+        >>> len(arm.runs), arm.setting("train.steps"), arm.setting("agent.lr")
+        (3, 1000, None)
+    """
+
     name: str
     settings: RunSettings
     evaluation: Evaluation
     seeds: tuple[int, ...]
     labels: dict[str, str] = field(default_factory=dict)
-    """Its place on each axis of the sweep: `task`, `arm`, and each dotted key of the grid."""
     fraction: float = 1.0
-    """How much of training is asked for. Less than all at a study's early rungs."""
 
     @cached_property
     def runs(self) -> list[Run]:
+        """Its run on each seed."""
         return [Run(self.settings, seed) for seed in self.seeds]
 
     def pick(self, seed: int | None) -> int:
-        """The seed that a user names, or by default the first."""
+        """Gives one of its seeds. Raises InputError for a seed that it lacks.
+
+        Args:
+            seed: The seed that a user names, or None for the first.
+        """
         if seed is not None and seed not in self.seeds:
             raise InputError(f'"{self.name}" has no seed {seed}; its first is {self.seeds[0]}')
         return self.seeds[0] if seed is None else seed
 
     @property
     def steps(self) -> int:
+        """The environment steps that are asked of each run."""
         return math.ceil(self.fraction * self.settings.train.steps)
 
     @cached_property
@@ -188,7 +241,11 @@ class Arm:
         return name_for({axis: label for axis, label in self.labels.items() if axis != "task"}) or "default"
 
     def setting(self, key: str) -> Any:
-        """The setting with that dotted `key`, such as `agent.lr`, or None if the arm has none."""
+        """Gives the value of a setting, or None if the arm has no such setting.
+
+        Args:
+            key: A dotted key, such as `agent.lr`.
+        """
         value: Any = self.settings
         for part in key.split("."):
             value = getattr(value, part, None)
@@ -210,7 +267,26 @@ def name_for(labels: dict[str, str]) -> str:
 
 
 def along(arms: Sequence[Arm], key: str) -> dict[str, list[Arm]]:
-    """Groups of arms that differ in the setting `key` alone, named by the labels that they share."""
+    """Groups the arms that differ in one setting alone, as the lines of a chart against that setting.
+
+    Args:
+        arms: The arms to group.
+        key: The setting's dotted key.
+
+    Returns:
+        Each group, under a name made of the labels that its arms share.
+
+    Example:
+        >>> from trustlab.plugin import EnvSettings, Evaluation, OpenSettings, RunSettings, Train
+        >>> from trustlab.plugin.figures import Arm
+        >>> def arm(kind, lr):
+        ...     agent = OpenSettings(kind=kind, lr=lr)
+        ...     settings = RunSettings(env=EnvSettings(id="lab/Maze"), agent=agent, train=Train(steps=9))
+        ...     return Arm(f"{kind} lr={lr}", settings, Evaluation(), (0,), {"arm": kind})
+        >>> groups = along([arm("a", 0.1), arm("a", 0.2), arm("b", 0.1)], "agent.lr")
+        >>> {name: len(arms) for name, arms in groups.items()}
+        {'a': 2, 'b': 1}
+    """
     *parents, last = key.split(".")
     groups: dict[str, list[Arm]] = {}
     for arm in arms:

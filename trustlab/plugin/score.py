@@ -49,7 +49,12 @@ def _words(name: str) -> list[str]:
 
 
 class Score(Settings):
-    """One of these keys."""
+    """Which of a curve's values make a run's score. Exactly one of its keys is given.
+
+    Example:
+        >>> Score(last=2).values({"return": [(100, 1.0), (200, 5.0), (300, 3.0)]}, "return")
+        [5.0, 3.0]
+    """
 
     last: Count | None = None
     """The mean of that many last values."""
@@ -74,7 +79,12 @@ class Score(Settings):
         return self
 
     def values(self, curves: Mapping[str, ArrayLike], name: str) -> list[float]:
-        """Those to average of the curve `name`. Each of `curves` is `[points, 2]` of steps and values."""
+        """Gives the values to average. Raises InputError if `max` or `min` names no one curve.
+
+        Args:
+            curves: A run's curves by name, each `[points, 2]` of steps and values.
+            name: The curve to take the values from.
+        """
         steps, values = np.reshape(curves.get(name, ()), (-1, 2)).T
         if not (judge := self.max or self.min) or not len(values):
             return values[-(self.last or math.ceil(round((self.share or 1) * len(values), 9))) :].tolist()
@@ -89,7 +99,12 @@ class Score(Settings):
 
 
 class ScoredEvaluation(Evaluation):
-    """The `eval` section of a task whose runs are scored by their curves."""
+    """The `eval` section of a task whose runs are scored by their curves.
+
+    Example:
+        >>> ScoredEvaluation(score="last").score.last
+        1
+    """
 
     score: Score | None = None
     """`last`, `best`, `{last: N}` or `{share: S}`, to score a run by those values of its curve."""

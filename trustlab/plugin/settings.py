@@ -1,5 +1,6 @@
 """What all settings have in common."""
 
+import re
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -11,6 +12,19 @@ from trustlab.usercode import import_path
 if TYPE_CHECKING:
     from trustlab.plugin.run import RunSettings
 
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_SPAN = re.compile(
+    r"(\d+\.?\d*|\.\d+) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) *"
+)
+
+
+def _seconds(given: Any) -> Any:
+    if not isinstance(given, str) or given.strip().isdecimal():
+        return given
+    if _SPAN.sub("", text := given.strip().lower()) or not text:
+        raise ValueError("write a time such as 90s, 10m, 2h or 1h30m")
+    return sum(float(amount) * _UNITS[unit[0]] for amount, unit in _SPAN.findall(text))
+
 
 def _refuse_truth_value(value: Any) -> Any:
     if isinstance(value, bool):
@@ -19,24 +33,42 @@ def _refuse_truth_value(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_refuse_truth_value)]
+"""An integer. Unlike Pydantic's `int`, it refuses true and false."""
 Number = Annotated[float, BeforeValidator(_refuse_truth_value)]
+"""A float. Unlike Pydantic's `float`, it refuses true and false."""
 Count = Annotated[Whole, Field(ge=1)]
+"""An integer of 1 or more."""
 Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
+"""An integer from 0 to 2⁶³ − 1."""
 Positive = Annotated[Number, Field(gt=0)]
+"""A number above 0."""
 NonNegative = Annotated[Number, Field(ge=0)]
+"""A number of 0 or more."""
+Probability = Annotated[Number, Field(ge=0, le=1)]
+"""A number from 0 to 1."""
+Duration = Annotated[Positive, BeforeValidator(_seconds)]
+"""Seconds, which may be written with units, as in `1h30m`."""
 CodePath = Annotated[str, AfterValidator(import_path)]
 """A class or function of the user's, as `module:name`."""
-Probability = Annotated[Number, Field(ge=0, le=1)]
 
 UpdatePath = Literal["fused", "torch"]
+"""How a pack's updates are computed: by the compiled kernel, or by torch."""
 Device = Literal["cpu", "cuda"]
+"""Where a pack is trained."""
 
 
 class Settings(BaseModel):
-    """Frozen, typed settings. The docstring under a field is its line in the spec reference.
+    """Frozen, typed settings, as a Pydantic model. The docstring under a field is its line in the reference.
 
     A default may change, since a sweep keeps those that it was started with. A new setting whose default
     isn't the behaviour from before it existed says so with `Formerly`.
+
+    Example:
+        >>> from trustlab.plugin import Positive
+        >>> class Noise(Settings):
+        ...     scale: Positive = 0.1
+        >>> Noise(scale="1e-2")
+        Noise(scale=0.01)
     """
 
     model_config = ConfigDict(
@@ -86,49 +118,98 @@ class Part(Settings):
 
 
 class Evaluation(Settings):
-    """The `eval` section: how a trained run is tested. Changing it retrains nothing."""
+    """The `eval` section: how a trained run is tested. Changing it retrains nothing.
+
+    Example:
+        >>> from trustlab.plugin import Evaluation
+        >>> class Exam(Evaluation):
+        ...     split: str = "test"
+        ...
+        ...     def study_keys(self, tuning):
+        ...         return {"split": "validation" if tuning else "test"}
+        >>> Exam().study_keys(tuning=True)
+        {'split': 'validation'}
+    """
 
     def study_keys(self, tuning: bool) -> dict[str, Any]:
-        """The keys that a study sets while `tuning`, or else in its final test, to keep test data unseen."""
+        """Gives the keys of this section that a study sets, to keep test data unseen while it tunes.
+
+        Args:
+            tuning: True for the search, and False for the final test.
+        """
         return {}
 
 
 class EnvSettings(Part):
-    """The `env` section."""
+    """The `env` section. A task has a subclass, whose default `id` is the task's name.
+
+    Attributes:
+        evaluation: The model of the task's `eval` section.
+        headline: The metric that arms are compared by unless the spec names another.
+        higher_is_better: Which way that metric is better.
+        has_actions: False for a task that only trainers made for it can learn, such as a data set.
+
+    Example:
+        >>> class MazeSettings(EnvSettings):
+        ...     id: str = "lab/Maze"
+        ...     size: int = 5
+        >>> MazeSettings(size=9)
+        MazeSettings(id='lab/Maze', size=9)
+    """
 
     id: str
-    """A Gymnasium id, a class as `module:Class`, or a plugin's task."""
 
     evaluation: ClassVar[type[Evaluation]] = Evaluation
     headline: ClassVar[str] = "return"
-    """The metric that arms are compared by unless the spec names another."""
     higher_is_better: ClassVar[bool] = True
     has_actions: ClassVar[bool] = True
-    """False for a task that only trainers made for it can learn, such as a data set."""
 
     def check_has_actions(self) -> None:
+        """Raises ValueError for a task without actions. An agent that acts calls this in its `check`."""
         if not self.has_actions:
             raise ValueError(f"{self.id} has no actions to learn; choose a preset made for it")
 
 
 class AgentSettings(Part):
-    """The `agent` section, after its preset has been filled in."""
+    """The `agent` section, with its preset filled in. A trainer has a subclass, named by its default `kind`.
+
+    Attributes:
+        largest_pack: The most runs that are worth training side by side.
+
+    Example:
+        >>> class ClimberSettings(AgentSettings):
+        ...     kind: str = "climber"
+        ...     lr: float = 0.1
+        >>> ClimberSettings(lr=0.5)
+        ClimberSettings(kind='climber', lr=0.5)
+    """
 
     kind: str
-    """Which trainer these settings are for. A preset sets it."""
 
     largest_pack: ClassVar[int] = 1
-    """The most runs that are worth training side by side."""
 
     def check(self, env: EnvSettings) -> None:
-        """Raises ValueError, saying why, if this agent can't be trained on `env`."""
+        """Raises ValueError, saying why, if this agent can't be trained on an environment.
+
+        Args:
+            env: The spec's `env` section.
+        """
 
     def check_length(self, settings: "RunSettings") -> None:
-        """Raises InputError if a setting would have no effect in a run of this length."""
+        """Raises InputError if a setting would have no effect in a run of this length.
+
+        Args:
+            settings: The run's settings, whose `agent` this is.
+        """
 
 
 class OpenSettings(AgentSettings):
-    """The settings of someone else's code, which is handed all keys that aren't declared."""
+    """The `agent` section for someone else's code, which is handed all the keys that aren't declared.
+
+    Example:
+        >>> OpenSettings(kind="script", lr=0.01).keywords
+        {'lr': 0.01}
+    """
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
@@ -141,4 +222,5 @@ class OpenSettings(AgentSettings):
 
     @property
     def keywords(self) -> dict[str, Any]:
+        """The keys that aren't declared, with their values."""
         return dict(self.__pydantic_extra__)

@@ -19,35 +19,59 @@ MOST_OPTIONS = 256
 
 @dataclass(frozen=True, eq=False)
 class Spaces:
-    """An observation is `features` numbers, then if `masked` one for each option: 1 if legal, else 0.
+    """What a batch's flat observations and actions mean.
 
-    An action is one integer if `discrete`. Otherwise it is a vector: the option taken in each of `choices`,
-    counted from 0, then the continuous numbers.
+    An observation is `features` numbers, then if `masked` one for each option: 1 if legal, else 0. An action
+    is one integer if `discrete`. Otherwise it is a vector: the option taken in each of `choices`, counted
+    from 0, then the continuous numbers.
+
+    Attributes:
+        shape: That of one observation's features before they were flattened.
+        choices: The number of options in each discrete part of an action.
+        low: The least of each of an action's continuous numbers.
+        high: The greatest of each.
+        masked: Whether observations say which options are legal.
+        form: The nesting, shapes, types and starts of the environment's own actions.
+        pixels: Where the features are bytes from 0 to 255, as pairs of a start and a stop.
+        in_bytes: Whether the environment gives all of an observation as bytes or booleans.
+
+    Example:
+        >>> import numpy as np
+        >>> from gymnasium.spaces import Box, Discrete
+        >>> spaces = Spaces.describe(Box(0, 1, (2, 3)), Discrete(3, start=10))
+        >>> spaces.features, spaces.choices
+        (6, (3,))
+        >>> spaces.own(spaces.greedy(np.array([[0.1, 0.7, 0.2]])))
+        array([11])
     """
 
     shape: tuple[int, ...]
-    """Of one observation's features before they were flattened."""
     choices: tuple[int, ...]
-    """The number of options in each discrete part of an action."""
     low: np.ndarray
-    """With `high`, the bounds of an action's continuous numbers."""
     high: np.ndarray
     masked: bool
     form: dict[str, Any]
-    """The nesting, shapes, types and starts of the environment's own actions."""
     pixels: tuple[tuple[int, int], ...] = ()
-    """Where the features are bytes from 0 to 255, as pairs of a start and a stop."""
     in_bytes: bool = False
-    """Whether the environment gives all of an observation as bytes or booleans."""
 
     @classmethod
     def of(cls, batch: Any) -> "Spaces":
-        """Those of a `BatchedEnv`: its `spaces` if it has any."""
+        """Gives the spaces of a batch: its own `spaces` if it has any.
+
+        Args:
+            batch: A `BatchedEnv`.
+        """
         return getattr(batch, "spaces", None) or cls.describe(batch.observation_space, batch.action_space)
 
     @classmethod
     def describe(cls, observation_space: Any, action_space: Any, masked: bool = False) -> Self:
-        """From Gymnasium's spaces for one copy. Raises ValueError if actions have no fixed size."""
+        """Describes one copy of an environment. Raises ValueError if its actions have no fixed size.
+
+        Args:
+            observation_space: Its Gymnasium space of observations.
+            action_space: That of its actions.
+            masked: Whether it says which options are legal.
+        """
         from gymnasium.spaces import Box, flatdim
 
         choices: list[int] = []
@@ -60,7 +84,14 @@ class Spaces:
 
     @classmethod
     def plain(cls, features: int, choices: Sequence[int] = (), low: Any = (), high: Any = ()) -> Self:
-        """Those of an environment whose own observations and actions are the flat ones."""
+        """Describes an environment whose own observations and actions are the flat ones.
+
+        Args:
+            features: The numbers in an observation.
+            choices: The number of options in each discrete part of an action.
+            low: The least of each continuous number.
+            high: The greatest of each.
+        """
         from gymnasium.spaces import Box
 
         flat = _flat_actions(tuple(choices), np.asarray(low), np.asarray(high))
@@ -68,21 +99,35 @@ class Spaces:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
+        """Restores stored spaces.
+
+        Args:
+            state: What `get_state` gave.
+        """
         sizes: dict[str, Any] = {"shape": tuple(state["shape"]), "choices": tuple(state["choices"])}
         sizes["pixels"] = tuple(map(tuple, state.get("pixels", ())))
         return cls(**state | sizes)
 
     def get_state(self) -> dict[str, Any]:
+        """Gives the spaces as arrays and JSON values, for a snapshot."""
         state: dict[str, Any] = vars(self) | {"shape": list(self.shape), "choices": list(self.choices)}
         state["pixels"] = [list(pair) for pair in self.pixels]
         return {key: value for key, value in state.items() if key not in ("pixels", "in_bytes") or value}
 
     def seen_by(self, agent: Any) -> Self:
-        """Without `pixels`, if the agent's `scale_pixels` is off."""
+        """Gives the spaces without `pixels`, for an agent that doesn't scale those.
+
+        Args:
+            agent: Settings that have the key `scale_pixels`.
+        """
         return self if agent.scale_pixels else replace(self, pixels=())
 
     def scaled(self, observations: Any) -> Any:
-        """An array or a tensor `[..., features]`, with or without masks, with its pixels from 0 to 1."""
+        """Gives observations with their pixels from 0 to 1.
+
+        Args:
+            observations: An array or a tensor `[..., features]`, with or without masks.
+        """
         if self.pixels:
             observations = observations * 1.0  # A copy.
             for start, stop in self.pixels:
@@ -91,6 +136,7 @@ class Spaces:
 
     @property
     def features(self) -> int:
+        """The numbers in an observation, without its mask."""
         return math.prod(self.shape)
 
     @property
@@ -113,10 +159,12 @@ class Spaces:
 
     @property
     def discrete(self) -> bool:
+        """Whether an action is one choice and nothing else."""
         return len(self.choices) == 1 and not len(self.low)
 
     @property
     def observation_space(self) -> Any:
+        """The Box of flat observations, with their masks."""
         from gymnasium.spaces import Box
 
         return Box(-np.inf, np.inf, (self.width,), np.float64)
@@ -127,15 +175,22 @@ class Spaces:
         return _flat_actions(self.choices, self.low, self.high)
 
     def split(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The features, and whether each option is legal, or None without masks."""
+        """Gives the features of observations, and whether each option is legal, or None without masks.
+
+        Args:
+            observations: `[..., width]`.
+        """
         if not self.masked:
             return observations, None
         return observations[..., : self.features], observations[..., self.features :] != 0
 
     def greedy(self, outputs: np.ndarray, legal: np.ndarray | None = None, scale: bool = False) -> np.ndarray:
-        """The likeliest actions, from a logit for each option and then a mean for each continuous number.
+        """Gives the likeliest flat actions.
 
-        With `scale`, the means are in the units of `from_unit`.
+        Args:
+            outputs: `[..., outputs]`: a logit for each option, then a mean for each continuous number.
+            legal: `[..., options]`, as `split` gives it.
+            scale: Whether the means are in the units of `from_unit`.
         """
         options = sum(self.choices)
         logits, means = outputs[..., :options], outputs[..., options : options + len(self.low)]
@@ -153,25 +208,43 @@ class Spaces:
         return np.concatenate([taken, means], -1) if len(self.low) else taken
 
     def random(self, rng: np.random.Generator, observations: np.ndarray) -> np.ndarray:
-        """A uniform legal action for each observation. A number that lacks a bound is drawn from -1 to 1."""
+        """Draws a uniform legal action for each observation. A number without a bound is from -1 to 1.
+
+        Args:
+            rng: The generator to draw from.
+            observations: `[..., width]`.
+        """
         outputs = rng.uniform(-1, 1, (*observations.shape[:-1], sum(self.choices) + len(self.low)))
         return self.greedy(outputs, self.split(observations)[1], scale=True)
 
     def from_unit(self, actions: np.ndarray) -> np.ndarray:
-        """Stretches -1 to 1 over the bounds. Choices, and numbers that lack a bound, stay as they are."""
+        """Stretches -1 to 1 over the bounds. Choices, and numbers that lack a bound, stay as they are.
+
+        Args:
+            actions: Flat actions, `[..., dimensions]`.
+        """
         if not len(self.low):
             return actions
         middle, radius = self.middle_and_radius(len(self.choices))
         return middle + radius * actions
 
     def to_unit(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `from_unit`."""
+        """Undoes `from_unit`.
+
+        Args:
+            actions: Flat actions, `[..., dimensions]`.
+        """
         if not len(self.low):
             return actions
         middle, radius = self.middle_and_radius(len(self.choices))
         return (actions - middle) / np.where(radius, radius, 1)
 
     def middle_and_radius(self, choices: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the middle and half the width of each number's bounds: 0 and 1 for one that lacks a bound.
+
+        Args:
+            choices: How many entries of 0 and 1 to put first, for an action's choices.
+        """
         low, high = np.full((2, choices + len(self.low)), [[-1], [1]], self.low.dtype)
         largest = np.maximum(abs(self.low), abs(self.high))
         bounded = largest < np.finfo(np.float32).max  # Which many environments write for infinity.
@@ -180,8 +253,13 @@ class Spaces:
         return high / 2 + low / 2, high / 2 - low / 2
 
     def own(self, actions: Any) -> Any:
-        """Flat actions `[...]` as the environment takes them: within its bounds, with its starts, shapes and
-        types. For a Dict or a Tuple, that is a dictionary or a tuple of arrays `[..., *shape]`.
+        """Gives actions as the environment takes them: within its bounds, with its starts, shapes and types.
+
+        Args:
+            actions: Flat actions, `[...]` if `discrete`, and else `[..., dimensions]`.
+
+        Returns:
+            An array `[..., *shape]`, or for a Dict or a Tuple a dictionary or a tuple of such arrays.
         """
         actions = np.asarray(actions)[..., None] if self.discrete else np.asarray(actions)
         taken, numbers = actions[..., : len(self.choices)], actions[..., len(self.choices) :]

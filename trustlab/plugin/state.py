@@ -26,17 +26,30 @@ def scored_conditions(conditions: Collection[str], chosen: str | None = None) ->
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One run at one moment: enough to evaluate it, or to train on as if it had never stopped."""
+    """One run at one moment: enough to evaluate it, or to train on as if it had never stopped.
+
+    Attributes:
+        steps: The environment steps that it has taken.
+        state: Nested dictionaries and lists, whose leaves are NumPy arrays or JSON values.
+        curves: For each curve's name, its (step, value) points in order of step.
+        diverged: Whether its numbers have stopped being finite.
+        notes: What a reader of the results should know, such as that episodes restarted on resuming.
+        reported_steps: The steps that a script says it has taken, where `steps` is only its progress
+            towards `train.steps`.
+        origins: For each metric that code reports, its source, and the rule that scores it by default.
+        reads: The user's files that it had read, which the service fills in.
+
+    Example:
+        >>> snapshot = Snapshot(200, {"weights": [0.5, -1.0]}, {"return": [(100, 8.0), (200, 21.0)]})
+        >>> snapshot.curves["return"][-1]
+        (200, 21.0)
+    """
 
     steps: int
     state: State
     curves: Curves = field(default_factory=dict)
     diverged: bool = False
     notes: list[str] = field(default_factory=list)
-    """What a reader of the results should know, such as that episodes restarted on resuming."""
     reported_steps: int | None = None
-    """The steps that a script says it has taken, where `steps` is only its progress towards `train.steps`."""
     origins: dict[str, list[str]] = field(default_factory=dict)
-    """For each metric that code reports, its source, and the rule that scores it by default."""
     reads: dict[str, str] = field(default_factory=dict)
-    """The user's files that it had read, which the service fills in."""

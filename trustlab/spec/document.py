@@ -1,4 +1,4 @@
-"""YAML as plain values, with the line that each came from."""
+"""A spec as it is written: values that know their lines, and how they are parsed, merged and validated."""
 
 import io
 import re
@@ -31,6 +31,10 @@ PASTED_SPACE = re.compile("(^|[:-])\xa0|\xa0$")
 """Web pages indent with no-break spaces, which YAML takes for letters."""
 
 Key = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+SHORTHANDS: dict[Key, str] = {("env",): "id", ("agent",): "preset"}
+"""A section written as one word stands for this key of it. Anywhere else, for `name`."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Document:
         return Document({key: self.value}, {(): self.places[()], **inside})
 
     def refuse(self, key: Key, problem: str) -> InputError:
+        """The error to raise for a problem with what is written at `key`."""
         return InputError(f"{self.place(key)}: {problem}")
 
 
@@ -174,38 +179,11 @@ def _plain(value: Any) -> Any:
     return value
 
 
-# JOINED Laying one set of keys over another: presets, arms, grids and `--set` all do it this way.
-
-
-SHORTHANDS: dict[Key, str] = {("env",): "id", ("agent",): "preset"}
-"""A section written as one word stands for this key of it. Anywhere else, for `name`."""
-
-
-def selectors() -> set[str]:
-    """The keys of `agent` that say what trains. One agent's keys mean nothing to another."""
-    return {"preset", *installed().selectors}
-
-
-def chosen_by(keys: Collection[str]) -> str | None:
-    """The one of an agent's `keys` that chooses its trainer. A function may have a key called `command`."""
-    present = [kind for kind in installed().selectors if kind in keys]
-    staying = (kind for kind in present if not any(_gives_way(kind, other) for other in present))
-    return next(staying, next(iter(present), "preset" if "preset" in keys else None))
-
-
-def _gives_way(selector: str, other: str) -> bool:
-    if selector == "preset":
-        return other != "preset" and not installed().trainer(other).builds_on_presets
-    takers = installed().trainer(selector).gives_way_to
-    return selector != other and (takers is None or other in takers)
-
-
-def _replaces(selector: str, keys: Collection[str]) -> bool:
-    return (before := chosen_by(keys)) is not None and _gives_way(before, selector)
-
-
 def overlay(base: Document, over: Document) -> Document:
-    """`base` with `over` merged in. Mappings merge, anything else replaces, and dots in keys nest."""
+    """`base` with `over` merged in, as presets, arms, grids and `--set` all are.
+
+    Mappings merge, anything else replaces, and dots in keys nest.
+    """
     places = dict(base.places)
     return Document(_merge(base.value, over, (), places), places)
 
@@ -241,14 +219,31 @@ def flatten(section: Document) -> dict[str, Document]:
     return leaves
 
 
-# JOINED Checking a document against a model, with errors that say what, where and what to do.
+def selectors() -> set[str]:
+    """The keys of `agent` that say what trains. One agent's keys mean nothing to another."""
+    return {"preset", *installed().selectors}
 
 
-Model = TypeVar("Model", bound=BaseModel)
+def chosen_by(keys: Collection[str]) -> str | None:
+    """The one of an agent's `keys` that chooses its trainer. A function may have a key called `command`."""
+    present = [kind for kind in installed().selectors if kind in keys]
+    staying = (kind for kind in present if not any(_gives_way(kind, other) for other in present))
+    return next(staying, next(iter(present), "preset" if "preset" in keys else None))
+
+
+def _gives_way(selector: str, other: str) -> bool:
+    if selector == "preset":
+        return other != "preset" and not installed().trainer(other).builds_on_presets
+    takers = installed().trainer(selector).gives_way_to
+    return selector != other and (takers is None or other in takers)
+
+
+def _replaces(selector: str, keys: Collection[str]) -> bool:
+    return (before := chosen_by(keys)) is not None and _gives_way(before, selector)
 
 
 def validate(model: type[Model], document: Document, section: str = "") -> Model:
-    """`section` is the key that the document sits under in a spec."""
+    """Raises an InputError that says what, where and what to do. `section` is the key above the document."""
     try:
         return model.model_validate(document.value)
     except ValidationError as invalid:

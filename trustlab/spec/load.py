@@ -12,6 +12,7 @@ from trustlab import secrets
 from trustlab.errors import InputError, Notice
 from trustlab.places import bundled
 from trustlab.spec import wandb
+from trustlab.spec.checks import check
 from trustlab.spec.document import MAX_BYTES, Document, as_document, flatten, overlay, parse
 from trustlab.spec.resolve import SECTIONS
 from trustlab.spec.sweep import Spec
@@ -64,7 +65,7 @@ def load(
     spec = Spec(Document(value, document.places), folder)
     spec.file, spec.stored = path and path.resolve(), stored
     spec.secrets = secrets.look_up(value, [folder, Path.cwd()]) | values
-    spec.check()
+    check(spec)
     for name in (
         name for name, each in values.items() if "TOKEN" in name and len(each) < secrets.DISTINCTIVE
     ):

@@ -14,7 +14,7 @@ DEVIATIONS = 4
 _OPTIONAL = ("normal", "beta", "weights", "round", "when")
 
 
-def meets(value: Any, wanted: Any) -> bool:
+def satisfies(value: Any, wanted: Any) -> bool:
     """Whether a setting's `value` is what a condition asks for."""
     return bool(value == wanted or (isinstance(wanted, list) and value in wanted))
 
@@ -143,7 +143,10 @@ class Range(Settings):
         return round((self.high - self.low) / (self.step or 1)) + 1 if self.int or self.step else math.inf
 
     def extremes(self) -> list[Any]:
-        """Every choice; or both bounds and a value between them, which a whole-number setting refuses."""
+        """A few values. A setting that accepts them should accept the whole range.
+
+        They are every choice; or both bounds and a value between them, which a whole-number setting refuses.
+        """
         if self.choices is not None:
             return list(self.choices)
         assert self.low is not None and self.high is not None

@@ -18,6 +18,9 @@ from trustlab.spec.document import Document, as_document, chosen_by, overlay, va
 from trustlab.wording import shown, suggestion
 
 SECTIONS = ("env", "agent", "train", "eval")
+CHANGES = ("train", "changes")
+MAX_CHANGES = 50
+WHAT_MAY_CHANGE = "only numbers under agent or env can, and none that decides the size of an array or a loop"
 
 SHIPPED = "TRUSTLAB_SHIPPED"
 """In a submitted job, this variable maps each data file as the spec writes it to the copy that came along."""
@@ -63,6 +66,50 @@ def resolve(sections: Document, folder: Path, stored: Mapping[str, str]) -> Reso
         env=env, agent=agent, train=validate(Train, sections["train"], "train"), sources=digests
     )
     return Resolved(relocate(settings, files), validate(env.evaluation, sections["eval"], "eval"), files)
+
+
+def resolve_stages(sections: Document, resolve: Callable[[Document], Resolved]) -> Resolved:
+    """With `train.changes`, a run is a chain of stages. This gives the last, with the rest as ancestors."""
+    resolved = resolve(sections)
+    train, place = resolved.settings.train, sections.place(CHANGES)
+    if (train.horizon or train.changes) and (reason := cannot_continue(resolved.settings)):
+        key = "changes" if train.changes else "horizon"
+        raise sections.refuse(("train", key), f'"train.{key}" is of no use here: {reason}')
+    if not train.changes:
+        return resolved
+    if len(train.changes) > MAX_CHANGES:
+        raise sections.refuse(CHANGES, f'"train.changes" may list {MAX_CHANGES} changes')
+    parent, start = None, 0
+    for change in train.changes:
+        at, keys = change.get("at"), {key: value for key, value in change.items() if key != "at"}
+        if isinstance(at, bool) or not isinstance(at, int | float) or at % 1 or not start < at < train.steps:
+            raise sections.refuse(
+                CHANGES,
+                f'each of "train.changes" needs "at": a step after {start:,} and before {train.steps:,}',
+            )
+        start = int(at)
+        parent = resolved.settings.replacing(train=Train(steps=start, horizon=train.span), parent=parent)
+        for key, value in keys.items():
+            before = resolved.settings
+            sections = overlay(sections, as_document({key: value}, place))
+            resolved = resolve(sections)
+            if not may_change(key, value, before, resolved.settings):
+                raise sections.refuse(CHANGES, f'"{key}" can\'t change on the way: {WHAT_MAY_CHANGE}')
+    last = resolved.settings.replacing(train=Train(steps=train.steps, horizon=train.span), parent=parent)
+    return replace(resolved, settings=last)
+
+
+def may_change(key: str, value: object, before: RunSettings, after: RunSettings) -> bool:
+    """Runs that may share a pack have states that fit each other. Someone else's code knows its own."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    fits = before.shape() == after.shape() or not trainer_of(before).needs_task
+    return key.startswith(("agent.", "env.")) and is_number and fits
+
+
+def cannot_continue(settings: RunSettings) -> str | None:
+    """Why no run can go on from one with these settings, or None if one can."""
+    train = Train(steps=settings.train.steps, horizon=settings.train.span)
+    return trainer_of(settings).cannot_continue(settings.replacing(train=train))
 
 
 def relocate(settings: RunSettings, files: dict[str, Path]) -> RunSettings:
@@ -147,53 +194,3 @@ def _data_files(part: Part, section: str, folder: Path) -> dict[str, Path]:
         f"{section}.{key}": (folder / Path(shipped.get(written, written)).expanduser()).resolve()
         for key, written in part.files().items()
     }
-
-
-# JOINED `train.changes`: a run whose numbers change on the way is a chain of runs, each the next
-# one's parent.
-
-
-MAX_CHANGES = 50
-KEY = ("train", "changes")
-
-
-def staged(sections: Document, resolve: Callable[[Document], Resolved]) -> Resolved:
-    """The settings of the last stage, with the earlier ones as its ancestors."""
-    resolved = resolve(sections)
-    first, train, place = resolved.settings, resolved.settings.train, sections.place(KEY)
-    if train.horizon or train.changes:
-        fixed = first.replacing(train=Train(steps=train.steps, horizon=train.span))
-        if reason := trainer_of(first).cannot_continue(fixed):
-            key = "changes" if train.changes else "horizon"
-            raise sections.refuse(("train", key), f'"train.{key}" is of no use here: {reason}')
-    if not train.changes:
-        return resolved
-    if len(train.changes) > MAX_CHANGES:
-        raise sections.refuse(KEY, f'"train.changes" may list {MAX_CHANGES} changes')
-    parent, start = None, 0
-    for change in train.changes:
-        at, keys = change.get("at"), {key: value for key, value in change.items() if key != "at"}
-        if isinstance(at, bool) or not isinstance(at, int | float) or at % 1 or not start < at < train.steps:
-            raise sections.refuse(
-                KEY, f'each of "train.changes" needs "at": a step after {start:,} and before {train.steps:,}'
-            )
-        start = int(at)
-        parent = resolved.settings.replacing(train=Train(steps=start, horizon=train.span), parent=parent)
-        for key, value in keys.items():
-            before = resolved.settings
-            sections = overlay(sections, as_document({key: value}, place))
-            resolved = resolve(sections)
-            if not may_change(key, value, before, resolved.settings):
-                raise sections.refuse(KEY, f'"{key}" can\'t change on the way: {WHAT_MAY_CHANGE}')
-    last = resolved.settings.replacing(train=Train(steps=train.steps, horizon=train.span), parent=parent)
-    return replace(resolved, settings=last)
-
-
-WHAT_MAY_CHANGE = "only numbers under agent or env can, and none that decides the size of an array or a loop"
-
-
-def may_change(key: str, value: object, before: RunSettings, after: RunSettings) -> bool:
-    """Runs that may share a pack have states that fit each other. Someone else's code knows its own."""
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    fits = before.shape() == after.shape() or not trainer_of(before).needs_task
-    return key.startswith(("agent.", "env.")) and is_number and fits

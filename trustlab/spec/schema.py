@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 from trustlab.plugin import installed
 from trustlab.plugin.settings import EnvSettings
 from trustlab.spec.resolve import section_models
-from trustlab.spec.sweep import Outline
+from trustlab.spec.sections import Outline
 
 Schema = dict[str, Any]
 

@@ -10,7 +10,7 @@ from trustlab.spec import wandb
 from trustlab.spec.document import as_yaml
 from trustlab.spec.load import bundled_sweeps, find, read
 from trustlab.spec.schema import schema
-from trustlab.spec.sweep import check_name
+from trustlab.spec.sections import check_name
 
 SCHEMA_FILE = "trustlab.schema.json"
 

@@ -5,125 +5,29 @@ import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator, BeforeValidator, Field
+from typing import Any
 
 from trustlab.digests import digest
-from trustlab.goal import Goal, unclear, usual_goal
+from trustlab.goal import unclear, usual_goal
 from trustlab.plugin import installed
 from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.run import Arm, name_for
-from trustlab.plugin.settings import Device, Seed, Settings
-from trustlab.spec.checks import Case, Switch, check_study, switches
 from trustlab.spec.document import Document, as_document, chosen_by, flatten, overlay, validate
-from trustlab.spec.resolve import SECTIONS, Resolved, resolve, staged, with_current_defaults
-from trustlab.spec.search import MISSING, ArmSearch, Objective, Search, Until, arm_searches, fixed_keys
-from trustlab.spec.sections import Limits, Report, Resources
-from trustlab.wording import shown, suggestion
+from trustlab.spec.resolve import SECTIONS, Resolved, resolve, resolve_stages, with_current_defaults
+from trustlab.spec.search import MISSING, ArmSearch, Objective, arm_searches, fixed_keys
+from trustlab.spec.sections import MAX_RUNS, Outline
+from trustlab.spec.sections import check_name as check_name  # FORWARD
+from trustlab.wording import shown
 
 MAX_ARMS = 10_000
-MAX_RUNS = 1_000_000
-PRESET = "agent.preset"
 GRID = "grid"
 
 
-def check_name(name: str) -> str:
-    """A sweep's name is that of its folder, which must stay inside the workspace."""
-    if not name or name != name.strip() or not name.isprintable() or len(name.encode()) > 200:
-        raise ValueError("a name is 1 to 200 bytes of printable text, with no space at either end")
-    if "/" in name or "\\" in name or name.startswith("."):
-        raise ValueError("a name can't contain a slash or begin with a dot")
-    if name.lower().startswith(("mlflow.db", "optuna.db")):
-        raise ValueError("the workspace keeps a database by that name")
-    return name
-
-
-def _seed_list(seeds: Any) -> Any:
-    if isinstance(seeds, list | tuple | range):
-        return seeds
-    if isinstance(seeds, str) and seeds.strip().isdecimal():
-        seeds = int(seeds)
-    if (
-        isinstance(seeds, bool)
-        or not isinstance(seeds, int | float)
-        or seeds % 1
-        or not 1 <= seeds <= MAX_RUNS
-    ):
-        raise ValueError(f"give a count from 1 to {MAX_RUNS:,}, or a list such as [42, 43, 44]")
-    return range(int(seeds))
-
-
-def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
-    [(seed, times)] = Counter(seeds).most_common(1)
-    if times > 1:
-        raise ValueError(f"seed {seed} is repeated, which would count one run twice")
-    return seeds
-
-
-Seeds = Annotated[
-    tuple[Seed, ...], Field(min_length=1), BeforeValidator(_seed_list), AfterValidator(_distinct)
-]
-
-
-def _known_figure(name: str) -> str:
-    if name not in installed().figures:
-        raise ValueError(f"there is no such figure{suggestion(name, installed().figures)}")
-    return name
-
-
-class Outline(Settings):
-    """The top level of a spec."""
-
-    name: Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(check_name)]
-    """Names the sweep's folder and its MLflow experiment. By default, the file's name."""
-    description: str | None = None
-    """One line on what the sweep is for."""
-    env: Any = None
-    """The environment, or a list of them, which are then the sweep's tasks."""
-    agent: Any = None
-    """A preset and the keys that override it, or else what trains and its settings."""
-    train: Any = None
-    """How long each run trains."""
-    eval: Any = None
-    """How trained runs are tested. Changing it retrains nothing."""
-    seeds: Seeds = (0, 1, 2, 3, 4)
-    """A count (seeds 0 to n − 1), or a list."""
-    arms: dict[str, dict[str, Any] | None] | None = None
-    """Named sets of overrides, by dotted key. Each may have its own `grid`, or in a study `search`."""
-    grid: dict[str, Any] | None = None
-    """A list of values for each dotted key. All combinations are crossed with the arms."""
-    search: Search | None = None
-    """Makes the sweep a study, whose arms Optuna proposes."""
-    until: Until | None = None
-    """Adds seeds until a comparison is settled."""
-    metric: str | None = None
-    """The metric that arms are compared by. By default the environment's own, such as `return`."""
-    goal: Goal | None = None
-    """Which way that metric is better. By default `min` for a loss, error, regret or cost, or else `max`."""
-    direction: Literal["maximize", "minimize"] | None = None
-    """Another way to write `goal`, in Optuna's words."""
-    update: Literal["auto", "fused", "torch"] = "auto"
-    """The update path. `auto` is fused where there is a C compiler. A sweep keeps the one it began with."""
-    device: Device = "cpu"
-    """`cuda` trains packs on GPUs, by the torch path."""
-    resources: Resources = Resources()
-    """What a run needs of a node."""
-    limits: Limits = Limits()
-    """When a run is given up."""
-    reuse: bool = False
-    """Copies runs that the workspace's other sweeps have finished, instead of training them again."""
-    figures: tuple[Annotated[str, AfterValidator(_known_figure)], ...] = ()
-    """Figures and tables, from the papers or other plugins, to add to the report."""
-    report: Report = Report()
-    """Which metrics get panels in the report, and how its curves are smoothed."""
-
-
 class Spec:
-    """A checked spec. `folder` is where its relative paths and the user's modules are looked for."""
+    """A spec with a valid top level. Its relative paths and the user's modules are looked for in `folder`."""
 
     def __init__(self, document: Document, folder: Path) -> None:
         self.defaults = with_current_defaults(Defaults())
@@ -146,7 +50,7 @@ class Spec:
             raise document.refuse(("search",), 'a study has no "grid" or "until"; use "arms" or a range')
         if outline.goal and outline.direction and not outline.direction.startswith(outline.goal):
             raise document.refuse(("direction",), '"goal" and "direction" disagree; keep only "goal"')
-        if self.outline.device == "cuda" and self.outline.update == "fused":
+        if outline.device == "cuda" and outline.update == "fused":
             raise document.refuse(("update",), 'the fused update runs on CPUs only; remove "update"')
         if outline.device == "cuda" and outline.resources.gpus == 0:
             raise document.refuse(
@@ -216,7 +120,7 @@ class Spec:
     @cached_property
     def arms(self) -> list[Arm]:
         """Tasks × named arms × grid. For a study, these are the defaults that its points vary."""
-        tasks, grids = self.tasks, {name: self._grid(name) for name in self._axes.get("arm", [None])}
+        tasks, grids = self.tasks, {name: self.grid(name) for name in self.named_arms}
         count = len(tasks) * sum(
             math.prod(len(each.value) for each in grid.values()) for grid in grids.values()
         )
@@ -229,9 +133,9 @@ class Spec:
         arms = []
         for task, (arm, grid) in itertools.product(tasks, grids.items()):
             for cell in itertools.product(*(_choices(key, values).items() for key, values in grid.items())):
-                labels = {axis: label for axis, label in (("task", task), ("arm", arm)) if label}
+                labels = _labels(arm, task)
                 labels |= {key: label for key, (label, _) in zip(grid, cell, strict=True)}
-                layers = [*self._layers(arm, task), *(layer for _, layer in cell)]
+                layers = [*self.layers(arm, task), *(layer for _, layer in cell)]
                 if "env.id" in labels and "task" not in labels:
                     labels = {"task": labels.pop("env.id"), **labels}
                 arms.append(self._arm(name_for(labels) or self._only_name(), layers, labels))
@@ -251,6 +155,11 @@ class Spec:
         """The labels of the environments that `env` lists, or None for the only one."""
         return [*self._axes.get("task", [None])]
 
+    @property
+    def named_arms(self) -> list[str | None]:
+        """The names under `arms`, or None for a spec without any."""
+        return [*self._axes.get("arm", [None])]
+
     @cached_property
     def arm_searches(self) -> list[ArmSearch]:
         """What a study searches for each of its arms."""
@@ -265,15 +174,19 @@ class Spec:
         return self.arm_searches
 
     @property
-    def switches(self) -> list[Switch]:
-        return self.preset_warnings
+    def switches(self) -> list[Any]:
+        from trustlab.spec.checks import preset_warnings
+
+        return preset_warnings(self)
+
+    preset_warnings = switches
 
     def setting(self, arm: str | None, key: str) -> Any:
         """A named arm's value for a dotted key, as written or else by default; or MISSING."""
-        layers = self._layers(arm, self.tasks[0])
+        layers = self.layers(arm, self.tasks[0])
         resolved = self._arm("", layers, {}).settings.model_dump(mode="json")
         for value in (
-            self._sections(layers).value,
+            self.sections_under(layers).value,
             resolved,
             {"agent": {"preset": installed().default_preset}},
         ):
@@ -283,74 +196,40 @@ class Spec:
                 break
         return value
 
-    def check(self) -> None:
-        """Raises InputError unless every arm, and each end of every searched range, is valid."""
-        names = [arm.name for arm in self.arms]
-        if self.outline.search:
-            check_study(self)
-        if until := self.outline.until:
-            try:
-                until.looks(len(self.outline.seeds))
-                for name in set(until.compare) - set(names):
-                    raise ValueError(f'"until.compare" names no arm "{name}"{suggestion(name, names)}')
-            except ValueError as error:
-                raise self.document.refuse(("until",), str(error)) from None
-
-    @cached_property
-    def preset_warnings(self) -> list[Switch]:
-        """The keys that switch a part of an agent on, though they seem only to adjust it."""
-        varied: list[tuple[str | None, Sequence[Any] | None, dict[str, str]]] = []
-        for each in self.arm_searches if self.outline.search else ():
-            presets = each.search.ranges.get(PRESET)
-            for branch in each.search.branches():
-                chosen = (branch[PRESET],) if branch.get(PRESET) else presets.choices if presets else None
-                varied.append((each.arm, chosen, {key: each.place(key) for key in branch}))
-        for name in () if self.outline.search else self._axes.get("arm", [None]):
-            grid = self._grid(name)
-            places = {key: values.place(()) for key, values in grid.items()}
-            varied.append((name, grid[PRESET].value if PRESET in grid else None, places))
-        cases = []
-        for name, choices, places in varied:
-            layers = self._layers(name, None)
-            agent, own = self._sections(layers).value["agent"], [key for at in layers for key in flatten(at)]
-            cases += [Case(agent | {"preset": preset}, own, places) for preset in choices or ()]
-            cases += [] if choices else [Case(agent, own, places)]
-        remedy = 'Set it in "arms", for the presets that have that part'
-        if self.outline.search:
-            remedy = 'Give its range a condition, such as "when: {agent.preset: NAME}"'
-        return list(dict.fromkeys(switches(cases, remedy)))
-
-    def arm(
-        self,
-        name: str,
-        overrides: Mapping[str, Any],
-        seeds: Sequence[int] | None = None,
-        fraction: float = 1.0,
-        arm: str | None = None,
-        task: str | None = None,
-        at: str | None = None,
+    def point(
+        self, arm: str | None, task: str | None, overrides: Mapping[str, Any], name: str = "", at: str = ""
     ) -> Arm:
         """A study's point: a named `arm` on a `task`, under `overrides` that were written `at` some place."""
         layer = as_document(dict(overrides), at or self.document.place(("search",)))
-        labels = {axis: label for axis, label in (("task", task), ("arm", arm)) if label}
-        name = " ".join([*labels.values(), name])
-        labels |= {key: label_for(value) for key, value in overrides.items()}
-        found = self._arm(name, [*self._layers(arm, task), layer], labels)
-        return Arm(name, found.settings, found.evaluation, tuple(seeds or found.seeds), labels, fraction)
+        labels = _labels(arm, task)
+        return self._arm(" ".join([*labels.values(), name]), [*self.layers(arm, task), layer], labels)
 
-    def _layers(self, arm: str | None, task: str | None) -> list[Document]:
-        return [self._axes[axis][label] for axis, label in (("task", task), ("arm", arm)) if label]
+    def layers(self, arm: str | None, task: str | None) -> list[Document]:
+        """What a task and a named arm lay over the spec's own sections."""
+        return [self._axes[axis][label] for axis, label in _labels(arm, task).items()]
 
-    def _sections(self, layers: list[Document]) -> Document:
+    def sections_under(self, layers: list[Document]) -> Document:
         return functools.reduce(overlay, layers, self._base)
 
+    def grid(self, arm: str | None) -> dict[str, Document]:
+        """A named arm's list of values for each dotted key: the spec's grid, with its own laid over that."""
+        grid = _lists(self.document)
+        if arm and self.document.value["arms"][arm]:
+            own = _lists(self.document["arms"][arm])
+            for key in own.keys() & flatten(self._axes["arm"][arm]).keys():
+                raise own[key].refuse((), f'the arm "{arm}" both sets "{key}" and varies it; keep one')
+            for key in own.keys() & {"env", "env.id"}:
+                raise own[key].refuse((), 'all arms meet the same tasks: list them under "env"')
+            grid |= own
+        return grid
+
     def _arm(self, name: str, layers: list[Document], labels: dict[str, str]) -> Arm:
-        sections = self._sections(layers)
+        sections = self.sections_under(layers)
         if isinstance(tests := sections.value["eval"], dict) and tests.get("score") == "best":
             metric = self.outline.metric or "return"
             rule = {self._stated_goal(metric) or (self._goal_by_name and usual_goal(metric)) or "max": metric}
             sections = Document(sections.value | {"eval": tests | {"score": rule}}, sections.places)
-        resolved = staged(sections, self._resolve)
+        resolved = resolve_stages(sections, self._resolve)
         if self.stored is None:
             self.files |= {resolved.settings.sources[key]: path for key, path in resolved.files.items()}
         return Arm(name, resolved.settings, resolved.evaluation, self.outline.seeds, labels)
@@ -400,18 +279,6 @@ class Spec:
                 axes["arm"] = {name: fixed_keys(keys) for name, keys in axes["arm"].items()}
         return axes
 
-    def _grid(self, arm: str | None) -> dict[str, Document]:
-        """A named arm's list of values for each dotted key: the spec's grid, with its own laid over that."""
-        grid = _lists(self.document)
-        if arm and self.document.value["arms"][arm]:
-            own = _lists(self.document["arms"][arm])
-            for key in own.keys() & flatten(self._axes["arm"][arm]).keys():
-                raise own[key].refuse((), f'the arm "{arm}" both sets "{key}" and varies it; keep one')
-            for key in own.keys() & {"env", "env.id"}:
-                raise own[key].refuse((), 'all arms meet the same tasks: list them under "env"')
-            grid |= own
-        return grid
-
     def _tasks(self, envs: Document) -> dict[str, Document]:
         if not envs.value:
             raise envs.refuse((), '"env" lists no environment')
@@ -419,6 +286,10 @@ class Spec:
         ids = [str(env.get("id") if isinstance(env, dict) else env) for env in envs.value]
         labels = [name if ids.count(name) == 1 else f"{name}#{i + 1}" for i, name in enumerate(ids)]
         return dict(zip(labels, layers, strict=True))
+
+
+def _labels(arm: str | None, task: str | None) -> dict[str, str]:
+    return {axis: label for axis, label in (("task", task), ("arm", arm)) if label}
 
 
 def _nested(document: Document) -> Document:

@@ -1,4 +1,4 @@
-"""The `parameters` of a Weights & Biases sweep file, as ranges."""
+"""A Weights & Biases sweep file as a spec."""
 
 import math
 import os
@@ -18,9 +18,16 @@ from trustlab.spec.search import Search
 from trustlab.wording import shown, suggestion
 
 MAX_VALUES = 10_000
+SAMPLERS = {"grid": "grid", "random": "random", "bayes": "tpe"}
+MAX_DRAWN_SEEDS, BRACKETS = 10, 4
 
+_KEYS = ("program", "command", "method", "metric", "parameters", "run_cap", "early_terminate")
+_UNUSED = ("project", "entity")
+_ARGUMENTS = re.compile(
+    r"\$\{args(_(no_(hyphens|equals|boolean_flags)|json(_file)?|(append|override)_hydra))?\}"
+)
 _BOUNDS, _MOMENTS = ("min", "max"), ("mu", "sigma")
-TAKES = {
+DISTRIBUTIONS = {
     "constant": ("value",),
     "categorical": ("values",),
     "categorical_w_probabilities": ("values", "probabilities"),
@@ -39,6 +46,23 @@ TAKES = {
 }
 """The keys of each distribution."""
 _DEFAULTS = {"mu": 0, "sigma": 1, "q": 1, "a": 1, "b": 1}
+
+
+def is_sweep_file(value: dict[str, Any]) -> bool:
+    return "agent" not in value and not value.keys().isdisjoint(("program", "parameters", "method"))
+
+
+def convert(file: Document) -> tuple[Document, list[str]]:
+    """The spec, and a sentence for each thing that it does otherwise than W&B would."""
+    conversion = _Conversion(file)
+    return Document(conversion.spec, conversion.places), conversion.remarks
+
+
+def as_spec(file: Document) -> Document:
+    spec, remarks = convert(file)
+    lines = [f"{file.place(())} is read as a W&B sweep file.", *(f"- {remark}" for remark in remarks)]
+    warnings.warn("\n".join(lines), Notice, stacklevel=1)
+    return spec
 
 
 @dataclass(frozen=True)
@@ -86,132 +110,25 @@ class Parameter:
             return range(low, min(high, low + MAX_VALUES) + 1)
         return self.choices
 
-    def draw(self, chance: random.Random) -> Any:
+    def draw(self, rng: random.Random) -> Any:
         bounds = Range.model_validate(self.range)
         if bounds.choices:
-            return chance.choices(bounds.choices, bounds.weights)[0]
+            return rng.choices(bounds.choices, bounds.weights)[0]
         assert bounds.low is not None and bounds.high is not None
         if bounds.int:
-            return chance.randint(int(bounds.low), int(bounds.high))
+            return rng.randint(int(bounds.low), int(bounds.high))
         low, high = (math.log(end) if bounds.log else end for end in (bounds.low, bounds.high))
         if bounds.normal:
-            value = min(max(chance.gauss(*bounds.normal), low), high)
+            value = min(max(rng.gauss(*bounds.normal), low), high)
         else:
-            value = low + (high - low) * (
-                chance.betavariate(*bounds.beta) if bounds.beta else chance.random()
-            )
+            value = low + (high - low) * (rng.betavariate(*bounds.beta) if bounds.beta else rng.random())
         value = math.exp(value) if bounds.log else value
         return bounds.nearest(value) if bounds.round else float(f"{value:.12g}")
 
 
-def read_parameters(section: Document) -> list[Parameter]:
-    return list(_leaves(section, ()))
-
-
-def refuse_others(section: Document, known: Collection[str], prefix: str) -> None:
-    for key in section.value:
-        if key not in known:
-            problem = f'"{prefix}{key}" can\'t be honoured here: remove it'
-            raise section.refuse(
-                (key,), problem + suggestion(key, known, prefix).replace("choose from", "there are")
-            )
-
-
-def _leaves(section: Document, above: tuple[str, ...]) -> Iterator[Parameter]:
-    if not isinstance(section.value, dict):
-        raise section.refuse((), f'"parameters" should hold names, not {shown(section.value)}')
-    for name, keys in section.value.items():
-        path, given = (*above, name), section[name]
-        if not isinstance(keys, dict):
-            raise given.refuse(
-                (), f'write "{name}" as {{value: X}}, {{values: [X, Y]}} or {{min: X, max: Y}}'
-            )
-        if "parameters" in keys:
-            refuse_others(given, ("parameters",), f"{name}.")
-            yield from _leaves(given["parameters"], path)
-        else:
-            written = _range(given, ".".join(path))
-            validate(Range, Document(written, {(): given.place(())}), f"parameters.{'.'.join(path)}")
-            spaced = keys.get("distribution") == "q_uniform"
-            spacing = (keys["min"], keys["max"], keys.get("q", 1)) if spaced else None
-            yield Parameter(path, written, given.place(()), spacing)
-
-
-def _range(given: Document, name: str) -> dict[str, Any]:
-    keys = _DEFAULTS | given.value
-    kind = keys.get("distribution") or _implied(given.value)
-    kind = "categorical_w_probabilities" if kind == "categorical" and "probabilities" in keys else kind
-    if not isinstance(kind, str) or kind not in TAKES:
-        raise given.refuse(
-            ("distribution",), f"unknown distribution {shown(kind)}{suggestion(str(kind), TAKES)}"
-        )
-    refuse_others(given, ("distribution", *TAKES[kind]), f"{name}.")
-    for key in TAKES[kind]:
-        if key not in keys:
-            raise given.refuse((), f'"{name}" needs "{key}" for the distribution {kind}')
-        listed = key in ("values", "probabilities")
-        if key != "value" and not isinstance(keys[key], list if listed else int | float):
-            raise given.refuse((key,), f'"{name}.{key}" should be a {"list" if listed else "number"}')
-    if "value" in keys or "values" in keys:
-        weights = {"weights": keys["probabilities"]} if "probabilities" in keys else {}
-        return {"choices": keys["values"] if "values" in keys else [keys["value"]], **weights}
-    log = {"log": True} if "log" in kind else {}
-    rest = log | (
-        {"round": keys["q"]} if kind.startswith("q_") else {"int": True} if kind == "int_uniform" else {}
-    )
-    if "min" not in keys:
-        return (
-            {"beta": [keys["a"], keys["b"]]} if "beta" in kind else {"normal": [keys["mu"], keys["sigma"]]}
-        ) | rest
-    low, high = keys["min"], keys["max"]
-    if log and not kind.endswith("_values"):  # These bounds are exponents.
-        if max(abs(low), abs(high)) > 700:
-            raise given.refuse((), f"{kind} takes exponents as its bounds; did you mean {kind}_values?")
-        low, high = (
-            (math.exp(-high), math.exp(-low)) if kind.startswith("inv") else (math.exp(low), math.exp(high))
-        )
-    return {"choices": [low]} if low == high else {"low": low, "high": high} | rest
-
-
-def _implied(keys: dict[str, Any]) -> str:
-    if "value" in keys or "values" in keys:
-        return "constant" if "value" in keys else "categorical"
-    return "int_uniform" if all(isinstance(keys.get(end), int) for end in _BOUNDS) else "uniform"
-
-
-# JOINED A Weights & Biases sweep file as a spec.
-
-
-SAMPLERS = {"grid": "grid", "random": "random", "bayes": "tpe"}
-MAX_DRAWN_SEEDS, BRACKETS = 10, 4
-
-_KEYS = ("program", "command", "method", "metric", "parameters", "run_cap", "early_terminate")
-_UNUSED = ("project", "entity")
-_ARGUMENTS = re.compile(
-    r"\$\{args(_(no_(hyphens|equals|boolean_flags)|json(_file)?|(append|override)_hydra))?\}"
-)
-
-
-def is_sweep_file(value: dict[str, Any]) -> bool:
-    return "agent" not in value and not value.keys().isdisjoint(("program", "parameters", "method"))
-
-
-def convert(file: Document) -> tuple[Document, list[str]]:
-    """The spec, and a sentence for each thing that it does otherwise than W&B would."""
-    conversion = _Conversion(file)
-    return Document(conversion.spec, conversion.places), conversion.remarks
-
-
-def as_spec(file: Document) -> Document:
-    spec, remarks = convert(file)
-    lines = [f"{file.place(())} is read as a W&B sweep file.", *(f"- {remark}" for remark in remarks)]
-    warnings.warn("\n".join(lines), Notice, stacklevel=1)
-    return spec
-
-
 class _Conversion:
     def __init__(self, file: Document) -> None:
-        refuse_others(file, (*_KEYS, *_UNUSED, "name", "description"), "")
+        _refuse_unknown(file, (*_KEYS, *_UNUSED, "name", "description"), "")
         self.file, self.remarks = file, list[str]()
         self.spec = {
             key: file.value[key] for key in ("name", "description") if file.value.get(key) is not None
@@ -224,8 +141,8 @@ class _Conversion:
         self.spec["eval"] = {"final_stretch": False}  # W&B goes by a run's summary.
         self.script: dict[str, Any] = {}
         self.agent = self.spec["agent"] = {"command": self._command()}
-        parameters = read_parameters(file["parameters"]) if file.value.get("parameters") else []
-        varied = self._fix(self._take_seeds(parameters))
+        parameters = list(_parameters(file["parameters"], ())) if file.value.get("parameters") else []
+        varied = self._set_defaults(self._take_seeds(parameters))
         self._metric()
         self._vary(varied)
         self.agent["script"] = self.script
@@ -289,7 +206,7 @@ class _Conversion:
         )
         return [each for each in parameters if each not in seeds]
 
-    def _fix(self, parameters: list[Parameter]) -> dict[str, Parameter]:
+    def _set_defaults(self, parameters: list[Parameter]) -> dict[str, Parameter]:
         """Sets each, and gives the swept ones by the dotted key that they have here."""
         varied, taken = {}, {each.path[0] for each in parameters} | {"kind", "script", *selectors()}
         keys: dict[str, str] = {}
@@ -317,7 +234,7 @@ class _Conversion:
             return
         if not isinstance(metric, dict) or not isinstance(metric.get("name"), str):
             raise self.file.refuse(("metric",), '"metric" needs a "name", and may have a "goal"')
-        refuse_others(self.file["metric"], ("name", "goal"), "metric.")
+        _refuse_unknown(self.file["metric"], ("name", "goal"), "metric.")
         self.spec |= {"metric": metric["name"], "direction": metric.get("goal", "minimize")}
         self.places |= {
             ("metric",): self.file.place(("metric",)),
@@ -386,8 +303,8 @@ class _Conversion:
         count = Search.model_construct().budget if cap is None else cap
         if not isinstance(count, int) or not 0 < count <= MAX_VALUES:
             raise self.file.refuse(("run_cap",), f'"run_cap" can\'t be {shown(cap)}')
-        chance = random.Random(0)
-        drawn = (tuple(each.draw(chance) for each in varied.values()) for _ in range(count))
+        rng = random.Random(0)
+        drawn = (tuple(each.draw(rng) for each in varied.values()) for _ in range(count))
         points = {repr(point): point for point in (islice(product(*grid.values()), count) if grid else drawn)}
         self.spec["arms"] = {
             f"setting-{number}": dict(zip(varied, point, strict=True))
@@ -402,7 +319,7 @@ class _Conversion:
         keys = given.value if isinstance(given.value, dict) else {}
         if keys.get("type") != "hyperband":
             raise given.refuse((), '"early_terminate" needs "type: hyperband"')
-        refuse_others(given, ("type", "min_iter", "max_iter", "s", "eta", "strict"), "early_terminate.")
+        _refuse_unknown(given, ("type", "min_iter", "max_iter", "s", "eta", "strict"), "early_terminate.")
         for key in keys.keys() & {"min_iter", "max_iter", "s", "eta"}:
             if not isinstance(keys[key], int | float) or not (key == "eta") + 1e-9 < keys[key] < 1e9:
                 raise given.refuse((key,), f'"early_terminate.{key}" can\'t be {shown(keys[key])}')
@@ -434,3 +351,74 @@ def _brackets(keys: dict[str, Any]) -> Iterator[int]:
     elif "min_iter" in keys:
         rising = (keys["min_iter"] * eta**power for power in range(20 if "max_iter" in keys else BRACKETS))
         yield from map(int, takewhile(lambda each: each <= keys.get("max_iter", 1e9), rising))
+
+
+def _refuse_unknown(section: Document, known: Collection[str], prefix: str) -> None:
+    for key in section.value:
+        if key not in known:
+            problem = f'"{prefix}{key}" can\'t be honoured here: remove it'
+            raise section.refuse(
+                (key,), problem + suggestion(key, known, prefix).replace("choose from", "there are")
+            )
+
+
+def _parameters(section: Document, above: tuple[str, ...]) -> Iterator[Parameter]:
+    if not isinstance(section.value, dict):
+        raise section.refuse((), f'"parameters" should hold names, not {shown(section.value)}')
+    for name, keys in section.value.items():
+        path, given = (*above, name), section[name]
+        if not isinstance(keys, dict):
+            raise given.refuse(
+                (), f'write "{name}" as {{value: X}}, {{values: [X, Y]}} or {{min: X, max: Y}}'
+            )
+        if "parameters" in keys:
+            _refuse_unknown(given, ("parameters",), f"{name}.")
+            yield from _parameters(given["parameters"], path)
+        else:
+            written = _range(given, ".".join(path))
+            validate(Range, Document(written, {(): given.place(())}), f"parameters.{'.'.join(path)}")
+            spaced = keys.get("distribution") == "q_uniform"
+            spacing = (keys["min"], keys["max"], keys.get("q", 1)) if spaced else None
+            yield Parameter(path, written, given.place(()), spacing)
+
+
+def _range(given: Document, name: str) -> dict[str, Any]:
+    keys = _DEFAULTS | given.value
+    kind = keys.get("distribution") or _implied_distribution(given.value)
+    kind = "categorical_w_probabilities" if kind == "categorical" and "probabilities" in keys else kind
+    if not isinstance(kind, str) or kind not in DISTRIBUTIONS:
+        raise given.refuse(
+            ("distribution",), f"unknown distribution {shown(kind)}{suggestion(str(kind), DISTRIBUTIONS)}"
+        )
+    _refuse_unknown(given, ("distribution", *DISTRIBUTIONS[kind]), f"{name}.")
+    for key in DISTRIBUTIONS[kind]:
+        if key not in keys:
+            raise given.refuse((), f'"{name}" needs "{key}" for the distribution {kind}')
+        listed = key in ("values", "probabilities")
+        if key != "value" and not isinstance(keys[key], list if listed else int | float):
+            raise given.refuse((key,), f'"{name}.{key}" should be a {"list" if listed else "number"}')
+    if "value" in keys or "values" in keys:
+        weights = {"weights": keys["probabilities"]} if "probabilities" in keys else {}
+        return {"choices": keys["values"] if "values" in keys else [keys["value"]], **weights}
+    log = {"log": True} if "log" in kind else {}
+    rest = log | (
+        {"round": keys["q"]} if kind.startswith("q_") else {"int": True} if kind == "int_uniform" else {}
+    )
+    if "min" not in keys:
+        return (
+            {"beta": [keys["a"], keys["b"]]} if "beta" in kind else {"normal": [keys["mu"], keys["sigma"]]}
+        ) | rest
+    low, high = keys["min"], keys["max"]
+    if log and not kind.endswith("_values"):  # These bounds are exponents.
+        if max(abs(low), abs(high)) > 700:
+            raise given.refuse((), f"{kind} takes exponents as its bounds; did you mean {kind}_values?")
+        low, high = (
+            (math.exp(-high), math.exp(-low)) if kind.startswith("inv") else (math.exp(low), math.exp(high))
+        )
+    return {"choices": [low]} if low == high else {"low": low, "high": high} | rest
+
+
+def _implied_distribution(keys: dict[str, Any]) -> str:
+    if "value" in keys or "values" in keys:
+        return "constant" if "value" in keys else "categorical"
+    return "int_uniform" if all(isinstance(keys.get(end), int) for end in _BOUNDS) else "uniform"

@@ -1,4 +1,8 @@
-"""Studies: Optuna proposes points, every point trains on the same seeds, and new seeds confirm the best."""
+"""Sweeps whose results decide what trains next: studies (`planning`) and seeds until decided (`sequential`).
+
+In a study, `sampling` proposes `points`, `tuning` trains each on the same seeds, and `finalists` confirms the
+best on new ones. `outcome` and `database` record it.
+"""
 
 from trustlab.sweep.study.planning import check_starts, plan
 

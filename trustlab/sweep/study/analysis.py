@@ -1,4 +1,4 @@
-"""Whether a study's points differ by more than their seeds do, and by how much they can at most."""
+"""What a study's points show: whether they differ, which settings matter, and what less tuning finds."""
 
 import json
 import math
@@ -11,6 +11,12 @@ from trustlab.spec.sweep import label_for
 from trustlab.stats.intervals import LEVEL, FloatArray
 from trustlab.stats.response import Surface
 from trustlab.sweep.study.points import Leaderboard, Point
+
+MIN_FITTED_POINTS = 6
+MAX_FITTED_POINTS = 400
+CURVE_POINTS = 21
+TRUSTED_ABOVE = 0.3
+MAX_BUDGETS = 100
 
 
 class Spread(NamedTuple):
@@ -43,16 +49,7 @@ def spread(scores: FloatArray, repeated: FloatArray | None = None) -> Spread:
     return Spread(float(p), float(np.ptp(means)), float(np.ptp(means) + margin))
 
 
-# JOINED How much each searched setting matters, and how the score moves with it.
-
-
-MIN_FITTED_POINTS = 6
-MAX_FITTED_POINTS = 400
-CURVE_POINTS = 21
-TRUSTED_ABOVE = 0.3
-
-
-def measured(board: Leaderboard) -> list[Point]:
+def fitted_points(board: Leaderboard) -> list[Point]:
     """The points to fit, by their first rung: later rungs hold only those that did well."""
     points = [point for point in board.points if np.isfinite(point.values[0]).all()]
     points = [point for point in points if board.search.holds(point.settings)]
@@ -61,7 +58,7 @@ def measured(board: Leaderboard) -> list[Point]:
 
 def spreads(board: Leaderboard) -> list[dict[str, Any]]:
     """For each objective, whether the points differ beyond seed noise: `differ` is None if nothing tells."""
-    points, found = measured(board), []
+    points, found = fitted_points(board), []
     again = [point for point in points if len(point.values) > 1 and np.isfinite(point.values[1]).all()]
     for index, goal in enumerate(board.goals if len(points) > 1 else ()):
         repeated = np.array([point.values[1][index] for point in again]) if again else None
@@ -79,11 +76,10 @@ def sensitivity(board: Leaderboard, spreads: list[dict[str, Any]]) -> list[dict[
     Ranges with a condition get a fit of their own, to the points that they apply to.
     """
     everywhere, found = board.search.ranges, []
-    for when in {
-        json.dumps(r.when): r.when for r in sorted(everywhere.values(), key=_is_conditional)
-    }.values():
+    conditions = sorted((values.when for values in everywhere.values()), key=bool)
+    for when in {json.dumps(when): when for when in conditions}.values():
         own = next(key for key, values in everywhere.items() if values.when == when)
-        points = [point for point in measured(board) if own in point.settings]
+        points = [point for point in fitted_points(board) if own in point.settings]
         ranges = {
             key: values
             for key, values in everywhere.items()
@@ -96,10 +92,6 @@ def sensitivity(board: Leaderboard, spreads: list[dict[str, Any]]) -> list[dict[
                 name = f"{goal.name}, where {where}" if when else goal.name
                 found.append({"objective": name, **_fit(ranges, points, scores)})
     return found
-
-
-def _is_conditional(values: Range) -> bool:
-    return bool(values.when)
 
 
 def _fit(ranges: dict[str, Range], points: list[Point], scores: FloatArray) -> dict[str, Any]:
@@ -123,7 +115,7 @@ def _fit(ranges: dict[str, Range], points: list[Point], scores: FloatArray) -> d
 
 
 def fit_warnings(board: Leaderboard, found: list[dict[str, Any]]) -> list[str]:
-    if len(measured(board)) < MIN_FITTED_POINTS:
+    if len(fitted_points(board)) < MIN_FITTED_POINTS:
         return [
             f"Importances and response curves take at least {MIN_FITTED_POINTS} points without a failed seed."
         ]
@@ -161,16 +153,11 @@ def _encode(values: Range, settings: list[Any]) -> FloatArray:
     return np.eye(len(choices))[[choices.index(setting) for setting in settings]] / np.sqrt(2)
 
 
-# JOINED What a smaller tuning budget would have found, after Dodge et al., "Show Your Work".
-
-
-MAX_BUDGETS = 100
-
-
 def expected_best(board: Leaderboard) -> list[dict[str, Any]]:
     """For each objective and budget n: the mean and the 95% range of the best of n points drawn at random.
 
-    A point counts with its latest score, and a failed one with the worst of the others.
+    This follows Dodge et al., "Show Your Work". A point counts with its latest score, and a failed one with
+    the worst of the others.
     """
     count = len(board.points)
     budgets = np.unique(np.geomspace(1, count, MAX_BUDGETS).round().astype(int))

@@ -166,9 +166,9 @@ class Database(_Storage):
         scores = {goal.name: values for goal, values in zip(self.board.goals, point.values[-1], strict=True)}
         notes: dict[str, Any] = {"arm": point.name, "settings": point.settings, "state": point.state}
         if self.board.search.sampler == "pbt":
-            notes |= {"round": len(point.line), "parent": point.parent and point.parent.number}
-        if point.found[-1].shape[1] > 1:
-            notes["task_scores"] = point.found[-1].mean(-1)
+            notes |= {"round": len(point.lineage), "parent": point.parent and point.parent.number}
+        if point.by_task[-1].shape[1] > 1:
+            notes["task_scores"] = point.by_task[-1].mean(-1)
         return strict(notes | {"seeds": rung.seeds, "fraction": rung.fraction, "seed_scores": scores})
 
     def _result(self, point: Point) -> dict[str, Any]:
@@ -180,7 +180,7 @@ class Database(_Storage):
             rung: float(score[0]) for rung, score in enumerate(point.scores) if len(self.board.rungs) > 1
         }
         if point.state in ("continued", "replaced"):  # Optuna's best trial must have trained to the end.
-            rungs = {step: float(each.scores[0][0]) for step, each in enumerate(point.line)}
+            rungs = {step: float(each.scores[0][0]) for step, each in enumerate(point.lineage)}
         state = TrialState.COMPLETE if point.state == "complete" else TrialState.PRUNED
         return {"state": state, "values": point.scores[-1].tolist(), "intermediate_values": rungs}
 

@@ -1,4 +1,4 @@
-"""What a study trains on its test seeds."""
+"""What a study trains on its test seeds, and what those say of its finalists."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,9 @@ from trustlab.store.results.studies import TASK_BEST_LABEL, TEST_LABEL
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.points import Point, Scale
 from trustlab.sweep.study.tuning import Tuning, seed_scores
+
+_ALONE = {"better": "beats", "worse": "is worse than", None: "is not shown to beat"}
+_AMONG_OTHERS = {"better": "better", "worse": "worse", None: "not shown to differ"}
 
 
 class Finalist(NamedTuple):
@@ -55,6 +58,8 @@ class TaskBest(NamedTuple):
 
 
 class FinalTest:
+    """The finalists, the defaults and each task's own best point, as arms on the test seeds."""
+
     def __init__(self, tunings: Sequence[Tuning], scale: Scale, count: int, seeds: int) -> None:
         """`count` finalists of each arm meet that many of the test `seeds`."""
         self.scale, first = scale, tunings[0]
@@ -98,13 +103,6 @@ class FinalTest:
         return TaskBest(tuning, point, replace(arm, labels=arm.labels | TASK_BEST_LABEL))
 
 
-# JOINED What the test seeds say of a study's finalists.
-
-
-_ALONE = {"better": "beats", "worse": "is worse than", None: "is not shown to beat"}
-_AMONG_OTHERS = {"better": "better", "worse": "worse", None: "not shown to differ"}
-
-
 class Confirmation:
     """The tuning seeds pick each winner, since picking by the test score would flatter that score in turn.
 
@@ -120,14 +118,14 @@ class Confirmation:
             first.search.test_tasks,
         )
         self._found = {final.name: seed_scores(sweep, final.arms, self._goals) for final in finals.tested}
-        self._sound = {name for name, found in self._found.items() if np.isfinite(found).all()}
+        self._unfailed = {name for name, found in self._found.items() if np.isfinite(found).all()}
         self._entries = {final.name: final for final in finals.tested}
         if first.name:  # An arm whose finalists all fail meets the others even so, and ranks last.
             own = ([final for final in finals.finalists if final.tuning is each] for each in tunings)
             self._entries = {str(some[0].tuning.name): self._pick(some) or some[0] for some in own if some}
         self._comparisons = self._compare(self._tasks)
         ranking = self._comparisons[0].ranking
-        self._leader = next((name for name in ranking if self._entries[name].name in self._sound), None)
+        self._leader = next((name for name in ranking if self._entries[name].name in self._unfailed), None)
         if defaults := finals.defaults:
             kept = [final for final in finals.finalists if not self._lost(final, defaults)]
             better = [
@@ -139,15 +137,15 @@ class Confirmation:
 
     def _pick(self, finalists: Sequence[Finalist]) -> Finalist | None:
         """The first that failed on no test seed, or the best on those seeds of any that tied with it."""
-        sound = [final for final in finalists if final.name in self._sound]
+        unfailed = [final for final in finalists if final.name in self._unfailed]
         tied = [
             each
-            for each in sound[1:]
-            if each.point and sound[0].point and each.tuning.board.tied(sound[0].point, each.point)
+            for each in unfailed[1:]
+            if each.point and unfailed[0].point and each.tuning.board.tied(unfailed[0].point, each.point)
         ]
-        return max([*sound[:1], *tied], key=self._merit, default=None)
+        return max([*unfailed[:1], *tied], key=self._signed_score, default=None)
 
-    def _merit(self, final: Finalist) -> float:
+    def _signed_score(self, final: Finalist) -> float:
         return float(self._tested(final)[0].value * (1 if self._goals[0].higher_is_better else -1))
 
     def _lost(self, final: Finalist, defaults: Finalist) -> bool:
@@ -158,8 +156,8 @@ class Confirmation:
             for edge in (overall.pairs if overall else ())
             if {edge.a, edge.b} == {final.name, defaults.name}
         ]
-        behind = self._merit(final) < self._merit(defaults) or any(chance < 0.5 for chance in chances)
-        return behind and defaults.name in self._sound
+        behind = self._signed_score(final) < self._signed_score(defaults) or any(p < 0.5 for p in chances)
+        return behind and defaults.name in self._unfailed
 
     @property
     def winners(self) -> list[Finalist]:
@@ -211,7 +209,7 @@ class Confirmation:
             "arm": final.name,
             "of": tuning.name,
             "point": point.number if point else None,
-            "settings": point.line[0].settings if point else {},
+            "settings": point.lineage[0].settings if point else {},
             "changes": overrides.get("train.changes", []),
             "defaults": {key: value for key, value in own.items() if value is not MISSING},
             "tuning": [estimate._asdict() for estimate in tuning.board.estimates(point)] if point else None,
@@ -238,28 +236,28 @@ class Confirmation:
         rivals = {name: name for name in self._entries if name != self._leader}
         if defaults:
             rivals = {defaults.name: "the defaults"}
-        found = [self._arms_met(winner) if winner.tuning.name else self._scores(winner)]
+        found = [self._arms_sentence(winner) if winner.tuning.name else self._winner_sentence(winner)]
         if winner is defaults:
-            return [*found, *(list(self._passed_over(winner)) or ["No point did better in tuning."])]
+            return [*found, *(list(self._why_others_lost(winner)) or ["No point did better in tuning."])]
         over = f"Over the {len(self._tasks)} tasks it" if len(self._tasks) > 1 else "It"
         found += self._against(over, rivals, self._comparisons)
         if self._held_out:
             subject = f"On {' and '.join(self._held_out)} alone, which tuning never saw, it"
             found += self._against(subject, rivals, self._compare(self._held_out))
-        return [*found, *self._passed_over(winner)] if defaults else found
+        return [*found, *self._why_others_lost(winner)] if defaults else found
 
-    def _passed_over(self, winner: Finalist) -> Iterator[str]:
+    def _why_others_lost(self, winner: Finalist) -> Iterator[str]:
         """Why the finalists that tuning ranked higher didn't win."""
         reasons, defaults = defaultdict(list), self._finals.defaults
         assert defaults
         for final in takewhile(lambda final: final is not winner, self._finals.finalists):
             reason = "lost to the defaults" if self._lost(final, defaults) else "did worse"
-            reason = reason if final.name in self._sound else "failed or diverged"
+            reason = reason if final.name in self._unfailed else "failed or diverged"
             reasons[reason].append(final.name.removesuffix("-test").replace("defaults", "the defaults"))
         for reason, names in reasons.items():
             yield f"At least as good in tuning, {' and '.join(names)} {reason} on the test seeds."
 
-    def _scores(self, winner: Finalist) -> str:
+    def _winner_sentence(self, winner: Finalist) -> str:
         tuning, point, test = winner.tuning, winner.point, self._tested(winner)[0]
         name = f"{'scaled ' * (len(tuning.tasks) > 1)}{self._goals[0].name}"
         tested = f"mean {name} on {test.n} test seeds is {with_interval(test)}."
@@ -275,7 +273,7 @@ class Confirmation:
             f"and {again}its {tested.replace(f' {name}', '', 1)}"
         )
 
-    def _arms_met(self, winner: Finalist) -> str:
+    def _arms_sentence(self, winner: Finalist) -> str:
         counts = {each.name: sum(not point.parent for point in each.board.points) for each in self._tunings}
         unit = "members" if winner.tuning.search.sampler == "pbt" else "points"
         tried = f"{', '.join(f'{name} on {n}' for name, n in counts.items())} {unit}"

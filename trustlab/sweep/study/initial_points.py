@@ -20,42 +20,41 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.study.points import Goal, Overrides
 
 
-def initial_points(spec: Spec, contender: ArmSearch, workspace: Folder, goal: Goal) -> list[Overrides]:
+def initial_points(spec: Spec, searched: ArmSearch, workspace: Folder, goal: Goal) -> list[Overrides]:
     """They may lie outside the ranges. Raises InputError for a sweep that has nothing to start from."""
-    search = contender.search
-    found = [defaults := _defaults(spec, contender)]
+    search = searched.search
+    found = [defaults := _defaults(spec, searched)]
     for name in search.start_from if search.ranges else ():
         try:
-            best = _best_settings(Sweep.open(workspace.location, name, checked=False), contender, goal)
+            best = _best_settings(Sweep.open(workspace.location, name, checked=False), searched, goal)
             found.append(search.applying(defaults | best))
-            _identity(spec, contender, found[-1])
+            _identity(spec, searched, found[-1])
         except InputError as error:
             problem = f'the study can\'t start from "{name}": {error}'
             raise spec.document.refuse(("search", "start_from"), problem) from None
     distinct: dict[str, Overrides] = {}
     for settings in found:
-        distinct.setdefault(_identity(spec, contender, settings), settings)
+        distinct.setdefault(_identity(spec, searched, settings), settings)
     return list(distinct.values())
 
 
-def _identity(spec: Spec, contender: ArmSearch, settings: Overrides) -> str:
-    arms = (spec.arm("", settings, arm=contender.arm, task=task) for task in spec.tasks)
-    return digest([arm.settings.fingerprint for arm in arms])
+def _identity(spec: Spec, searched: ArmSearch, settings: Overrides) -> str:
+    return digest([spec.point(searched.arm, task, settings).settings.fingerprint for task in spec.tasks])
 
 
-def _defaults(spec: Spec, contender: ArmSearch) -> Overrides:
+def _defaults(spec: Spec, searched: ArmSearch) -> Overrides:
     """Each searched key that can be written out without changing the runs. A script may keep its own."""
-    own, found = _identity(spec, contender, {}), {}
-    for key, values in contender.search.ranges.items():
-        if (value := spec.setting(contender.arm, key)) is MISSING:
+    own, found = _identity(spec, searched, {}), {}
+    for key, values in searched.search.ranges.items():
+        if (value := spec.setting(searched.arm, key)) is MISSING:
             continue
         likely = [_as_drawn(values, value)] if values.holds(value) else values.choices or ()
         for candidate in (*likely, value):
             with suppress(InputError):
-                if _identity(spec, contender, {key: candidate}) == own:
+                if _identity(spec, searched, {key: candidate}) == own:
                     found[key] = candidate
                     break
-    return contender.search.applying(found)
+    return searched.search.applying(found)
 
 
 def _as_drawn(values: Range, value: Any) -> Any:
@@ -67,13 +66,13 @@ def _as_drawn(values: Range, value: Any) -> Any:
     return round(value) if values.int else float(value) if values.step else value
 
 
-def _best_settings(sweep: Sweep, contender: ArmSearch, goal: Goal) -> Overrides:
+def _best_settings(sweep: Sweep, searched: ArmSearch, goal: Goal) -> Overrides:
     """The values that its best arm has for the searched keys."""
-    arm, written, found = _best_arm(sweep, contender.arm, goal), sweep.manifest.spec, {}
+    arm, written, found = _best_arm(sweep, searched.arm, goal), sweep.manifest.spec, {}
     named = (written.get("arms") or {}).get(arm.labels.get("arm")) or {}
     layers = [written, named, arm.settings.model_dump(mode="json")]
     values = {key: each.value for layer in layers for key, each in flatten(as_document(layer, "")).items()}
-    for key, bounds in contender.search.ranges.items():
+    for key, bounds in searched.search.ranges.items():
         # A preset leaves no trace in the settings, and others are stored in a longer form than is written.
         listed = (values.get(f"{part}.{key}") for part in ("grid", "search"))
         choices = [
@@ -83,7 +82,7 @@ def _best_settings(sweep: Sweep, contender: ArmSearch, goal: Goal) -> Overrides:
         if chosen or key in values:
             found[key] = _as_drawn(bounds, chosen[0] if chosen else values[key])
     if not found:
-        raise InputError(f"its best arm has none of the settings {', '.join(contender.search.ranges)}")
+        raise InputError(f"its best arm has none of the settings {', '.join(searched.search.ranges)}")
     return found
 
 

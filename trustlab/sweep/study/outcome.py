@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trustlab.digests import digest
+from trustlab.spec.checks import preset_warnings
 from trustlab.spec.document import as_document, as_yaml, overlay
 from trustlab.spec.search import fixed_keys
 from trustlab.spec.sweep import Spec
 from trustlab.store.formats import strict
 from trustlab.store.results.studies import STUDY, searches
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.study.analysis import expected_best, fit_warnings, measured, sensitivity, spreads
+from trustlab.sweep.study.analysis import expected_best, fit_warnings, fitted_points, sensitivity, spreads
 from trustlab.sweep.study.finalists import Confirmation, Finalist, FinalTest
 from trustlab.sweep.study.points import Point
 from trustlab.sweep.study.population import Population
@@ -25,7 +26,7 @@ def write_outcome(
     sweep: Sweep,
     tunings: Sequence[Tuning],
     finals: FinalTest | None,
-    cautioned: Iterable[str] = (),
+    time_warnings: Iterable[str] = (),
 ) -> None:
     """`finals` is None while the study goes on. Its best point so far then stands in for the winner."""
     first = tunings[0]
@@ -36,7 +37,7 @@ def write_outcome(
     confirmation = Confirmation(sweep, tunings, finals) if finals and finals.finalists else None
     before = searches(sweep.read(STUDY) or {}) if finals else {}
     parts = {each.name: _search(each, before.get(each.name, {}) if finals else None) for each in tunings}
-    warnings = [switch.message for switch in spec.switches] + list(cautioned)
+    warnings = [each.message for each in preset_warnings(spec)] + list(time_warnings)
     for arm, part in parts.items():
         warnings += [f"{arm}: {warning}" if arm else warning for warning in part.pop("warnings")]
     seeds = finals.seeds if finals else first.search.held_out(spec.outline.seeds)
@@ -84,7 +85,7 @@ def _search(tuning: Tuning, before: dict[str, Any] | None) -> dict[str, Any]:
     elif before is not None:
         part["expected_best"] = expected_best(board)
         # Fitting takes seconds, which running a finished study again shouldn't.
-        inputs = strict([[point.settings, point.values] for point in measured(board)])
+        inputs = strict([[point.settings, point.values] for point in fitted_points(board)])
         part["fitted_to"] = digest([inputs, part["ranges"], board.goals, len(board.rungs[0].seeds) == 1])
         if before.get("fitted_to") == part["fitted_to"]:
             part |= {key: before[key] for key in ("spreads", "sensitivity")}
@@ -109,9 +110,9 @@ def _point(tuning: Tuning, point: Point) -> dict[str, Any]:
         "scores": [estimate._asdict() for estimate in tuning.board.estimates(point)],
     }
     if len(tuning.tasks) > 1:
-        found["tasks"] = dict(zip(tuning.tasks, point.found[-1].mean(-1).T, strict=True))
+        found["tasks"] = dict(zip(tuning.tasks, point.by_task[-1].mean(-1).T, strict=True))
     if isinstance(tuning, Population):
-        found |= {"round": len(point.line), "parent": point.parent and point.parent.number}
+        found |= {"round": len(point.lineage), "parent": point.parent and point.parent.number}
     return found
 
 

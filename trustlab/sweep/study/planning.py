@@ -28,25 +28,25 @@ def _tunings(spec: Spec, sweep: Sweep) -> list[Tuning]:
         (Population if each.search.sampler == "pbt" and each.search.ranges else Tuning)(
             spec, sweep, each, goals, stored
         )
-        for each in spec.contenders
+        for each in spec.arm_searches
     ]
 
 
 def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
     """Yields all the arms so far whenever some have runs to train, and once more at the end."""
     tunings = _tunings(spec, sweep)
-    clock = TimeBudget(tunings)
-    for _ in zip_longest(*(tuning.climb(clock.runs) for tuning in tunings)):
+    budget = TimeBudget(tunings)
+    for _ in zip_longest(*(tuning.search_steps(budget.runs) for tuning in tunings)):
         write_outcome(spec, sweep, tunings, None)
-        with clock.timing(arms := [arm for tuning in tunings for arm in tuning.arms], tuning=True):
+        with budget.timing(arms := [arm for tuning in tunings for arm in tuning.arms], tuning=True):
             yield arms
     scale = Scale.of([point for tuning in tunings for point in tuning.board.points])
     for tuning in tunings:
         tuning.board.score(scale)
         tuning.mirror()
-    finals = FinalTest(tunings, scale, *clock.confirmation())
+    finals = FinalTest(tunings, scale, *budget.confirmation())
     if lacks_runs(sweep, finals.arms):
         write_outcome(spec, sweep, tunings, None)
-    with clock.timing(finals.arms, tuning=False):
+    with budget.timing(finals.arms, tuning=False):
         yield [*(arm for tuning in tunings for arm in tuning.arms), *finals.arms]
-    write_outcome(spec, sweep, tunings, finals, clock.warnings())
+    write_outcome(spec, sweep, tunings, finals, budget.warnings())

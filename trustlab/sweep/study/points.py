@@ -32,7 +32,7 @@ class Point:
     """The last two are for a population's members in its earlier rounds."""
     parent: "Point | None" = None
     """In a population, the member of the round before that it goes on from."""
-    found: list[FloatArray] = field(default_factory=list)
+    by_task: list[FloatArray] = field(default_factory=list)
     """`[objectives, tasks, seeds]` for each rung that it has reached; NaN for a failed or diverged seed."""
     values: list[FloatArray] = field(default_factory=list)
     """`[objectives, seeds]` for each of those rungs. Over several tasks, the mean of scaled scores."""
@@ -44,9 +44,9 @@ class Point:
         return f"point-{self.number}"
 
     @property
-    def line(self) -> list["Point"]:
+    def lineage(self) -> list["Point"]:
         """Its ancestors from the first round on, and itself."""
-        return [*(self.parent.line if self.parent else ()), self]
+        return [*(self.parent.lineage if self.parent else ()), self]
 
 
 class Scale(NamedTuple):
@@ -57,7 +57,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, points: Sequence[Point]) -> "Scale":
-        runs = np.concatenate([found for point in points for found in point.found], axis=-1)
+        runs = np.concatenate([found for point in points for found in point.by_task], axis=-1)
         low, high = (extreme.reduce(runs, -1, keepdims=True) for extreme in (np.fmin, np.fmax))
         return cls(low, np.where(high > low, high - low, 1))
 
@@ -97,7 +97,7 @@ class Leaderboard:
         running = self.running
         rung = len(running[0].values)
         for point, found in zip(running, values, strict=True):
-            point.found.append(found)
+            point.by_task.append(found)
             if not np.isfinite(found).all():  # An IQM would trim the failure away.
                 point.state = "failed"
             elif rung == len(self.rungs) - 1:
@@ -135,7 +135,7 @@ class Leaderboard:
     @property
     def spent(self) -> float:
         """Runs on each task."""
-        return sum(self.rungs[len(point.found) - 1].runs for point in self.points if point.found)
+        return sum(self.rungs[len(point.by_task) - 1].runs for point in self.points if point.by_task)
 
     def room(self, runs: float, rung: int) -> int:
         """How many points may enter a rung, so that `runs` also last for those expected to go on from it."""
@@ -160,15 +160,15 @@ class Leaderboard:
 
     def score(self, scale: Scale) -> None:
         for point in self.points:
-            if len(point.values) < len(point.found) or point.found[0].shape[1] > 1:
-                point.values = [scale.pooled(found) for found in point.found]
+            if len(point.values) < len(point.by_task) or point.by_task[0].shape[1] > 1:
+                point.values = [scale.pooled(found) for found in point.by_task]
                 point.scores = [iqm(v) if self.search.score == "iqm" else v.mean(-1) for v in point.values]
 
     def best_on(self, task: int) -> Point:
         """Of the points that got furthest, the best on that task alone, in the first objective."""
         return max(
             sorted(self.ranked(), key=lambda point: point.number),
-            key=lambda point: (len(point.found), self._signs[0] * point.found[-1][0, task].mean()),
+            key=lambda point: (len(point.by_task), self._signs[0] * point.by_task[-1][0, task].mean()),
         )
 
     def front(self) -> list[Point]:

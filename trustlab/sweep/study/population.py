@@ -21,11 +21,13 @@ from trustlab.sweep.study.tuning import RunsAllowed, Tuning
 
 
 class Population(Tuning):
-    def climb(self, by_clock: RunsAllowed) -> Iterator[None]:
+    def search_steps(self, runs_in_time: RunsAllowed) -> Iterator[None]:
         for index in range(self.search.rounds):
             if index and not self.board.ranked():
                 return
-            members = self._batches[index] if index < len(self._batches) else self._keep(self._next_round())
+            members = (
+                self._batches[index] if index < len(self._batches) else self._store_batch(self._next_round())
+            )
             for point in self.board.ranked():
                 point.state = "replaced"
             self.board.enter([member["settings"] for member in members])
@@ -33,25 +35,25 @@ class Population(Tuning):
                 if member["parent"] is not None:
                     point.parent = self.board.points[member["parent"]]
                     point.parent.state = "failed" if point.parent.state == "failed" else "continued"
-            yield from self._judge(self.board.rungs[0])
+            yield from self._train_and_score(self.board.rungs[0])
 
     def overrides(self, point: Point) -> Overrides:
         """The schedule that leads to it, up to the end of its round."""
-        line = point.line
+        lineage = point.lineage
         changes = [
             {"at": self.end_of(index)} | {k: v for k, v in after.settings.items() if v != before.settings[k]}
-            for index, (before, after) in enumerate(pairwise(line), 1)
+            for index, (before, after) in enumerate(pairwise(lineage), 1)
             if after.settings != before.settings
         ]
-        train = {"train.steps": self.end_of(len(line)), "train.horizon": self._train.span}
-        return line[0].settings | train | ({"train.changes": changes} if changes else {})
+        train = {"train.steps": self.end_of(len(lineage)), "train.horizon": self._train.span}
+        return lineage[0].settings | train | ({"train.changes": changes} if changes else {})
 
     def end_of(self, rounds: int) -> int:
         return math.ceil(self._train.steps * rounds / self.search.rounds)
 
     @cached_property
     def _train(self) -> Train:
-        return self.spec.arm("", {}, arm=self.name, task=self.tasks[0]).settings.train
+        return self.spec.point(self.name, self.tasks[0], {}).settings.train
 
     @cached_property
     def starts(self) -> list[Overrides]:
@@ -76,15 +78,15 @@ class Population(Tuning):
             if point.number in staying:
                 found.append({"settings": point.settings, "parent": point.number})
             else:
-                model = ranked[stream(self.search.sampler_seed, "copy", number).integers(len(ranked[:count]))]
-                found.append(
-                    {"settings": self._proposer.perturbed(model.settings, number), "parent": model.number}
-                )
+                rng = stream(self.search.sampler_seed, "copy", number)
+                copied = ranked[rng.integers(len(ranked[:count]))]
+                settings = self._proposer.perturbed(copied.settings, number)
+                found.append({"settings": settings, "parent": copied.number})
         return found
 
     def _tuning_arm(self, point: Point, task: str | None, rung: Rung) -> Arm:
         """Before the end, a member is scored on its latest round: the last ten evaluations may span many."""
-        arm, index = super()._tuning_arm(point, task, rung), len(point.line)
+        arm, index = super()._tuning_arm(point, task, rung), len(point.lineage)
         place = {"round": str(index), "member": str(point.number % len(self._batches[0]))}
         arm = replace(
             arm, labels=arm.labels | place | ({"parent": point.parent.name} if point.parent else {})

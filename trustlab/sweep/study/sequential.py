@@ -17,6 +17,7 @@ from trustlab.stats.stopping import thresholds
 from trustlab.store.formats import strict
 from trustlab.store.results.studies import SEQUENTIAL
 from trustlab.store.sweep import Sweep
+from trustlab.sweep.study.tuning import lacks_runs
 
 
 def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
@@ -25,22 +26,22 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
     assert until
     sizes = until.looks(len(first))
     seeds = (*first, *range(max(first) + 1, max(first) + 1 + sizes[-1]))
-    rule = {"a": until.compare[0], "b": until.compare[1], "metric": sweep.manifest.metric}
-    rule_in_full: dict[str, Any] = rule | {
+    rule: dict[str, Any] = {
+        "a": until.compare[0],
+        "b": until.compare[1],
+        "metric": sweep.manifest.metric,
         "alpha": until.alpha,
         "max_seeds": sizes[-1],
         "planned": list(sizes),
     }
-    changed = _changed_after_looking(sweep.read(SEQUENTIAL), rule_in_full)
+    changed = _changed_after_looking(sweep.read(SEQUENTIAL), rule)
     looks: list[dict[str, Any]] = []
     for size, threshold in zip(sizes, thresholds(sizes, until.alpha), strict=True):
         arms = {arm.name: arm for arm in spec.arms}
         a, b = (replace(arms[name], seeds=seeds[:size]) for name in until.compare)
         yield list((arms | {a.name: a, b.name: b}).values())
         check_metric(sweep, [a, b], sweep.manifest.metric, None)
-        raised = any(
-            sweep.outcome(arm, run) not in ("done", "diverged") for arm in (a, b) for run in arm.runs
-        )
+        raised = lacks_runs(sweep, [a, b])
         if raised:  # Looking without those runs, and again after their retry, would be one look too many.
             verdict, sentence = "running", "It waits for runs that failed: run the sweep again to retry them."
         else:
@@ -56,7 +57,7 @@ def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
         if changed:
             sentence += " The rule was changed after a look, so false positives may be likelier than alpha."
         outcome = {"looks": looks, "verdict": verdict, "sentence": sentence, "changed": changed}
-        sweep.write(SEQUENTIAL, strict(rule_in_full | outcome))
+        sweep.write(SEQUENTIAL, strict(rule | outcome))
         if raised or verdict != "running":
             return
 

@@ -30,29 +30,29 @@ class TimeBudget:
         self._limit = self._first.search.time or 0
         clocks = self._first.stored.setdefault("clocks", {}) if self._limit else {}
         blank = {"seconds": 0, "waves": [], "runs": 0, "searching": 1, "slowness": 1}
-        self._kept: dict[str, Any] = clocks.setdefault(digest([each.identity for each in tunings]), blank)
-        self._zero, self._warm = time.time() - self._kept["seconds"], False
+        self._stored: dict[str, Any] = clocks.setdefault(digest([each.identity for each in tunings]), blank)
+        self._began, self._ray_is_up = time.time() - self._stored["seconds"], False
 
     def runs(self) -> float | None:
         """How many tuning runs each arm can have had in the end. None until some have been timed."""
-        if not (waves := self._kept["waves"][-RECENT:]):
-            return None if time.time() - self._zero < self._limit / 2 else 0
+        if not (waves := self._stored["waves"][-RECENT:]):
+            return None if time.time() - self._began < self._limit / 2 else 0
         full, least = (self._seconds(*self._sizes()[end]) for end in (0, -1))
         left = self._left() - min(full, max(least, CONFIRMATION * self._limit))
         runs, seconds = zip(*waves, strict=True)
         more = left * sum(runs) / sum(seconds) if left >= min(seconds) else 0
-        return float(self._kept["runs"] + more / self._kept["searching"])
+        return float(self._stored["runs"] + more / self._stored["searching"])
 
     def confirmation(self) -> tuple[int, int]:
         """The most finalists and test seeds that the time left allows."""
         sizes = self._sizes()
         if not self._limit:
             return sizes[0]
-        key = digest([sizes, self._kept["runs"]])  # While the points stay, more time can only add.
-        limit, place = self._kept.get(key, (0, len(sizes) - 1))
+        key = digest([sizes, self._stored["runs"]])  # While the points stay, more time can only add.
+        limit, place = self._stored.get(key, (0, len(sizes) - 1))
         if self._limit > limit:
             place = next((at for at in range(place) if self._seconds(*sizes[at]) <= self._left()), place)
-            self._kept[key] = self._limit, place
+            self._stored[key] = self._limit, place
             self._first.save()
         return sizes[int(place)]
 
@@ -62,9 +62,9 @@ class TimeBudget:
         (finalists, seeds), full = self.confirmation(), self._sizes()[0]
         if (finalists, seeds) != full:
             yield f"There was time for {finalists} of {full[0]} finalists, on {seeds} of {full[1]} seeds."
-        if self._kept["seconds"] > self._limit:
+        if self._stored["seconds"] > self._limit:
             yield (
-                f"The study took {duration(self._kept['seconds'])}, over its time: no run is cut off, "
+                f"The study took {duration(self._stored['seconds'])}, over its time: no run is cut off, "
                 "and the winner is always confirmed."
             )
 
@@ -72,7 +72,7 @@ class TimeBudget:
     def timing(self, arms: Sequence[Arm], tuning: bool) -> Iterator[None]:
         """Around the training of whatever these arms lack."""
         sweep, began = self._first.sweep, time.time()
-        lacking = {
+        unfinished = {
             run.id: (arm, record.steps if (record := sweep.record(run)) else 0)
             for arm in (arms if self._limit else ())
             for run in arm.runs
@@ -80,27 +80,27 @@ class TimeBudget:
         }
         yield
         records = {
-            run: each for run in lacking if (each := sweep.record_by_id(run)) and each.updated >= began
+            run: each for run in unfinished if (each := sweep.record_by_id(run)) and each.updated >= began
         }
         if not records:
             return
-        if not self._warm:  # Ray starts only once.
-            began, self._warm = max(began, min(each.started for each in records.values())), True
+        if not self._ray_is_up:  # Ray starts only once.
+            began, self._ray_is_up = max(began, min(each.started for each in records.values())), True
         runs = sum(
-            (arm.steps - had) / arm.settings.train.steps for arm, had in map(lacking.__getitem__, records)
+            (arm.steps - had) / arm.settings.train.steps for arm, had in map(unfinished.__getitem__, records)
         )
-        self._kept["seconds"] = time.time() - self._zero
+        self._stored["seconds"] = time.time() - self._began
         if tuning and runs > 0:
             searching = [each for each in self._tunings if each.board.running]
-            self._kept["waves"].append([runs, max(time.time() - began, 1e-3)])
-            self._kept["runs"] = fmean(
+            self._stored["waves"].append([runs, max(time.time() - began, 1e-3)])
+            self._stored["runs"] = fmean(
                 sum(len(a.seeds) * a.fraction for a in each.arms) for each in searching
             )
-            self._kept |= {"searching": len(searching), "slowness": fmean(map(_slowness, self._tunings))}
+            self._stored |= {"searching": len(searching), "slowness": fmean(map(_slowness, self._tunings))}
         self._first.save()
 
     def _left(self) -> float:
-        return (1 - CLOSING_SHARE) * self._limit - CLOSING_SECONDS - (time.time() - self._zero)
+        return (1 - CLOSING_SHARE) * self._limit - CLOSING_SECONDS - (time.time() - self._began)
 
     def _sizes(self) -> list[tuple[int, int]]:
         """Finalists and test seeds, from the most down. What the spec states stays."""
@@ -115,14 +115,14 @@ class TimeBudget:
 
     def _seconds(self, finalists: int, seeds: int) -> float:
         """Of a confirmation. It goes by the widest waves, which fill packs and workers as it will."""
-        first, waves = self._first, self._kept["waves"]
+        first, waves = self._first, self._stored["waves"]
         if not waves:
             return 0
         widest = max(runs for runs, _ in waves)
         runs, seconds = zip(*[wave for wave in waves if 2 * wave[0] > widest][-RECENT:], strict=True)
         each_arm = finalists * len(first.spec.tasks) + len(first.tasks) * (len(first.tasks) > 1)
         defaults = 0 if first.name else len(first.spec.tasks)
-        entries = len(self._tunings) * each_arm * self._kept["slowness"] + defaults
+        entries = len(self._tunings) * each_arm * self._stored["slowness"] + defaults
         return float(entries * seeds * sum(seconds) / sum(runs))
 
 

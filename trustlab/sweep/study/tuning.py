@@ -1,4 +1,4 @@
-"""The search for one arm's best settings: batches of points climb the rungs."""
+"""The search for one arm's best settings: batches of points train, a rung at a time."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -36,12 +36,14 @@ RunsAllowed = Callable[[], float | None]
 
 
 class Tuning:
+    """It is replayed from its stored proposals on every `run`, which is how it resumes."""
+
     def __init__(
-        self, spec: Spec, sweep: Sweep, contender: ArmSearch, goals: Sequence[Goal], stored: dict[str, Any]
+        self, spec: Spec, sweep: Sweep, searched: ArmSearch, goals: Sequence[Goal], stored: dict[str, Any]
     ) -> None:
         """`stored` is the document of all proposals, which the study's arms share."""
-        self.spec, self.sweep, self.name, self.search = spec, sweep, contender.arm, contender.search
-        self._contender = contender
+        self.spec, self.sweep, self.name, self.search = spec, sweep, searched.arm, searched.search
+        self._searched = searched
         self.tasks = [task for task in spec.tasks if task not in self.search.test_tasks]
         self.board = Leaderboard(self.search, goals, spec.outline.seeds, self._curve)
         self.warnings: dict[str, str] = {}
@@ -73,15 +75,15 @@ class Tuning:
         first = self._batches[0] if self._batches else self.starts
         return self.search.points + sum(not self.search.holds(settings) for settings in first)
 
-    def climb(self, by_clock: RunsAllowed) -> Iterator[None]:
+    def search_steps(self, runs_in_time: RunsAllowed) -> Iterator[None]:
         """Pauses whenever some of its `arms` have runs to train."""
-        for index, batch in enumerate(self._proposals(by_clock)):
+        for index, batch in enumerate(self._proposals(runs_in_time)):
             self.board.enter(batch)
             for number, rung in enumerate(self.board.rungs):
                 if number and self.board.running:
-                    self._cut(f"batch {index}, rung {number}", number, by_clock)
+                    self._prune_to_budget(f"batch {index}, rung {number}", number, runs_in_time)
                 if self.board.running:
-                    yield from self._judge(rung)
+                    yield from self._train_and_score(rung)
             # Over several tasks, later points move the scale and with it every score.
             settled = len(self.tasks) == 1 and index + 1 >= len(self._batches)
             if settled and len(self.board.points) < self.most_points:
@@ -101,11 +103,11 @@ class Tuning:
 
     def arm(self, name: str, point: Point | None, task: str | None, rung: Rung, tuning: bool) -> Arm:
         """Where a task holds data out, tuning must not see the test data either."""
-        arm = self.spec.arm(name, self.overrides(point) if point else {}, *rung, self.name, task)
-        labels = {axis: label for axis, label in arm.labels.items() if axis in ("task", "arm")}
-        labels |= {key: label_for(value) for key, value in (point.settings if point else {}).items()}
+        arm = self.spec.point(self.name, task, self.overrides(point) if point else {}, name)
+        searched = point.settings if point else {}
+        labels = arm.labels | {key: label_for(value) for key, value in searched.items()}
         evaluation = arm.evaluation.model_copy(update=arm.evaluation.study_keys(tuning))
-        return replace(arm, evaluation=evaluation, labels=labels)
+        return replace(arm, evaluation=evaluation, seeds=rung.seeds, labels=labels, fraction=rung.fraction)
 
     def mirror(self) -> None:
         """Training goes on without the database, which catches up when it is next reached."""
@@ -121,7 +123,7 @@ class Tuning:
         """Of the defaults on each task. In format 1 those covered code, known only from what has trained."""
         kept = self.spec.defaults
         codes = {digest(code): code for code in reversed(kept.sources.values()) if not kept.settings}.values()
-        owns = [self.spec.arm("", {}, arm=self.name, task=task).settings for task in self.tasks]
+        owns = [self.spec.point(self.name, task, {}).settings for task in self.tasks]
         yield tuple(own.fingerprint for own in owns)
         for code in codes:
             trained = replace(kept, sources={own.task_and_agent: code for own in owns} | kept.sources)
@@ -143,15 +145,15 @@ class Tuning:
         fewest = 0 if self.board.points else self.search.fewest_points
         return max(fewest, self.board.room(runs / len(self.tasks) - self.board.spent, rung))
 
-    def _cut(self, place: str, rung: int, by_clock: RunsAllowed) -> None:
+    def _prune_to_budget(self, place: str, rung: int, runs_in_time: RunsAllowed) -> None:
         """Prunes the points that there is no room for."""
         if self.search.time and place not in self._notes:
-            room = self._room(by_clock(), rung)
+            room = self._room(runs_in_time(), rung)
             self._notes[place] = room if room < len(self.board.running) else MAX_POINTS
             self.save()
         self.board.keep(min(self._room(self.search.runs, rung), self._notes.get(place, MAX_POINTS)))
 
-    def _proposals(self, by_clock: RunsAllowed) -> Iterator[list[Overrides]]:
+    def _proposals(self, runs_in_time: RunsAllowed) -> Iterator[list[Overrides]]:
         """Those proposed before, which neither a retried run nor a newer Optuna may move; then new ones."""
         search, points = self.search, self.board.points
 
@@ -169,18 +171,19 @@ class Tuning:
                 first = max(
                     search.fewest_points, int(FIRST_RUNS / self.board.rungs[0].runs / len(self.tasks))
                 )
-                if not (size := min(size, first if (runs := by_clock()) is None else self._room(runs, 0))):
+                runs = runs_in_time()
+                if not (size := min(size, first if runs is None else self._room(runs, 0))):
                     self._notes["ended at"] = search.time
                     self.save()
                     return
             if not (batch := self._propose(size)):
                 self.warnings["short"] = f"The sampler found only {len(points)} distinct valid points."
                 return
-            yield self._keep(batch)[: left()]
+            yield self._store_batch(batch)[: left()]
 
     @cached_property
     def starts(self) -> list[Overrides]:
-        return initial_points(self.spec, self._contender, self.sweep.workspace, self.board.goals[0])
+        return initial_points(self.spec, self._searched, self.sweep.workspace, self.board.goals[0])
 
     def _propose(self, size: int) -> list[Overrides]:
         given = [] if self.board.points else list(filter(self._is_valid, self.starts))
@@ -189,7 +192,7 @@ class Tuning:
             raise self.spec.document.refuse(("search",), f"no point is valid. {self.warnings['invalid']}")
         return batch
 
-    def _keep(self, batch: list[Any]) -> list[Any]:
+    def _store_batch(self, batch: list[Any]) -> list[Any]:
         self._batches.append(batch)
         self.save()
         return batch
@@ -210,7 +213,7 @@ class Tuning:
         """Values that are each allowed can still clash, such as a minibatch and a shorter rollout."""
         try:
             for task in self.spec.tasks:
-                point = self.spec.arm("", settings, arm=self.name, task=task).settings
+                point = self.spec.point(self.name, task, settings).settings
                 point.agent.check_length(point)
         except InputError as error:
             self.warnings["invalid"] = f"Combinations that can't be trained were passed over: {error}"
@@ -220,7 +223,7 @@ class Tuning:
     def _tuning_arm(self, point: Point, task: str | None, rung: Rung) -> Arm:
         return self.arm(point.name, point, task, rung, tuning=True)
 
-    def _judge(self, rung: Rung) -> Iterator[None]:
+    def _train_and_score(self, rung: Rung) -> Iterator[None]:
         entered = {
             p.number: [self._tuning_arm(p, task, rung) for task in self.tasks] for p in self.board.running
         }
