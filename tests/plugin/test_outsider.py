@@ -87,7 +87,7 @@ def test_it_gets_a_pruned_study_a_report_with_its_figure_and_mlflow_models(insta
 
 @pytest.mark.slow
 def test_without_the_papers_a_working_service_is_left(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "trustlab", ignore=shutil.ignore_patterns("papers", "__pycache__"))
+    shutil.copytree(PACKAGE, tmp_path / "trustlab", ignore=shutil.ignore_patterns("papers"))
     shutil.copytree(PACKAGE.parent / "dashboards", tmp_path / "dashboards")
     points = distribution("trustlab").entry_points.select(group="trustlab.plugins")
     kept = "".join(f"{point.name} = {point.value}\n" for point in points if ".papers." not in point.value)

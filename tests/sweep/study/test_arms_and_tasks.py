@@ -14,6 +14,7 @@ from trustlab.plugin.defaults import Defaults
 from trustlab.plugin.figures import Chart, Table
 from trustlab.report.compare.scores import sweep_scores
 from trustlab.report.sections import studies
+from trustlab.spec.checks import preset_warnings
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.streams import stream
@@ -50,8 +51,8 @@ def by_arm(run):
 def test_arms_get_the_same_budget_and_their_winners_meet_on_unseen_seeds(tmp_path):
     written = study(LINE, {"arms": ARMS}, finalists=1)
     with pytest.raises(Killed):
-        drive(tmp_path, written, by_arm, kill_after=30)
-    sweep, _ = drive(tmp_path, written, by_arm)
+        drive(tmp_path, written, by_arm, kill_after=30, mirror=True)
+    sweep, _ = drive(tmp_path, written, by_arm, mirror=True)
     plain, wide = (trials(tmp_path, f"s/{arm}") for arm in ARMS)
     assert len(plain) == len(wide) == 12
     assert set(plain[0].params) == {BONUS} and set(wide[0].params) == {BONUS, "agent.clip"}
@@ -61,7 +62,7 @@ def test_arms_get_the_same_budget_and_their_winners_meet_on_unseen_seeds(tmp_pat
     tested = {run.id for name in confirmation["winners"] for run in sweep.arm(name).runs}
     assert {run.id for arm in load(sweep.path / "winner.yaml").arms for run in arm.runs} == tested
     assert document(sweep) == document(drive(tmp_path / "unbroken", written, by_arm)[0])
-    assert drive(tmp_path, written, by_arm)[1] == [] and "wide: 12 points of 12" in shown(sweep)
+    assert drive(tmp_path, written, by_arm, mirror=True)[1] == [] and "wide: 12 points of 12" in shown(sweep)
 
 
 def test_an_arm_that_wins_only_after_much_tuning_shows_in_the_expected_best(tmp_path):
@@ -84,9 +85,9 @@ def test_an_arm_that_sets_a_searched_key_keeps_it_and_one_without_ranges_is_one_
 
 
 def test_deleting_takes_all_of_a_sweeps_optuna_studies_and_no_other(tmp_path):
-    drive(tmp_path, study(LINE, {"arms": ARMS}, budget=2))
-    drive(tmp_path, study(LINE, {"arms": ARMS, "seeds": 2}, budget=2))
-    drive(tmp_path, study(LINE, {"name": "other"}, budget=2))
+    drive(tmp_path, study(LINE, {"arms": ARMS}, budget=2), mirror=True)
+    drive(tmp_path, study(LINE, {"arms": ARMS, "seeds": 2}, budget=2), mirror=True)
+    drive(tmp_path, study(LINE, {"name": "other"}, budget=2), mirror=True)
     delete(Folder(tmp_path), "s")
     assert optuna.get_all_study_names(f"sqlite:///{tmp_path}/optuna.db") == ["other"]
 
@@ -99,7 +100,7 @@ def by_task(run):
 
 def test_one_setting_is_tuned_for_all_tasks_whatever_their_scales_and_each_tells_its_loss(tmp_path):
     written = study({BONUS: [0, 1, 2]}, {"env": TASKS}, test_tasks=NAMES[2], finalists=1)
-    sweep, jobs = drive(tmp_path, written, by_task)
+    sweep, jobs = drive(tmp_path, written, by_task, mirror=True)
     assert all(job.run.seed >= 1000 for job in jobs if job.run.settings.env.drift == 0.2)
     confirmation = document(sweep)["confirmation"]
     assert confirmation["rows"][0]["settings"] == {BONUS: 1}
@@ -117,7 +118,7 @@ def test_one_setting_is_tuned_for_all_tasks_whatever_their_scales_and_each_tells
 def test_a_range_with_a_condition_is_set_only_where_that_holds(tmp_path, sampler):
     interval = {"choices": [100, 200, 300], "when": {"agent.preset": "sd-ppo"}}
     ranges = PRESETS | {"agent.trust.interval": interval, "agent.lr": [3e-4, 1e-3]}
-    sweep, _ = drive(tmp_path, study(ranges, POLE, sampler=sampler, batch=3), noise)
+    sweep, _ = drive(tmp_path, study(ranges, POLE, sampler=sampler, batch=3), noise, mirror=True)
     assert len(points(sweep)) == len(trials(tmp_path)) == document(sweep)["budget"] == 8
     for arm in sweep.arms[:8]:
         assert (arm.settings.agent.trust is None) == (arm.labels["agent.preset"] == "ppo")
@@ -129,7 +130,7 @@ def test_a_condition_may_name_an_arm_or_a_fixed_setting():
         "agent.trust.window": {"choices": [4, 8], "when": {"agent.preset": "sd-ppo"}},
         "agent.lr": {"choices": [1e-4, 1e-3], "when": {"arm": ["a", "b"], "agent.lr_decay": True}},
     }
-    found = [list(each.search.ranges) for each in load(study(ranges, POLE | {"arms": arms})).contenders]
+    found = [list(each.search.ranges) for each in load(study(ranges, POLE | {"arms": arms})).arm_searches]
     assert found == [["agent.lr"], ["agent.lr", "agent.trust.window"], ["agent.clip"]]
 
 
@@ -161,8 +162,8 @@ def test_any_other_key_that_switches_a_part_on_is_pointed_out(tmp_path, written)
 
 
 def test_a_part_that_is_written_out_is_meant():
-    assert not load(PLAIN | {"agent": {"trust": {}}, "grid": INTERVALS}).switches
-    assert not load(PLAIN | {"arms": {"ppo": {}, "sd": {"agent.trust.window": 8}}}).switches
+    assert not preset_warnings(load(PLAIN | {"agent": {"trust": {}}, "grid": INTERVALS}))
+    assert not preset_warnings(load(PLAIN | {"arms": {"ppo": {}, "sd": {"agent.trust.window": 8}}}))
 
 
 def test_the_answer_names_every_objective_and_shows_the_winner_beside_the_defaults(tmp_path):
@@ -223,8 +224,8 @@ def moving_target(run):
 def test_a_population_finds_a_schedule_that_beats_every_constant(tmp_path):
     written = population(budget=16, base={"seeds": 1})
     with pytest.raises(Killed):
-        drive(tmp_path, written, moving_target, kill_after=40)
-    sweep, _ = drive(tmp_path, written, moving_target)
+        drive(tmp_path, written, moving_target, kill_after=40, mirror=True)
+    sweep, _ = drive(tmp_path, written, moving_target, mirror=True)
     assert document(sweep) == document(drive(tmp_path / "unbroken", written, moving_target)[0])
     winner = document(sweep)["confirmation"]["rows"][0]
     assert winner["changes"] and winner["test"][0]["value"] > -1 / 3
@@ -302,7 +303,7 @@ def test_a_study_stored_in_format_1_keeps_its_points_and_its_place_in_optuna(tmp
     sweep.update(defaults=Defaults())  # As format 1 has them.
     sweep.runs.folder.write("0123456789abcdef/log.txt", "")
     sweep.write("proposals.json", {"searches": {"a057cb94bbd432e6": [[point]]}})
-    assert points(drive(tmp_path, written)[0])[0]["settings"] == point
+    assert points(drive(tmp_path, written, mirror=True)[0])[0]["settings"] == point
     found = optuna.load_study(study_name="s", storage=f"sqlite:///{tmp_path}/optuna.db")
     assert found.user_attrs["trustlab_search"] == "f4a4248dda8b901a"
     assert set(found.trials[0].user_attrs) == {"arm", "settings", "state", "seeds", "fraction", "seed_scores"}

@@ -148,7 +148,9 @@ def test_an_interrupted_study_leaves_its_best_point_so_far(tmp_path):
 )
 @pytest.mark.slow
 def test_the_defaults_are_the_first_point_once_even_outside_the_ranges(tmp_path, values, count, params):
-    sweep, _ = drive(tmp_path, study({BONUS: values}, budget=5, batch=2, sampler="tpe", test_seeds=2))
+    sweep, _ = drive(
+        tmp_path, study({BONUS: values}, budget=5, batch=2, sampler="tpe", test_seeds=2), mirror=True
+    )
     assert [each[BONUS] == 0.7 for each in settings(sweep)] == [True] + [False] * (count - 1)
     assert trials(tmp_path)[0].params == params
 
@@ -255,7 +257,9 @@ def test_no_mean_or_bound_is_given_from_one_seed(tmp_path, seeds):
 
 
 def test_optuna_has_a_pruned_trials_score_and_each_trials_true_times(tmp_path, timed):
-    sweep, _ = drive(tmp_path, study(budget=4, pruning="seeds", test_seeds=2), timed[0](lambda run: 60))
+    sweep, _ = drive(
+        tmp_path, study(budget=4, pruning="seeds", test_seeds=2), timed[0](lambda run: 60), mirror=True
+    )
     for trial, point in zip(trials(tmp_path), points(sweep), strict=True):
         assert trial.value == approx(point["scores"][0]["value"])
         minutes = trial.duration.total_seconds() / 60

@@ -13,7 +13,8 @@ import sys
 import time
 import traceback
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from unittest.mock import patch
 from wsgiref.util import setup_testing_defaults
 
 import optuna
@@ -34,6 +35,7 @@ from trustlab.streams import stream
 from trustlab.sweep.driver.loop import plan
 from trustlab.sweep.planning.jobs import missing
 from trustlab.sweep.planning.prepare import prepare
+from trustlab.sweep.study.database import Database
 from trustlab.sweep.worker.pack import new_record, train_here
 
 BONUS = "agent.advisor_save_bonus"
@@ -62,9 +64,16 @@ def shuffled(sweep, failed, seed):
         yield from jobs
 
 
-def drive(workspace, written, formula=hill, kill_after=math.inf, shuffle=None, curves=None):
-    """The sweep, and the jobs that it took. A formula gives a score, NaN to diverge or None to fail."""
-    spec = load(written)
+def drive(workspace, written, formula=hill, mirror=False, **options):
+    """The sweep, and the jobs that it took. A formula gives a score, NaN to diverge or None to fail.
+
+    Optuna's database takes most of the time, so it is written only for the tests that ask to `mirror`.
+    """
+    with nullcontext() if mirror else patch.object(Database, "catch_up"):
+        return follow_plan(workspace, load(written), formula, **options)
+
+
+def follow_plan(workspace, spec, formula, kill_after=math.inf, shuffle=None, curves=None):
     sweep, done, failed = prepare(spec, Folder(workspace)), [], set()
     for arms in plan(spec, sweep):
         sweep.update(arms=arms)
@@ -113,7 +122,7 @@ def shown(sweep):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    return drive(tmp_path_factory.mktemp("study"), study())[0]
+    return drive(tmp_path_factory.mktemp("study"), study(), mirror=True)[0]
 
 
 def test_the_winner_is_confirmed_on_seeds_and_questions_that_tuning_never_saw(finished):
@@ -152,13 +161,14 @@ def test_stock_optuna_sees_each_point_once_with_all_its_seeds(finished):
 def test_a_finished_study_replays_without_training_optuna_or_scikit_learn(finished):
     script = (
         "import json, sys; from trustlab.spec.load import load; from trustlab.store.files import Folder;"
-        "from trustlab.sweep import study; from trustlab.sweep.planning.prepare import prepare;"
+        "from trustlab.sweep.study import planning;"
+        "from trustlab.sweep.planning.prepare import prepare;"
         "spec = load(json.loads(sys.argv[1]));"
-        "waves = list(study.plan(spec, prepare(spec, Folder(sys.argv[2]))));"
+        "waves = list(planning.plan(spec, prepare(spec, Folder(sys.argv[2]))));"
         "print(len(waves), {'optuna', 'sklearn', 'scipy.stats', 'torch', 'ray'} & sys.modules.keys())"
     )
     before = finished.read("study.json")
-    assert drive(finished.workspace.location, study())[1] == []
+    assert drive(finished.workspace.location, study(), mirror=True)[1] == []
     command = [sys.executable, "-c", script, json.dumps(study()), finished.workspace.location]
     assert subprocess.check_output(command, text=True) == "1 set()\n"
     assert finished.read("study.json") == before
@@ -167,8 +177,8 @@ def test_a_finished_study_replays_without_training_optuna_or_scikit_learn(finish
 @pytest.mark.parametrize("runs", [2, 15, 38])
 def test_a_killed_study_ends_as_an_unbroken_one_whatever_order_runs_end_in(finished, tmp_path, runs):
     with pytest.raises(Killed):
-        drive(tmp_path, study(), kill_after=runs, shuffle=runs)
-    sweep, jobs = drive(tmp_path, study(), shuffle=runs + 1)
+        drive(tmp_path, study(), kill_after=runs, shuffle=runs, mirror=True)
+    sweep, jobs = drive(tmp_path, study(), shuffle=runs + 1, mirror=True)
     assert len(jobs) == 12 * 3 + 3 * 4 - runs
     assert sweep.read("study.json") == finished.read("study.json")
     assert [(t.params, t.value) for t in trials(tmp_path)] == [
@@ -194,15 +204,15 @@ def test_optuna_dashboard_serves_the_study(finished):
 
 
 def test_a_raised_budget_extends_the_study_to_the_same_points(finished, tmp_path):
-    drive(tmp_path, study(budget=10))
-    sweep, jobs = drive(tmp_path, study())
+    drive(tmp_path, study(budget=10), mirror=True)
+    sweep, jobs = drive(tmp_path, study(), mirror=True)
     assert settings(sweep) == settings(finished) and len(trials(tmp_path)) == 12
     assert sum(job.run.seed < 1000 for job in jobs) == 2 * 3
 
 
 def test_more_seeds_keep_the_points_and_set_the_old_optuna_study_aside(tmp_path):
-    before = settings(drive(tmp_path, study(budget=4, batch=2))[0])
-    sweep, jobs = drive(tmp_path, study(budget=4, batch=2, base={"seeds": 5}))
+    before = settings(drive(tmp_path, study(budget=4, batch=2), mirror=True)[0])
+    sweep, jobs = drive(tmp_path, study(budget=4, batch=2, base={"seeds": 5}), mirror=True)
     assert settings(sweep) == before and {job.run.seed for job in jobs if job.run.seed < 1000} == {3, 4}
     assert trials(tmp_path)[0].user_attrs["seeds"] == [0, 1, 2, 3, 4]
     assert trials(tmp_path, "s (superseded 1)")[0].user_attrs["seeds"] == [0, 1, 2]
@@ -216,8 +226,8 @@ def test_each_sampler_covers_a_discrete_space_without_repeats_across_reopenings(
         "env.curriculum": ["none", [[0, 0.8], [0.5, [0.2, 0.8]]]],
         BONUS: {"low": 0.5, "high": 0.7, "step": 0.1},
     }
-    drive(tmp_path, study(ranges, sampler=sampler, budget=5))
-    sweep, _ = drive(tmp_path, study(ranges, sampler=sampler, budget=50))
+    drive(tmp_path, study(ranges, sampler=sampler, budget=5), mirror=True)
+    sweep, _ = drive(tmp_path, study(ranges, sampler=sampler, budget=50), mirror=True)
     assert len({arm.settings.fingerprint for arm in sweep.arms[:13]}) == len(points(sweep)) == 1 + 12
     assert {point[BONUS] for point in settings(sweep)} == {0.5, 0.6, 0.7}
     assert {arm.seeds for arm in sweep.arms[:13]} == {(0, 1, 2)} and len(trials(tmp_path)) == 13
@@ -235,11 +245,13 @@ def test_a_point_with_a_bad_seed_ranks_last_even_under_the_iqm(tmp_path, failure
         return failure if run.seed == 2 and run.settings.agent.advisor_save_bonus == 1.5 else hill(run)
 
     written = study({BONUS: [0, 1, 1.5]}, {"seeds": 5}, score="iqm", finalists=3)
-    sweep, _ = drive(tmp_path, written, formula)
+    sweep, _ = drive(tmp_path, written, formula, mirror=True)
     rows = sweep.read("study.json")["confirmation"]["rows"]
     assert [row["settings"].get(BONUS) for row in rows] == [1, 0, 0.7]
     assert Counter(trial.state.name for trial in trials(tmp_path)) == {"COMPLETE": 3, "FAIL": 1}
-    retried = drive(tmp_path, written)[0].read("study.json")["confirmation"]["rows"][0]["settings"]
+    retried = drive(tmp_path, written, mirror=True)[0].read("study.json")["confirmation"]["rows"][0][
+        "settings"
+    ]
     assert retried[BONUS] == (1.5 if failure is None else 1)
 
 
@@ -264,12 +276,12 @@ def test_a_winner_that_only_fitted_noise_is_not_said_to_beat_the_defaults(tmp_pa
 @pytest.mark.parametrize("by", ["seeds", "steps"])
 def test_pruning_halves_a_batch_at_each_rung_and_trains_only_what_is_left(tmp_path, by):
     written = study({BONUS: [0, 0.2, 0.4, 0.7, 0.8, 1, 1.2, 1.4]}, {"seeds": 4}, batch=8, pruning=by)
-    sweep, _ = drive(tmp_path, written)
+    sweep, _ = drive(tmp_path, written, mirror=True)
     shares = {p["settings"][BONUS]: p["seeds"] / 4 * p["fraction"] for p in points(sweep)}
     assert [shares[bonus] for bonus in sorted(shares)] == [0.25] * 4 + [0.5] * 2 + [1] * 2
     assert sum(len(arm.seeds) * arm.steps for arm in sweep.arms[:8]) == 8 * 4 * 1600 / 2
     assert Counter(trial.state.name for trial in trials(tmp_path)) == {"PRUNED": 6, "COMPLETE": 2}
-    assert drive(tmp_path, written)[1] == []
+    assert drive(tmp_path, written, mirror=True)[1] == []
 
 
 @pytest.mark.parametrize(
@@ -284,7 +296,9 @@ def test_a_study_on_enough_seeds_is_by_default_a_random_search_with_halving(tmp_
 
 def test_two_objectives_give_the_pareto_front(tmp_path):
     sweep, _ = drive(
-        tmp_path, study({BONUS: [0, 0.7, 1.5, 1.8, 2]}, objectives=["composite", "step_accuracy"])
+        tmp_path,
+        study({BONUS: [0, 0.7, 1.5, 1.8, 2]}, objectives=["composite", "step_accuracy"]),
+        mirror=True,
     )
     assert {settings(sweep)[number][BONUS] for number in sweep.read("study.json")["pareto"]} == {0, 0.7, 1.5}
     front = optuna.load_study(study_name="s", storage=f"sqlite:///{tmp_path}/optuna.db").best_trials
@@ -319,26 +333,26 @@ def test_a_search_that_cannot_work_is_refused(tmp_path, written, message):
 
 
 def test_a_deleted_database_is_rebuilt_and_a_strangers_study_is_left_alone(tmp_path):
-    drive(tmp_path, study(budget=4))
+    drive(tmp_path, study(budget=4), mirror=True)
     (tmp_path / "optuna.db").unlink()
     url = f"sqlite:///{tmp_path}/optuna.db"
     optuna.create_study(study_name="s", storage=url).optimize(lambda trial: 7.0, n_trials=1)
-    drive(tmp_path, study(budget=4))
+    drive(tmp_path, study(budget=4), mirror=True)
     theirs, ours = optuna.get_all_study_names(url)
     assert [trial.value for trial in trials(tmp_path, theirs)] == [7] and len(trials(tmp_path, ours)) == 4
 
 
 def test_a_damaged_database_does_not_stop_the_study(tmp_path):
     (tmp_path / "optuna.db").write_text("not SQLite" * 100)
-    text = shown(drive(tmp_path, study(budget=4))[0])
+    text = shown(drive(tmp_path, study(budget=4), mirror=True)[0])
     assert "The winner is" in text and "is not a database" in text
 
 
 def test_a_study_resumes_on_postgresql_and_its_password_is_kept_nowhere(tmp_path, postgres_url, capfd):
     written = study(storage=postgres_url.replace("+psycopg", ""))
     with pytest.raises(Killed):
-        drive(tmp_path, written, kill_after=15)
-    sweep, _ = drive(tmp_path, written)
+        drive(tmp_path, written, kill_after=15, mirror=True)
+    sweep, _ = drive(tmp_path, written, mirror=True)
     storage = optuna.storages.RDBStorage(postgres_url)
     assert [trial.params for trial in optuna.load_study(study_name="s", storage=storage).trials] == settings(
         sweep
@@ -349,7 +363,7 @@ def test_a_study_resumes_on_postgresql_and_its_password_is_kept_nowhere(tmp_path
     assert password not in shown(sweep) + "".join(capfd.readouterr())
     wrong = study(storage=postgres_url.replace(password, "sesame-open"))
     with pytest.raises(InputError, match="authentication failed") as refusal:
-        drive(tmp_path / "other", wrong)
+        drive(tmp_path / "other", wrong, mirror=True)
     assert "sesame" not in "".join(traceback.format_exception(refusal.value))
 
 
