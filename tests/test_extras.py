@@ -23,11 +23,11 @@ def declared_extras():
 
 def test_the_messages_name_the_requirements_that_the_package_declares():
     declared = {name: needs for name, needs in declared_extras().items() if name != "dev"}
-    assert declared == {name: requirements for name, (_, *requirements) in EXTRAS.items()} | {"s3": []}
+    assert declared == {name: requirements for name, (_, *requirements) in EXTRAS.items()}
 
 
 def test_every_released_extra_can_still_be_asked_for():
-    assert {"dashboard", "digits", "metaworld", "models", "postgres", "s3"} <= declared_extras().keys()
+    assert {"dashboard", "digits", "metaworld", "models", "postgres"} <= declared_extras().keys()
 
 
 def without(extra, monkeypatch):

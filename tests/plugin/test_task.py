@@ -10,7 +10,7 @@ from tests.algorithms.ppo.packs import assert_identical, make_run, train
 from tests.sweeps import trained
 from trustlab.plugin import installed
 
-MANUAL = Path(__file__).parents[2] / "docs/environments.md"
+MANUAL = Path(__file__).parents[2] / "docs/guides/environments.md"
 
 
 @pytest.fixture(autouse=True)
