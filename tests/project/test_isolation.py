@@ -199,10 +199,10 @@ def test_a_worker_keeps_compiled_code_from_writing_to_a_large_file(home):
         file.truncate(17 * 2**20)
     program = """
         import ctypes, pathlib
-        from trustlab.project.inprocess import dedicate, view_of
+        from trustlab.project.inprocess import confine_worker, view_of
         from trustlab.project.snapshot import Project
         project = Project.take([pathlib.Path.cwd()], pathlib.Path.cwd())
-        dedicate(project, "runs")
+        confine_worker(project, "runs")
         with view_of(project).entered(None, (), (), None, []):
             print([ctypes.CDLL(None).creat(name, 0o644) > 0 for name in (b"model.pt", b"new.pt")])
     """

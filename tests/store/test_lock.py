@@ -13,15 +13,15 @@ import pytest
 from tests.servers import wait_for
 from tests.sweeps import finish, start
 from trustlab.errors import InputError
-from trustlab.store.control import lock as claims
+from trustlab.store.control import lock
 from trustlab.store.control.lock import DRIVER_FILE, lock_holder, lock_sweep
 from trustlab.store.files import Folder
 
 HOLD = """
 import sys
-from trustlab.store.control.lock import claim
+from trustlab.store.control.lock import lock_sweep
 from trustlab.store.files import Folder
-with claim(Folder(sys.argv[1]), "demo"):
+with lock_sweep(Folder(sys.argv[1]), "demo"):
     print("held", flush=True)
     sys.stdin.read()
 """
@@ -47,13 +47,13 @@ def test_second_driver_is_refused_by_name_until_the_first_dies(folder):
     assert lock_holder(folder) is None
 
 
-def test_claim_is_released_by_an_exception(folder):
+def test_lock_is_released_by_an_exception(folder):
     with pytest.raises(ZeroDivisionError), lock_sweep(folder, "demo"):
         raise ZeroDivisionError
     assert lock_holder(folder) is None
 
 
-def test_copy_of_a_claimed_folder_is_free(tmp_path):
+def test_copy_of_a_locked_folder_is_free(tmp_path):
     original, copy = Folder(tmp_path / "a"), Folder(tmp_path / "b")
     with lock_sweep(original, "demo"):
         copy.write(DRIVER_FILE, original.read(DRIVER_FILE))
@@ -61,8 +61,8 @@ def test_copy_of_a_claimed_folder_is_free(tmp_path):
 
 
 def test_lease_from_another_machine_blocks_only_while_it_is_renewed(s3_workspace, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE", 1.5)
-    monkeypatch.setattr(claims, "RENEWAL", 0.3)
+    monkeypatch.setattr(lock, "LEASE", 1.5)
+    monkeypatch.setattr(lock, "RENEWAL", 0.3)
     folder, dead = Folder(s3_workspace), threading.Event()
 
     def renew():
@@ -88,15 +88,15 @@ def test_lease_from_another_machine_blocks_only_while_it_is_renewed(s3_workspace
 
 
 def far_away(monkeypatch):
-    """Each claim is then another machine's."""
-    monkeypatch.setattr(claims, "_machine", lambda: uuid.uuid4().hex)
+    """Each lock is then another machine's."""
+    monkeypatch.setattr(lock, "_machine", lambda: uuid.uuid4().hex)
 
 
 def test_of_drivers_that_all_saw_a_free_lease_one_wins(s3_workspace, monkeypatch):
     far_away(monkeypatch)
     folder, looked, tried = Folder(s3_workspace), threading.Barrier(6), threading.Barrier(6)
-    outwait = claims._Lease._outwait
-    monkeypatch.setattr(claims._Lease, "_outwait", lambda lease: (outwait(lease), looked.wait(60))[0])
+    wait = lock._Lease._wait_for_expiry
+    monkeypatch.setattr(lock._Lease, "_wait_for_expiry", lambda lease: (wait(lease), looked.wait(60))[0])
 
     def wins(_):
         try:
@@ -111,20 +111,20 @@ def test_of_drivers_that_all_saw_a_free_lease_one_wins(s3_workspace, monkeypatch
 
 
 def test_a_driver_that_has_lost_its_lease_writes_nothing_more(s3_workspace, monkeypatch):
-    monkeypatch.setattr(claims, "LEASE", 0)
-    monkeypatch.setattr(claims, "RENEWAL", 3600)
+    monkeypatch.setattr(lock, "LEASE", 0)
+    monkeypatch.setattr(lock, "RENEWAL", 3600)
     folder = Folder(s3_workspace)
     usurper = json.dumps({"host": "far", "pid": 7, "since": 0, "machine": "far", "renewed": 0})
     with lock_sweep(folder, "demo"):
         folder.write("results.csv", "out of touch, but nobody came")
         folder.write(DRIVER_FILE, usurper)
-        with pytest.raises(claims.LostLock, match="taken over by process 7 on far"):
+        with pytest.raises(lock.LostLock, match="taken over by process 7 on far"):
             (folder / "runs").write("record.json", "too late")
     assert folder.read(DRIVER_FILE) == usurper.encode() and folder.read("runs/record.json") is None
 
 
 def test_a_lease_is_never_seen_free_while_it_is_renewed(s3_workspace, monkeypatch):
-    monkeypatch.setattr(claims, "RENEWAL", 0.001)
+    monkeypatch.setattr(lock, "RENEWAL", 0.001)
     folder = Folder(s3_workspace)
     with lock_sweep(folder, "demo"):
         assert all(lock_holder(folder) for _ in range(100))

@@ -14,7 +14,7 @@ from trustlab.project.snapshot import JOB, Project
 BORROWED = ".borrowed.json"
 """In a run's folder, this gives `[size, time of change in ns]` by name for files that are only copies of the
 user's, and null for links and folders. While they are unchanged, they are none of the run's own."""
-MOST_SIBLINGS = 200
+MAX_SIBLINGS = 200
 _DRAFT = ".copy.part"
 _JOB_FOLDER = re.compile(f"/{JOB}[^/]*")
 
@@ -37,7 +37,7 @@ def siblings(project: Project) -> Iterator[str]:
             paths = [
                 str(each) for each in parent.iterdir() if each.name[0] != "." and parent != parent.parent
             ]
-            for path in paths if len(paths) <= MOST_SIBLINGS else ():
+            for path in paths if len(paths) <= MAX_SIBLINGS else ():
                 if not any(inside(each, [path]) for each in (*layout.roots, str(project.copies))):
                     yield path
 
@@ -67,21 +67,21 @@ class Copies:
         outer = [*layout.large, *layout.private, *siblings(project), *links.keys() - near.keys()]
         self.linked = [os.path.realpath(project.original(path)) for path in outer]
         reached = wanted([*outer * may_link, *layout.tools])
-        leads = {target: str(project.original(path)) for path, target in reached.items()}
-        leads |= {target: self._place(near[link]) for link, target in wanted(near).items()}
-        leads |= {self._place(path): path for path in shared if inside(path, top)}
+        destinations = {target: str(project.original(path)) for path, target in reached.items()}
+        destinations |= {target: self._place(near[link]) for link, target in wanted(near).items()}
+        destinations |= {self._place(path): path for path in shared if inside(path, top)}
         # The list comes first and each copy appears whole, so after a kill none passes for the run's own.
-        self.stamps = {self._name(target): None for target in (*folders.values(), *leads)}
+        self.stamps = {self._name(target): None for target in (*folders.values(), *destinations)}
         self.stamps |= {self._name(target): _stamp(copies + path) for path, target in files.items()}
         (self._folder / BORROWED).write_text(json.dumps(self.stamps))
         for target in (self._place(project.folder), *folders.values()):
             os.makedirs(target, exist_ok=True)
         for path, target in files.items():
             os.rename(shutil.copy2(copies + path, f"{self._folder}/{_DRAFT}"), target)
-        for target, lead in leads.items():
+        for target, destination in destinations.items():
             with suppress(FileExistsError):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-                os.symlink(lead, target)
+                os.symlink(destination, target)
 
     def clear(self) -> None:
         """Leaves only what the run wrote."""

@@ -27,7 +27,7 @@ from trustlab.project.reads import CHANGED, Notifier, Reads
 from trustlab.project.sandbox import WORK
 from trustlab.project.snapshot import Project, remove
 
-MOST_ARMS = 4
+MAX_ARMS = 4
 """Whose modules are kept."""
 ABOVE = "__parent__"
 """Stands for `..` in the name of a file that a run wrote."""
@@ -50,10 +50,10 @@ class View:
         self.versions: dict[str, str] = {}
         """Of the installed packages that the user's code has loaded here."""
         self._arms: dict[Hashable, _Loaded] = {}
-        self._arm, self._staying = _Loaded(), _Loaded()
+        self._arm, self._persistent = _Loaded(), _Loaded()
         self._libraries: set[str] = set()
         """The names of modules that are known to be none of the user's."""
-        self._lay()
+        self._populate()
 
     def path(self, original: str | Path) -> Path:
         """A file's place in the view, or its own if it has none."""
@@ -63,17 +63,17 @@ class View:
     def read(self) -> dict[str, str]:
         """The digest of each of the user's files that the present arm has read."""
         self._notifier.drain()
-        if self._notifier.deaf:
-            self.reads.assume_all_read(but_for=(".py",))
+        if self._notifier.unavailable:
+            self.reads.assume_all_read(excluding=(".py",))
         self._arm.files |= self.reads.files()
         self.versions |= self.reads.versions
-        return self._staying.files | self._arm.files
+        return self._persistent.files | self._arm.files
 
     def collect(self, folder: Path | None) -> None:
         """Moves what was written in the view to a run's folder."""
-        self._written |= (now := self._listing()) != self._laid
+        self._written |= (now := self._listing()) != self._pristine
         for path, stamp in now.items():
-            if folder and stamp and self._laid.get(path) != stamp:
+            if folder and stamp and self._pristine.get(path) != stamp:
                 name = os.path.relpath(path, self.path(self.project.cwd))
                 target = folder.joinpath(
                     WORK, *(ABOVE if part == ".." else part for part in Path(name).parts)
@@ -103,17 +103,17 @@ class View:
             ),
             plugins,
         )
-        for module in self._staying.modules.values():
-            if project.name(file := _file(module)) not in self._staying.files:
+        for module in self._persistent.modules.values():
+            if project.name(file := _file(module)) not in self._persistent.files:
                 self.reads.note("r", file)
         redirect = Redirect(
             {root: str(self.path(root)) for root in self._layout.roots},
-            {name.partition(".")[0] for name in self._staying.modules},
+            {name.partition(".")[0] for name in self._persistent.modules},
         )
         sys.modules.update(self._arm.modules)
         sys.path[:0] = [str(self.path(each)) for each in project.imports_from]
         sys.meta_path.insert(0, redirect)
-        self._notifier.tell(self.reads)
+        self._notifier.report_to(self.reads)
         _active.append(self)
         try:
             with chdir(self.path(project.cwd)):
@@ -125,15 +125,15 @@ class View:
             _active.remove(self)
             sys.meta_path.remove(redirect)
             sys.path[:] = before
-            own = [str(self.path(project.root))] if _dedicated else [str(self._top)]
+            own = [str(self.path(project.root))] if _is_worker else [str(self._top)]
             self._arm.modules = self._take_modules(
                 lambda name, file: name in named or inside(file, own), plugins
             )
             sys.modules.update(earlier)
             self._leave(arm, folder)
 
-    def hear(self, way: str, path: str) -> None:
-        if way in "wu" and self._is_the_users(path):
+    def on_access(self, access: str, path: str) -> None:
+        if access in "wu" and self._is_the_users(path):
             raise PermissionError(
                 f"{os.path.realpath(path)} is your own, and a run has a copy only of small files, by their "
                 "relative paths: write to the folder that TRUSTLAB_RUN_DIR names or outside the project, or "
@@ -142,7 +142,7 @@ class View:
         if package := installed_package(path):
             self.reads.note("p", package)
         else:
-            self.reads.note(way, path)
+            self.reads.note(access, path)
 
     def _is_the_users(self, path: str) -> bool:
         """Whether a link in the view leads to it, or it is a file that was in the project from the start."""
@@ -157,25 +157,25 @@ class View:
     def _leave(self, arm: Hashable, folder: Path | None) -> None:
         files = self.read()
         self._written |= CHANGED in files.values()
-        self._notifier.tell(None)
-        staying = (
+        self._notifier.report_to(None)
+        persistent = (
             self.project.name(self._original(file) or file)
-            for file in map(_file, self._staying.modules.values())
+            for file in map(_file, self._persistent.modules.values())
         )
-        self._staying.files = {name: files[name] for name in staying if name in files}
+        self._persistent.files = {name: files[name] for name in persistent if name in files}
         self.collect(folder)
         if self._written:
             self._notifier.close()
-            self._lay()
+            self._populate()
         else:
-            self._arms = dict([*self._arms.items(), (arm, self._arm)][-MOST_ARMS:])
+            self._arms = dict([*self._arms.items(), (arm, self._arm)][-MAX_ARMS:])
 
-    def _lay(self) -> None:
+    def _populate(self) -> None:
         shutil.rmtree(self._top, ignore_errors=True)
         Copies(self.project, self._home, self._top, Path("/")).fill()
         self.path(self.project.cwd).mkdir(parents=True, exist_ok=True)
         importlib.invalidate_caches()
-        self._laid, self._notifier, self._arms = self._listing(), Notifier(self.project), {}
+        self._pristine, self._notifier, self._arms = self._listing(), Notifier(self.project), {}
         weakref.finalize(self, self._notifier.close)
         self._notifier.watch_copies(lambda path: str(self.path(path)), self._layout.folders)
 
@@ -202,7 +202,7 @@ class View:
             elif is_own(package, file) and package not in plugins and not file.endswith((".so", ".pyd")):
                 taken[name] = sys.modules.pop(name)
             else:
-                self._staying.modules[name] = module
+                self._persistent.modules[name] = module
         return taken
 
     def _listing(self) -> dict[str, tuple[int, int] | None]:
@@ -229,13 +229,13 @@ class View:
 
 _active: list[View] = []
 _views: dict[Path, View] = {}
-_dedicated = False
+_is_worker = False
 
 
 def view_of(project: Project) -> View:
     """This process keeps one, of the latest snapshot."""
     if not _views:
-        listen(lambda way, path: _active[-1].hear(way, path) if _active else None)
+        listen(lambda access, path: _active[-1].on_access(access, path) if _active else None)
     if project.place not in _views:
         _views.clear()
         _views[project.place] = View(project)
@@ -244,15 +244,15 @@ def view_of(project: Project) -> View:
 
 def confine_worker(project: Project, sweep: str) -> None:
     """For a worker, which serves one sweep: keeps compiled code too from writing through the view's links."""
-    global _dedicated
+    global _is_worker
     layout = project.index.layout
     linked = [path for path in (*layout.large, *layout.locked) if not path.endswith("/.git")]
-    if not _dedicated and linked and kernel.landlock_version():
+    if not _is_worker and linked and kernel.landlock_version():
         (temporary := project.copies.with_name("tmp")).mkdir(exist_ok=True)
         os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
         protected = [os.path.realpath(project.original(path)) for path in linked]
         kernel.forbid_writes(protected, [sweep, str(temporary.parent), str(cache())])
-    _dedicated = True
+    _is_worker = True
 
 
 def with_original_paths(text: str) -> str:

@@ -19,9 +19,9 @@ from trustlab.secrets import is_secret_file
 CODE = (".py", ".sh", ".bash", ".jl", ".r", ".js", ".ts", ".rb", ".pl", ".lua", ".m", ".jar")
 CONFIGURATION = (".yaml", ".yml", ".json", ".toml", ".gin", ".ini", ".cfg", ".xml", ".jsonnet")
 
-LARGEST_COPY, MOST_BYTES = 16 * 2**20, 128 * 2**20
-MOST_CODE_FILES, MOST_OTHER_FILES, LARGEST_FOLDER = 5000, 2000, 1000
-MOST_ROOTS, MOST_WATCHED, MOST_ENTRIES = 16, 5000, 1_000_000
+LARGEST_COPY, MAX_BYTES = 16 * 2**20, 128 * 2**20
+MAX_CODE_FILES, MAX_OTHER_FILES, LARGEST_FOLDER = 5000, 2000, 1000
+MAX_ROOTS, MAX_WATCHED, MAX_ENTRIES = 16, 5000, 1_000_000
 
 _TRACKERS = ("wandb", "mlruns", "mlartifacts")
 _DATABASES = ("mlflow.db", "optuna.db")
@@ -98,7 +98,7 @@ def survey(roots: Iterable[Path], sweep: str | None) -> Layout:
     walk = _Walk(sweep)
     for root in roots:
         walk.add_root(str(root))
-    while walk.waiting and walk.entries < MOST_ENTRIES:
+    while walk.waiting and walk.entries < MAX_ENTRIES:
         walk.visit(*walk.waiting.popleft())
     return walk.finish()
 
@@ -128,8 +128,8 @@ class _Walk:
             layout.tools.append(folder)
             return
         self.entries += len(entries)
-        layout.watched += [folder] * (len(layout.watched) < MOST_WATCHED)
-        budget = MOST_OTHER_FILES * (2 if len(entries) <= 20 else 1)
+        layout.watched += [folder] * (len(layout.watched) < MAX_WATCHED)
+        budget = MAX_OTHER_FILES * (2 if len(entries) <= 20 else 1)
         whole = len(entries) <= LARGEST_FOLDER and self._others + len(entries) <= budget
         self._others += len(entries) * whole
         wanted, copied = CODE + CONFIGURATION * (len(entries) <= LARGEST_FOLDER), len(layout.small)
@@ -142,7 +142,7 @@ class _Walk:
             elif entry.is_symlink():
                 self._follow(path, whole or name.lower().endswith(wanted))
             elif not entry.is_dir():
-                if whole or (name.lower().endswith(wanted) and self._code < MOST_CODE_FILES):
+                if whole or (name.lower().endswith(wanted) and self._code < MAX_CODE_FILES):
                     self._code += self._copy(path) and not whole
             elif name == "node_modules" or path == self._package or (name[0] == "." and folder == self._home):
                 layout.tools.append(path)
@@ -154,7 +154,7 @@ class _Walk:
     def _copy(self, path: str) -> bool:
         with suppress(OSError):
             size = (status := os.stat(path)).st_size
-            fits = size <= LARGEST_COPY and (size <= 2**16 or self._bytes + size <= MOST_BYTES)
+            fits = size <= LARGEST_COPY and (size <= 2**16 or self._bytes + size <= MAX_BYTES)
             if (
                 fits
                 and S_ISREG(status.st_mode)
@@ -174,7 +174,7 @@ class _Walk:
                 return
             if may_copy and self._copy(link):
                 return
-            if target.is_dir() and len(layout.roots) < MOST_ROOTS and not is_common(target):
+            if target.is_dir() and len(layout.roots) < MAX_ROOTS and not is_common(target):
                 if not any(os.path.lexists(target / mark) for mark in _TOOL_MARKS):
                     self.add_root(str(target))
             elif target.is_file() or (target.is_dir() and not is_common(target)):

@@ -23,7 +23,7 @@ from trustlab.secrets import is_secret_file
 
 CHANGED = "changed"
 """Stands for the digest of a file that wasn't as in the snapshot when it was read."""
-MOST_IN_A_FOLDER = 20
+MAX_PER_FOLDER = 20
 """If a run reads more files of one folder that the snapshot has no copy of, the folder counts as a whole."""
 _SYSTEM = (
     "/proc",
@@ -41,6 +41,35 @@ _SYSTEM = (
 _NOT_THE_USERS = re.compile(r"/\.|/session_\d{4}-|-packages/")
 """Caches and settings in hidden folders, Ray's files, and installed packages."""
 _EVENT = struct.Struct("iIII")
+
+
+def changed_files(
+    project: Project, read: Mapping[str, str], known: dict[str, str | None] | None = None
+) -> dict[str, str | None]:
+    """The present digest of each file that isn't as a run `read` it. `known` spares looking twice."""
+    known = {} if known is None else known
+    for name in read.keys() - known.keys():
+        known[name] = _present_state(project, name)
+    return {
+        name: known[name]
+        for name, content in read.items()
+        # Outside the project, a file that isn't here says only that this is another machine.
+        if (known[name] or "") != content and (known[name] or _is_own(project, name))
+    }
+
+
+def _present_state(project: Project, name: str) -> str | None:
+    """Format 1 named a file from any folder with code, and one outside those by its last two parts."""
+    if name.startswith("outside/") and not (project.folder / name).exists():
+        ends = (path for path in project.index.digests if path.endswith(name.removeprefix("outside")))
+        return next(map(project.state, ends), None)
+    return project.state(name) or next(
+        filter(None, (state_of(each / name) for each in project.imports_from[1:])), None
+    )
+
+
+def _is_own(project: Project, name: str) -> bool:
+    return bool(inside(project.path(name), [str(project.root)])) and not name.startswith("outside/")
 
 
 class Reads:
@@ -62,40 +91,40 @@ class Reads:
         self.versions: dict[str, str] = {}
         """Of the installed packages that it loaded, and of its Python."""
 
-    def note(self, way: str, path: str) -> None:
-        """`way` is one of the letters of `hooks/trustlab_reads.py`."""
-        if way == "i":
+    def note(self, access: str, path: str) -> None:
+        """`access` is one of the letters of `hooks/trustlab_reads.py`."""
+        if access == "i":
             version, _, prefix = path.partition(" ")
             prefix = self._original(prefix) or prefix
             self._ignored += [prefix] * (not inside(str(self._project.root), [prefix]))
             self.versions = {"python": version, "environment": prefix} | self.versions
-        elif way == "p":
+        elif access == "p":
             folder, _, name = (self._original(path) or path).rpartition("/")
             with self._lock:
                 self._packages.add((folder, name.partition(".")[0]))
         else:
             original = self._original(path)
-            self.note_original(way, original or path, bool(original))
+            self.note_original(access, original or path, bool(original))
 
-    def note_original(self, way: str, path: str, in_view: bool = True) -> None:
-        if way == "l":
+    def note_original(self, access: str, path: str, in_view: bool = True) -> None:
+        if access == "l":
             self._listed.add(self._project.name(path))
             return
         if path.endswith(".pyc") and "/__pycache__/" in path:
             with suppress(ValueError):
-                path = source_from_cache(path) if way == "r" else path
+                path = source_from_cache(path) if access == "r" else path
         with self._lock:
-            if way != "r" and not in_view:  # What a run really changes is no input, but state of its own.
+            if access != "r" and not in_view:  # What a run really changes is no input, but state of its own.
                 self._waiting.pop(path, None)
                 self._found.pop(self._project.name(path), None)
-            elif way != "w" and path not in self._seen:
+            elif access != "w" and path not in self._seen:
                 self._waiting[path] = in_view
             self._seen.add(path)
 
-    def assume_all_read(self, but_for: tuple[str, ...] = ()) -> None:
+    def assume_all_read(self, excluding: tuple[str, ...] = ()) -> None:
         """Where nothing can be observed: each small file of the project but for prose and pictures."""
         for path in (each for each in self._digests if inside(each, [str(self._project.root)])):
-            if not path.lower().endswith((".md", ".rst", ".ipynb", ".png", ".pdf", *but_for)):
+            if not path.lower().endswith((".md", ".rst", ".ipynb", ".png", ".pdf", *excluding)):
                 self.note_original("r", path)
 
     def files(self) -> dict[str, str]:
@@ -153,7 +182,7 @@ class Reads:
             self._found[name] = CHANGED
             return
         (names := self._uncopied[folder]).append(name)
-        if len(names) > MOST_IN_A_FOLDER and folder != "./":
+        if len(names) > MAX_PER_FOLDER and folder != "./":
             self._found = {key: value for key, value in self._found.items() if key not in names}
             name = folder
         if state := _state(project.taken, project.original(project.path(name)), name):
@@ -192,14 +221,14 @@ def _distributions(folder: str) -> dict[str, tuple[str, str]]:
 
 
 class Notifier:
-    """Hears from the kernel which files are read, in any language. Without that it assumes the most."""
+    """Learns from inotify which files are read, in any language. Without that it is `unavailable`."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._large, self._copied = project, set(project.index.layout.large), set[str]()
         self.descriptor: int | None = None
         with suppress(OSError):
             self.descriptor = kernel.notifier()
-        self.deaf = True
+        self.unavailable = True
         self._folders: dict[int, tuple[str, bool]] = {}
         self._reads: Reads | None = None
         self._seen: set[bytes] = set()
@@ -208,7 +237,7 @@ class Notifier:
     def watching(self, numbers: Sequence[int] | None, folders: Sequence[tuple[str, bool]]) -> None:
         """The user's own path for each watched folder, and whether what is watched is in the run's view."""
         if numbers is not None:
-            self._folders, self.deaf = dict(zip(numbers, folders, strict=True)), False
+            self._folders, self.unavailable = dict(zip(numbers, folders, strict=True)), False
             threading.Thread(target=self._follow, name="reads", daemon=True).start()
 
     def watch_copies(self, seen_at: Callable[[str], str], copied: Sequence[str]) -> None:
@@ -223,8 +252,7 @@ class Notifier:
             numbers = None if self.descriptor is None else kernel.watch(self.descriptor, paths)
             self.watching(numbers, [(each, True) for each in copied] + [(each, False) for each in linked])
 
-    def tell(self, reads: Reads | None) -> None:
-        """From now on."""
+    def report_to(self, reads: Reads | None) -> None:
         self.drain()
         with self._lock:
             self._reads, self._seen = reads, set()
@@ -261,35 +289,3 @@ class Notifier:
         """The kernel keeps some 16,000 events."""
         while not self._closed.wait(0.05):
             self.drain()
-
-
-# JOINED Which of the files that a run read are no longer the same.
-
-
-def changed_files(
-    project: Project, read: Mapping[str, str], known: dict[str, str | None] | None = None
-) -> dict[str, str | None]:
-    """The present digest of each file that isn't as a run `read` it. `known` spares looking twice."""
-    known = {} if known is None else known
-    for name in read.keys() - known.keys():
-        known[name] = _present_state(project, name)
-    return {
-        name: known[name]
-        for name, content in read.items()
-        # Outside the project, a file that isn't here says only that this is another machine.
-        if (known[name] or "") != content and (known[name] or _is_own(project, name))
-    }
-
-
-def _present_state(project: Project, name: str) -> str | None:
-    """Format 1 named a file from any folder with code, and one outside those by its last two parts."""
-    if name.startswith("outside/") and not (project.folder / name).exists():
-        ends = (path for path in project.index.digests if path.endswith(name.removeprefix("outside")))
-        return next(map(project.state, ends), None)
-    return project.state(name) or next(
-        filter(None, (state_of(each / name) for each in project.imports_from[1:])), None
-    )
-
-
-def _is_own(project: Project, name: str) -> bool:
-    return bool(inside(project.path(name), [str(project.root)])) and not name.startswith("outside/")

@@ -12,7 +12,7 @@ import stat
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,12 +29,18 @@ from trustlab.project.snapshot import JOB, Project
 
 WORK, UNPACKED = "work", ".unpacked.json"
 """In a run's folder: its view, and the list of what a finished run moved out of that."""
+LINKED, OVERLAY = "linked", ".overlay"
+"""In a run's folder: what it wrote to the user's folders outside its view, and the kernel's own files."""
 HOOKS = Path(__file__).with_name("hooks")
 _REFUSED = re.compile(
     r"Read-only file system|Permission denied|cannot be opened|readonly database|EROFS|EACCES"
 )
 _GIT = {"core.checkStat": "minimal", "core.trustctime": "false"}
 """Or `git status` would read every copy, to see whether it differs."""
+_LAUNCHER = [sys.executable, "-I", "-S", kernel.__file__]
+
+Step = list[str]
+"""A mount for `kernel.py` to make: its kind, its target and its sources."""
 
 _overlay_works: dict[tuple[Path, int], bool] = {}
 
@@ -45,7 +51,7 @@ class Sandbox:
     def __init__(self, project: Project, folder: Path, scratch: Path, shared: Sequence[str] = ()) -> None:
         self._project, self._layout = project, project.index.layout
         self._folder, self._scratch = folder.resolve(), scratch.resolve()
-        self._view, self._shared = self._folder / WORK, [_made(project, name) for name in shared]
+        self._view, self._shared = self._folder / WORK, [_shared_path(project, name) for name in shared]
         self.path = Path(place(self._view, project.folder, project.top))
         """The program's working folder. What it writes there is seen at this path from outside too."""
         self._copies = Copies(project, self._folder, self._view)
@@ -78,7 +84,7 @@ class Sandbox:
             for n, (key, value) in enumerate(_GIT.items()):
                 own |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
         plan: dict[str, Any] = {}
-        self._notifier.tell(self.reads)
+        self._notifier.report_to(self.reads)
         if self.overlaid:  # Only from inside can its folders be watched.
             watched = [self._seen_at(each) for each in layout.watched]
             plan = {"mounts": self._mounts(), "watched": watched, "notifier": self._notifier.descriptor}
@@ -109,8 +115,8 @@ class Sandbox:
             for entry in entries:
                 self._logged += len(entry) + 1
                 self.reads.note(chr(entry[0]), os.fsdecode(entry[1:]))
-            if self._notifier.deaf:
-                self.reads.assume_all_read(but_for=(".py",) * bool(self._logged))
+            if self._notifier.unavailable:
+                self.reads.assume_all_read(excluding=(".py",) * bool(self._logged))
         return self.reads.files()
 
     def count_as_read(self, names: Sequence[str]) -> None:
@@ -191,15 +197,58 @@ class Sandbox:
         if key not in _overlay_works:
             _overlay_works[key] = False
             with suppress(OSError):
-                if sys.platform == "linux" and not any(map(holds_mounts, self._layout.roots)):
+                if sys.platform == "linux" and not any(map(_holds_mounts, self._layout.roots)):
                     child, answers = self._launch({"mounts": self._mounts()}, [], {}, {})
                     _overlay_works[key] = not child.wait() and answers == [None]
             self._tidy()
             self.path.mkdir(parents=True, exist_ok=True)
         return _overlay_works[key] and not kernel.confined
 
-    def _mounts(self) -> "list[list[Step]]":
-        return mounts(self._project, self._folder, self._seen_at, self._shared, self._scratch)
+    def _mounts(self) -> list[list[Step]]:
+        """First the view in the run's folder; then the user's own paths, so that an absolute one is safe too.
+
+        Each overlay lies on the folder that takes its writes, so those are at the same path for all to see.
+        """
+        project, folder, seen_at, shared = self._project, self._folder, self._seen_at, self._shared
+        layout, top, in_view = self._layout, project.root, list[Step]()
+        if not top.name.startswith(JOB):
+            while top != project.top and not _holds_mounts(top.parent):
+                top = top.parent
+            if top != project.top and project.root.exists():
+                in_view.append(["read-only", seen_at(str(project.top)), str(project.top)])
+        in_view.append(self._overlay(str(top), seen_at(str(top)), seen_at(str(top))))
+        near = [root for root in layout.roots if inside(root, [str(top)])]
+        outside = [
+            self._overlay(root, root, f"{folder}/{LINKED}/{Path(root).name}-{digest(root)[:6]}")
+            for root in sorted({*layout.roots} - {*near})
+            if Path(root).is_dir() and not inside(root, shared)
+        ]
+        outside += [["bind", root, seen_at(root)] for root in near if Path(root).is_dir()]
+        for kind, paths in (("read-only", layout.locked), ("bind", [*layout.tools, *shared])):
+            for path, source in ((path, str(project.original(path))) for path in paths):
+                if Path(source).exists():
+                    in_view += [[kind, seen_at(path), source]] * (seen_at(path) != path)
+                    outside += [[kind, path, source]] * (not inside(path, near))
+        covered = [*layout.roots, *layout.locked]
+        outside += [
+            ["bind", path, path] for path in (str(folder), str(self._scratch)) if inside(path, covered)
+        ]
+        return [in_view, outside]
+
+    def _overlay(self, original: str, target: str, upper: str) -> Step:
+        """Its lowest layer is the user's folder. Over that lie the snapshot, and marks on what is hidden."""
+        project, name = self._project, digest(original)
+        work, marks = self._folder / OVERLAY / name, project.copies.with_name("hidden") / name
+        copies = Path(f"{project.copies}{original}")
+        for each in (work, marks, copies, Path(upper)):
+            each.mkdir(parents=True, exist_ok=True)
+        for path in self._layout.hidden:
+            if inside(path, [original]):
+                (mark := marks / os.path.relpath(path, original)).parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    os.mknod(mark, stat.S_IFCHR, 0)
+        lower = (each for each in (marks, copies, project.original(original)) if each.is_dir())
+        return ["overlay", target, upper, str(work), *map(str, lower)]
 
     def _launch(
         self,
@@ -213,14 +262,7 @@ class Sandbox:
         ours, theirs = os.pipe()
         with open(ours, "rb") as answers:  # noqa: PTH123
             try:
-                launcher = [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    kernel.__file__,
-                    str(self._scratch / "plan.json"),
-                    str(theirs),
-                ]
+                launcher = [*_LAUNCHER, str(self._scratch / "plan.json"), str(theirs)]
                 passed = [each for each in (theirs, plan["notifier"]) if each is not None]
                 child = subprocess.Popen([*launcher, *words], env=variables, pass_fds=passed, **options)
             except (OSError, ValueError) as error:
@@ -230,7 +272,7 @@ class Sandbox:
             return child, [json.loads(line) for line in answers] or ["it ended at once"]
 
 
-def _made(project: Project, name: str) -> str:
+def _shared_path(project: Project, name: str) -> str:
     """A shared path that isn't there yet is made: a file if it has a suffix, and else a folder."""
     path = Path(os.path.realpath(project.original(project.path(os.path.expanduser(name)))))  # noqa: PTH111
     if not path.exists():
@@ -245,62 +287,7 @@ def _remove_empty(top: Path) -> None:
             Path(parent).rmdir()
 
 
-# JOINED The mounts that give a program a copy-on-write view of the user's project, for `kernel.py` to make.
-
-
-LINKED, OVERLAY = "linked", ".overlay"
-"""In a run's folder: what it wrote to the user's folders outside its view, and the kernel's own files."""
-
-Step = list[str]
-
-
-def holds_mounts(folder: str | Path) -> bool:
+def _holds_mounts(folder: str | Path) -> bool:
     """An overlay can't reach into other mounts."""
     mounts = (each.mountpoint for each in psutil.disk_partitions(all=True))
     return any(mount != str(folder) and inside(mount, [str(folder)]) for mount in mounts)
-
-
-def mounts(
-    project: Project, folder: Path, seen_at: Callable[[str], str], shared: Sequence[str], scratch: Path
-) -> list[list[Step]]:
-    """First the view in the run's `folder`; then the user's own paths, so that an absolute one is safe too.
-
-    Each overlay lies on the folder that takes its writes, so those are at the same path for all to see.
-    """
-    layout, top, in_view = project.index.layout, project.root, list[Step]()
-    if not top.name.startswith(JOB):
-        while top != project.top and not holds_mounts(top.parent):
-            top = top.parent
-        if top != project.top and project.root.exists():
-            in_view.append(["read-only", seen_at(str(project.top)), str(project.top)])
-    in_view.append(_overlay(project, folder, str(top), seen_at(str(top)), seen_at(str(top))))
-    near = [root for root in layout.roots if inside(root, [str(top)])]
-    outside = [
-        _overlay(project, folder, root, root, f"{folder}/{LINKED}/{Path(root).name}-{digest(root)[:6]}")
-        for root in sorted({*layout.roots} - {*near})
-        if Path(root).is_dir() and not inside(root, shared)
-    ]
-    outside += [["bind", root, seen_at(root)] for root in near if Path(root).is_dir()]
-    for kind, paths in (("read-only", layout.locked), ("bind", [*layout.tools, *shared])):
-        for path, source in ((path, str(project.original(path))) for path in paths):
-            if Path(source).exists():
-                in_view += [[kind, seen_at(path), source]] * (seen_at(path) != path)
-                outside += [[kind, path, source]] * (not inside(path, near))
-    covered = [*layout.roots, *layout.locked]
-    outside += [["bind", path, path] for path in (str(folder), str(scratch)) if inside(path, covered)]
-    return [in_view, outside]
-
-
-def _overlay(project: Project, folder: Path, original: str, target: str, upper: str) -> Step:
-    """Its lowest layer is the user's folder. Over that lie the snapshot, and marks on what is hidden."""
-    work, marks = folder / OVERLAY / digest(original), project.copies.with_name("hidden") / digest(original)
-    copies = Path(f"{project.copies}{original}")
-    for each in (work, marks, copies, Path(upper)):
-        each.mkdir(parents=True, exist_ok=True)
-    for path in project.index.layout.hidden:
-        if inside(path, [original]):
-            (mark := marks / os.path.relpath(path, original)).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                os.mknod(mark, stat.S_IFCHR, 0)
-    lower = (each for each in (marks, copies, project.original(original)) if each.is_dir())
-    return ["overlay", target, upper, str(work), *map(str, lower)]

@@ -19,8 +19,8 @@ from mlflow.protos.databricks_pb2 import RESOURCE_DOES_NOT_EXIST
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-from trustlab.store.integrity.databases import SHOWS, STARTED, WHERE
-from trustlab.store.mirror.schema import OF_RUN
+from trustlab.store import formats
+from trustlab.store.integrity.databases import OF_RUN, SHOWS, STARTED, WHERE
 
 
 class WorkspaceArtifacts(ArtifactRepository):
@@ -86,8 +86,6 @@ class WorkspaceArtifacts(ArtifactRepository):
         return roots
 
     def _mirrored(self, run_id: str) -> Path | None:
-        from trustlab.store import formats
-
         run = mlflow.MlflowClient(self._store).get_run(run_id)
         parts = Path(run.data.tags.get(SHOWS, "")).parts
         if parts in (self._parts[:1], self._parts[:3]):

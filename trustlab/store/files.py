@@ -15,6 +15,9 @@ from trustlab.errors import InputError
 
 FENCES: dict[str, Callable[[], None]] = {}
 """For places on S3, what raises once this process may no longer change them."""
+VISIBILITY_TIMEOUT = 90.0
+"""Seconds. By default NFS keeps what it knows of a folder for up to 60."""
+NOTICEABLE_WAIT = 5.0
 
 
 class Folder:
@@ -95,10 +98,7 @@ class Folder:
         """What lies directly inside."""
         if self.local:
             return sorted(path.name for path in self.local.iterdir()) if self.local.is_dir() else []
-        from pyarrow.fs import FileSelector
-
-        found = _s3().get_file_info(FileSelector(self._key("").rstrip("/"), allow_not_found=True))
-        return sorted(info.base_name for info in found)
+        return sorted(info.base_name for info in self._objects(recursive=False))
 
     def stamp(self, name: str) -> tuple[int, int] | None:
         """A file's size and time of change."""
@@ -113,11 +113,7 @@ class Folder:
     def files(self) -> dict[str, tuple[int, int]]:
         """The size and the time of change of each file at any depth. Links are passed over."""
         if not self.local:
-            from pyarrow.fs import FileSelector
-
-            found = _s3().get_file_info(
-                FileSelector(self._key("")[:-1], allow_not_found=True, recursive=True)
-            )
+            found = self._objects(recursive=True)
             return {i.path.removeprefix(self._key("")): (i.size, i.mtime_ns) for i in found if i.is_file}
         return {name: (s.st_size, s.st_mtime_ns) for name, s in self._walk() if stat.S_ISREG(s.st_mode)}
 
@@ -125,7 +121,7 @@ class Folder:
         """As `files`, but with links, and with a time of change that no program can set back."""
         return {name: (s.st_size, s.st_ctime_ns) for name, s in self._walk()} if self.local else self.files()
 
-    def flag(self, name: str) -> None:
+    def mark_changed(self, name: str) -> None:
         """Gives a file that the disk has damaged a new time of change, so that the next `run` looks at it."""
         with suppress(OSError):
             if self.local:
@@ -146,6 +142,12 @@ class Folder:
                     except FileNotFoundError:
                         continue
 
+    def _objects(self, recursive: bool) -> Any:
+        from pyarrow.fs import FileSelector
+
+        selector = FileSelector(self._key("")[:-1], allow_not_found=True, recursive=recursive)
+        return _s3().get_file_info(selector)
+
     def _fenced(self, name: str) -> str:
         for place, check in list(FENCES.items()):
             if f"{self.location}/{name}".startswith(f"{place}/"):
@@ -154,6 +156,25 @@ class Folder:
 
     def _key(self, name: str) -> str:
         return f"{self.location.removeprefix('s3://')}/{name}"
+
+
+def wait_until_visible(
+    folder: Folder, shown: Callable[[], bool], explain: Callable[[], None] = lambda: None
+) -> bool:
+    """Waits for a shared folder to show what another machine wrote, and says whether `shown` came true.
+
+    `explain` is called once, if the wait is noticeable.
+    """
+    began, pause, explained = time.monotonic(), 0.05, False
+    while not shown():
+        if (waited := time.monotonic() - began) > VISIBILITY_TIMEOUT:
+            return False
+        if waited > NOTICEABLE_WAIT and not explained:
+            explained = True
+            explain()
+        time.sleep(pause := min(2 * pause, 2))
+        folder.names()  # Opening a folder has NFS ask its server again.
+    return True
 
 
 def _remove_tree(top: Path) -> None:
@@ -178,27 +199,3 @@ def _s3_at(endpoint: str | None) -> Any:
     # A delayed open sends a small file in one request, not three.
     retries = AwsStandardS3RetryStrategy(max_attempts=5)
     return S3FileSystem(endpoint_override=endpoint, allow_delayed_open=True, retry_strategy=retries)
-
-
-# JOINED Waiting for a shared folder to show what another machine wrote.
-
-
-VISIBILITY_TIMEOUT = 90.0
-"""Seconds. By default NFS keeps what it knows of a folder for up to 60."""
-NOTICEABLE_WAIT = 5.0
-
-
-def wait_until_visible(
-    folder: Folder, shown: Callable[[], bool], explain: Callable[[], None] = lambda: None
-) -> bool:
-    """Whether `shown` comes true in time. `explain` is called once, if the wait is noticeable."""
-    began, pause, explained = time.monotonic(), 0.05, False
-    while not shown():
-        if (waited := time.monotonic() - began) > VISIBILITY_TIMEOUT:
-            return False
-        if waited > NOTICEABLE_WAIT and not explained:
-            explained = True
-            explain()
-        time.sleep(pause := min(2 * pause, 2))
-        folder.names()  # Opening a folder has NFS ask its server again.
-    return True

@@ -6,6 +6,7 @@ from typing import Any
 from zlib import crc32
 
 from trustlab.errors import InputError
+from trustlab.store.files import Folder
 
 FORMAT = 2
 
@@ -33,6 +34,24 @@ def decode(content: bytes | str, where: str) -> dict[str, Any]:
             raise ValueError("it doesn't match its checksum")
     del document["format"]
     return document
+
+
+def read(folder: Folder, name: str) -> dict[str, Any]:
+    """A stored document, which is empty if it is missing or damaged. Raises InputError for a newer format."""
+    try:
+        return decode(folder.read(name) or b"", f"{folder}/{name}")
+    except InputError:
+        raise
+    except ValueError:
+        return {}
+
+
+def peek(folder: Folder, name: str) -> dict[str, Any]:
+    """As `read`, for a document that one can do without: a newer format is empty too."""
+    try:
+        return read(folder, name)
+    except InputError:
+        return {}
 
 
 def strict(value: Any) -> Any:

@@ -19,7 +19,7 @@ from trustlab.spec.resolve import restore
 from trustlab.store import formats
 from trustlab.store.control.lock import lock_sweep
 from trustlab.store.files import Folder
-from trustlab.store.integrity.inventory import Inventory
+from trustlab.store.integrity.inventory import INVENTORY, Inventory
 from trustlab.store.integrity.ownership import RUN, SweepFiles
 from trustlab.store.run.records import CHECKPOINT, CURVES, RECORD
 from trustlab.store.sweep import MANIFEST, Manifest, Sweep, read_manifest
@@ -39,7 +39,7 @@ def spec_file(manifest: Manifest) -> str | None:
 def migrate(workspace: Folder, name: str, wanted: dict[str, Any]) -> None:
     """`wanted` is the spec to be run, whose placeholders the stored secrets take where they fit."""
     folder = workspace / name
-    if (_read(folder, MANIFEST) or {"migrated": True}).get("migrated"):
+    if not (document := formats.read(folder, MANIFEST)) or document.get("migrated"):
         return
     with lock_sweep(folder, name):
         if (manifest := read_manifest(folder)) and not manifest.migrated:
@@ -68,7 +68,7 @@ class _Migration:
             self._convert_run(run)
         if self._found:
             self._mask_the_rest()
-        document = _read(self._folder, MANIFEST) or {}
+        document = formats.read(self._folder, MANIFEST)
         for arm in document["arms"] if self._found else ():
             arm["settings"] = self._hidden(arm["settings"], arm["name"])
             arm["name"], arm["labels"] = secrets.scrub(arm["name"]), _scrubbed(arm["labels"])
@@ -88,11 +88,11 @@ class _Migration:
             )
 
     def _convert_run(self, run: str) -> None:
-        """What is damaged is left as it is, to be named and mended."""
+        """What is damaged is left as it is, to be named and recovered."""
         runs, held = self._sweep.runs.folder, self._inventory.runs.get(run)
-        if curves := _read(runs, f"{run}/{CURVES}"):
+        if curves := formats.read(runs, f"{run}/{CURVES}"):
             runs.write(f"{run}/{CURVES}", formats.encode(curves))
-        if not (record := _read(runs, f"{run}/{RECORD}")):
+        if not (record := formats.read(runs, f"{run}/{RECORD}")):
             return
         record["settings"], new = self._hidden(record["settings"], self._arms.get(run)), run
         if "<secret:" in str(record["settings"]):
@@ -122,36 +122,25 @@ class _Migration:
     def _mask_the_rest(self) -> None:
         before = SweepFiles(self._folder).ours
         documents = [name for name in before if name.endswith(".json") and "/" not in name]
-        for name in set(documents) - {MANIFEST, ".inventory.json"}:
-            if document := _read(self._folder, name):
+        for name in set(documents) - {MANIFEST, INVENTORY}:
+            if document := formats.read(self._folder, name):
                 self._folder.write(name, content := formats.encode(_scrubbed(document)))
                 self._inventory.spares |= {name: content} if name in self._inventory.spares else {}
         checked = re.compile(rf"sources/.*|runs/\w+/({RECORD}|{CURVES}|{CHECKPOINT})|{MANIFEST}")
-        whole = {name for name in documents if name == ".inventory.json" or _read(self._folder, name)}
-        figures = (_read(self._folder, "report.json") or {}).get("files", {})
+        whole = {name for name in documents if name == INVENTORY or formats.read(self._folder, name)}
+        figures = formats.read(self._folder, "report.json").get("files", {})
         for name in figures.keys() & before.keys():  # The next report draws them again.
             self._folder.remove(name)
         mask_files(
             self._folder, (n for n in before.keys() - whole - figures.keys() if not checked.fullmatch(n))
         )
         self._folder.remove(".report-of")
-        self._inventory.files = {
-            n: size for n, size in self._inventory.files.items() if n.startswith("sources/")
-        }
+        self._inventory.files = self._inventory.sources
         for name, (size, _) in self._folder.files().items():  # An archive's size may have changed.
             top, run, inside = [*name.split("/", 2), "", ""][:3]
             sizes = self._inventory.runs[run].sizes if top == "runs" and run in self._inventory.runs else {}
             if inside in sizes and sizes[inside] == before.get(name):
                 sizes[inside] = size
-
-
-def _read(folder: Folder, name: str) -> dict[str, Any] | None:
-    try:
-        return formats.decode(folder.read(name) or b"", f"{folder}/{name}")
-    except InputError:
-        raise
-    except ValueError:
-        return None
 
 
 def _texts(value: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:

@@ -31,7 +31,7 @@ from trustlab.store.integrity import databases, inventory
 from trustlab.store.integrity.ownership import is_sweep, sweep_names
 from trustlab.store.results.scores import named, score
 from trustlab.store.run.records import CHECKPOINT, REMEDY, Outcome, Record, Runs, outcome
-from trustlab.store.userfiles import sources
+from trustlab.store.userfiles import loading, sources
 from trustlab.store.userfiles.secrets import require_secrets, with_secrets
 from trustlab.wording import suggestion
 
@@ -120,7 +120,7 @@ class Manifest:
 
 
 class Sweep:
-    """What `trustlab.run` and `trustlab.load` return. Public: `name`, `path`, `results` and `counts`."""
+    """A sweep's folder, with its manifest and as many of its runs' records as have been read."""
 
     def __init__(self, workspace: Folder, manifest: Manifest) -> None:
         self.workspace = workspace
@@ -129,7 +129,7 @@ class Sweep:
         self.runs = Runs(self.folder)
         self._records: dict[str, Record | None] = {}
         self.recovering = False
-        """Whether this process names damaged records as it mends them, and so needn't warn of them."""
+        """Whether this process names damaged records as it recovers them, and so needn't warn of them."""
         self.live = False
         """Whether its runs are to see the user's files as they are now, and not its own copies."""
 
@@ -204,19 +204,16 @@ class Sweep:
         return next(named, run_id)
 
     def local_run(self, arm: Arm, seed: int | None) -> Run:
-        """One run, by default the arm's first, made usable in this process."""
-        return self.usable(Run(arm.settings, arm.pick(seed)))
-
-    def usable(self, run: Run) -> Run:
-        """A trained run, with its files at hand and its secrets in place, for a trainer in this process."""
+        """A trained run, by default the arm's first, with its files and secrets in place for this process."""
+        run = Run(arm.settings, arm.pick(seed))
         reads = record.files if (record := self.record(run)) else {}
-        return with_secrets(sources.localise(self.folder, run, self.manifest.roots, reads), self.secrets)
+        return with_secrets(loading.localise(self.folder, run, self.manifest.roots, reads), self.secrets)
 
     @contextmanager
     def trying(self, run: Run) -> Iterator[Run]:
         """A run as a worker would have it, for checks in this process."""
         project = self.project if run.settings.brings_code else None
-        with sources.running(self.folder, project, [run]) as ([local], _):
+        with loading.running(self.folder, project, [run]) as ([local], _):
             yield with_secrets(local, self.secrets)
 
     @cached_property

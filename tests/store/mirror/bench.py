@@ -22,7 +22,7 @@ background.NOTICE, started = 600, []
 sys.addaudithook(lambda event, arguments: event == "subprocess.Popen" and started.append(arguments))
 with mirroring(Folder(sys.argv[1]), sys.argv[2], print) as mirror:
     mirror.changed()
-print("mlflow" in sys.modules, sum("mirror.process" in str(each[1]) for each in started))
+print("mlflow" in sys.modules, sum("mirror.client" in str(each[1]) for each in started))
 """
 
 

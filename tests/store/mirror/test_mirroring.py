@@ -394,7 +394,7 @@ def test_on_databricks_the_experiment_is_a_path_in_the_users_home(own, monkeypat
 
 def test_a_long_catching_up_shows_its_progress(own, monkeypatch):
     monkeypatch.setattr(background, "NOTICE", 0)
-    monkeypatch.setattr(background, "SECONDS_A_LINE", 0.001)
+    monkeypatch.setattr(background, "LOG_SECONDS", 0.001)
     own.ask(seeds=6)
     own.train()
     with mirroring(own.workspace, own.name, (said := []).append):

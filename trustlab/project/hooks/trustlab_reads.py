@@ -25,26 +25,26 @@ _CHANGES = {
 """Audit events, and which of each one's arguments is changed."""
 
 
-def listen(hear: Callable[[str, str], None]) -> None:
-    """Has `hear` told of each path that is read (`r`), changed (`w`), both (`u`) or listed (`l`)."""
+def listen(on_access: Callable[[str, str], None]) -> None:
+    """Has `on_access` told of each path that is read (`r`), changed (`w`), both (`u`) or listed (`l`)."""
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             path, flags = arguments[0], arguments[2] or 0
-            way = "w" if flags & _WRITING else "u" if flags & os.O_RDWR else "r"
+            access = "w" if flags & _WRITING else "u" if flags & os.O_RDWR else "r"
         elif event in _CHANGES and (
             len(arguments) < 2 or arguments[-1] in (-1, None) or event == "os.truncate"
         ):
-            path, way = arguments[_CHANGES[event]], "w"
+            path, access = arguments[_CHANGES[event]], "w"
         elif event in ("os.listdir", "os.scandir") and not _is_importing():
-            path, way = arguments[0] or ".", "l"
+            path, access = arguments[0] or ".", "l"
         else:
             return
         try:
             path = os.path.abspath(os.fsdecode(path))
         except (TypeError, OSError):  # A descriptor, or the working folder has gone.
             return
-        hear(way, path)
+        on_access(access, path)
 
     sys.addaudithook(audit)
 
@@ -64,12 +64,12 @@ def installed_package(path: str) -> str | None:
 class Redirect:
     """Finds what the other finders do, an editable package's too, but in `views` of those folders."""
 
-    def __init__(self, views: dict[str, str], but_for: Container[str] = ()) -> None:
-        self.views, self._but_for = views, but_for
+    def __init__(self, views: dict[str, str], excluding: Container[str] = ()) -> None:
+        self.views, self._excluding = views, excluding
         self._busy: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name in self._busy or name.partition(".")[0] in self._but_for:
+        if name in self._busy or name.partition(".")[0] in self._excluding:
             return None
         self._busy.add(name)
         try:
@@ -92,18 +92,18 @@ def install() -> None:
     log, seen = os.environ["TRUSTLAB_READS"], set()
     standard = os.path.dirname(os.__file__) + "/"
 
-    def note(way: str, text: str) -> None:
+    def note(access: str, text: str) -> None:
         if package := installed_package(text):
-            way, text = "p", package
+            access, text = "p", package
         elif text.startswith((standard, "/proc/", "/sys/", "/dev/")) or text == log:
             return
-        if (way, text) not in seen:
-            seen.add((way, text))
+        if (access, text) not in seen:
+            seen.add((access, text))
             try:
                 descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
             except OSError:
                 return
-            os.write(descriptor, os.fsencode(f"{way}{text}\0"))
+            os.write(descriptor, os.fsencode(f"{access}{text}\0"))
             os.close(descriptor)
 
     note("i", f"{sys.version.split()[0]} {sys.prefix}")

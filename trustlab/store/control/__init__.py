@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""How other processes meet a sweep's driver: its lock, requests to it, and its status."""

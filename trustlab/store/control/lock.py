@@ -1,6 +1,6 @@
 """One driver at a time for each sweep.
 
-On a disk the claim is a file lock, which the system frees when its process dies. S3 has no locks, so there
+On a disk that takes a file lock, which the system frees when its process dies. S3 has no locks, so there
 it is a lease: an object that is only ever replaced on condition that nobody else has replaced it.
 """
 
@@ -39,7 +39,7 @@ class Driver:
     host: str
     pid: int
     since: float
-    """When it claimed the sweep, in seconds since 1970."""
+    """When it locked the sweep, in seconds since 1970."""
     machine: str
     """Equal for processes that can see each other."""
     renewed: float = field(compare=False)
@@ -52,10 +52,10 @@ class Driver:
 def lock_sweep(folder: Folder, name: str) -> Iterator[None]:
     """Holds the folder of the sweep `name`, or raises InputError naming the live driver that does.
 
-    Once a lease is lost, whatever this process would write there raises LostClaim.
+    Once a lease is lost, whatever this process would write there raises LostLock.
     """
     me = Driver(socket.gethostname(), os.getpid(), time.time(), _machine(), time.time())
-    with _lock(folder.local, name, me) if folder.local else _Lease(folder, name, me).held():
+    with _file_lock(folder.local, name, me) if folder.local else _Lease(folder, name, me).held():
         yield
 
 
@@ -76,7 +76,7 @@ def lock_holder(folder: Folder) -> Driver | None:
 
 
 @contextmanager
-def _lock(path: Path, name: str, me: Driver) -> Iterator[None]:
+def _file_lock(path: Path, name: str, me: Driver) -> Iterator[None]:
     path.mkdir(parents=True, exist_ok=True)
     folder = Folder(path)
     try:
@@ -95,17 +95,17 @@ class _Lease:
     def __init__(self, folder: Folder, name: str, me: Driver) -> None:
         self._folder, self._name, self._me = folder, name, me
         self._version: str | None = None
-        self._sure_until, self._lost = 0.0, False
+        self._valid_until, self._lost = 0.0, False
         self._renewing, self._released = threading.Lock(), threading.Event()
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        if other := self._outwait():
+        if other := self._wait_for_expiry():
             raise already_running(self._name, other)
         self._renew()
         if self._lost:
             raise already_running(self._name, _get(self._folder)[0])
-        thread = threading.Thread(target=self._keep, daemon=True)
+        thread = threading.Thread(target=self._keep_renewing, daemon=True)
         thread.start()
         FENCES[self._folder.location] = self._check
         try:
@@ -117,7 +117,7 @@ class _Lease:
             with suppress(OSError):  # It then runs out by itself.
                 self._put("")
 
-    def _outwait(self) -> Driver | None:
+    def _wait_for_expiry(self) -> Driver | None:
         """The live holder. One on another machine is watched for a renewal, as clocks may differ."""
         driver, self._version = _get(self._folder)
         if driver is None or driver.machine == _machine() or time.time() - driver.renewed > 30 * LEASE:
@@ -131,14 +131,14 @@ class _Lease:
                 return latest
         return None
 
-    def _keep(self) -> None:
+    def _keep_renewing(self) -> None:
         while not self._released.wait(RENEWAL) and not self._lost:
             with suppress(OSError):
                 self._renew()
 
     def _check(self) -> None:
         """After an outage or a pause, only a renewal shows that the lease is still ours."""
-        if not self._lost and time.monotonic() > self._sure_until:
+        if not self._lost and time.monotonic() > self._valid_until:
             self._renew()
         if self._lost:
             other = _get(self._folder)[0] or "another process"
@@ -156,23 +156,23 @@ class _Lease:
                     self._version = version
                 else:
                     self._lost = True
-            self._sure_until = began + 0.75 * LEASE
+            self._valid_until = began + 0.75 * LEASE
 
     def _put(self, content: str) -> bool:
         """False if the object is no longer as it was last seen."""
         condition = {"IfMatch": self._version} if self._version else {"IfNoneMatch": "*"}
-        if answer := _ask("put_object", self._folder, Body=content.encode(), **condition):
+        if answer := _request("put_object", self._folder, Body=content.encode(), **condition):
             self._version = answer["ETag"]
         return bool(answer)
 
 
 def _get(folder: Folder) -> tuple[Driver | None, str | None]:
     """A lease and its version, in one request: Arrow asks for the size first, which a renewal may change."""
-    answer = _ask("get_object", folder)
+    answer = _request("get_object", folder)
     return (_decode(answer["Body"].read()), answer["ETag"]) if answer else (None, None)
 
 
-def _ask(operation: str, folder: Folder, **arguments: Any) -> Any:
+def _request(operation: str, folder: Folder, **arguments: Any) -> Any:
     """None for a missing object or an unmet condition. Arrow, which reaches the other files, sets none."""
     from botocore.exceptions import BotoCoreError, ClientError
 
@@ -213,7 +213,7 @@ def _seems_alive(driver: Driver) -> bool:
 
 
 def _runs_here(driver: Driver) -> bool:
-    """A process that began after the claim has only inherited the number."""
+    """A process that began after the lock was taken has only inherited the number."""
     try:
         process = psutil.Process(driver.pid)
         return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < driver.since + 2

@@ -19,7 +19,7 @@ STATUS = "status.json"
 OUTPUT = "driver.log"
 """What a detached driver prints."""
 
-_BESIDE_THE_POINT = re.compile(r"\.(overview|driver|request|mirror|optuna)|status\.json|driver\.log|mlflow/")
+_IRRELEVANT = re.compile(r"\.(overview|driver|request|mirror|optuna)|status\.json|driver\.log|mlflow/")
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,17 @@ class Overview:
     @classmethod
     def read(cls, folder: Folder) -> "Overview | None":
         """None unless one is stored and current."""
-        with suppress(ValueError, TypeError, KeyError):
-            document = formats.decode(folder.read(OVERVIEW) or b"", f"{folder}/{OVERVIEW}")
+        if document := formats.peek(folder, OVERVIEW):
             driver = lock_holder(folder)
-            if document.pop("stamp") == (driver.since if driver else stamp(folder)):
-                return cls(**document)
+            if document.pop("stamp", None) == (driver.since if driver else stamp(folder)):
+                with suppress(TypeError):
+                    return cls(**document)
         return None
 
     def write(self, folder: Folder, stamp: str | float) -> None:
-        """`stamp` is the folder's, or the time at which a driver that keeps this current claimed it."""
+        """`stamp` is the folder's, or the time at which a driver that keeps this current locked it."""
         folder.write(OVERVIEW, formats.encode(vars(self) | {"stamp": stamp}))
 
 
 def stamp(folder: Folder) -> str:
-    return digest(sorted(each for each in folder.changes().items() if not _BESIDE_THE_POINT.match(each[0])))
+    return digest(sorted(each for each in folder.changes().items() if not _IRRELEVANT.match(each[0])))

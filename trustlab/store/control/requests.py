@@ -29,7 +29,7 @@ def ask(folder: Folder, driver: Driver, request: Request) -> Request | None:
         while time.monotonic() < deadline:
             time.sleep(0.1 if folder.local else 1)
             ended = lock_holder(folder) != driver
-            if "answer" in (found := _read(folder, name)) or ended:
+            if "answer" in (found := formats.peek(folder, name)) or ended:
                 return found.get("answer")
     finally:
         folder.remove(name)
@@ -37,26 +37,26 @@ def ask(folder: Folder, driver: Driver, request: Request) -> Request | None:
 
 
 @contextmanager
-def listening(folder: Folder, hear: Callable[[Request, Reply], None]) -> Iterator[None]:
-    """For the sweep's holder. A thread calls `hear` once for each request, with the means to answer it."""
-    me, ended, heard = lock_holder(folder), threading.Event(), set[str]()
+def listening(folder: Folder, handle: Callable[[Request, Reply], None]) -> Iterator[None]:
+    """For the sweep's holder. A thread calls `handle` once for each request, with the means to answer it."""
+    me, ended, handled = lock_holder(folder), threading.Event(), set[str]()
 
     def reply(name: str, answer: Callable[[], Request]) -> None:
         if folder.stamp(name):
             folder.write(name, formats.encode({"answer": answer()}))
 
     def take(name: str) -> None:
-        if request := _read(folder, name):
-            heard.add(name)
+        if request := formats.peek(folder, name):
+            handled.add(name)
             if me and request.get("to") == me.since:
-                hear(request, partial(reply, name))
+                handle(request, partial(reply, name))
             else:  # Its sender was killed.
                 folder.remove(name)
 
     def listen() -> None:
         while not ended.wait(0.25 if folder.local else 2):
             with suppress(OSError, SweepError):
-                for name in sorted({each for each in folder.names() if each.startswith(PREFIX)} - heard):
+                for name in sorted({each for each in folder.names() if each.startswith(PREFIX)} - handled):
                     take(name)
 
     (thread := threading.Thread(target=listen, name="requests", daemon=True)).start()
@@ -70,9 +70,3 @@ def listening(folder: Folder, hear: Callable[[Request, Reply], None]) -> Iterato
 def wait_for_end(folder: Folder, driver: Driver) -> None:
     while lock_holder(folder) == driver:
         time.sleep(0.2 if folder.local else 1)
-
-
-def _read(folder: Folder, name: str) -> Request:
-    with suppress(ValueError):
-        return formats.decode(folder.read(name) or b"", name)
-    return {}

@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""Noticing damaged files, and telling trustlab's files from the user's."""

@@ -13,9 +13,11 @@ SHOWS = "trustlab.folder"
 """Tags an MLflow run with the folder that it shows as its artifacts, by its path within the workspace."""
 STARTED = "trustlab.started"
 """Tags a seed's run with the start, in milliseconds, of the latest training that gave its results."""
+OF_RUN = "trustlab.run"
+"""Tags a model that the mirror made with the id of its MLflow run."""
 WHERE = "/trustlab/workspace"
 """Where the server of `trustlab ui` says which workspace it shows."""
-READ_WHOLE = 32 * 2**20
+QUICK_CHECK_BYTES = 32 * 2**20
 """Of a larger file only the length and the list of tables are checked, until an error shows more."""
 
 
@@ -28,7 +30,7 @@ def damage(path: Path, thorough: bool = False) -> str | None:
             database.execute("SELECT count(*) FROM sqlite_master").fetchall()
             if size % database.execute("PRAGMA page_size").fetchone()[0]:
                 return "cut short"
-            if thorough or size <= READ_WHOLE:
+            if thorough or size <= QUICK_CHECK_BYTES:
                 return None if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",) else "damaged"
     except sqlite3.DatabaseError as error:
         return f"damaged ({error})" if is_damage(error) else None

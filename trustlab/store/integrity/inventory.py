@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trustlab.errors import InputError
 from trustlab.store import formats
 from trustlab.store.files import Folder
 from trustlab.store.run.records import FILES, LOG, REMEDY, Record, Runs
@@ -25,10 +24,10 @@ OUTPUTS = re.compile(
 )
 """The files beside `runs` that trustlab writes, with those that `report.json` lists."""
 MAX_FILES_NAMED = 5
-LARGEST_GLANCED_AT = 16 * 2**20
+QUICK_CHECK_BYTES = 16 * 2**20
 """Of a larger file that a run wrote, only `run` compares the checksum."""
 
-_PASSING = re.compile(r"(^|/)(\.\w+\.part$|__pycache__/)")
+_TEMPORARY = re.compile(r"(^|/)(\.\w+\.part$|__pycache__/)")
 _MAY_GROW = (f"{FILES}/", LOG, "figures/", "tables/")
 """What is longer here is taken for the user's edit, and stays."""
 
@@ -57,6 +56,7 @@ class Inventory:
     files: Sizes = field(default_factory=dict)
     runs: dict[str, FileList] = field(default_factory=dict)
     spares: dict[str, str] = field(default_factory=dict)
+    """The text of each document in BACKED_UP."""
     databases: list[str] = field(default_factory=list)
     """Those of the workspace that mirrored the sweep."""
     changed: int = 0
@@ -65,18 +65,21 @@ class Inventory:
     @classmethod
     def read(cls, folder: Folder) -> "Inventory | None":
         """None if it is missing or damaged."""
-        try:
-            found = cls(**formats.decode(folder.read(INVENTORY) or b"", f"{folder}/{INVENTORY}"))
-            found.runs = {run: FileList(*entry) for run, entry in found.runs.items()}
-        except InputError:
-            raise
-        except (ValueError, TypeError):
-            return None
-        return found
+        if document := formats.read(folder, INVENTORY):
+            with suppress(TypeError):
+                found = cls(**document)
+                found.runs = {run: FileList(*entry) for run, entry in found.runs.items()}
+                return found
+        return None
 
     def write(self, folder: Folder) -> None:
         if (content := formats.encode(vars(self)).encode()) != folder.read(INVENTORY):
             folder.write(INVENTORY, content)
+
+    @property
+    def sources(self) -> Sizes:
+        """Of its `files`, the copies of the user's. They are never written again, so what they were holds."""
+        return {name: size for name, size in self.files.items() if name.startswith("sources/")}
 
     @property
     def outputs(self) -> FileList:
@@ -90,15 +93,13 @@ class Contents:
         self._folder = folder
         self.runs: dict[str, Sizes] = defaultdict(dict)
         self.changed: dict[str, int] = defaultdict(int)
-        figures = {}
-        with suppress(ValueError):
-            figures = formats.decode(folder.read("report.json") or b"", "")["files"]
+        figures = formats.peek(folder, "report.json").get("files", {})
         self.others: Sizes = {}
         for name, (size, changed) in folder.changes().items():
             top, *rest = name.split("/", 2)
             if top == "runs" and len(rest) == 2:
                 run, inside = rest
-                if not ((".part" in inside or "__" in inside) and _PASSING.search(inside)):
+                if not ((".part" in inside or "__" in inside) and _TEMPORARY.search(inside)):
                     self.runs[run][inside] = size
                     self.changed[run] += changed
             elif name in figures or OUTPUTS.fullmatch(name):
@@ -107,21 +108,21 @@ class Contents:
             else:
                 self.others[name] = size
 
-    def losses(self, held: FileList, run: str = "", glance: bool = False) -> dict[str, str]:
+    def losses(self, held: FileList, run: str = "", quick: bool = False) -> dict[str, str]:
         """What is wrong with each file that isn't as it was."""
         has, lost = self.runs[run] if run else self.others | self.runs[""], {}
         if self.changed[run] == held.changed and self.runs[run] == held.sizes:
             return {}
         for name, size in held.sizes.items():
             edited = has.get(name, 0) > size and name.startswith(_MAY_GROW)
-            spared = edited or (glance and size > LARGEST_GLANCED_AT and name.startswith(f"{FILES}/"))
+            skipped = edited or (quick and size > QUICK_CHECK_BYTES and name.startswith(f"{FILES}/"))
             if has.get(name, -1) < size:
                 lost[name] = "missing" if name not in has else "cut short" if has[name] else "empty"
-            elif name in held.checksums and not spared and self._differs(run, name, held.checksums[name]):
+            elif name in held.checksums and not skipped and self._differs(run, name, held.checksums[name]):
                 lost[name] = "altered"
         return lost
 
-    def held(self, run: str, record: Record | None = None, before: FileList | None = None) -> FileList:
+    def listing(self, run: str, record: Record | None = None, before: FileList | None = None) -> FileList:
         """What was lost of an untouched run stays lost, and what others added to its files stays theirs."""
         sizes, changed, lost = dict(self.runs[run]), self.changed[run], {}
         if before and record and before.updated == record.updated:
@@ -155,29 +156,25 @@ class Contents:
         """Not if it is one of our documents and whole by its own checksum: it has then been written since."""
         if self._checksum(run, name) == checksum:
             return False
-        if name.endswith(".json") and "/" not in name:
-            with suppress(ValueError):
-                formats.decode(self._folder.read(f"runs/{run}/{name}" if run else name) or b"", name)
-                return False
-        return True
+        is_document = name.endswith(".json") and "/" not in name
+        return not (is_document and formats.peek(self._folder, f"runs/{run}/{name}" if run else name))
 
 
 def take(folder: Folder, records: Mapping[str, Record], databases: Iterable[str]) -> None:
     """Of these runs, and of the files beside the runs."""
     before, now = Inventory.read(folder) or Inventory(), Contents(folder)
     runs = {run: held for run, held in before.runs.items() if run in now.runs}
-    runs |= {run: now.held(run, record, before.runs.get(run)) for run, record in records.items()}
+    runs |= {run: now.listing(run, record, before.runs.get(run)) for run, record in records.items()}
     spares = dict(before.spares)
     for name in BACKED_UP:
         with suppress(ValueError):
             formats.decode(content := folder.read(name) or b"", name)
             spares[name] = content.decode()
-    # A source is never written again, so what it was still holds.
-    sources = {name: size for name, size in before.files.items() if name.startswith("sources/")}
+    sources = before.sources
     known = {name: each for name, each in before.checksums.items() if name in sources}
     lost = now.losses(before.outputs._replace(sizes=sources)) if now.changed[""] != before.changed else {}
     now.runs[""] = {name: size for name, size in now.runs[""].items() if name not in known}
-    outputs = now.held("")
+    outputs = now.listing("")
     Inventory(
         dict(sorted((outputs.sizes | sources).items())),
         dict(sorted(runs.items())),
@@ -191,7 +188,7 @@ def take(folder: Folder, records: Mapping[str, Record], databases: Iterable[str]
 def release_outputs(folder: Folder) -> None:
     """They are about to be written again, and a kill may come before the next inventory."""
     if inventory := Inventory.read(folder):
-        inventory.files = {name: n for name, n in inventory.files.items() if name.startswith("sources/")}
+        inventory.files = inventory.sources
         inventory.write(folder)
 
 
@@ -202,10 +199,10 @@ def damage(folder: Folder, runs: Iterable[str]) -> list[str]:
     now, stored = Contents(folder), Runs(folder)
     found = now.losses(before.outputs)
     for run in filter(before.runs.__contains__, dict.fromkeys(runs)):
-        lost = now.losses(held := before.runs[run], run, glance=True)
+        lost = now.losses(held := before.runs[run], run, quick=True)
         if lost and ((record := stored.record(run, quiet=True)) is None or record.updated == held.updated):
-            spared = deleted_files(lost, record)
-            found |= {f"runs/{run}/{name}": how for name, how in lost.items() if name not in spared}
+            deleted = deleted_files(lost, record)
+            found |= {f"runs/{run}/{name}": how for name, how in lost.items() if name not in deleted}
     return [f"{folder}/{name} is {how}" for name, how in found.items()]
 
 

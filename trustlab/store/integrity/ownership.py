@@ -20,7 +20,7 @@ ADDED = ".added.json"
 """In a run that has been set aside: the files that the user had put among its own."""
 
 _RUN_FOLDER = re.compile(rf"(runs|damaged/\d+/runs|outdated)/({RUN.pattern})(-[0-9a-f]{{8}})?/")
-_MARKS = {".driver", ".driver.lock", ".report-of", ".mirror.json"}
+_MARKERS = {".driver", ".driver.lock", ".report-of", ".mirror.json"}
 """A driver makes one of these before anything else."""
 _DOCUMENTS = {
     "sweep.json": rb'\{\s*"format": \d+,\s+"name": .*"arms": \[',
@@ -40,7 +40,7 @@ _IN_RUN = re.compile(
 def is_sweep(folder: Folder) -> bool:
     """Whether a driver made this folder, however damaged it is or early that driver was killed."""
     names = folder.names()
-    if _MARKS.intersection(names):
+    if _MARKERS.intersection(names):
         return True
     for name in _DOCUMENTS.keys() & names:
         with suppress(OSError):
@@ -78,8 +78,7 @@ def note_additions(folder: Folder, run: str, inventory: Inventory) -> None:
     """Before a run is set aside, after which the inventory no longer tells which of its files it wrote."""
     own, held, runs = folder / f"runs/{run}", inventory.runs.get(run), Runs(folder)
     if added := [name for name in own.changes() if _added_later(runs, run, held, name)]:
-        with suppress(ValueError):
-            added += formats.decode(own.read(ADDED) or b"", ADDED)["files"]
+        added += formats.peek(own, ADDED).get("files", ())
         own.write(ADDED, formats.encode({"files": sorted({*added})}))
 
 

@@ -25,7 +25,6 @@ NETWORK_FILE_SYSTEMS = re.compile(
 """Their names in the table of mounts, less any `fuse.`. SQLite's locks can't be relied on there."""
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 """Must be in the environment before MLflow is imported."""
-SECRET_NAMES = re.compile(r"(MLFLOW_|AWS_|RAY_|PG)\w*(PASSWORD|TOKEN|ACCESS_KEY)")
 
 _EXAMPLE = "such as MLFLOW_TRACKING_URI=http://HOST:5000"
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,13 +18,12 @@ from filelock import FileLock
 from trustlab.digests import digest
 from trustlab.places import cache
 from trustlab.store.files import Folder
-from trustlab.store.integrity.databases import SHOWS, STARTED
+from trustlab.store.integrity.databases import OF_RUN, SHOWS, STARTED
 from trustlab.store.mirror import workspace_database
 from trustlab.store.mirror.address import NO_TELEMETRY
 from trustlab.store.mirror.schema import (
     CURVES,
     KEY,
-    OF_RUN,
     SENT,
     STAMP,
     VIEWS,
@@ -52,6 +51,7 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
 }
+_START = "import sys; sys.path[:] = sys.argv[1:]; from trustlab.store.mirror.client import serve; serve()"
 
 
 def is_served(uri: str | None) -> bool:
@@ -59,7 +59,7 @@ def is_served(uri: str | None) -> bool:
 
 
 class Experiment:
-    """Found, or made, when this is. Nothing that it does removes what people have added to a run."""
+    """Finds or makes the experiment. Nothing that it does removes what people have added to a run."""
 
     def __init__(self, target: Target) -> None:
         unset = {name: value for name, value in _CLIENT_DEFAULTS.items() if name not in os.environ}
@@ -69,15 +69,15 @@ class Experiment:
         self._target, self._folder = target, Folder(target.workspace) / target.name
         if target.uri is None:
             self._client: Any = workspace_database.connect(Path(target.workspace))
-            self._mark = SHOWS, f"{target.name}/mlflow"
-            self._artifacts: str | None = workspace_database.address(self._mark[1])
+            self._marker = SHOWS, f"{target.name}/mlflow"
+            self._artifacts: str | None = workspace_database.address(self._marker[1])
         else:
             with FileLock(cache() / "mlflow-client.lock"):  # Clients that open a new database together crash.
                 self._client = MlflowClient(target.uri)
-            self._mark, place = (_ORIGIN, target.origin), self._folder / "mlflow"
+            self._marker, place = (_ORIGIN, target.origin), self._folder / "mlflow"
             uri = place.local.as_uri() if place.local else str(place)
             self._artifacts = None if is_served(target.uri) else uri
-        self._id = self._find() or self._claim()
+        self._id = self._find() or self._adopt_or_create()
 
     def id(self) -> str:
         return self._id
@@ -92,17 +92,11 @@ class Experiment:
         """Those that the mirror wrote, the latest first."""
         from mlflow.entities import ViewType
 
-        found, token = [], None
-        while token != "":
-            page = self._client.search_runs([self._id], "", ViewType.ALL, 250, page_token=token)
-            for run in page:
-                tags, state = run.data.tags, _state(run)
-                if KEY in tags:
-                    found.append(
-                        Stored(run.info.run_id, tags[KEY], tags.get(STAMP, ""), run.info.status, state)
-                    )
-            token = page.token or ""
-        return found
+        return [
+            Stored(run.info.run_id, tags[KEY], tags.get(STAMP, ""), run.info.status, _state(run))
+            for run in _pages(partial(self._client.search_runs, [self._id], "", ViewType.ALL, 250))
+            if KEY in (tags := run.data.tags)
+        ]
 
     def write(self, entry: Entry, key: str, stamp: str, status: Status, candidates: list[str]) -> str:
         """Completes one of these runs that can stand for the entry, or makes one. Gives its id.
@@ -261,16 +255,12 @@ class Experiment:
 
     def _find(self) -> str | None:
         """By its tag, since people may rename it."""
-        tag, value = self._mark
+        tag, value = self._marker
         # A sweep's name has no place in a query, so the workspace's few experiments are all looked at.
         query = f"tags.`{tag}` = '{value}'" if self._target.uri and value.isalnum() else ""
-        token = None
-        while token != "":
-            page = self._client.search_experiments(filter_string=query, page_token=token)
-            for found in page:
-                if found.tags.get(tag) == value and not self._stores_elsewhere(found):
-                    return str(found.experiment_id)
-            token = page.token or ""
+        for found in _pages(partial(self._client.search_experiments, filter_string=query)):
+            if found.tags.get(tag) == value and not self._stores_elsewhere(found):
+                return str(found.experiment_id)
         return None
 
     def _stores_elsewhere(self, experiment: Any) -> bool:
@@ -278,9 +268,9 @@ class Experiment:
         place = experiment.artifact_location
         return bool(self._artifacts and place != self._artifacts and place.endswith("/mlflow"))
 
-    def _claim(self) -> str:
+    def _adopt_or_create(self) -> str:
         """The experiment with the sweep's name, unless that mirrors another folder."""
-        name, (tag, value) = _experiment_name(self._target), self._mark
+        name, (tag, value) = _experiment_name(self._target), self._marker
         for each in (name, f"{name} ({digest([value, self._artifacts])[:6]})"):
             found = self._client.get_experiment_by_name(each)
             if found and found.lifecycle_stage == "deleted" and found.tags.get(tag) == value:
@@ -303,70 +293,12 @@ class Experiment:
         self._client.delete_experiment(experiment)
 
 
-def _experiment_name(target: Target) -> str:
-    """Databricks takes only a path in its workspace, so there it goes in the user's home folder."""
-    if not (target.uri or "").startswith("databricks"):
-        return target.name
-    from databricks.sdk import WorkspaceClient
-
-    profile = (target.uri or "").partition("://")[2].partition(":")[0]
-    return f"/Users/{WorkspaceClient(profile=profile or None).current_user.me().user_name}/{target.name}"
-
-
-def _failed(run: Any) -> bool:
-    return bool(run.data.tags.get("outcome") == "failed")
-
-
-def _state(run: Any) -> State:
-    if run.info.lifecycle_stage == "deleted":
-        return "deleted"
-    return "earlier" if run.data.tags.get("level") == "earlier" else "shown"
-
-
-def _added_by_people(tags: dict[str, str], ours: dict[str, str]) -> dict[str, str]:
-    """Of a run's tags, those that the mirror doesn't write, and a colour that was picked in the UI."""
-    written = ("trustlab.", "axis.", _CHANGED, _PARENT)
-    added = {name: value for name, value in tags.items() if name not in ours and not name.startswith(written)}
-    if _COLOUR in tags and tags[_COLOUR] != tags.get(_OUR_COLOUR):
-        added[_COLOUR] = tags[_COLOUR]
-    return added
-
-
-def _same_results(run: Any, entry: Entry) -> bool:
-    finals = (repr(run.data.metrics.get(name)) == repr(value) for name, _, value in entry.finals)
-    same_curves = run.data.tags.get(SENT) == _sent(entry, len(entry.points))
-    return bool(entry.finals) and same_curves and all(finals)
-
-
-def _sent(entry: Entry, count: int) -> str:
-    return f"{count}:{digest(entry.points[:count])}"
-
-
-def _milliseconds(seconds: float) -> int:
-    return int(seconds * 1000)
-
-
-def _copy(folder: Folder, names: list[str], target: Path) -> None:
-    """Files, and folders with all that they hold."""
-    for name in (name.rstrip("/") for name in names):
-        if inside := (folder / name).names():
-            _copy(folder / name, inside, target / name)
-        elif not (folder.local and (folder.local / name).is_dir()) and (content := folder.read(name)):
-            Folder(target).write(name, content)
-
-
-# JOINED MLflow's client in a process of its own.
-#
-# On a database the client does a server's work, seconds of it, and in the driver's process that would hold up
-# the start of Ray and the report. Apart, it has the cores that those leave idle.
-#
-
-
-_START = "import sys; sys.path[:] = sys.argv[1:]; from trustlab.store.mirror.client import serve; serve()"
-
-
 class ExperimentProcess:
-    """Has the methods of `Experiment`. The process ends with this one, even if that is killed."""
+    """An `Experiment` in a process of its own, which ends with this one even if that is killed.
+
+    On a database the client does a server's work, seconds of it, and in the driver's process that would hold
+    up the start of Ray and the report.
+    """
 
     def __init__(self, target: Target) -> None:
         self._process = subprocess.Popen(
@@ -425,3 +357,64 @@ def serve() -> None:
             pickle.dump(answer, answers)
             answers.flush()
     os._exit(0)  # Every write is committed, and Python would spend a while on taking MLflow apart.
+
+
+def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    """Each result of one of the client's searches."""
+    token = None
+    while token != "":
+        page = search(page_token=token)
+        yield from page
+        token = page.token or ""
+
+
+def _experiment_name(target: Target) -> str:
+    """Databricks takes only a path in its workspace, so there it goes in the user's home folder."""
+    if not (target.uri or "").startswith("databricks"):
+        return target.name
+    from databricks.sdk import WorkspaceClient
+
+    profile = (target.uri or "").partition("://")[2].partition(":")[0]
+    return f"/Users/{WorkspaceClient(profile=profile or None).current_user.me().user_name}/{target.name}"
+
+
+def _failed(run: Any) -> bool:
+    return bool(run.data.tags.get("outcome") == "failed")
+
+
+def _state(run: Any) -> State:
+    if run.info.lifecycle_stage == "deleted":
+        return "deleted"
+    return "earlier" if run.data.tags.get("level") == "earlier" else "shown"
+
+
+def _added_by_people(tags: dict[str, str], ours: dict[str, str]) -> dict[str, str]:
+    """Of a run's tags, those that the mirror doesn't write, and a colour that was picked in the UI."""
+    written = ("trustlab.", "axis.", _CHANGED, _PARENT)
+    added = {name: value for name, value in tags.items() if name not in ours and not name.startswith(written)}
+    if _COLOUR in tags and tags[_COLOUR] != tags.get(_OUR_COLOUR):
+        added[_COLOUR] = tags[_COLOUR]
+    return added
+
+
+def _same_results(run: Any, entry: Entry) -> bool:
+    finals = (repr(run.data.metrics.get(name)) == repr(value) for name, _, value in entry.finals)
+    same_curves = run.data.tags.get(SENT) == _sent(entry, len(entry.points))
+    return bool(entry.finals) and same_curves and all(finals)
+
+
+def _sent(entry: Entry, count: int) -> str:
+    return f"{count}:{digest(entry.points[:count])}"
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)
+
+
+def _copy(folder: Folder, names: list[str], target: Path) -> None:
+    """Files, and folders with all that they hold."""
+    for name in (name.rstrip("/") for name in names):
+        if inside := (folder / name).names():
+            _copy(folder / name, inside, target / name)
+        elif not (folder.local and (folder.local / name).is_dir()) and (content := folder.read(name)):
+            Folder(target).write(name, content)

@@ -1,11 +1,11 @@
-"""The link between one sweep's folder and its experiment."""
+"""The connection between one sweep's folder and its experiment."""
 
 import sys
 import uuid
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from trustlab.digests import digest
 from trustlab.errors import InputError, Notice
@@ -25,13 +25,15 @@ RECEIPT = ".mirror.json"
 class Connection:
     """Connects when there is first something to send. For one thread."""
 
-    def __init__(self, workspace: Folder, name: str, trust_receipt: bool = True, apart: bool = False) -> None:
-        """With `apart`, a database is written by another process, unless this one has MLflow loaded."""
+    def __init__(
+        self, workspace: Folder, name: str, trust_receipt: bool = True, separate: bool = False
+    ) -> None:
+        """With `separate`, a database is written by another process, unless this one has MLflow loaded."""
         self.workspace, self.name = workspace, name
         self.sync: Sync | None = None
         self._uri = tracking_uri(workspace)
         self._trust_receipt = trust_receipt
-        self._apart = apart and not is_served(self._uri) and "mlflow" not in sys.modules
+        self.separate = separate and not is_served(self._uri) and "mlflow" not in sys.modules
         self._process: ExperimentProcess | None = None
         self._manifest: bytes | None = None
         self._sweep: Sweep | None = None
@@ -48,7 +50,7 @@ class Connection:
         if sweep is None:
             return
         if self.sync is None:
-            holds = _receipt(sweep.folder).get("holds")
+            holds = formats.peek(sweep.folder, RECEIPT).get("holds")
             if self._trust_receipt and holds and holds == self._holds(sweep):
                 return
             self._trust_receipt = False
@@ -57,7 +59,7 @@ class Connection:
         yield from self.sync.steps(sweep, changed, live)
         if changed is None and not live:
             holds = None if self.sync.interrupted else self._holds(sweep)  # Those runs must go on at once.
-            sweep.write(RECEIPT, _receipt(sweep.folder) | {"holds": holds})
+            sweep.write(RECEIPT, formats.peek(sweep.folder, RECEIPT) | {"holds": holds})
 
     def experiment(self) -> Experiment:
         """Writes no run, so it may be asked for while a driver is at work."""
@@ -71,7 +73,7 @@ class Connection:
             target = Target(
                 self._uri, self.workspace.location, self.name, _origin(self.workspace / self.name)
             )
-        if not self._apart:
+        if not self.separate:
             return Experiment(target)
         self._process = ExperimentProcess(target)
         return cast(Experiment, self._process)
@@ -118,33 +120,30 @@ def delete(workspace: Folder, name: str) -> None:
 
 
 def _caught_up(workspace: Folder, name: str) -> Sync | None:
-    link = Connection(workspace, name, trust_receipt=False)
-    for _ in link.steps(None, live=False) if _is_mirrored(workspace, name) else ():
+    connection = Connection(workspace, name, trust_receipt=False)
+    for _ in connection.steps(None, live=False) if _is_mirrored(workspace, name) else ():
         pass
-    return link.sync
+    return connection.sync
 
 
 def _is_mirrored(workspace: Folder, name: str) -> bool:
     if tracking_uri(workspace):
-        return "origin" in _receipt(workspace / name)
+        return "origin" in formats.peek(workspace / name, RECEIPT)
     return bool(workspace.local and workspace.stamp(DATABASE))
-
-
-def _receipt(folder: Folder) -> dict[str, Any]:
-    with suppress(ValueError):
-        return formats.decode(folder.read(RECEIPT) or b"", RECEIPT)
-    return {}
 
 
 def _origin(folder: Folder) -> str:
     """What marks a folder's experiment in a shared store. A moved folder keeps it, and a copy doesn't."""
-    receipt, place = _receipt(folder), str(folder.local.resolve()) if folder.local else folder.location
+    receipt, place = (
+        formats.peek(folder, RECEIPT),
+        str(folder.local.resolve()) if folder.local else folder.location,
+    )
     origin, before = receipt.get("origin"), receipt.get("place", place)
     if before != place:
         with suppress(OSError, InputError):
             other = Folder(before)
             same = folder.local and other.local and folder.local.samefile(other.local)
-            origin = None if not same and _receipt(other).get("origin") == origin else origin
+            origin = None if not same and formats.peek(other, RECEIPT).get("origin") == origin else origin
     origin = origin or uuid.uuid4().hex
     folder.write(RECEIPT, formats.encode({"origin": origin, "place": place}))
     return str(origin)

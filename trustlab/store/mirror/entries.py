@@ -37,7 +37,7 @@ def seed_entry(
     sweep: Sweep, arm: Arm, run: Run, record: Record, params: dict[str, str], parent: str
 ) -> Entry:
     outcome = sweep.outcome(arm, run)
-    tags = _place(sweep, arm, "seed") | _provenance(record.provenance)
+    tags = _position_tags(sweep, arm, "seed") | _provenance(record.provenance)
     tags |= {"mlflow.parentRunId": parent, "run": run.id, "outcome": outcome, "host": record.host}
     tags |= {"attempt": str(record.attempts), "cpu_seconds": f"{record.cpu_seconds:.2f}"}
     tags |= {"update": record.update} if record.update else {}
@@ -91,7 +91,7 @@ def arm_entry(sweep: Sweep, arm: Arm, complete: bool) -> Entry:
         min(record.started for record in records),
         max(record.updated for record in records),
         names.parameters(arm),
-        _place(sweep, arm, "arm")
+        _position_tags(sweep, arm, "arm")
         | {"seeds": names.value(arm.seeds), "score": names.value(describe_score(sweep, [arm]))}
         | ({ORDER: _order(sweep, arm, complete)} if arm.task else {}),
         _aggregates(sweep, arm) if complete else [],
@@ -173,7 +173,7 @@ def _aggregates(sweep: Sweep, arm: Arm) -> list[Measurement]:
     return points
 
 
-def _place(sweep: Sweep, arm: Arm, level: str) -> dict[str, str]:
+def _position_tags(sweep: Sweep, arm: Arm, level: str) -> dict[str, str]:
     """The axes are tags as well as parameters: a grid's value may be a whole mapping, or a preset."""
     tags = {"level": level, "mlflow.runColor": _colour(sweep, arm)}
     tags |= {"stage": arm.labels.get("seeds", "tuning")} if studies.is_study(sweep) else {}

@@ -1,4 +1,4 @@
-"""The mirror's words for the runs of an MLflow experiment: as they should be, and as they are."""
+"""The runs of an MLflow experiment: as they should be, and as they are."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -15,8 +15,6 @@ SENT = "trustlab.sent"
 STAMP = "trustlab.stamp"
 """A digest of what it was made from, written last. For an earlier run, the time when it became one."""
 
-OF_RUN = "trustlab.run"
-"""On a model that the mirror made: the id of its MLflow run."""
 ORDER = "trustlab.order"
 """On an arm of a sweep with several tasks: what its view sorts by."""
 VIEWS = "mlflow.sharedViewState."

@@ -24,7 +24,7 @@ LAYOUT = 4
 _STATUS: dict[Outcome, Status] = {"done": "FINISHED", "diverged": "FAILED", "failed": "FAILED"}
 
 
-class Seen(NamedTuple):
+class RunState(NamedTuple):
     """All that is kept in memory of a run's record."""
 
     outcome: Outcome
@@ -44,15 +44,15 @@ class Sync:
         self._signatures: dict[str, str] = {}
         self._curves: list[str] = []
         self._described: object = None
-        self._seen: dict[str, dict[int, Seen]] = {}
+        self._seen: dict[str, dict[int, RunState]] = {}
         self._shelving = threading.RLock()
-        twins = []
+        duplicates = []
         for run in experiment.runs():
             if run.state != "shown":
                 self._others[run.key][run.id] = run
             elif self._shown.setdefault(run.key, run) != run:
-                twins.append(run)
-        for run in twins:
+                duplicates.append(run)
+        for run in duplicates:
             self._shelve(run)
 
     def steps(self, sweep: Sweep, changed: Collection[str] | None, live: bool) -> Iterator[None]:
@@ -108,10 +108,10 @@ class Sync:
             self._shelve(self._shown[key])
             yield
 
-    def _arm(self, sweep: Sweep, arm: Arm, runs: list[Run], signed: str, live: bool) -> Iterator[None]:
+    def _arm(self, sweep: Sweep, arm: Arm, runs: list[Run], arm_signature: str, live: bool) -> Iterator[None]:
         sweep.forget()
         seen = self._seen.setdefault(arm.name, {})
-        seen |= {run.seed: see(sweep, arm, run) for run in runs}
+        seen |= {run.seed: run_state(sweep, arm, run) for run in runs}
         outcomes = {seen[seed].outcome for seed in arm.seeds}
         unfinished: Status = "RUNNING" if live else "KILLED"
         before = self._shown.get(_key(arm))
@@ -121,7 +121,7 @@ class Sync:
         if outcomes == {"pending"}:
             return
         complete = outcomes <= set(entries.ENDED)
-        stamp = digest([signed, complete and [seen[seed] for seed in arm.seeds]])
+        stamp = digest([arm_signature, complete and [seen[seed] for seed in arm.seeds]])
         status: Status = unfinished if not complete else "FINISHED" if outcomes == {"done"} else "FAILED"
         parent = self._put(_key(arm), stamp, status, partial(entries.arm_entry, sweep, arm, complete))
         yield
@@ -132,7 +132,7 @@ class Sync:
 
         def put_seed(run: Run) -> None:
             if record := sweep.record(run):
-                outcome, version = see(sweep, arm, run)
+                outcome, version = run_state(sweep, arm, run)
                 stamp = digest([version, shared])
                 entry = partial(entries.seed_entry, sweep, arm, run, record, params, parent)
                 self._put(_key(arm, run), stamp, _STATUS.get(outcome, unfinished), entry)
@@ -191,7 +191,7 @@ def version(sweep: Sweep) -> str:
     parts = [report_version(sweep)]
     for arm in sweep.arms:
         sweep.forget()
-        parts.append(digest([signature(sweep, arm), [see(sweep, arm, run) for run in arm.runs]]))
+        parts.append(digest([signature(sweep, arm), [run_state(sweep, arm, run) for run in arm.runs]]))
     return digest(parts)
 
 
@@ -201,9 +201,9 @@ def signature(sweep: Sweep, arm: Arm) -> str:
     return digest([*own, extras, sweep.manifest.metric, sweep.manifest.higher_is_better, LAYOUT])
 
 
-def see(sweep: Sweep, arm: Arm, run: Run) -> Seen:
+def run_state(sweep: Sweep, arm: Arm, run: Run) -> RunState:
     record = sweep.record(run)
-    return Seen(sweep.outcome(arm, run), digest(record and vars(record)))
+    return RunState(sweep.outcome(arm, run), digest(record and vars(record)))
 
 
 def report_version(sweep: Sweep) -> str:

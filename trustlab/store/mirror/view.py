@@ -15,13 +15,13 @@ from trustlab.store.results.descriptions import describe_score
 from trustlab.store.sweep import Sweep
 from trustlab.wording import counted
 
-MOST_CHARTS = 3
+MAX_CHARTS = 3
 """Curves that are charted with their bounds. The UI adds a chart of each other metric by itself."""
 PAGE = 100
 """The runs that the UI loads at first. It would average a group over those alone, so no view groups."""
-MOST_SHOWN = 12
+MAX_SHOWN = 12
 """Beyond so many arms, charts open on the first ten."""
-MOST_TASKS = 100
+MAX_TASKS = 100
 BY_TASK = {"orderByKey": f"tags.`{ORDER}`", "orderByAsc": True}
 BY_NAME = {"orderByKey": "params.`arm`", "orderByAsc": True}
 
@@ -50,7 +50,7 @@ def tags(sweep: Sweep, curves: list[str]) -> dict[str, str]:
     compared = tested or sweep.arms
     shown = {"arms": compared, "seeds": compared, "failed": sweep.arms}
     shown |= {"tuning": [arm for arm in sweep.arms if "seeds" not in arm.labels]} if tested else {}
-    tasks = list(dict.fromkeys(arm.task for arm in compared if arm.task))[:MOST_TASKS]
+    tasks = list(dict.fromkeys(arm.task for arm in compared if arm.task))[:MAX_TASKS]
     shown |= {f"task-{n}": [arm for arm in compared if arm.task == task] for n, task in enumerate(tasks, 1)}
     for key, arms in shown.items():
         kind = key.partition("-")[0]
@@ -80,7 +80,7 @@ def curve_names(sweep: Sweep) -> list[str]:
         if found := sweep.runs.curves(run.id):
             asked = Report.of(sweep.manifest.spec).chosen(found)
             main = [*asked, sweep.manifest.metric, *trainer_of(run.settings).curves(run.settings), *found]
-            return [name for name in dict.fromkeys(main) if name in found][:MOST_CHARTS]
+            return [name for name in dict.fromkeys(main) if name in found][:MAX_CHARTS]
     return []
 
 
@@ -101,10 +101,10 @@ def _state(sweep: Sweep, arms: list[Arm], curves: list[str], bounds: bool) -> di
     columns += [f"params.`{axis}`" if axis in params else f"tags.`axis.{axis}`" for axis in list(axes)[:12]]
     charts = [("BAR", headline), *(("LINE", names.curve_key(curve)) for curve in curves)]
     by_score = {"orderByKey": f"metrics.`{headline}`", "orderByAsc": not sweep.manifest.higher_is_better}
-    title = f"Summary. {describe_score(sweep, arms[:MOST_SHOWN])}".strip(". ")
+    title = f"Summary. {describe_score(sweep, arms[:MAX_SHOWN])}".strip(". ")
     return {
         **(BY_TASK if len({arm.task for arm in arms}) > 1 else by_score),
-        "runsHiddenMode": "SHOW_ALL" if len(arms) <= MOST_SHOWN else "FIRST_10_RUNS",
+        "runsHiddenMode": "SHOW_ALL" if len(arms) <= MAX_SHOWN else "FIRST_10_RUNS",
         "selectedColumns": columns,
         "isAccordionReordered": True,
         "compareRunSections": [

@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""Reading stored results: a run's score, what that score means, and what a study found."""

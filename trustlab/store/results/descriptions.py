@@ -33,12 +33,12 @@ def describe_score(
         if phrase := _phrase(sweep, arm, metric, condition):
             groups.setdefault(phrase, []).append(arm.name)
     sources = list(dict.fromkeys(source for arm in own for source, _ in _origins(sweep, arm, metric)))
-    whence = _whence([source for source in sources if source])
+    origin = _source_sentence([source for source in sources if source])
     if len(groups) < 2:
-        return "".join(f"A run's {metric} is {phrase}.{whence}" for phrase in groups)
-    parts = [f"{phrase} ({_some(names)})" for phrase, names in list(groups.items())[:MAX_NAMED]]
+        return "".join(f"A run's {metric} is {phrase}.{origin}" for phrase in groups)
+    parts = [f"{phrase} ({_abridged(names)})" for phrase, names in list(groups.items())[:MAX_NAMED]]
     parts += ["and so on"] * (len(groups) > MAX_NAMED)
-    return f"A run's {metric} is not the same thing in every arm: {'; '.join(parts)}.{whence}"
+    return f"A run's {metric} is not the same thing in every arm: {'; '.join(parts)}.{origin}"
 
 
 def rule_in_training(arm: Arm) -> Score | None:
@@ -56,14 +56,16 @@ def _phrase(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> str:
         return ""
     if not trainer_of(arm.settings).needs_task:
         if rule := getattr(arm.evaluation, "score", None):
-            return _chosen(rule, "mean", "reported value", metric)
-        return _by_default(arm, {rule for _, rule in _origins(sweep, arm, metric)})
+            return _rule_phrase(rule, "mean", "reported value", metric)
+        return _default_phrase(arm, {rule for _, rule in _origins(sweep, arm, metric)})
     if conditions == ["clean"] and metric in FROM_CURVE and (rule := rule_in_training(arm)):
-        return _chosen(rule, FROM_CURVE[metric], "evaluation", "return") + " in training"
+        return _rule_phrase(rule, FROM_CURVE[metric], "evaluation", "return") + " in training"
     if conditions == ["clean"] and metric in FROM_CURVE and trainer_of(arm.settings).has_policy:
         return f"the {FROM_CURVE[metric]} over new episodes of its final policy"
     if len(conditions) > 1:
-        return f"tested after training, and averaged over {len(conditions)} conditions ({_some(conditions)})"
+        return (
+            f"tested after training, and averaged over {len(conditions)} conditions ({_abridged(conditions)})"
+        )
     return "measured when its training ends" + f", at {conditions[0]}" * (conditions != ["clean"])
 
 
@@ -74,7 +76,7 @@ def _origins(sweep: Sweep, arm: Arm, metric: str) -> list[list[str]]:
     return [origins[names[0]] for origins, names in found if len(names) == 1]
 
 
-def _by_default(arm: Arm, rules: set[str]) -> str:
+def _default_phrase(arm: Arm, rules: set[str]) -> str:
     stretch = "the mean of its reported values in the last tenth of its steps"
     if rules == {"summary"} and arm.settings.agent.kind == "function":
         return "the value that its function returned"
@@ -85,19 +87,19 @@ def _by_default(arm: Arm, rules: set[str]) -> str:
     return stretch if rules == {"stretch"} else f"{stretch}, or the last if it reports {FEW_VALUES} or fewer"
 
 
-def _whence(sources: list[str]) -> str:
-    spoken = [_spoken(source) for source in sources]
-    if len(spoken) > 1:
-        return f" Its source differs between runs: {_some(spoken)}."
-    return "".join(f" It comes from {each}." for each in spoken)
+def _source_sentence(sources: list[str]) -> str:
+    names = [_source_name(source) for source in sources]
+    if len(names) > 1:
+        return f" Its source differs between runs: {_abridged(names)}."
+    return "".join(f" It comes from {each}." for each in names)
 
 
-def _spoken(source: str) -> str:
+def _source_name(source: str) -> str:
     kind, _, detail = source.replace("tensorboard/", "tensorboard ", 1).partition(" ")
     return _SOURCES[kind] + f" ({detail})" * bool(detail) if kind in _SOURCES else source
 
 
-def _chosen(rule: Score, summary: str, noun: str, own: str) -> str:
+def _rule_phrase(rule: Score, summary: str, noun: str, own: str) -> str:
     if judge := rule.max or rule.min:
         extreme = "highest" if rule.max else "lowest"
         return f"its {extreme} {noun}" if judge == own else f"its {noun} at the time of its {extreme} {judge}"
@@ -108,6 +110,6 @@ def _chosen(rule: Score, summary: str, noun: str, own: str) -> str:
     return f"the {summary} of its last {rule.last:,} or fewer {noun}s"
 
 
-def _some(names: list[str]) -> str:
+def _abridged(names: list[str]) -> str:
     rest = len(names) - MAX_NAMED
     return ", ".join(names) if rest < 3 else f"{', '.join(names[:MAX_NAMED])} and {rest:,} more"

@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""What is stored for one run. A worker needs nothing else of the sweep's folder."""

@@ -1,14 +1,14 @@
 """What is stored for each run: its record, curves, checkpoint and log, and the files that it wrote."""
 
+import re
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from trustlab.errors import InputError, Notice
 from trustlab.plugin.state import Curves, Metrics, Snapshot
 from trustlab.store import formats
 from trustlab.store.files import Folder
-from trustlab.store.run.logs import Log
 
 CHECKPOINT = "checkpoint.npz"
 CURVES = "curves.json"
@@ -16,7 +16,10 @@ RECORD = "record.json"
 LOG = "log.txt"
 FILES = "files"
 REMEDY = "run the sweep again, which makes it whole"
+MAX_LOG_BYTES = 1_000_000
 Outcome = Literal["pending", "training", "done", "diverged", "failed"]
+
+_DROPPED = re.compile(rb"\[The first (\d+) bytes are not kept.\]\n")
 
 
 @dataclass
@@ -75,6 +78,38 @@ def outcome(record: Record | None, key: str) -> Outcome:
     return "diverged" if record.diverged else "failed" if record.error else "training"
 
 
+class Log(NamedTuple):
+    """What a run printed, over all its attempts. Only the end of a long log is kept."""
+
+    dropped: int = 0
+    text: bytes = b""
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Log":
+        found = _DROPPED.match(content)
+        return cls(int(found[1]), content[found.end() :]) if found else cls(0, content)
+
+    def encode(self) -> bytes:
+        return b"[The first %d bytes are not kept.]\n" % self.dropped * bool(self.dropped) + self.text
+
+    @property
+    def length(self) -> int:
+        return self.dropped + len(self.text)
+
+    def since(self, length: int) -> "Log":
+        """What came after the first `length` bytes."""
+        return Log(max(self.dropped - length, 0), self.text[max(length - self.dropped, 0) :])
+
+    def plus(self, more: "Log") -> "Log":
+        text = (more.text if more.dropped else self.text + more.text)[-MAX_LOG_BYTES:]
+        return Log(self.length + more.length - len(text), text)
+
+    def last_lines(self, count: int) -> list[str]:
+        """As a terminal would leave them: a progress bar in its last state."""
+        lines = self.text[-100_000:].decode(errors="replace").replace("\r\n", "\n").rstrip().split("\n")
+        return [line.rpartition("\r")[2] for line in lines[-count:]] if lines != [""] else []
+
+
 class Runs:
     """The `runs` folder of a sweep, by run id. Workers write here, and need nothing else."""
 
@@ -111,13 +146,12 @@ class Runs:
         """Raises DamagedCheckpoint."""
         from trustlab.store.run import checkpoint
 
-        content = self.folder.read(f"{run}/{CHECKPOINT}")
+        name = f"{run}/{CHECKPOINT}"
+        content = self.folder.read(name)
         try:
-            return (
-                None if content is None else checkpoint.decode(content, f"{self.folder}/{run}/{CHECKPOINT}")
-            )
+            return None if content is None else checkpoint.decode(content, f"{self.folder}/{name}")
         except checkpoint.DamagedCheckpoint:
-            self.folder.flag(f"{run}/{CHECKPOINT}")
+            self.folder.mark_changed(name)
             raise
 
     def save(self, run: str, record: Record, snapshot: Snapshot | None = None) -> None:
@@ -142,7 +176,7 @@ class Runs:
         return self.folder / f"{run}/{FILES}"
 
     def copy(self, run: str, source: "Runs") -> None:
-        for name in sorted((source.folder / run).files(), key="record.json".__eq__):
+        for name in sorted((source.folder / run).files(), key=RECORD.__eq__):
             if (content := source.folder.read(f"{run}/{name}")) is not None:
                 self.folder.write(f"{run}/{name}", content)
 
@@ -158,5 +192,5 @@ class Runs:
             # S3 is asked for the size first, and a worker may write next.
             if again and not self.folder.local:
                 return self._document(name, again=False)
-            self.folder.flag(name)
+            self.folder.mark_changed(name)
             return None

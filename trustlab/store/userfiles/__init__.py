@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""The user's code and data in a sweep: stored by digest, loaded again, and free of secrets."""

@@ -24,7 +24,7 @@ from trustlab.store.files import Folder
 SMALL = 4 * 2**20
 """A short secret is looked for, and an archive's member unpacked, only in files up to this size."""
 
-_NEAR = re.compile(rb"(?i)key|token|secret|pass|pwd|auth|credential|://")
+_SECRET_NAME = re.compile(rb"(?i)key|token|secret|pass|pwd|auth|credential|://")
 _HINTED_LINE = re.compile(
     r"key|token|secret|pass[wp]|_pass|pwd|auth|credential|bearer|://|hf_|sk[-_]|gh._|pat[-_]|xox|aiza"
 )
@@ -122,7 +122,7 @@ def masked(name: str, content: bytes) -> bytes:
 def mask_files(folder: Folder, names: Iterable[str]) -> None:
     forms = secrets.spellings(secrets.known())
     for name in names if forms else ():
-        if name.endswith(".npy") or (folder.local and not _suspect(folder.local / name, forms)):
+        if name.endswith(".npy") or (folder.local and not _may_hold_secret(folder.local / name, forms)):
             continue
         if (changed := masked(name, content := folder.read(name) or b"")) != content:
             mode = folder.local and (folder.local / name).stat().st_mode
@@ -135,7 +135,7 @@ def _bytes(form: str) -> bytes:
     return form.encode(errors="surrogateescape")
 
 
-def _suspect(path: Path, forms: list[str]) -> bool:
+def _may_hold_secret(path: Path, forms: list[str]) -> bool:
     """Spares reading a large file into memory."""
     with (
         suppress(OSError, ValueError),
@@ -153,7 +153,7 @@ def _mask(content: bytes, forms: list[str]) -> bytes:
     def if_named(found: re.Match[bytes]) -> bytes:
         return (
             b"*" * len(found[0])
-            if _NEAR.search(content[max(found.start() - 40, 0) : found.start()])
+            if _SECRET_NAME.search(content[max(found.start() - 40, 0) : found.start()])
             else found[0]
         )
 
