@@ -3,6 +3,8 @@
 import json
 import math
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -175,6 +177,26 @@ def test_mirrored_sweep_changes_nothing_and_does_not_import_mlflow(bench):
     assert [run.to_dictionary() for run in bench.check().values()] == [
         r.to_dictionary() for r in before.values()
     ]
+
+
+def test_the_mirrors_thread_never_leaves_ipython_half_imported(served):
+    """Matplotlib, which draws the report meanwhile, uses the module as soon as `sys.modules` has it."""
+    program = """
+import sys, threading
+from trustlab.store.files import Folder
+from trustlab.store.mirror import background, mirroring
+class Witness:
+    def find_spec(name, *_):
+        if name in ("mlflow", "IPython"):
+            threads.setdefault(name, threading.current_thread().name)
+background.NOTICE, threads = 600, {}
+sys.meta_path.insert(0, Witness)
+with mirroring(Folder(sys.argv[1]), sys.argv[2], print):
+    pass
+print(threads["mlflow"], threads["IPython"])
+"""
+    command = [sys.executable, "-c", program, served.workspace.location, served.name]
+    assert subprocess.check_output(command, text=True) == "mirror MainThread\n"
 
 
 def test_deleted_experiment_is_made_anew(bench):

@@ -12,8 +12,8 @@ from trustlab.extras import require
 from trustlab.secrets import scrub
 from trustlab.store.files import Folder
 from trustlab.store.integrity.databases import MLFLOW
+from trustlab.store.integrity.databases import MLFLOW as DATABASE  # noqa: F401  # FORWARD
 
-DATABASE = MLFLOW
 LEAST_SQLITE = (3, 31)
 """MLflow's tables have generated columns."""
 NETWORK_FILE_SYSTEMS = re.compile(
@@ -34,7 +34,7 @@ def tracking_uri(workspace: Folder) -> str | None:
     uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip()
     if workspace.local and uri.startswith("sqlite:///"):
         named = Path(uri.removeprefix("sqlite:///"))
-        return None if named.resolve() == (workspace.local / DATABASE).resolve() else uri
+        return None if named.resolve() == (workspace.local / MLFLOW).resolve() else uri
     return uri or None
 
 

@@ -13,7 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from trustlab.store.control.lock import LostLock
 from trustlab.store.files import Folder
-from trustlab.store.mirror.address import DATABASE, cause, tracking_uri, without_credentials
+from trustlab.store.integrity.databases import MLFLOW
+from trustlab.store.mirror.address import cause, tracking_uri, without_credentials
 from trustlab.store.mirror.connection import Connection
 
 PAUSE = 2.0
@@ -34,7 +35,7 @@ class Mirroring:
     def __init__(self, workspace: Folder, name: str, warn: Callable[[str], None], idle: bool = False) -> None:
         self._connection = Connection(workspace, name, separate=True)
         self._warn = warn
-        self._store = without_credentials(tracking_uri(workspace) or f"{workspace}/{DATABASE}")
+        self._store = without_credentials(tracking_uri(workspace) or f"{workspace}/{MLFLOW}")
         self._changed: set[str] | None = None if idle else set()
         """None while there is no news."""
         self._lock = threading.Lock()

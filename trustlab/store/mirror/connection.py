@@ -12,7 +12,8 @@ from trustlab.errors import InputError, Notice
 from trustlab.store import formats
 from trustlab.store.files import Folder
 from trustlab.store.integrity import databases
-from trustlab.store.mirror.address import DATABASE, tracking_uri, without_credentials
+from trustlab.store.integrity.databases import MLFLOW
+from trustlab.store.mirror.address import tracking_uri, without_credentials
 from trustlab.store.mirror.client import Experiment, ExperimentProcess, is_served
 from trustlab.store.mirror.schema import Target
 from trustlab.store.mirror.sync import Sync, version
@@ -66,7 +67,7 @@ class Connection:
         if self.sync:
             return self.sync.experiment
         if self._uri is None and self.workspace.local:
-            if message := databases.set_aside(self.workspace.local / DATABASE):
+            if message := databases.set_aside(self.workspace.local / MLFLOW):
                 warnings.warn(f"{message}.", Notice, stacklevel=1)
             target = Target(None, self.workspace.location, self.name)
         else:
@@ -87,7 +88,7 @@ class Connection:
         """Sets the workspace's database aside, and says so, if this error shows it to be damaged."""
         if self._uri or not self.workspace.local or not databases.is_damage(error):
             return None
-        return databases.set_aside(self.workspace.local / DATABASE, thorough=True)
+        return databases.set_aside(self.workspace.local / MLFLOW, thorough=True)
 
     def _open(self) -> Sweep | None:
         manifest = (self.workspace / self.name).read(MANIFEST)
@@ -97,7 +98,7 @@ class Connection:
         return self._sweep
 
     def _holds(self, sweep: Sweep) -> str:
-        store = without_credentials(self._uri) if self._uri else self.workspace.stamp(DATABASE)
+        store = without_credentials(self._uri) if self._uri else self.workspace.stamp(MLFLOW)
         return digest([store, sweep.folder.location, version(sweep)])
 
 
@@ -129,7 +130,7 @@ def _caught_up(workspace: Folder, name: str) -> Sync | None:
 def _is_mirrored(workspace: Folder, name: str) -> bool:
     if tracking_uri(workspace):
         return "origin" in formats.peek(workspace / name, RECEIPT)
-    return bool(workspace.local and workspace.stamp(DATABASE))
+    return bool(workspace.local and workspace.stamp(MLFLOW))
 
 
 def _origin(folder: Folder) -> str:

@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from trustlab.places import cache
 from trustlab.store.files import Folder
-from trustlab.store.integrity.databases import SHOWS
-from trustlab.store.mirror.address import DATABASE, NO_TELEMETRY, sqlite_url
+from trustlab.store.integrity.databases import MLFLOW, SHOWS
+from trustlab.store.mirror.address import NO_TELEMETRY, sqlite_url
 
 
 def address(folder: str) -> str:
@@ -50,13 +50,13 @@ def connect(workspace: Path) -> Any:
     from mlflow.exceptions import MlflowException
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    path = workspace / DATABASE
+    path = workspace / MLFLOW
     url = f"{sqlite_url(path)}?timeout=20"  # So it shares no connection with a notebook's own client.
     if url in _engines:
         _engines[url].dispose()
     with FileLock(f"{path}.lock"):
         if not path.exists() or not path.stat().st_size:
-            Folder(workspace).write(DATABASE, _empty())
+            Folder(workspace).write(MLFLOW, _empty())
         _drop_absolute_paths(path)
         try:
             store = SqlAlchemyStore(url, OTHER_EXPERIMENTS)
@@ -95,15 +95,15 @@ def _empty() -> bytes:
 def _upgrade(path: Path) -> None:
     """To the installed MLflow's tables. On a copy, since a migration that is cut short can't be undone."""
     with (
-        tempfile.TemporaryDirectory(prefix=f"{DATABASE}.", dir=path.parent) as scratch,
+        tempfile.TemporaryDirectory(prefix=f"{MLFLOW}.", dir=path.parent) as scratch,
         closing(sqlite3.connect(path, timeout=20)) as database,
-        closing(sqlite3.connect(f"{scratch}/{DATABASE}")) as copy,
+        closing(sqlite3.connect(f"{scratch}/{MLFLOW}")) as copy,
     ):
         database.backup(copy)
         try:
-            _mlflow("db", "upgrade", sqlite_url(f"{scratch}/{DATABASE}"))
+            _mlflow("db", "upgrade", sqlite_url(f"{scratch}/{MLFLOW}"))
         except RuntimeError as error:
-            raise RuntimeError(f"if a newer MLflow wrote {DATABASE}, install that one ({error})") from None
+            raise RuntimeError(f"if a newer MLflow wrote {MLFLOW}, install that one ({error})") from None
         copy.backup(database)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from trustlab.plugin import trainer_of
 from trustlab.plugin.run import Arm
 from trustlab.plugin.score import FEW_VALUES, Score, matches
+from trustlab.plugin.state import scored_conditions
 from trustlab.store.results.scores import ambiguous, contrasts
 from trustlab.store.sweep import Sweep
 
@@ -50,8 +51,7 @@ def _phrase(sweep: Sweep, arm: Arm, metric: str, condition: str | None) -> str:
     metrics = next(filter(None, (sweep.metrics(arm, run, bool(condition), metric) for run in arm.runs)), {})
     if contrast := contrasts(metrics).get(metric):
         return f"its {contrast.metric} at {contrast.high} less that at {contrast.low}"
-    plain = [name for name in metrics if "," not in name] or list(metrics)
-    conditions = [at for at in ([condition] if condition else plain) if metric in metrics.get(at, {})]
+    conditions = [at for at in scored_conditions(metrics, condition) if metric in metrics.get(at, {})]
     if not conditions:
         return ""
     if not trainer_of(arm.settings).needs_task:

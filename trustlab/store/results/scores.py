@@ -6,7 +6,7 @@ from statistics import fmean
 
 from trustlab.plugin import Contrast, installed
 from trustlab.plugin.score import ambiguity, matches, short_name
-from trustlab.plugin.state import Metrics
+from trustlab.plugin.state import Metrics, scored_conditions
 
 
 def contrasts(conditions: Container[str]) -> dict[str, Contrast]:
@@ -15,14 +15,13 @@ def contrasts(conditions: Container[str]) -> dict[str, Contrast]:
 
 
 def score(metrics: Metrics, metric: str, condition: str | None = None) -> float:
-    """A metric under one condition, or else its mean over those without a comma in their name.
+    """A metric under one condition, or else its mean over those that count towards a score.
 
     It may be a plugin's contrast of two conditions. NaN where the run has no such metric.
     """
     if contrast := contrasts(metrics).get(metric):
         return score(metrics, contrast.metric, contrast.high) - score(metrics, contrast.metric, contrast.low)
-    plain = [name for name in metrics if "," not in name] or list(metrics)
-    conditions = [metrics.get(name, {}) for name in ([condition] if condition else plain)]
+    conditions = [metrics.get(name, {}) for name in scored_conditions(metrics, condition)]
     values = [found[metric] for found in conditions if metric in found]
     return fmean(values) if values and all(map(math.isfinite, values)) else math.nan
 

@@ -153,6 +153,12 @@ def modules(sweep: Folder, reads: Mapping[str, str]) -> dict[str, bytes]:
     return found
 
 
+def running(*arguments):  # type: ignore[no-untyped-def]
+    from trustlab.store.userfiles import loading
+
+    return loading.running(*arguments)
+
+
 def named_modules(settings: Iterable[RunSettings]) -> list[str]:
     """The top-level modules of each `module:name` in these settings."""
     paths = (path for each in settings for path in each.imports())
