@@ -30,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*keeps the defaults")
 @pytest.fixture
 def project(tmp_path, monkeypatch, capfd):
     """Without MLflow and the report, which are slow and have tests of their own."""
-    monkeypatch.setattr(loop.mirror.background.Link, "steps", lambda *_, **__: ())
+    monkeypatch.setattr(loop.mirror.background.Connection, "steps", lambda *_, **__: ())
     monkeypatch.setattr("trustlab.report.build.build", lambda sweep: None)
     return Project(shutil.copytree(RELEASED, tmp_path / "project"), monkeypatch, capfd)
 
