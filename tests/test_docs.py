@@ -1,4 +1,4 @@
-"""The manual's examples work, its links lead somewhere, and its generated pages are current."""
+"""The manual's examples work, it builds as a site with sound links, and its generated pages are current."""
 
 import re
 import runpy
@@ -9,13 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.sweeps import command
 from trustlab import cli
 from trustlab.spec.load import load
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, language):
@@ -33,17 +31,7 @@ def test_the_generated_pages_are_current():
         assert (ROOT / "docs" / name).read_text() == content, "run python docs/generate.py"
 
 
-@each_page
-def test_links_lead_to_files_and_headings(page):
-    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if heading:
-            titles = re.findall(r"^#+ (.*)", linked.read_text(), flags=re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
-
-
-@each_page
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_specs_load_and_commands_parse(page, tmp_path):
     for text in blocks(page, "yaml"):
         if text.startswith("name: "):
@@ -55,21 +43,46 @@ def test_specs_load_and_commands_parse(page, tmp_path):
         cli.application().parse_args(arguments, print_error=False, exit_on_error=False)
 
 
-@pytest.mark.slow
-def test_the_python_example_runs(tmp_path, shared_ray):
-    [example] = blocks(ROOT / "docs/afterwards.md", "python")
-    done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and done.stdout.startswith("0\n") and "worst_return" in done.stdout
+def test_the_site_has_sound_links_and_loads_nothing_from_elsewhere(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "A sweep and its verdict" in (tmp_path / "index.html").read_text()
+    assert "--keep-runs" in (tmp_path / "search/search_index.json").read_text()
+    for page in tmp_path.rglob("*.html"):
+        assert not re.findall(r'<(?:script|link|img)[^>]*"(?:https?:)?//[^>]*>', page.read_text()), page
 
 
 @pytest.mark.slow
-def test_the_first_sweep_works_from_an_empty_folder(tmp_path, shared_ray):
-    """As written, but with a tenth of the steps."""
-    page = ROOT / "docs/first-sweep.md"
-    for name, text in re.findall(r"as `(\w+\.\w+)`.*?```\w+\n(.*?)```", page.read_text(), flags=re.DOTALL):
-        (tmp_path / name).write_text(text.replace("steps: 10_000", "steps: 1000"))
-    (tmp_path / "baseline.py").write_text((tmp_path / "baseline.py").read_text().replace("=500", "=100"))
-    results = [command(*arguments, cwd=tmp_path) for arguments in commands(page)]
-    assert [result.stderr for result in results if result.returncode] == []
-    assert "stable-baselines3" in results[-1].stdout and load(tmp_path / "runs/tune/winner.yaml").arms
+def test_the_tutorial_works_from_an_empty_folder(tmp_path, shared_ray, monkeypatch, capsys):
+    """As written, but smaller. The guide's Python example then reads its last sweep."""
+    page = ROOT / "docs/tutorial.md"
+    smaller = {
+        "steps: 10_000": "steps: 256",
+        "{preset: ppo}": "{preset: ppo, rollout: 128}",
+        "seeds: 3": "seeds: 1",
+        "budget: 8": "budget: 3\n  finalists: 1\n  test_seeds: 2",
+        "[100, 101, 102, 103, 104]": "[100, 101]",
+        "seed=seed).learn": "seed=seed, n_steps=128).learn",
+    }
+    text = page.read_text()
+    for written, small in smaller.items():
+        assert written in text
+        text = text.replace(written, small)
+    for name, content in re.findall(r"as `(\w+\.\w+)`.*?```\w+\n(.*?)```", text, flags=re.DOTALL):
+        (tmp_path / name).write_text(content)
+    monkeypatch.chdir(tmp_path)
+
+    for arguments in commands(page):
+        command, bound, _ = cli.application().parse_args(arguments, exit_on_error=False)
+        assert not command(*bound.args, **bound.kwargs)
+        output = capsys.readouterr().out
+    assert "tuned" in output and "stable-baselines3" in output
+    assert load(tmp_path / "runs/tune/winner.yaml").arms
     assert next((tmp_path / "runs/versus/figures").glob("*.pdf")).read_bytes().startswith(b"%PDF")
+
+    [example] = blocks(ROOT / "docs/guides/results.md", "python")
+    exec(example, {})
+    printed = capsys.readouterr().out
+    assert "worst_return" in printed and -1 <= float(printed.splitlines()[-1].strip("[]")) <= 1
+    assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
