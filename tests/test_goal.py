@@ -5,10 +5,9 @@ import warnings
 
 import pytest
 
-from tests.report.made_up import CARTPOLE, arms, driven, stored
+from tests.report.made_up import CARTPOLE, arms, compared, driven, stored
 from trustlab.errors import InputError, Notice
 from trustlab.goal import usual_goal
-from trustlab.report.compare.sources import compare_sweep
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.store.results import studies
@@ -45,13 +44,13 @@ def errors(arm, run):
 )
 def test_a_sweep_and_its_best_evaluation_go_by_the_goal_or_else_the_name(tmp_path, keys, best):
     sweep = stored(tmp_path, keys | {"arms": arms("slow", "fast"), "eval": {"score": "best"}}, errors, None)
-    assert compare_sweep(sweep).best == best
+    assert compared(sweep).best == best
     assert bool(sweep.arms[0].evaluation.score.min) == (best == "slow")
 
 
 def test_another_metric_of_a_sweep_goes_by_its_own_name(tmp_path):
     sweep = stored(tmp_path, {"arms": arms("slow", "fast")}, errors, None)
-    assert (compare_sweep(sweep).best, compare_sweep(sweep, "val_mse").best) == ("fast", "slow")
+    assert (compared(sweep).best, compared(sweep, "val_mse").best) == ("fast", "slow")
 
 
 STUDY = {"agent.lr": [1e-4, 1e-3], "sampler": "grid", "finalists": 1, "test_seeds": 3}

@@ -19,13 +19,28 @@ def workspace_or_default(workspace: str | Path | None) -> str | Path:
 def run(
     spec: str | Path | Mapping[str, Any], workspace: str | Path | None = None, keep_runs: bool = False
 ) -> "Sweep":
-    """Trains the runs that `spec` asks for and the workspace lacks.
+    """Trains the runs that a spec asks for and the workspace lacks, and writes the report.
 
-    `spec` is a file, the name of a bundled or a stored sweep, or a mapping with a spec's keys, in which a
-    function or a class may stand for its `module:name`. `workspace` is a folder or `s3://...`: by default
-    $TRUSTLAB_WORKSPACE, or ./runs. With `keep_runs`, edits to files that runs have read train nothing again.
-    A run that fails doesn't raise: see the sweep's `counts`. Raises InputError for a bad spec, and SweepError
-    if it can't go on.
+    If Ray is already started, it is used and left running.
+
+    Args:
+        spec: A file, the name of a bundled or a stored sweep, or a mapping with a spec's keys, in which a
+            function or a class may stand for its `module:name`.
+        workspace: A folder or `s3://...`. By default `$TRUSTLAB_WORKSPACE`, or else `./runs`.
+        keep_runs: Keep what is trained, even if files that those runs read have been edited since.
+
+    Returns:
+        The sweep. A run that fails raises nothing, so look at its `counts`.
+
+    Raises:
+        InputError: The spec is wrong.
+        SweepError: The sweep can't go on.
+
+    Example:
+        >>> spec = {"name": "quick", "env": "CartPole-v1", "train": {"steps": 2048}, "seeds": 3}
+        >>> arms = {"slow": {"agent.lr": 0.0001}, "fast": {"agent.lr": 0.001}}
+        >>> run(spec | {"arms": arms}).counts["done"]
+        6
     """
     from trustlab.notebook.cells import as_paths
     from trustlab.notebook.sweep import Sweep
@@ -39,7 +54,19 @@ def run(
 
 
 def load(name: str, workspace: str | Path | None = None) -> "Sweep":
-    """The stored sweep of that `name`, finished or not. `workspace` is as for `run`."""
+    """Opens a stored sweep, finished or not.
+
+    Args:
+        name: The `name` in its spec.
+        workspace: As for `run`.
+
+    Returns:
+        The sweep.
+
+    Example:
+        >>> list(load("quick").results.columns)
+        ['arm', 'seed', 'condition', 'metric', 'value']
+    """
     from trustlab.notebook.sweep import Sweep
 
     return Sweep(open_stored(name, workspace))
@@ -52,7 +79,20 @@ def open_stored(name: str, workspace: str | Path | None) -> "stored.Sweep":
 
 
 def view(name: str, workspace: str | Path | None = None) -> "View":
-    """That sweep as a plugin's figure sees it, for a plugin's commands."""
+    """Opens a stored sweep for a plugin's command.
+
+    Args:
+        name: The `name` in its spec.
+        workspace: As for `run`.
+
+    Returns:
+        The sweep as a plugin's figure sees it.
+
+    Example:
+        >>> sweep = view("quick")
+        >>> sweep.finished(sweep.arm("fast"))
+        [0, 1, 2]
+    """
     from trustlab.report.view import SweepView
 
     return SweepView(open_stored(name, workspace))

@@ -198,7 +198,10 @@ def _locate_header(path: Path, text: str, looks_like_header: HeaderTest | None) 
 
 
 def _splits(rows: list[list[str]], separator: str, text: str) -> bool:
-    """Whether `separator` is on most lines, if only before the empty cells of a short column."""
+    """Whether `separator` is on most lines, if only before the empty cells of a short column.
+
+    `csv.Sniffer` and CleverCSV choose the comma for some tables that have a title and decimal commas.
+    """
     lines = [line for line in text[:100_000].splitlines()[:HEADER_WITHIN] if line.strip()]
     return max(map(len, rows)) > 1 and 2 * sum(separator in line for line in lines) > len(lines)
 

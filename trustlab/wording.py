@@ -45,6 +45,13 @@ def abridged(names: Sequence[str], most: int, noun: str = "") -> str:
     return ", ".join(names[:most]) + others
 
 
+def enumerated(names: Sequence[str], noun: str = "") -> str:
+    """For a sentence: `a, b and c`, or of over four names, `a, b, c and 2 more`."""
+    if len(names) > 4:
+        return abridged(names, 3, noun)
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def lookalikes(names: Iterable[str]) -> list[str]:
     """A sentence for each group of names that were probably meant to be one."""
     spellings = defaultdict(list)

@@ -3,7 +3,10 @@
 import numpy as np
 
 from trustlab.plugin.state import Snapshot
+from trustlab.report.compare.ranking import compare
+from trustlab.report.compare.scores import sweep_scores
 from trustlab.report.sections import contents
+from trustlab.report.view import SweepView
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.store.run.records import Record
@@ -82,9 +85,13 @@ def fill(sweep, metrics=noisy, curves=rising):
     sweep.forget()
 
 
+def compared(sweep, metric=None):
+    return compare(sweep_scores(sweep, metric))
+
+
 def blocks(sweep):
     """A report's charts and tables, by kind and name, and its paragraphs."""
-    found = [block for section in contents.sections(sweep) for block in section.blocks]
+    found = [block for section in contents.sections(SweepView(sweep)) for block in section.blocks]
     named = {(type(b).__name__, b.name): b for b in found if hasattr(b, "name")}
     return named, [block for block in found if isinstance(block, str)]
 

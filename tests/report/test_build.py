@@ -23,8 +23,7 @@ from tests.report.layout import check_labels
 from tests.report.made_up import FAILED, PENDING, advisor, arms, noisy, stored
 from tests.servers import require, wait_for
 from trustlab.plugin.figures import Chart, Lines, Series, Table
-from trustlab.report import tables as markup
-from trustlab.report import terminal
+from trustlab.report import tables, terminal
 from trustlab.report.build import build, figure
 from trustlab.report.sections import contents
 from trustlab.stats.intervals import Estimate
@@ -251,7 +250,7 @@ def test_names_stay_text_in_latex():
     table = Table(
         "t", "two\nlines", "", ["a"], [[name] for name in (NAMES[2], "[1] -- λ日é", "-1.5 ±2")], "l"
     )
-    assert markup.latex(table).splitlines() == [
+    assert tables.latex(table).splitlines() == [
         "% two lines",
         *(r"\begin{tabular}{l}", r"\toprule", r"a \\", r"\midrule"),
         r"\_a \$\textbackslash{}frac\{\$ b\textasciicircum{}c \& 5\% \#1 \textasciitilde{} \\",
@@ -266,11 +265,11 @@ def test_pdflatex_fits_every_table_on_a_page_and_sets_every_character(odd, plain
     characters = Table("t", "", "", ["a"], [[chr(code)] for code in range(33, 0x400)], "l")
     header = ["Task", "Arm", *(f"mean_episode_measure {i}" for i in range(9)), "Cause"]
     row = ["W" * 70, "a long name " * 9, *["-1234.5 [-1300.1, -1100.9]"] * 9, "λ日本 and so on, " * 20]
-    tables = [path.read_text() for sweep in (odd, plain) for path in (sweep.path / "tables").glob("*.tex")]
-    tables += map(markup.latex, (characters, Table("t", "", "", header, [row], "ll" + "r" * 9 + "l")))
-    assert tables[-1].count("1300.1") == 9
+    sources = [path.read_text() for sweep in (odd, plain) for path in (sweep.path / "tables").glob("*.tex")]
+    sources += map(tables.latex, (characters, Table("t", "", "", header, [row], "ll" + "r" * 9 + "l")))
+    assert sources[-1].count("1300.1") == 9
     preamble = r"\documentclass{article}\usepackage{booktabs}\parindent0pt\begin{document}"
-    (tmp_path / "paper.tex").write_text("\n\n".join([preamble, *tables, r"\end{document}"]))
+    (tmp_path / "paper.tex").write_text("\n\n".join([preamble, *sources, r"\end{document}"]))
     command = [engine, "-no-shell-escape", "-halt-on-error", "-draftmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout[-1000:]
@@ -279,7 +278,7 @@ def test_pdflatex_fits_every_table_on_a_page_and_sets_every_character(odd, plain
 
 def test_no_cell_of_a_figures_or_a_tables_data_is_a_formula(odd):
     table = Table("t", "", "", ["@a", "b"], [["-1+1", "-1.5"], ["-", "-2e-05"]], "lr")
-    assert markup.table_csv(table) == "'@a,b\n'-1+1,-1.5\n,-2e-05\n"
+    assert tables.table_csv(table) == "'@a,b\n'-1+1,-1.5\n,-2e-05\n"
     files = list(odd.path.glob("[ft]*s/*.csv"))
     cells = {cell for path in files for row in csv.reader(io.StringIO(path.read_text())) for cell in row}
     assert "'" + NAMES[4] in cells and not any(cell.startswith(("=", "@", "+")) for cell in cells)

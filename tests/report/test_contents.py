@@ -25,9 +25,9 @@ from tests.report.made_up import (
 from trustlab.errors import InputError
 from trustlab.plugin.figures import Chart, Dots, Heat
 from trustlab.report import html_page, tables
-from trustlab.report.curves import StoredCurves
 from trustlab.report.drawing import styles
 from trustlab.report.sections import account, contents
+from trustlab.report.view import SweepView
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
 from trustlab.store.results.descriptions import describe_score
@@ -48,7 +48,7 @@ def returns(**by_arm):
 
 
 def opening(sweep):
-    return contents.sections(sweep)[0].blocks[0]
+    return contents.sections(SweepView(sweep))[0].blocks[0]
 
 
 def test_report_opens_with_the_winner_its_lead_and_how_sure_that_is(tmp_path):
@@ -218,7 +218,7 @@ def test_when_room_is_short_the_worst_runs_keep_most_and_no_spike_is_lost(tmp_pa
     sweep = stored(tmp_path, TWO | {"seeds": 4}, scores, lambda *_: {"return": spiky})
     for run in (run for arm in sweep.arms for run in arm.runs):
         sweep.runs.add_to_log(run.id, Log(0, b"123456789\n" * 100))
-    found = html_page.Runs(StoredCurves(sweep))
+    found = html_page.Runs(SweepView(sweep))
     details = found.details()
     assert [(run["result"], run["log"].count("9\n") + 1) for run in details["runs"].values()] == [
         ("failed", 100),

@@ -28,10 +28,10 @@ def compare(
 ) -> None:
     """Say which arm is better, by how much and how surely."""
     from trustlab.report.compare.ranking import compare as compare_scores
-    from trustlab.report.compare.sources import named_scores
+    from trustlab.report.compare.sources import read_scores
     from trustlab.report.terminal import render
 
-    scores = named_scores(sources, workspace_or_default(workspace), metric, condition)
+    scores = read_scores(sources, metric, condition, workspace_or_default(workspace))
     if lower_is_better is not None:
         scores = replace(scores, higher_is_better=not lower_is_better)
     comparison = compare_scores(scores, baseline, normalize, task)

@@ -89,9 +89,7 @@ def module_of(code: Any) -> str:
 
 
 def _is_own(value: Any) -> bool:
-    defined = inspect.isfunction(inspect.unwrap(value) if callable(value) else value) or inspect.isclass(
-        value
-    )
+    defined = inspect.isclass(value) or (callable(value) and inspect.isfunction(inspect.unwrap(value)))
     return defined and value.__module__ == "__main__" and "<" not in value.__qualname__
 
 

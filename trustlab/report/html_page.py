@@ -1,4 +1,4 @@
-"""Each run's curves, log and settings, for the page to show on a click. The more runs, the less of each."""
+"""The report as one HTML file, which loads nothing and holds the files that it offers."""
 
 import base64
 import hashlib
@@ -17,14 +17,16 @@ from trustlab import places
 from trustlab.plugin.figures import Chart, Dots, Section, Table
 from trustlab.plugin.run import Arm, Run
 from trustlab.report import summary, tables
-from trustlab.report import summary as naming
-from trustlab.report.curves import StoredCurves, main_curves, smoothed, smoothing
 from trustlab.report.sections import account
+from trustlab.report.sections.curves import main_curves, smoothing
+from trustlab.report.view import SweepView, smoothed
 from trustlab.stats.intervals import FloatArray
 from trustlab.store.mirror.names import dotted_settings
-from trustlab.store.results import studies
-from trustlab.store.sweep import Sweep
 from trustlab.wording import duration, spoken
+
+MOST_BYTES = 4_000_000
+"""Of the PDFs and text files in a page. The largest are only named."""
+_TYPES = {"pdf": "application/pdf", "csv": "text/csv", "md": "text/markdown", "tex": "text/x-tex"}
 
 MOST_RUNS = 5000
 MOST_NAMED = 4
@@ -34,6 +36,56 @@ LONGEST_LOG, ALL_LOGS = 20_000, 3_000_000
 """In characters. Half is shared evenly, and half goes to the worst runs."""
 LEVELS = 999
 """A curve's values are whole numbers up to this, between its least and its greatest."""
+
+
+def html(view: SweepView, sections: Sequence[Section], files: Mapping[str, bytes]) -> str:
+    """`files` holds the figures and tables, by their paths in the sweep's folder."""
+    folder, sweep, runs = places.bundled("dashboards"), view.sweep, Runs(view)
+    templates = Environment(
+        loader=FileSystemLoader(folder),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "parts": tables.split_columns,
+        "base64": _base64,
+    }
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+
+    def picture(chart: Chart, end: str) -> dict[str, Any]:
+        png = files[f"figures/{chart.name}{end}.png"]
+        image = Image.open(io.BytesIO(png))
+        dots = runs.dots(chart, json.loads(image.info["dots"]))
+        return {"address": f"data:image/png;base64,{_base64(png)}", "size": image.size, "dots": dots}
+
+    script = (folder / "report.js").read_text(encoding="utf-8")
+    return templates.get_template("report.html.jinja").render(
+        name=sweep.name,
+        description=account.masked_spec(sweep).get("description") or "",
+        status=account.status(sweep),
+        warnings=account.warnings(sweep),
+        sections=sections,
+        picture=picture,
+        addresses=_addresses(files),
+        runs=runs,
+        script=script,
+        script_digest=_base64(hashlib.sha256(script.encode()).digest()),
+    )
+
+
+def _addresses(files: Mapping[str, bytes]) -> dict[str, str]:
+    found, room = {}, MOST_BYTES
+    for name, content in sorted(files.items(), key=lambda file: len(file[1])):
+        if (kind := _TYPES.get(name.rpartition(".")[2])) and (room := room - len(content)) >= 0:
+            found[name] = f"data:{kind};base64,{_base64(content)}"
+    return found
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
 class Seed(NamedTuple):
@@ -51,11 +103,12 @@ class Seed(NamedTuple):
 
 
 class Runs:
-    def __init__(self, curves: StoredCurves) -> None:
-        self._curves, self._sweep = curves, curves.sweep
-        self._compared = studies.comparable_arms(self._sweep)
+    """Each run's curves, log and settings, which open on a click. The more runs, the less of each."""
+
+    def __init__(self, view: SweepView) -> None:
+        self._view, self._sweep = view, view.sweep
         own = [sorted(self._seeds(*each), key=self._worst_first) for each in enumerate(self._sweep.arms)]
-        compared = {arm.name for arm in self._compared}
+        compared = {arm.name for arm in self._view.arms}
         # Arms take turns, so that each has its worst seeds here however many runs there are.
         turns = [
             (seed.outcome not in summary.LOST, seed.arm.name not in compared, turn, seed)
@@ -71,7 +124,7 @@ class Runs:
     def worst(self) -> list[Seed]:
         """The worst seed of each arm, the very worst first. Tasks take turns: their scores make no order."""
         turns: list[tuple[int, Seed]] = []
-        for group in naming.by_task(self._compared).values():
+        for group in summary.by_task(self._view.arms).values():
             found = (self._seed(arm.name) for arm in group)
             ended = [each for each in found if each and each.outcome != "training"]
             turns += enumerate(sorted(ended, key=self._worst_first))
@@ -88,7 +141,7 @@ class Runs:
 
     def dots(self, chart: Chart, places: list[Any]) -> list[tuple[str, float, float]]:
         """The link of each dot that is a run, with its place. `places` are as the chart's PNG gives them."""
-        on_tasks = {(arm.task, arm.method): arm.name for arm in self._compared if arm.task}
+        on_tasks = {(arm.task, arm.method): arm.name for arm in self._view.arms if arm.task}
         found = []
         for number, line, seed, x, y in places:
             panel = chart.panels[number]
@@ -101,11 +154,9 @@ class Runs:
     def details(self) -> dict[str, Any]:
         """What report.js reads. Settings that all arms share, and steps that curves share, are given once."""
         arms = [arm for arm in self._sweep.arms if arm.name in self._of]
-        names = main_curves(self._curves, self._compared) or main_curves(self._curves, arms)
-        own = [
-            name for name in [self._sweep.manifest.metric] if any(name in self._curves.of(a) for a in arms)
-        ]
-        names = list(dict.fromkeys([*own, *names]))
+        names = main_curves(self._view, self._view.arms) or main_curves(self._view, arms)
+        if any(self._view.metric in self._view.curves(arm) for arm in arms):
+            names = list(dict.fromkeys([self._view.metric, *names]))
         most = min(max(ALL_POINTS // (len(self._kept) * len(names) or 1), 20), MOST_POINTS)
         steps: dict[tuple[float, ...], int] = {}
         runs = {
@@ -116,7 +167,7 @@ class Runs:
         shared = {key: v for key, v in (each or [{}])[0].items() if all(o.get(key, ...) == v for o in each)}
         return {
             "curves": [spoken(name) for name in names],
-            "smoothing": smoothing(self._curves.asked.smooth),
+            "smoothing": smoothing(self._view.asked.smooth),
             "levels": LEVELS,
             "steps": list(steps),
             "settings": _settings(shared),
@@ -152,7 +203,7 @@ class Runs:
 
         def read(seed: Seed) -> tuple[str, bool]:
             log = self._sweep.runs.log(seed.run.id)
-            text = account.shown("\n".join(log.last_lines(LONGEST_LOG)))
+            text = account.printable("\n".join(log.last_lines(LONGEST_LOG)))
             return text[-LONGEST_LOG - 1 :], log.length > 100_000
 
         found, spare, even = [], ALL_LOGS // 2, ALL_LOGS // 2 // (len(self._kept) or 1)
@@ -174,7 +225,7 @@ class Runs:
             spoken(metric) + f" ({condition})" * (len(tested) > 1): _number(value)
             for condition, values in tested.items()
             for metric, value in values.items()
-            if len(tested) == 1 or metric == self._sweep.manifest.metric
+            if len(tested) == 1 or metric == self._view.metric
         }
         facts = dict(list(facts.items())[:12]) | {
             "steps": account.steps(seed.arm, [record]),
@@ -182,22 +233,22 @@ class Runs:
             "attempts": str(record.attempts) * (record.attempts > 1),
             "folder": f"runs/{seed.run.id}",
         }
-        error = account.shown(record.error or "").strip() * (seed.outcome == "failed")
+        error = account.printable(record.error or "").strip() * (seed.outcome == "failed")
         cause = error.rpartition("\n")[2][:1000]
         return {
             "seed": seed.run.seed,
             "result": seed.result,
             "done": seed.outcome == "done",
-            "notes": [each for each in (cause, *map(account.shown, record.notes[:5])) if each],
+            "notes": [each for each in (cause, *map(account.printable, record.notes[:5])) if each],
             "facts": [fact for fact in facts.items() if fact[1]],
             "log": log or error[-2000:],
         }
 
     def _curve(self, seed: Seed, name: str, most: int, steps: dict[tuple[float, ...], int]) -> Any:
         """Its place in `steps`, its least and greatest values, and its levels: None where it has no value."""
-        if (points := self._curves.of(seed.arm).get(name, {}).get(seed.run.seed)) is None:
+        if (points := self._view.curves(seed.arm).get(name, {}).get(seed.run.seed)) is None:
             return None
-        x, y = _thinned(smoothed(points, self._curves.asked.smooth), most)
+        x, y = _thinned(smoothed(points, self._view.asked.smooth), most)
         if not (finite := np.isfinite(y)).any():
             return None
         low, high = y[finite].min(), y[finite].max()
@@ -223,69 +274,7 @@ def _number(value: float) -> str:
 
 
 def _settings(settings: dict[str, Any]) -> list[tuple[str, str]]:
-    return [
-        (
-            key,
-            account.shown(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:1000],
-        )
-        for key, value in settings.items()
-        if key != "arm"
-    ]
+    def text(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-
-# JOINED The report as one HTML file, which loads nothing and holds the files that it offers.
-
-
-MOST_BYTES = 4_000_000
-"""Of the PDFs and text files in a page. The largest are only named."""
-_TYPES = {"pdf": "application/pdf", "csv": "text/csv", "md": "text/markdown", "tex": "text/x-tex"}
-
-
-def html(sweep: Sweep, sections: Sequence[Section], files: Mapping[str, bytes], runs: Runs) -> str:
-    """`files` holds the figures and tables, by their paths in the sweep's folder."""
-    folder = places.bundled("dashboards")
-    templates = Environment(
-        loader=FileSystemLoader(folder),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "kind": lambda block: type(block).__name__,
-        "parts": tables.split_columns,
-        "base64": _base64,
-    }
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-
-    def picture(chart: Chart, end: str) -> dict[str, Any]:
-        png = files[f"figures/{chart.name}{end}.png"]
-        image = Image.open(io.BytesIO(png))
-        dots = runs.dots(chart, json.loads(image.info["dots"]))
-        return {"address": f"data:image/png;base64,{_base64(png)}", "size": image.size, "dots": dots}
-
-    script = (folder / "report.js").read_text(encoding="utf-8")
-    return templates.get_template("report.html.jinja").render(
-        name=sweep.name,
-        description=account.spec(sweep).get("description") or "",
-        status=account.status(sweep),
-        warnings=account.warnings(sweep),
-        sections=sections,
-        picture=picture,
-        addresses=_addresses(files),
-        runs=runs,
-        script=script,
-        script_digest=_base64(hashlib.sha256(script.encode()).digest()),
-    )
-
-
-def _addresses(files: Mapping[str, bytes]) -> dict[str, str]:
-    found, room = {}, MOST_BYTES
-    for name, content in sorted(files.items(), key=lambda file: len(file[1])):
-        if (kind := _TYPES.get(name.rpartition(".")[2])) and (room := room - len(content)) >= 0:
-            found[name] = f"data:{kind};base64,{_base64(content)}"
-    return found
-
-
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
+    return [(key, account.printable(text(value))[:1000]) for key, value in settings.items() if key != "arm"]

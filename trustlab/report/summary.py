@@ -1,4 +1,4 @@
-"""Each arm's headline metric, as a table."""
+"""A sweep's arms: what they are called, their order, and their scores over seeds."""
 
 import math
 from collections import Counter
@@ -12,36 +12,7 @@ from trustlab.stats.intervals import Estimate, mean_interval
 from trustlab.store.results.descriptions import describe_score
 from trustlab.store.sweep import Sweep
 
-
-def in_order(sweep: Sweep, arms: Sequence[Arm]) -> list[Arm]:
-    """Task by task, best first."""
-    tasks = {task: place for place, task in enumerate(dict.fromkeys(arm.task for arm in arms))}
-    return sorted(ranked(sweep, arms), key=lambda arm: tasks[arm.task])
-
-
-def title(sweep: Sweep) -> str:
-    return f"{sweep.manifest.metric} ({which_way(sweep.manifest.higher_is_better)})"
-
-
-def headline(sweep: Sweep, arms: Sequence[Arm]) -> Table:
-    found = [row(sweep, arm) for arm in in_order(sweep, arms)]
-    digits = Digits(row.estimate for row in found)
-    lost = any(row.note for row in found)
-    rows = [
-        [row.label, str(row.estimate.n), digits.number(row.estimate.value), digits.interval(row.estimate)]
-        + [row.note] * lost
-        for row in found
-    ]
-    header = ["Arm", "n", "Mean", "95% interval"] + ["Seeds not in n"] * lost
-    caption = describe_score(sweep, arms) + " One seed gives no interval." * any(
-        r.estimate.n == 1 for r in found
-    )
-    alike = any(row.estimate.n > 1 and math.isnan(row.estimate.low) for row in found)
-    caption += " Where all n seeds scored the same, there is no interval." * alike
-    return Table("arms", title(sweep), caption.strip(), header, rows, "lrrr" + "l" * lost)
-
-
-# JOINED What a report calls its arms, and which of them belong together.
+LOST = ("failed", "diverged")
 
 
 def display_name(arm: Arm) -> str:
@@ -56,19 +27,13 @@ def by_task(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
     return tasks
 
 
-# JOINED An arm's seeds, summarised.
-
-
-LOST = ("failed", "diverged")
-
-
 def estimate(sweep: Sweep, arm: Arm, metric: str | None = None, condition: str | None = None) -> Estimate:
     """The mean over the seeds that have the metric."""
     return mean_interval(list(sweep.scores(arm, metric, condition).values()))
 
 
-def row(sweep: Sweep, arm: Arm, metric: str | None = None, condition: str | None = None) -> Row:
-    scores = sweep.scores(arm, metric, condition)
+def seeds_row(sweep: Sweep, arm: Arm, metric: str | None = None) -> Row:
+    scores = sweep.scores(arm, metric)
     return Row(arm.name, mean_interval(list(scores.values())), scores, note=missing(sweep, arm))
 
 
@@ -104,3 +69,24 @@ def conditions(sweep: Sweep, arm: Arm) -> dict[str, list[str]]:
         for condition, values in sweep.metrics(arm, run, extras=True).items():
             found.setdefault(condition, {}).update(values)
     return {condition: list(values) for condition, values in found.items()}
+
+
+def headline(sweep: Sweep, arms: Sequence[Arm]) -> Table:
+    """Each arm's mean, task by task and best first."""
+    tasks = {task: place for place, task in enumerate(by_task(arms))}
+    in_order = sorted(ranked(sweep, arms), key=lambda arm: tasks[arm.task or ""])
+    found = [seeds_row(sweep, arm) for arm in in_order]
+    digits = Digits(row.estimate for row in found)
+    lost = any(row.note for row in found)
+    rows = [
+        [row.label, str(row.estimate.n), digits.number(row.estimate.value), digits.interval(row.estimate)]
+        + [row.note] * lost
+        for row in found
+    ]
+    header = ["Arm", "n", "Mean", "95% interval"] + ["Seeds not in n"] * lost
+    caption = describe_score(sweep, arms)
+    caption += " One seed gives no interval." * any(row.estimate.n == 1 for row in found)
+    alike = any(row.estimate.n > 1 and math.isnan(row.estimate.low) for row in found)
+    caption += " Where all n seeds scored the same, there is no interval." * alike
+    title = f"{sweep.manifest.metric} ({which_way(sweep.manifest.higher_is_better)})"
+    return Table("arms", title, caption.strip(), header, rows, "lrrr" + "l" * lost)

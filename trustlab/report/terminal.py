@@ -1,4 +1,4 @@
-"""What a finished sweep prints. Running one again is quick, so only a grid imports anything slow."""
+"""A sweep, a comparison and a study on the terminal. Of these, only a grid's effects import anything slow."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,37 +21,42 @@ from trustlab.report.compare.sentences import (
     SCALES_DIFFER,
     answer,
     correction,
+    correction_on_tasks,
     ends,
     number,
     p_value,
     percent,
     with_interval,
 )
-from trustlab.report.sections import comparisons
-from trustlab.report.sections import studies as words
+from trustlab.report.sections import comparisons, studies
 from trustlab.report.view import SweepView
 from trustlab.spec.sweep import label_for
 from trustlab.stats.intervals import Estimate
-from trustlab.store.results import studies
+from trustlab.store.results import studies as stored
 from trustlab.store.results.descriptions import describe_score
-from trustlab.store.results.studies import estimate
+from trustlab.store.results.studies import StudyResult, estimate
 from trustlab.store.sweep import Sweep
 from trustlab.usercode import find_code
 
 MOST_ROWS = 60
+MOST_PAIRS = 15
+MOST_POINTS = 10
+STYLES = {"better": "green", "worse": "red"}
+BARS = "▁▂▃▄▅▆▇█"
 
 
 def show(sweep: Sweep, console: Console) -> None:
-    for sentence in comparisons.sentences(sweep):
+    """What a finished sweep prints."""
+    for sentence in comparisons.effect_sentences(sweep):
         console.print(literal(sentence))
     figures = [installed().figures.get(name) for name in sweep.manifest.figures]
     tables = [find_code(figure.printed)(SweepView(sweep)) for figure in figures if figure and figure.printed]
     for table in tables:
         _print(table, console)
     if tables:
-        console.print(literal(describe_score(sweep, studies.comparable_arms(sweep))))
+        console.print(literal(describe_score(sweep, stored.comparable_arms(sweep))))
     else:
-        _print(_shortened(summary.headline(sweep, studies.comparable_arms(sweep))), console)
+        _print(_shortened(summary.headline(sweep, stored.comparable_arms(sweep))), console)
 
 
 def _shortened(table: Table) -> Table:
@@ -74,33 +79,6 @@ def _print(table: Table, console: Console) -> None:
         console.print(literal(table.caption))
 
 
-# JOINED Text and tables for the terminal, in which a user's names stay text.
-
-
-def _grid(header: Sequence[str], rows: Iterable[Sequence[str | Text]], names: int = 1) -> Grid:
-    """`names` columns on the left, then figures. A narrow terminal folds cells, and cuts no digits off."""
-    result = Grid(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(header):
-        result.add_column(literal(name), justify="left" if index < names else "right", overflow="fold")
-    for row in rows:
-        result.add_row(*(literal(cell) if isinstance(cell, str) else cell for cell in row))
-    return result
-
-
-# JOINED A comparison on the terminal.
-
-
-MOST_PAIRS = 15
-MOST_ROWS = 60
-STYLES = {"better": "green", "worse": "red"}
-
-
-def stacked(estimate: Estimate) -> Text:
-    """A value above its interval."""
-    value, between = Text(number(estimate.value, estimate.high - estimate.low)), ends(estimate)
-    return value.append(f"\n{between}", "dim") if between else value
-
-
 def render(comparison: Comparison) -> RenderableType:
     over = f" on {len(comparison.tasks)} tasks" if comparison.tasks else ""
     over += f" on {comparison.task}" if comparison.task else ""
@@ -121,10 +99,6 @@ def _effects(found: Sequence[Effect]) -> Iterator[RenderableType]:
         yield literal(block.caption + " --json has the other rows." * (len(block.rows) > MOST_ROWS), "dim")
 
 
-def _count(arm: Summary) -> Text:
-    return Text(f"{arm.n:,}").append(f"\n{arm.failed:,} failed" if arm.failed else "", "red")
-
-
 def _one_task(comparison: Comparison) -> Iterator[RenderableType]:
     yield _grid(
         ("arm", "n", "mean", "IQM", "median", "worst", "sd"),
@@ -132,7 +106,7 @@ def _one_task(comparison: Comparison) -> Iterator[RenderableType]:
             (
                 arm.name,
                 _count(arm),
-                *map(stacked, (arm.mean, arm.iqm, arm.median)),
+                *map(_stacked, (arm.mean, arm.iqm, arm.median)),
                 number(arm.worst) + ("" if arm.worst_seed is None else f"\nseed {arm.worst_seed}"),
                 number(arm.sd),
             )
@@ -146,24 +120,15 @@ def _one_task(comparison: Comparison) -> Iterator[RenderableType]:
             (
                 (
                     f"{pair.a}\n{pair.b}",
-                    stacked(pair.difference),
+                    _stacked(pair.difference),
                     Text(number(round(pair.welch.t, 2))).append(f"\np {p_value(pair.welch.p)}", "dim"),
-                    stacked(Estimate(*(round(part, 2) for part in pair.improvement))),
-                    stacked(Estimate(*(float(f"{part:.2g}") for part in pair.variance_ratio))),
+                    _stacked(Estimate(*(round(part, 2) for part in pair.improvement))),
+                    _stacked(Estimate(*(float(f"{part:.2g}") for part in pair.variance_ratio))),
                 )
                 for pair in tested
             ),
         )
     yield from _sentences(comparison.pairs, comparison.tests)
-
-
-def _sentences(pairs: Sequence[Pair | OverallPair], tests: int) -> Iterator[RenderableType]:
-    yield from (literal(pair.sentence, STYLES.get(pair.verdict, "")) for pair in pairs[:MOST_PAIRS])
-    if rest := pairs[MOST_PAIRS:]:
-        told = sum(pair.verdict in STYLES for pair in rest)
-        yield literal(f"Of {len(rest):,} more pairs, {told:,} are told apart. --json lists them all.")
-    if tests > 1:
-        yield literal(correction(tests, pairs), "dim")
 
 
 def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[RenderableType]:
@@ -188,7 +153,7 @@ def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[Rendera
         (
             task,
             f"{pair.a}\n{pair.b}",
-            stacked(pair.difference),
+            _stacked(pair.difference),
             p_value(pair.p_holm),
             Text(pair.verdict, STYLES.get(pair.verdict, "")),
         )
@@ -197,10 +162,8 @@ def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[Rendera
     ]
     if pairs:
         yield _grid(("task", "a against b", "a − b", "p", "a is"), pairs[:MOST_ROWS], names=2)
-    if (tests := next(iter(comparison.by_task.values())).tests) > 1:
-        yield literal(
-            correction(tests, [pair for _, on in tasks for pair in on.pairs], " on all tasks"), "dim"
-        )
+    if next(iter(comparison.by_task.values())).tests > 1:
+        yield literal(correction_on_tasks(comparison), "dim")
     if max(len(means), len(pairs)) > MOST_ROWS:
         yield literal(f"A table stops at {MOST_ROWS} rows. --json has them all, and --task shows one task.")
 
@@ -212,6 +175,15 @@ def _several_tasks(comparison: Comparison, overall: Overall) -> Iterator[Rendera
         yield from (literal(f"By pooled IQM, {pair.sentence}", "dim") for pair in told)
 
 
+def _sentences(pairs: Sequence[Pair | OverallPair], tests: int) -> Iterator[RenderableType]:
+    yield from (literal(pair.sentence, STYLES.get(pair.verdict, "")) for pair in pairs[:MOST_PAIRS])
+    if rest := pairs[MOST_PAIRS:]:
+        told = sum(pair.verdict in STYLES for pair in rest)
+        yield literal(f"Of {len(rest):,} more pairs, {told:,} are told apart. --json lists them all.")
+    if tests > 1:
+        yield literal(correction(tests, pairs), "dim")
+
+
 def _profiles(profiles: Profiles) -> Grid:
     shown = slice(5, None, 10)
     return _grid(
@@ -220,47 +192,36 @@ def _profiles(profiles: Profiles) -> Grid:
     )
 
 
-# JOINED On the terminal, what a study or a sweep with `until` has found.
-
-
-MOST_POINTS = 10
-BARS = "▁▂▃▄▅▆▇█"
+def _count(arm: Summary) -> Text:
+    return Text(f"{arm.n:,}").append(f"\n{arm.failed:,} failed" if arm.failed else "", "red")
 
 
 def outcome(sweep: Sweep) -> RenderableType | None:
     """None for a plain sweep, or before there is anything to tell."""
-    if study := studies.study(sweep):
+    if study := stored.study(sweep):
         return Group(*_study(sweep, study))
-    if decision := studies.sequential(sweep):
-        rows = (
-            (
-                str(look["seeds"]),
-                with_interval(estimate(look["difference"])),
-                p_value(look["p"]),
-                f"{look['threshold']:.2g}",
-            )
-            for look in decision["looks"]
-        )
+    if decision := stored.sequential(sweep):
         header = ("seeds", f"{decision['metric']}: {decision['a']} − {decision['b']}", "p", "needs under")
-        return Group(_grid(header, rows), literal(decision["sentence"], STYLES.get(decision["verdict"], "")))
+        looks = _grid(header, map(studies.look_row, decision["looks"]))
+        return Group(looks, literal(decision["sentence"], STYLES.get(decision["verdict"], "")))
     return None
 
 
-def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
-    names, warnings = words.objective_names(study), study["warnings"]
-    for arm, search in studies.searches(study).items():
+def _study(sweep: Sweep, study: StudyResult) -> Iterator[RenderableType]:
+    names, warnings = studies.objective_names(study), study["warnings"]
+    for arm, search in stored.searches(study).items():
         yield from _search(search, arm)
-    yield from map(literal, (*words.scale(study), *words.spreads(study)))
+    yield from map(literal, (*studies.scale(study), *studies.spreads(study)))
     if confirmation := study["confirmation"]:
         yield _grid(
             ("finalists", f"tuning {names[0]}", *(f"test {name}" for name in names)),
             (
-                (row["arm"], stacked(words.tuned(row)), *map(_cell, row["test"]))
+                (row["arm"], _stacked(studies.tuned(row)), *map(_cell, row["test"]))
                 for row in confirmation["rows"]
             ),
         )
-        yield literal(describe_score(sweep, studies.tested_arms(sweep)))
-        for block in (*words.tasks(study), *words.settings(study)):
+        yield literal(describe_score(sweep, stored.tested_arms(sweep)))
+        for block in (*studies.tasks(study), *studies.settings(study)):
             yield _grid([name.lower() for name in block.header], block.rows)
         comparison = confirmation["comparison"]
         for pair in (comparison.get("overall") or comparison)["pairs"]:
@@ -273,12 +234,12 @@ def _study(sweep: Sweep, study: dict[str, Any]) -> Iterator[RenderableType]:
         yield literal("There is no winner: no point finished all its tuning seeds.", "bold")
     else:
         yield literal("The study is not finished. Tuning scores flatter the best points.")
-        yield from map(literal, words.unfinished(study))
+        yield from map(literal, studies.unfinished(study))
     yield from (literal(f"Warning: {warning}", "yellow") for warning in warnings)
 
 
-def _search(search: dict[str, Any], arm: str | None) -> Iterator[RenderableType]:
-    points, names = search["points"], words.objective_names(search)
+def _search(search: StudyResult, arm: str | None) -> Iterator[RenderableType]:
+    points, names = search["points"], studies.objective_names(search)
     states = ", ".join(f"{n} {state}" for state, n in sorted(Counter(p["state"] for p in points).items()))
     seeds, fewer = len(search["tuning_seeds"]), any(p["seeds"] < len(search["tuning_seeds"]) for p in points)
     scored = (
@@ -286,7 +247,7 @@ def _search(search: dict[str, Any], arm: str | None) -> Iterator[RenderableType]
         if seeds > 1
         else "one tuning seed"
     )
-    yield literal(f"{words.extent(search, arm)} ({states}), scored by {scored}", "bold")
+    yield literal(f"{studies.extent(search, arm)} ({states}), scored by {scored}", "bold")
     several = len(names) > 1
     shown = [p for p in points if (p["number"] in search["pareto"] if several else p["state"] == "complete")]
     shown.sort(key=lambda p: p["scores"][0]["value"], reverse=search["objectives"][0]["higher_is_better"])
@@ -298,7 +259,7 @@ def _search(search: dict[str, Any], arm: str | None) -> Iterator[RenderableType]
     yield from map(_sensitivity, search["sensitivity"])
 
 
-def _sensitivity(fit: dict[str, Any]) -> RenderableType:
+def _sensitivity(fit: StudyResult) -> RenderableType:
     curves = sorted(fit["settings"].items(), key=lambda item: -item[1]["importance"])
     low, high = (extreme(value for _, curve in curves for value in curve["mean"]) for extreme in (min, max))
     rows = []
@@ -316,5 +277,21 @@ def _settings(settings: dict[str, Any]) -> str:
     return "\n".join(f"{key.partition('.')[2]}={label_for(value)}" for key, value in settings.items())
 
 
-def _cell(stored: dict[str, Any]) -> Any:
-    return stacked(estimate(stored))
+def _cell(score: StudyResult) -> Text:
+    return _stacked(estimate(score))
+
+
+def _stacked(estimate: Estimate) -> Text:
+    """A value above its interval."""
+    value, between = Text(number(estimate.value, estimate.high - estimate.low)), ends(estimate)
+    return value.append(f"\n{between}", "dim") if between else value
+
+
+def _grid(header: Sequence[str], rows: Iterable[Sequence[str | Text]], names: int = 1) -> Grid:
+    """`names` columns on the left, then figures. A narrow terminal folds cells, and cuts no digits off."""
+    result = Grid(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(header):
+        result.add_column(literal(name), justify="left" if index < names else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*(literal(cell) if isinstance(cell, str) else cell for cell in row))
+    return result

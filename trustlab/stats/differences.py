@@ -114,7 +114,7 @@ def seed_variance(tasks: Tasks) -> Any:
         return (_deviations(tasks, np.mean) ** 2).sum(-1) / _degrees(tasks)
 
 
-def variance_ratio(a: Tasks, b: Tasks, level: float = LEVEL, unseen_kurtosis: float = 0) -> Estimate:
+def variance_ratio(a: Tasks, b: Tasks, unseen_kurtosis: float = 0) -> Estimate:
     """The seed variance of `a` over that of `b`.
 
     An F interval, with the degrees of freedom cut for heavy tails as Shoemaker does. The kurtosis is taken
@@ -129,7 +129,7 @@ def variance_ratio(a: Tasks, b: Tasks, level: float = LEVEL, unseen_kurtosis: fl
         excess = excess + unseen_kurtosis / (count / 2)
         dfs = [2 / (np.divide(2, _degrees(arm)) + excess / (_degrees(arm) + len(arm))) for arm in (a, b)]
         ratio = variances[0] / variances[1]
-        low, high = (ratio / fdtri(dfs[0], dfs[1], tail) for tail in ((1 + level) / 2, (1 - level) / 2))
+        low, high = (ratio / fdtri(dfs[0], dfs[1], tail) for tail in ((1 + LEVEL) / 2, (1 - LEVEL) / 2))
         low, high = np.where(low < high, [low, high], np.nan)
     return Estimate(ratio, low, high, min(scores.shape[-1] for scores in (*a, *b)))
 

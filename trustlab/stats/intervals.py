@@ -16,7 +16,16 @@ ROUNDING = 1e-13
 class Estimate(NamedTuple):
     """A value, its interval and its number of seeds: numbers, or arrays of one shape.
 
-    The ends are NaN where there are too few seeds for an interval, or where their scores are all alike.
+    Attributes:
+        value: The estimate itself, such as a mean.
+        low: The interval's lower end. It is NaN where seeds are too few, or their scores are all alike.
+        high: Its upper end, likewise.
+        n: The number of seeds.
+
+    Example:
+        >>> score = Estimate(value=10.0, low=8.0, high=12.0, n=5)
+        >>> score.high - score.value
+        2.0
     """
 
     value: Any
@@ -97,7 +106,21 @@ def widened(found: Student, values: ArrayLike, axis: int = -1) -> Student:
 
 
 def mean_interval(values: ArrayLike, axis: int = -1, level: float = LEVEL) -> Estimate:
-    """The mean along `axis` with a t interval that allows for skew. Only the `n` finite values count."""
+    """The mean over seeds, with a t interval that allows for skew. Only finite values count.
+
+    Args:
+        values: `[seeds]`, or an array with the seeds along `axis`.
+        axis: The axis of the seeds.
+        level: The confidence of the interval.
+
+    Returns:
+        An estimate with the shape of `values`, less that axis.
+
+    Example:
+        >>> mean, low, high, n = mean_interval([11, 13, 15, float("nan")])
+        >>> print(f"{mean:.1f} ({low:.1f} to {high:.1f}) over {n} seeds")
+        13.0 (6.4 to 19.6) over 3 seeds
+    """
     return widened(mean(values, axis), values, axis).interval(level)
 
 
@@ -119,19 +142,19 @@ def winsorised(values: FloatArray) -> FloatArray:
     return np.clip(values, middle[..., :1], middle[..., -1:])
 
 
-def iqm_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
+def iqm_interval(values: FloatArray) -> Estimate:
     """The IQM with Yuen's t interval, widened for skew. A percentile bootstrap is too narrow at few seeds."""
     n, kept = values.shape[-1], middle_half(values).shape[-1]
     with np.errstate(invalid="ignore"):
         error = mean(winsorised(values)).error * np.sqrt(np.divide(n * (n - 1), kept * (kept - 1)))
-    return widened(Student(iqm(values), error, kept - 1, n), values).interval(level)
+    return widened(Student(iqm(values), error, kept - 1, n), values).interval()
 
 
-def median_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
+def median_interval(values: FloatArray) -> Estimate:
     """The median between two order statistics. It holds for any distribution; 95% takes six seeds."""
     ordered, n = np.sort(values), values.shape[-1]
     median = np.median(ordered, axis=-1)
-    outside = int(np.sum(2 * bdtr(np.arange(n), n, 0.5) <= 1 - level))
+    outside = int(np.sum(2 * bdtr(np.arange(n), n, 0.5) <= 1 - LEVEL))
     if not outside:
         return Estimate(median, median * np.nan, median * np.nan, n)
     ends = np.array([ordered[..., outside - 1], ordered[..., n - outside]])
@@ -140,5 +163,17 @@ def median_interval(values: FloatArray, level: float = LEVEL) -> Estimate:
 
 
 def stack(estimates: Sequence[Estimate]) -> Estimate:
-    """Several estimates as the points of one line."""
+    """Several estimates as the points of one line.
+
+    Args:
+        estimates: One for each point.
+
+    Returns:
+        An estimate whose fields are lists, `[points]`.
+
+    Example:
+        >>> from trustlab.plugin.figures import Estimate
+        >>> stack([Estimate(1, 0, 2, 5), Estimate(4, 3, 5, 5)])
+        Estimate(value=[1, 4], low=[0, 3], high=[2, 5], n=[5, 5])
+    """
     return Estimate(*(list(column) for column in zip(*estimates, strict=True)))

@@ -51,14 +51,14 @@ def pooled_difference(a: Pooled, b: Pooled, same_seeds: bool) -> Student:
     return Pooled(a.value - b.value, a.replicates - b.replicates, influence).student()
 
 
-def profile(tasks: Tasks, thresholds: FloatArray, level: float = LEVEL) -> Estimate:
+def profile(tasks: Tasks, thresholds: FloatArray) -> Estimate:
     """The share of runs above each threshold, averaged over tasks, `[..., thresholds]`.
 
     Its band is Wilson's, at each threshold alone: a bootstrap's has no width where a task's few seeds agree.
     """
     share = np.mean([(scores[..., None] > thresholds).mean(-2) for scores in tasks], axis=0)
     n = len(tasks) ** 2 / sum(1 / scores.shape[-1] for scores in tasks)
-    pull = ndtri((1 + level) / 2) ** 2 / n
+    pull = ndtri((1 + LEVEL) / 2) ** 2 / n
     centre = (share + pull / 2) / (1 + pull)
     half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     low, high = np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)

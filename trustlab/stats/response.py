@@ -5,7 +5,7 @@ from warnings import catch_warnings, simplefilter
 
 import numpy as np
 
-from trustlab.stats.intervals import LEVEL, Estimate, FloatArray, Student, mean, weighted_sum
+from trustlab.stats.intervals import Estimate, FloatArray, Student, mean, weighted_sum
 from trustlab.streams import stream
 
 BACKGROUND = 64
@@ -27,15 +27,13 @@ class Surface:
         self.scores, self.grids = scores, grids
         x, y = np.hstack(inputs), scores.mean(1)
         self.centre, self.scale = y.mean(), y.std()
-        self.y = (y - self.centre) / (self.scale or 1)
         # Capping the length scales keeps a few points from proving that a setting has no effect at all.
         shape = Matern(np.full(x.shape[1], 0.5), (0.15, 3), nu=2.5)
         kernel = ConstantKernel(1, (0.3, 30)) * shape + WhiteKernel(0.3, (self._least_noise(), 3))
         with catch_warnings():
             simplefilter("ignore", ConvergenceWarning)
-            self.model = GaussianProcessRegressor(kernel, n_restarts_optimizer=2, random_state=0).fit(
-                x, self.y
-            )
+            self.model = GaussianProcessRegressor(kernel, n_restarts_optimizer=2, random_state=0)
+            self.model.fit(x, (y - self.centre) / (self.scale or 1))
         random = stream(0, "background")
         even = np.arange(BACKGROUND) + 0.5
         self.background = [
@@ -66,7 +64,7 @@ class Surface:
         )
         return effects / effects.sum() if self.scale and effects.sum() else effects * 0
 
-    def response(self, setting: int, level: float = LEVEL) -> Estimate:
+    def response(self, setting: int) -> Estimate:
         """The score at each value of a setting's grid, averaged over the other settings' ranges."""
         means, variances = [], []
         for value in self.grids[setting]:
@@ -79,10 +77,10 @@ class Surface:
         df = max(points - len(self.model.kernel_.theta), 2)
         curve = Student(self.centre + self.scale * np.array(means), error, df, points)
         if seeds < 2:
-            return curve.interval(level)
+            return curve.interval()
         # A lucky seed lifts every point alike, which no surface can see.
         luck = Student(0, np.full_like(error, mean(self.scores.mean(0)).error), seeds - 1, 0)
-        return weighted_sum([curve, luck], [1, 1]).interval(level)
+        return weighted_sum([curve, luck], [1, 1]).interval()
 
     def _at(self, setting: int, value: FloatArray) -> FloatArray:
         fixed = np.tile(value, (BACKGROUND, 1))

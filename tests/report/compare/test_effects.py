@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from tests.report.made_up import FAILED, blocks, stored
+from tests.report.made_up import FAILED, blocks, compared, stored
 from trustlab.report import terminal
 from trustlab.report.compare.effects import labels_from_names
 from trustlab.report.compare.ranking import compare
 from trustlab.report.compare.scores import Score, Scores
-from trustlab.report.compare.sources import compare_sweep, read_scores
+from trustlab.report.compare.sources import read_scores
 from trustlab.report.sections import comparisons
 
 GRID = {"agent.lr": [1e-2, 1e-4, 1e-3], "agent.gamma": [0.9, 0.99], "agent.clip": [0.1, 0.2]}
@@ -48,7 +48,7 @@ def printed(show):
 
 def test_a_grid_leads_with_what_matters(tmp_path):
     sweep = stored(tmp_path, {"grid": GRID}, planted, None)
-    found = compare_sweep(sweep)
+    found = compared(sweep)
     effects = json.loads(json.dumps(found.to_json(), allow_nan=False))["effects"]
     assert [each["factors"] for each in effects if each["p_holm"] < 0.05] == [
         ["agent.gamma"],
@@ -111,7 +111,7 @@ def test_a_control_stands_beside_an_arms_own_grid(tmp_path):
         lost = run.seed == 0 and arm.setting("agent.trust.interval") == 100
         return FAILED if lost else {"clean": {"return": 100 * (arm.name == "ppo") + noise(arm, run)}}
 
-    found = compare_sweep(stored(tmp_path, {"arms": {"ppo": {}, "sd": SD_PPO}}, score, None))
+    found = compared(stored(tmp_path, {"arms": {"ppo": {}, "sd": SD_PPO}}, score, None))
     arm, k = found.effects
     assert (arm.factors, arm.matters, arm.levels) == (("arm",), True, (["ppo", "sd"],))
     assert (k.factors, k.matters, k.within) == (("agent.trust.interval",), False, ("sd",))
@@ -125,11 +125,11 @@ def test_a_control_stands_beside_an_arms_own_grid(tmp_path):
 
 def test_arms_that_set_one_key_are_its_levels_and_arms_alone_are_no_grid(tmp_path):
     arms = {"usual": {}, "short": {"agent": {"gamma": 0.9}}}
-    found = compare_sweep(stored(tmp_path, {"arms": arms, "grid": {"agent.lr": [1e-4, 1e-2]}}, planted, None))
+    found = compared(stored(tmp_path, {"arms": arms, "grid": {"agent.lr": [1e-4, 1e-2]}}, planted, None))
     assert named(found)["agent.gamma"].levels == (["usual", "short"],)
     [plot] = next(block for block in comparisons.effect_blocks(found) if block.name == "interaction-1").panels
     assert plot.x_label == "agent.lr" and np.diff(plot.series[0].y.value) == pytest.approx(100, abs=10)
-    assert not compare_sweep(stored(tmp_path, {"name": "plain", "arms": arms}, planted, None)).effects
+    assert not compared(stored(tmp_path, {"name": "plain", "arms": arms}, planted, None)).effects
 
 
 def test_a_files_settings_are_factors_unless_they_were_drawn_at_random(tmp_path):
@@ -156,5 +156,5 @@ def test_the_sentence_about_an_arm_that_fails_more_has_that_arms_lead():
 def test_the_report_of_an_arms_own_grid_opens_with_what_matters(tmp_path):
     sweep = stored(tmp_path, {"arms": {"ppo": {}, "sd": SD_PPO}}, planted, None)
     charts, paragraphs = blocks(sweep)
-    assert paragraphs[:2] == [effect.sentence for effect in compare_sweep(sweep).effects]
+    assert paragraphs[:2] == [effect.sentence for effect in compared(sweep).effects]
     assert ("Chart", "effects") in charts

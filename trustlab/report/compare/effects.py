@@ -1,4 +1,4 @@
-"""Which factors of a grid matter, alone and in pairs."""
+"""Which factors of a grid matter, alone and in pairs, and the sentences that say so."""
 
 import math
 import re
@@ -12,15 +12,18 @@ import numpy as np
 
 from trustlab.plugin.run import name_for
 from trustlab.report.compare.result import ARM, Effect
-from trustlab.report.compare.samples import one_score_a_run
-from trustlab.report.compare.scores import Labels, Score, Scores
-from trustlab.report.compare.sentences import _and_list, number, p_is, with_interval
+from trustlab.report.compare.scores import Labels, Score, Scores, one_score_a_run
+from trustlab.report.compare.sentences import number, p_is, with_interval
 from trustlab.stats import factorial
 from trustlab.stats.differences import holm
+from trustlab.wording import enumerated
 
 MOST_SENTENCES = 6
 MOST_NUMBERS = 30_000_000
 """In a model's matrix, which has a row for each run."""
+NOTABLE = 0.1
+"""A share that is not called "no effect", whatever its p."""
+UNTOLD = "but these seeds can't tell"
 
 
 class Design(NamedTuple):
@@ -53,12 +56,12 @@ def find(scores: Scores) -> tuple[list[Effect], list[str]]:
             named = task if len(on) > 1 else None
             effects, lacks = _fit(design, [run for run in runs if run.arm in design.arms], named)
             found += effects
-            notes += [placed(lack, named) for lack in lacks]
+            notes += [_placed(lack, named) for lack in lacks]
     adjusted = holm([effect.p for effect in found])
     found = [replace(effect, p_holm=float(p)) for effect, p in zip(found, adjusted, strict=True)]
     found.sort(key=lambda effect: (not effect.matters, effect.matters or len(effect.factors), -effect.share))
     about = found, scores.metric, bool(scores.higher_is_better)
-    return [replace(effect, sentence=sentence(effect, *about)) for effect in found], [*dict.fromkeys(notes)]
+    return [replace(effect, sentence=_sentence(effect, *about)) for effect in found], [*dict.fromkeys(notes)]
 
 
 def headline(effects: Sequence[Effect]) -> list[str]:
@@ -161,7 +164,7 @@ def _fit(design: Design, runs: list[Score], task: str | None) -> tuple[list[Effe
             )
         )
     note = "the effects leave out {}, where some arm has under two finished seeds"
-    return effects, [note.format(_and_list(left))] if left else []
+    return effects, [note.format(enumerated(left))] if left else []
 
 
 def _complete(usable: np.ndarray) -> list[list[int]]:
@@ -177,19 +180,11 @@ def _complete(usable: np.ndarray) -> list[list[int]]:
     return kept
 
 
-# JOINED A grid's effects in plain sentences.
-
-
-NOTABLE = 0.1
-"""A share that is not called "no effect", whatever its p."""
-UNTOLD = "but these seeds can't tell"
-
-
-def sentence(effect: Effect, every: Sequence[Effect], metric: str, higher_is_better: bool) -> str:
+def _sentence(effect: Effect, every: Sequence[Effect], metric: str, higher_is_better: bool) -> str:
     share = f"{effect.share:.0%}" if effect.share >= 0.005 or not effect.share else "under 1%"
     evidence = f"explains {share} of the variation in {metric} ({p_is(effect.p_holm)})"
     if len(effect.factors) == 2:
-        return placed(_interaction(effect, evidence), effect.task, effect.within)
+        return _placed(_interaction(effect, evidence), effect.task, effect.within)
     [factor], [levels] = effect.factors, effect.levels
     if effect.matters:
         ends = np.argsort(effect.means.value)[[-1, 0] if higher_is_better else [0, -1]]
@@ -210,12 +205,12 @@ def sentence(effect: Effect, every: Sequence[Effect], metric: str, higher_is_bet
         if other != factor and effect.within in ((), pair.within)
     ]
     if partners:
-        said.append(f"That is on average: its effect depends on {_and_list([*dict.fromkeys(partners)])}")
+        said.append(f"That is on average: its effect depends on {enumerated([*dict.fromkeys(partners)])}")
     if effect.left_out:
-        said.append(f"This leaves out {_and_list(effect.left_out)}, for want of finished seeds")
+        said.append(f"This leaves out {enumerated(effect.left_out)}, for want of finished seeds")
     if lost := [f"{n:,} at {level}" for level, n in zip(levels, effect.failed, strict=True) if n]:
-        said.append(f"Failed or diverged runs are left out: {_and_list(lost)}")
-    return placed(f"{_spoken(factor)} {'. '.join(said)}", effect.task, effect.within)
+        said.append(f"Failed or diverged runs are left out: {enumerated(lost)}")
+    return _placed(f"{_spoken(factor)} {'. '.join(said)}", effect.task, effect.within)
 
 
 def _interaction(effect: Effect, evidence: str) -> str:
@@ -247,8 +242,8 @@ def _spoken(factor: str) -> str:
     return "the arm" if factor == ARM else factor
 
 
-def placed(said: str, task: str | None, within: Sequence[str] = ()) -> str:
+def _placed(said: str, task: str | None, within: Sequence[str] = ()) -> str:
     """As a whole sentence, which says where it holds. A key keeps its small first letter."""
-    where = [f"on {task}"] * bool(task) + ([f"for {_and_list([*within])}"] if within else [])
+    where = [f"on {task}"] * bool(task) + ([f"for {enumerated([*within])}"] if within else [])
     said = ", ".join([*where, said])
     return f"{said[0].upper()}{said[1:]}." if where or said.startswith("the ") else f"{said}."

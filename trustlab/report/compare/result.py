@@ -180,7 +180,7 @@ class Comparison:
     @property
     def best(self) -> str | None:
         """The top arm, unless even that has a failed seed or no score."""
-        return _unblemished(next(iter(self.arms.values())))
+        return _name_if_complete(next(iter(self.arms.values())))
 
     def _standings(self) -> dict[str, Any]:
         return {
@@ -210,10 +210,10 @@ class Comparison:
         }
         if overall := self.overall:
             document["overall"] = {
-                "best": _unblemished(self.arms[overall.order[0]]),
+                "best": _name_if_complete(self.arms[overall.order[0]]),
                 "order": overall.order,
                 "arms": {name: _fields({"improvement": chance}) for name, chance in overall.arms.items()},
-                "pairs": [_fields(vars(edge)) for edge in overall.pairs],
+                "pairs": [_fields(vars(pair)) for pair in overall.pairs],
                 "tests": overall.tests,
             }
         if self.profiles:
@@ -222,7 +222,7 @@ class Comparison:
         return strict(document)
 
 
-def _unblemished(arm: Summary) -> str | None:
+def _name_if_complete(arm: Summary) -> str | None:
     return None if arm.failed or math.isnan(arm.score.value) else arm.name
 
 

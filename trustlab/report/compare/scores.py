@@ -1,13 +1,14 @@
 """The long table that a comparison starts from, and how a stored sweep becomes one."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trustlab.errors import InputError
 from trustlab.goal import usual_goal
 from trustlab.plugin.run import Arm
-from trustlab.report import summary as naming
+from trustlab.report.summary import display_name
 from trustlab.spec.document import as_document, flatten
 from trustlab.store.results import studies
 from trustlab.store.results.descriptions import describe_score
@@ -40,12 +41,34 @@ class Scores:
     labels: Labels = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Unseeded:
+    """Stands for the seed of a run that names none. It sorts by score, so the rows' order doesn't matter."""
+
+    value: float
+    row: int
+
+
+def one_score_a_run(rows: Sequence[Score]) -> tuple[list[Score], list[str]]:
+    """Rows with the same seed are episodes of one run: they say nothing of the spread between seeds."""
+    episodes: dict[tuple[str, Any, str | None], list[float]] = defaultdict(list)
+    for index, (arm, seed, value, task) in enumerate(rows):
+        episodes[arm, Unseeded(value, index) if seed is None else seed, task].append(value)
+    runs = [
+        Score(arm, seed, sum(values) / len(values), task) for (arm, seed, task), values in episodes.items()
+    ]
+    if len(runs) == len(rows):
+        return runs, []
+    arm, seed, _ = max(episodes, key=lambda run: len(episodes[run]))
+    return runs, [f"Rows that share a seed are averaged as episodes of one run, as for seed {seed} of {arm}."]
+
+
 def higher_by_name(metric: str) -> bool | None:
     goal = usual_goal(metric)
     return None if goal is None else goal == "max"
 
 
-def higher_is_better(sweep: Sweep, metric: str) -> bool | None:
+def _higher_is_better(sweep: Sweep, metric: str) -> bool | None:
     """As the spec says for its own metric, as the environment does for its headline, or else by the name."""
     if metric == sweep.manifest.metric:
         return sweep.manifest.higher_is_better
@@ -87,7 +110,7 @@ def sweep_scores(
         )
     for arm in arms:
         scores = sweep.scores(arm, metric, condition)
-        name, task = naming.display_name(arm), arm.task or only
+        name, task = display_name(arm), arm.task or only
         if not _measures(sweep, arm, metric, condition):
             warnings.append(f"{arm.name} is left out: its runs don't measure {metric}.")
             continue
@@ -97,7 +120,7 @@ def sweep_scores(
         warnings.append(f"Runs that have not finished are left out: {unfinished:,}.")
     name = f"{metric} at {condition}" if condition else metric
     said = describe_score(sweep, arms, metric, condition)
-    higher = _studied(sweep).get(name, higher_is_better(sweep, metric))
+    higher = _studied(sweep).get(name, _higher_is_better(sweep, metric))
     return Scores(rows, name, higher, tuple(warnings), said, labels)
 
 
@@ -111,9 +134,7 @@ def grid_labels(sweep: Sweep) -> Labels:
     only = len(keys) == 1 and not keys & axes and not any("grid" in (arm or ()) for arm in named)
     renamed = {"arm": min(keys)} if only else {}
     return {
-        naming.display_name(arm): {
-            renamed.get(axis, axis): at for axis, at in arm.labels.items() if axis != "task"
-        }
+        display_name(arm): {renamed.get(axis, axis): at for axis, at in arm.labels.items() if axis != "task"}
         for arm in sweep.arms
     }
 

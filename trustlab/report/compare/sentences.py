@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from trustlab.goal import which_way
 from trustlab.report.compare.result import ALPHA, Comparison, OverallPair, Pair, Summary
 from trustlab.stats.intervals import LEVEL, Estimate
-from trustlab.wording import counted
+from trustlab.wording import abridged, counted, enumerated
 
 SCALES_DIFFER = (
     "The tasks' scores differ in scale, so some outweigh others when they are pooled. "
     "--normalize pools them on one scale."
 )
 CORRECTED = " once corrected for the number of comparisons"
-MOST_NAMED = 4
 
 
 def number(value: float | None, beside: float = 0.0) -> str:
@@ -52,7 +51,7 @@ def answer(found: Comparison) -> str:
     if found.overall and len(found.arms) == 1:
         means = [f"{with_interval(on.arms[top.name].mean)} on {task}" for task, on in found.by_task.items()]
         metric = next(iter(found.by_task.values())).metric
-        return f"{top.name} has a mean {metric} of {_and_list(means, 'tasks')}.{_failures(top)}"
+        return f"{top.name} has a mean {metric} of {enumerated(means, 'tasks')}.{_failures(top)}"
     if math.isnan(top.score.value):
         where = " on every task" * bool(found.tasks)
         return (
@@ -82,44 +81,38 @@ def answer(found: Comparison) -> str:
     return f"{top.name} has the {extreme} {measure}{among}: {score}. {found.pairs[0].sentence}"
 
 
-def across_tasks(edge: OverallPair, a: Summary, b: Summary, higher_is_better: bool) -> str:
+def across_tasks(pair: OverallPair, a: Summary, b: Summary, higher_is_better: bool) -> str:
     way = which_way(higher_is_better)
-    over, failures = f"Over {len(edge.tasks)} tasks", _failures(a, b)
-    if math.isnan(edge.p_holm):
+    over, failures = f"Over {len(pair.tasks)} tasks", _failures(a, b)
+    if math.isnan(pair.p_holm):
         lack = "that takes two finished seeds of each on every task"
-        return f"{over}, {a.name} and {b.name} can't be compared: {lack}.{_tally(edge)}{failures}"
+        return f"{over}, {a.name} and {b.name} can't be compared: {lack}.{_tally(pair)}{failures}"
     evidence = (
-        f"a run of {a.name} beats a run of {b.name} on the same task {percent(edge.improvement)} of the time"
+        f"a run of {a.name} beats a run of {b.name} on the same task {percent(pair.improvement)} of the time"
     )
-    if edge.unanimous:
-        each = f"on each of the {len(edge.tasks)} tasks"
-        return f"{a.name} is {edge.verdict} than {b.name} {each}: {evidence} ({way}).{failures}"
-    if edge.verdict == "undecided":
+    if pair.unanimous:
+        each = f"on each of the {len(pair.tasks)} tasks"
+        return f"{a.name} is {pair.verdict} than {b.name} {each}: {evidence} ({way}).{failures}"
+    if pair.verdict == "undecided":
         ahead = max(a, b, key=lambda arm: arm.failure_rate).name
         claim = f"{ahead} scores better when it finishes, but fails more often"
-    elif edge.verdict == "not distinguishable":
+    elif pair.verdict == "not distinguishable":
         claim = f"neither {a.name} nor {b.name} is shown to be better"
     else:
-        claim = f"{a.name} is {edge.verdict} than {b.name}"
-    corrected = CORRECTED * bool(edge.p < ALPHA <= edge.p_holm)
-    return f"{over}, {claim}: {evidence}, {p_is(edge.p_holm)}{corrected} ({way}).{_tally(edge)}{failures}"
+        claim = f"{a.name} is {pair.verdict} than {b.name}"
+    corrected = CORRECTED * bool(pair.p < ALPHA <= pair.p_holm)
+    return f"{over}, {claim}: {evidence}, {p_is(pair.p_holm)}{corrected} ({way}).{_tally(pair)}{failures}"
 
 
-def _tally(edge: OverallPair) -> str:
+def _tally(pair: OverallPair) -> str:
     groups = {
-        verdict: [task for task, its in edge.tasks.items() if its == verdict]
+        verdict: [task for task, its in pair.tasks.items() if its == verdict]
         for verdict in ("better", "worse", "not distinguishable", "undecided")
     }
     if not groups["better"] and not groups["worse"]:
         return " No single task tells them apart." * bool(groups["not distinguishable"])
-    parts = [f"{verdict} on {_and_list(tasks, 'tasks')}" for verdict, tasks in groups.items() if tasks]
-    return f" Task by task, {edge.a} is {'; '.join(parts)}."
-
-
-def _and_list(names: list[str], noun: str = "") -> str:
-    if len(names) > MOST_NAMED:
-        names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1:,} more {noun}".strip()]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    parts = [f"{verdict} on {enumerated(tasks, 'tasks')}" for verdict, tasks in groups.items() if tasks]
+    return f" Task by task, {pair.a} is {'; '.join(parts)}."
 
 
 def _failures(*arms: Summary) -> str:
@@ -172,6 +165,12 @@ def correction(tests: int, pairs: Sequence[Pair | OverallPair], where: str = "")
     return f"The p-values have Holm's correction for {counted(tests, 'test')}{where}{raised}."
 
 
+def correction_on_tasks(found: Comparison) -> str:
+    """One correction covers the pairs of all tasks."""
+    tasks = list(found.by_task.values())
+    return correction(tasks[0].tests, [pair for on in tasks for pair in on.pairs], " on all tasks")
+
+
 def sample_warnings(arms: list[Summary], seeds: list[int]) -> list[str]:
     """`seeds` has each arm's fewest finished seeds on any task."""
     found = []
@@ -183,8 +182,7 @@ def sample_warnings(arms: list[Summary], seeds: list[int]) -> list[str]:
     }
     for reason, group in groups.items():
         if group:
-            more = f" and {len(group) - 5:,} more" if len(group) > 5 else ""
-            found.append(f"{reason}: {', '.join(arm.name for arm in group[:5])}{more}.")
+            found.append(f"{reason}: {abridged([arm.name for arm in group], 5)}.")
     if alike := [arm for arm in arms if arm.sd == 0 and not arm.by_iqm]:
         each = [f"all {arm.n:,} seeds of {arm.name} scored {number(arm.mean.value)}" for arm in alike[:5]]
         more = f", and so for {len(alike) - 5:,} more arms" * (len(alike) > 5)

@@ -85,8 +85,8 @@ def notebook_figure(chart: Chart, styles: Mapping[str, Style]) -> Figure:
 def _drawn(drawing: Callable[[], T], awaited: tuple[ModuleType, ...] = ()) -> T:
     """Draws in our style, and starts again if that meets a module which another thread is still importing.
 
-    matplotlib looks into `sys.modules` for libraries that it doesn't import, such as IPython. MLflow may be
-    importing one of them on the mirror's thread, at any moment.
+    matplotlib looks into `sys.modules` for libraries that it doesn't import, such as IPython. MLflow's client
+    imports IPython on the mirror's thread, when it first writes to a server.
     """
     try:
         with own_settings():

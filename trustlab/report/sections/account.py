@@ -38,12 +38,12 @@ def warnings(sweep: Sweep) -> Iterator[str]:
         yield f"Not all runs had the same versions and CPU: {'; '.join(changes)}."
 
 
-def spec(sweep: Sweep) -> Any:
-    """Without the secrets that format 1 stored. From now on `shown` knows those too."""
+def masked_spec(sweep: Sweep) -> Any:
+    """Without the secrets that format 1 stored. From now on `printable` knows those too."""
     return hidden(sweep.manifest.spec)[0]
 
 
-def shown(text: str) -> str:
+def printable(text: str) -> str:
     """What a run printed or raised, without secrets, a terminal's codes, or bytes that are no text."""
     return scrub(_CODES.sub("", text)).encode(errors="replace").decode()
 
@@ -65,16 +65,15 @@ def lost_runs(sweep: Sweep) -> Iterator[Block]:
         for run in arm.runs:
             outcome, record = sweep.outcome(arm, run), sweep.record(run)
             if record and outcome in LOST:
-                error = shown(record.error or "").strip()
-                cause = error.rpartition("\n")[2] if outcome == "failed" else shown(" ".join(record.notes))
+                error = printable(record.error or "").strip()
+                cause = (
+                    error.rpartition("\n")[2] if outcome == "failed" else printable(" ".join(record.notes))
+                )
                 rows.append([arm.name, str(run.seed), outcome, steps(arm, [record]), cause[:300]])
                 tracebacks.update([error] if outcome == "failed" else [])
     if rows:
-        caption = (
-            "Running the sweep again retries the failed ones."
-            if tracebacks and not sweep.manifest.imported
-            else ""
-        )
+        retried = tracebacks and not sweep.manifest.imported
+        caption = "Running the sweep again retries the failed ones." if retried else ""
         header = ["Arm", "Seed", "Outcome", "Steps", "Cause"]
         yield Table("lost", "Failed and diverged runs", caption, header, rows, "lrlrl")
     for error, times in tracebacks.most_common(MOST_TRACEBACKS):
@@ -104,10 +103,11 @@ def reproduction(sweep: Sweep) -> Iterator[Block]:
         note for record in _records(sweep).values() if not record.diverged for note in record.notes
     )
     yield from (
-        f"Noted by {counted(times, 'run')}: {shown(note)}" for note, times in notes.most_common(MOST_NOTES)
+        f"Noted by {counted(times, 'run')}: {printable(note)}"
+        for note, times in notes.most_common(MOST_NOTES)
     )
     manifest = sweep.manifest
-    yield Listing("Command", shown(manifest.command))
-    yield Listing("Spec, with any --set applied", as_yaml(spec(sweep)))
+    yield Listing("Command", printable(manifest.command))
+    yield Listing("Spec, with any --set applied", as_yaml(masked_spec(sweep)))
     facts = manifest.provenance | {"update": manifest.update, "device": manifest.device}
     yield Listing("Versions", "\n".join(f"{name:<12} {value}" for name, value in facts.items()))

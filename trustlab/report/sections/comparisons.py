@@ -1,4 +1,4 @@
-"""The answer that a report opens with, and the comparisons behind it."""
+"""A comparison of arms, and a grid's effects, as tables and charts."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ from trustlab.report.compare.effects import are_numbers, bound
 from trustlab.report.compare.ranking import compare
 from trustlab.report.compare.result import ARM, Comparison, Effect
 from trustlab.report.compare.scores import grid_labels, sweep_scores
-from trustlab.report.compare.sentences import SCALES_DIFFER, correction, p_value, percent
+from trustlab.report.compare.sentences import SCALES_DIFFER, correction, correction_on_tasks, p_value, percent
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
 from trustlab.store.sweep import Sweep
@@ -36,10 +36,12 @@ from trustlab.wording import counted, spoken
 
 MOST_SENTENCES = 5
 MOST_ROWS = 60
+MOST_LEVELS = 30
+MOST_INTERACTIONS = 3
 
 
 def comparison(sweep: Sweep) -> Comparison | str:
-    """Or why there is none."""
+    """The comparison of the sweep's arms, or why there is none."""
     try:
         scores = sweep_scores(sweep)
     except InputError as error:
@@ -47,7 +49,7 @@ def comparison(sweep: Sweep) -> Comparison | str:
     return compare(scores) if scores.rows else "No run has finished yet, so there is no answer."
 
 
-def sentences(sweep: Sweep) -> list[str]:
+def effect_sentences(sweep: Sweep) -> list[str]:
     """What matters in a grid, and what that leaves out, without the cost of comparing its arms."""
     try:
         found, left_out = effects.find(sweep_scores(sweep)) if grid_labels(sweep) else ([], [])
@@ -74,31 +76,9 @@ def across_tasks(found: Comparison) -> Iterator[Block]:
             for pair in on.pairs
         ]
     caption = f"Differences in mean {found.metric} ({which_way(found.higher_is_better)}). "
-    caption += correction(
-        on.tests, [pair for on in found.by_task.values() for pair in on.pairs], " on all tasks"
-    )
+    caption += correction_on_tasks(found)
     header = ["Task", "Arm a", "Arm b", "a − b", "p", "a is"]
     yield Table("tasks", "Task by task", caption, header, rows, "lllrrl")
-
-
-def _pooled(found: Comparison) -> Iterator[Block]:
-    """Over several tasks: each method's IQM, and its performance profile."""
-    if not found.profiles:
-        return
-    arms = list(found.arms.values())[:MOST_ROWS]
-    rows = [Row(arm.name, arm.iqm, note=f"{arm.failed:,} lost" if arm.failed else "") for arm in arms]
-    lines = [
-        Series(name, found.profiles.thresholds, share, "band" if place < MOST_COLOURED else "faint")
-        for place, (name, share) in enumerate(found.profiles.arms.items())
-    ]
-    metric = spoken(found.metric)
-    panels: list[Panel] = [
-        Dots("", f"IQM of {metric} over all tasks", rows),
-        Lines("", f"{metric} threshold", "share of runs above it", lines, y_limits=(-0.02, 1.02)),
-    ]
-    caption = "The interquartile mean of all tasks' runs, and performance profiles, with 95% intervals. "
-    caption += "Pooling takes the tasks to share a scale."
-    yield Chart("pooled", "Pooled over tasks", caption, panels, columns=1)
 
 
 def details(found: Comparison) -> Iterator[Block]:
@@ -139,11 +119,24 @@ def details(found: Comparison) -> Iterator[Block]:
         yield Table("spread", title, caption, header, rows, "lrrrrr")
 
 
-# JOINED A grid's effects as tables and charts.
-
-
-MOST_LEVELS = 30
-MOST_INTERACTIONS = 3
+def _pooled(found: Comparison) -> Iterator[Block]:
+    """Over several tasks: each method's IQM, and its performance profile."""
+    if not found.profiles:
+        return
+    arms = list(found.arms.values())[:MOST_ROWS]
+    rows = [Row(arm.name, arm.iqm, note=f"{arm.failed:,} lost" if arm.failed else "") for arm in arms]
+    lines = [
+        Series(name, found.profiles.thresholds, share, "band" if place < MOST_COLOURED else "faint")
+        for place, (name, share) in enumerate(found.profiles.arms.items())
+    ]
+    metric = spoken(found.metric)
+    panels: list[Panel] = [
+        Dots("", f"IQM of {metric} over all tasks", rows),
+        Lines("", f"{metric} threshold", "share of runs above it", lines, y_limits=(-0.02, 1.02)),
+    ]
+    caption = "The interquartile mean of all tasks' runs, and performance profiles, with 95% intervals. "
+    caption += "Pooling takes the tasks to share a scale."
+    yield Chart("pooled", "Pooled over tasks", caption, panels, columns=1)
 
 
 def effect_blocks(found: Comparison) -> Iterator[Block]:

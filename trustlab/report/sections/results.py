@@ -1,14 +1,14 @@
 """What any sweep's final scores show: every seed, the grid, and the other metrics and conditions."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from trustlab.plugin.figures import DOTS, MOST_PANELS, Block, Chart, Dots, Heat, Row, Table
 from trustlab.plugin.run import Arm, name_for
 from trustlab.report import summary
-from trustlab.report import summary as naming
-from trustlab.spec.sections import Report, matching_metrics
+from trustlab.report.view import SweepView
+from trustlab.spec.sections import matching_metrics
 from trustlab.stats.digits import Digits
 from trustlab.store.results import studies
 from trustlab.store.results.descriptions import describe_score
@@ -24,14 +24,16 @@ def every_seed(
 ) -> Iterator[Block]:
     if not any(summary.estimate(sweep, arm, metric).n for arm in arms):
         return
-    tasks = list(naming.by_task(arms).items())[:MOST_PANELS]
-    order = {name: place for place, name in enumerate(dict.fromkeys(map(naming.display_name, arms)))}
+    tasks = list(summary.by_task(arms).items())[:MOST_PANELS]
+    order = {name: place for place, name in enumerate(dict.fromkeys(map(summary.display_name, arms)))}
     most = MOST_ROWS // math.ceil(len(tasks) / 2)
     panels = []
     for task, group in tasks:
         best = summary.ranked(sweep, group)[:most]
-        best = sorted(best, key=lambda arm: order[naming.display_name(arm)]) if len(tasks) > 1 else best
-        rows = [replace(summary.row(sweep, arm, metric), label=naming.display_name(arm)) for arm in best]
+        best = sorted(best, key=lambda arm: order[summary.display_name(arm)]) if len(tasks) > 1 else best
+        rows = [
+            replace(summary.seeds_row(sweep, arm, metric), label=summary.display_name(arm)) for arm in best
+        ]
         panels.append(Dots(task, spoken(metric or sweep.manifest.metric), rows))
     caption = f"{DOTS} {describe_score(sweep, arms, metric)}"
     if (drawn := sum(len(panel.rows) for panel in panels)) < len(arms):
@@ -42,13 +44,13 @@ def every_seed(
     yield Chart(name, title, caption, panels, columns=2 if alike and short else 1)
 
 
-def asked_for(sweep: Sweep, arms: Sequence[Arm], curves: Collection[str]) -> Iterator[Block]:
-    """The metrics of `report.panels` that have a final value but none of these `curves`, as dots."""
-    if not (asked := Report.of(sweep.manifest.spec)).panels:
+def asked_for(view: SweepView) -> Iterator[Block]:
+    """The metrics of `report.panels` that have a final value but no curve, as dots."""
+    sweep, arms, asked = view.sweep, view.arms, view.asked
+    if not asked.panels:
         return
-    finals = dict.fromkeys(
-        n for arm in arms for names in summary.conditions(sweep, arm).values() for n in names
-    )
+    curves = dict.fromkeys(name for arm in arms for name in view.curves(arm))
+    finals = dict.fromkeys(name for arm in arms for names in view.conditions(arm).values() for name in names)
     dotted = [name for name in asked.chosen(finals) if name not in (*curves, sweep.manifest.metric)]
     for place, metric in enumerate(dotted[:MOST_PANELS], 2):
         yield from every_seed(sweep, arms, metric, f"seeds-{place}")
@@ -73,7 +75,7 @@ def grid(sweep: Sweep, arms: Sequence[Arm]) -> Iterator[Block]:
         return  # An arm has a grid of its own.
     if len(varied) > 1:
         y, x = sorted(varied, key=lambda axis: -len(axes[axis]))[:2]
-        tasks = naming.by_task(arms)  # Each has a figure, and so a colour scale, of its own.
+        tasks = summary.by_task(arms)  # Each has a figure, and so a colour scale, of its own.
         for place, group in enumerate(list(tasks.values())[:MOST_PANELS], 1):
             yield _heat_maps(sweep, group, x, y, f"grid-{place}" if place > 1 else "grid")
         if len(tasks) > MOST_PANELS:
@@ -84,7 +86,7 @@ def _heat_maps(sweep: Sweep, arms: Sequence[Arm], x: str, y: str, name: str) -> 
     maps: dict[str, dict[tuple[str, str], Row]] = {}
     for arm in arms:
         title = name_for({axis: label for axis, label in arm.labels.items() if axis not in (x, y, "task")})
-        cell = replace(summary.row(sweep, arm), series=sweep.manifest.metric, seeds={})
+        cell = replace(summary.seeds_row(sweep, arm), series=sweep.manifest.metric, seeds={})
         maps.setdefault(title, {})[arm.labels[x], arm.labels[y]] = cell
     panels = [Heat(title, x, y, cells) for title, cells in list(maps.items())[:MOST_PANELS]]
     caption = f"Means over seeds ± their 95% intervals, where those fit. {describe_score(sweep, arms)}"
