@@ -60,9 +60,8 @@ def compare(
     with np.errstate(all="ignore"):
         tested = PairTests(samples, 1 if higher_is_better else -1, baseline)
         [pairs], family = _correct_together([tested], scores.metric)
-        warnings += sentences.sample_warnings(
-            [*tested.arms.values()], [sample.fewest for sample in samples.values()]
-        )
+        seeds = [sample.fewest for sample in samples.values()]
+        warnings += sentences.sample_warnings([*tested.arms.values()], seeds)
         if several and not normalize and _scales_differ(runs):
             warnings.append(sentences.SCALES_DIFFER)
         factors, left_out = effects.find(scores)
@@ -161,9 +160,7 @@ def _seed_or_none(seed: Any) -> int | str | None:
 def _summary(sample: Sample, sign: int) -> Summary:
     n, several_tasks = sum(map(len, sample.finished)), len(sample.finished) > 1
     if not sample.fewest:
-        return Summary(
-            sample.name, n, sample.failed, NO_ESTIMATE, NO_ESTIMATE, NO_ESTIMATE, math.nan, math.nan, None
-        )
+        return Summary(sample.name, n, sample.failed)
     values = np.concatenate(sample.tasks)
     seed, worst = min(
         (run for runs in sample.finished for run in runs.items()), key=lambda run: sign * run[1]
@@ -223,14 +220,13 @@ class PairTests:
         else:
             gap = NO_ESTIMATE._replace(value=self.arms[a].score.value - self.arms[b].score.value)
             pair = Pair(a, b, False, gap, math.nan, Student(*[math.nan] * 4), NO_ESTIMATE, NO_ESTIMATE)
-        return replace(
-            pair, sentence=sentences.sentence(pair, self.arms[a], self.arms[b], metric, self.sign > 0)
-        )
+        sentence = sentences.sentence(pair, self.arms[a], self.arms[b], metric, self.sign > 0)
+        return replace(pair, sentence=sentence)
 
 
 def _correct_together(groups: Sequence[PairTests], metric: str) -> tuple[list[list[Pair]], int]:
     """Each group's pairs, and the number of tests, in them all, that Holm's correction is for."""
-    family = sum(tested.family for tested in groups)
+    family = sum(each.family for each in groups)
     p = {(each, names): test.p for each in groups for names, (_, test, _) in each.tests.items()}
     adjusted, level = _holm(p, family)
     return [

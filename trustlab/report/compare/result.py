@@ -27,12 +27,12 @@ class Summary:
     name: str
     n: int
     failed_seeds: list[int | str | None]
-    mean: Estimate
-    iqm: Estimate
-    median: Estimate
-    sd: float
-    worst: float
-    worst_seed: int | str | None
+    mean: Estimate = NO_ESTIMATE
+    iqm: Estimate = NO_ESTIMATE
+    median: Estimate = NO_ESTIMATE
+    sd: float = math.nan
+    worst: float = math.nan
+    worst_seed: int | str | None = None
     by_iqm: bool = False
 
     @property
@@ -102,10 +102,6 @@ class Overall:
     pairs: list[OverallPair]
     tests: int
 
-    @property
-    def order(self) -> list[str]:
-        return list(self.arms)
-
 
 @dataclass(frozen=True)
 class Profiles:
@@ -170,7 +166,7 @@ class Comparison:
     @property
     def ranking(self) -> list[str]:
         """The order to go by: with several tasks, the one that is free of their scales."""
-        return self.overall.order if self.overall else list(self.arms)
+        return list(self.overall.arms if self.overall else self.arms)
 
     @property
     def verdicts(self) -> list[Pair] | list[OverallPair]:
@@ -210,8 +206,8 @@ class Comparison:
         }
         if overall := self.overall:
             document["overall"] = {
-                "best": _name_if_complete(self.arms[overall.order[0]]),
-                "order": overall.order,
+                "best": _name_if_complete(self.arms[self.ranking[0]]),
+                "order": self.ranking,
                 "arms": {name: _fields({"improvement": chance}) for name, chance in overall.arms.items()},
                 "pairs": [_fields(vars(pair)) for pair in overall.pairs],
                 "tests": overall.tests,
