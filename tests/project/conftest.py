@@ -5,8 +5,9 @@ from trustlab.project import kernel, layout, sandbox
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    """A project three folders down, in which a file of over 10 kB is too large to copy."""
+    """A project three folders down, where over 10 kB is too large to copy, and over 40 files too many."""
     monkeypatch.setattr(layout, "LARGEST_COPY", 10_000)
+    monkeypatch.setattr(layout, "LARGEST_FOLDER", 40)
     (folder := tmp_path / "user/code/project").mkdir(parents=True)
     monkeypatch.chdir(folder)
     return folder

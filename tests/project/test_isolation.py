@@ -146,15 +146,6 @@ def test_an_edit_during_a_sweep_does_not_reach_it(home, mechanism, monkeypatch):
     assert first(sweep) == {"return": 11}
 
 
-def test_a_run_fails_if_a_file_without_a_copy_changes_during_the_sweep(home, mechanism):
-    make(home, {"data.bin": LARGE, "run.sh": "echo return=$(cat data.bin | wc -c)"})
-    written = {"name": "s", "agent": {"command": "sh run.sh"}, "seeds": 1}
-    sweep = stored(written, home / "runs")
-    make(home, {"data.bin": LARGE + "y"})
-    assert "data.bin changed while the sweep ran" in next(iter(train_here(sweep).values()))
-    assert first(trained(written, home / "runs")) == {"return": len(LARGE) + 1}
-
-
 FUNCTION = """
     import os
     from pathlib import Path

@@ -28,7 +28,7 @@ from trustlab.project.sandbox import WORK
 from trustlab.project.snapshot import Project, remove
 
 MAX_ARMS = 4
-"""Whose modules are kept."""
+"""How many arms' modules are kept loaded."""
 ABOVE = "__parent__"
 """Stands for `..` in the name of a file that a run wrote."""
 _VIEW = re.compile(r"""/[^\s"']*/trustlab-view-\w+/view(?=/)""")

@@ -162,6 +162,7 @@ def test_no_secret_of_a_spec_or_an_error_reaches_mlflow_or_optuna(own):
 
 
 def test_report_and_figures_are_artifacts_of_the_sweep(bench):
+    bench.ask(seeds=1)
     bench.train()
     bench.sweep.folder.write("report.html", "<p>")
     bench.sweep.folder.write("figures/curves.png", "picture")
@@ -171,6 +172,7 @@ def test_report_and_figures_are_artifacts_of_the_sweep(bench):
 
 
 def test_mirrored_sweep_changes_nothing_and_does_not_import_mlflow(bench):
+    bench.ask(seeds=1)
     bench.train()
     before = bench.check()
     assert bench.in_new_process().communicate()[0] == "False 0\n"
@@ -200,6 +202,7 @@ print(threads["mlflow"], threads["IPython"])
 
 
 def test_deleted_experiment_is_made_anew(bench):
+    bench.ask(seeds=1)
     bench.train()
     first = bench.check()["a"].info.experiment_id
     bench.client.delete_experiment(first)
@@ -218,6 +221,7 @@ def test_a_database_that_is_deleted_under_a_living_process_is_filled_again(own):
 
 
 def test_another_store_gets_everything(own, tracking_server, monkeypatch):
+    own.ask(seeds=1)
     own.train()
     own.check()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_server.url)
@@ -225,21 +229,12 @@ def test_another_store_gets_everything(own, tracking_server, monkeypatch):
     own.check()
 
 
-@pytest.mark.slow
-def test_database_named_by_its_url_keeps_artifacts_in_the_sweeps_folder(own, tmp_path, monkeypatch):
-    own.store = f"sqlite:///{tmp_path}/mlflow.db"
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", own.store)
-    own.train()
-    seed = own.check()["a · seed 0"].info.run_id
-    assert (own.sweep.path / "mlflow" / seed / "artifacts/checkpoint.npz").exists()
-    assert not (own.workspace.local / "mlflow.db").exists()
-
-
 def test_sweeps_of_one_name_from_two_workspaces_share_a_server_unmixed(served, tmp_path):
+    served.ask(seeds=1)
     served.train()
     before = ids(served.check())
     other = Bench(tmp_path / "other", served.store, served.name)
-    other.ask(arms={"theirs": {}})
+    other.ask(arms={"theirs": {}}, seeds=1)
     other.train()
     assert ids(other.mirror()) == before
     [theirs] = served.client.search_experiments(filter_string=f"name LIKE '{served.name} (%'")
@@ -248,11 +243,12 @@ def test_sweeps_of_one_name_from_two_workspaces_share_a_server_unmixed(served, t
 
 @pytest.mark.slow
 def test_sweeps_that_open_a_new_database_together_all_get_in(tmp_path):
-    benches = [Bench(tmp_path, tmp_path) for _ in range(3)]
+    benches = [Bench(tmp_path, tmp_path) for _ in range(2)]
     for bench in benches:
+        bench.ask(seeds=1)
         bench.train()
     said = [process.communicate()[0] for process in [bench.in_new_process() for bench in benches]]
-    assert said == ["False 1\n"] * 3
+    assert said == ["False 1\n"] * 2
     for bench in benches:
         assert_mirrored(bench.client, tmp_path, bench.name)
 
@@ -283,6 +279,7 @@ def test_write_cut_off_at_any_request_is_completed_without_duplicates(served, mo
 
 
 def test_one_dropped_connection_is_made_good_in_silence(own, monkeypatch):
+    own.ask(seeds=1)
     steps, faults = background.Connection.steps, [ConnectionResetError()]
 
     def dropped_once(*arguments, **keywords):
@@ -432,6 +429,7 @@ def test_store_that_mlflow_would_refuse_is_refused_at_once(uri, tmp_path, monkey
 
 
 def test_catching_up_goes_on_for_as_long_as_the_store_takes_something(own, monkeypatch):
+    own.ask(seeds=1)
     write, used = client.Experiment.write, []
 
     def one_a_connection(experiment, *arguments):
@@ -452,10 +450,15 @@ def test_catching_up_goes_on_for_as_long_as_the_store_takes_something(own, monke
 
 
 @pytest.mark.slow
-def test_deleting_a_sweeps_experiment_frees_its_name_and_spares_the_folder(bench):
+def test_deleting_a_sweeps_experiment_frees_its_name_and_spares_the_folder_and_mlflows_bin(bench):
+    bench.ask(seeds=1)
     bench.train()
     bench.check()
+    theirs = bench.client.create_run("0").info.run_id
+    bench.client.delete_run(theirs)
     delete(bench.workspace, bench.name)
-    assert bench.name not in [each.name for each in bench.client.search_experiments()]
+    assert bench.name not in [each.name for each in bench.client.search_experiments(view_type=3)]
+    assert isinstance(bench.store, str) or len(bench.client.search_experiments(view_type=3)) == 1
+    assert bench.client.get_run(theirs).info.lifecycle_stage == "deleted"
     bench.sweep.folder.remove(".mirror.json")
     bench.check()

@@ -11,7 +11,7 @@ import pytest
 from tests.mirrored import client_for, history, runs_by_name
 from tests.store.mirror.bench import Bench, collect_garbage, ids
 from trustlab.store.files import Folder
-from trustlab.store.mirror import clean, delete, earlier, mirroring
+from trustlab.store.mirror import clean, earlier, mirroring
 from trustlab.store.sweep import Sweep
 
 NOTE = "mlflow.note.content"
@@ -70,24 +70,26 @@ def test_clean_alone_deletes_the_earlier_runs(own):
 
 
 def test_an_arm_that_gains_seeds_keeps_its_notes_and_tags_and_its_seeds_their_ids(bench):
+    bench.ask(seeds=2)
     bench.train()
     before = ids(bench.check())
     annotate(bench.client, before["a"])
-    bench.ask(seeds=5)
-    bench.train(10, seeds=[3, 4])
+    bench.ask(seeds=3)
+    bench.train(10, seeds=[2])
     assert bench.mirror()["a"].data.metrics == {}
-    bench.train(seeds=[3, 4])
+    bench.train(seeds=[2])
     runs = bench.check()
-    assert runs["a"].data.metrics["return"] == 2 and runs["a"].data.tags["seeds"] == "[0, 1, 2, 3, 4]"
+    assert runs["a"].data.metrics["return"] == 1 and runs["a"].data.tags["seeds"] == "[0, 1, 2]"
     assert {name for name in before if ids(runs)[name] != before[name]} == {"a"}
     assert annotated(bench.client, runs["a"].info.run_id) and annotated(bench.client, before["a"])
 
 
 def test_a_seed_that_is_evaluated_anew_keeps_its_id_and_shows_the_new_result(bench):
+    bench.ask(seeds=1)
     bench.train()
-    seed = ids(bench.check())["a · seed 1"]
+    seed = ids(bench.check())["a · seed 0"]
     bench.client.update_run(seed, name="the odd one")
-    bench.ask(eval={"episodes": 7})
+    bench.ask(eval={"episodes": 7}, seeds=1)
     bench.train(metrics={"clean": {"return": -5.0}})
     run = bench.mirror()["the odd one"]
     assert run.info.run_id == seed and run.data.metrics["return"] == -5
@@ -96,6 +98,7 @@ def test_a_seed_that_is_evaluated_anew_keeps_its_id_and_shows_the_new_result(ben
 
 
 def test_a_run_that_is_trained_again_leaves_the_earlier_one_with_its_own_files(own):
+    own.ask(seeds=1)
     own.train()
     first = ids(own.check())["a · seed 0"]
     annotate(own.client, first)
@@ -113,6 +116,7 @@ def test_a_run_that_is_trained_again_leaves_the_earlier_one_with_its_own_files(o
 
 
 def test_a_run_that_is_trained_again_to_the_same_results_keeps_its_id(own):
+    own.ask(seeds=1)
     own.train()
     first = ids(own.check())["a · seed 0"]
     annotate(own.client, first)
@@ -125,6 +129,7 @@ def test_a_run_that_is_trained_again_to_the_same_results_keeps_its_id(own):
 
 
 def test_a_curve_that_is_written_over_is_never_mixed_with_the_old(own):
+    own.ask(seeds=1)
     own.train(20)
     own.mirror()
     own.train()
@@ -187,6 +192,7 @@ def test_each_policy_is_one_model_with_its_score_and_files_until_it_is_cleaned(b
 
 
 def test_a_deleted_run_comes_back_with_its_id_notes_and_artifacts(own):
+    own.ask(seeds=1)
     own.train()
     seed = ids(own.check())["a · seed 0"]
     annotate(own.client, seed)
@@ -196,22 +202,24 @@ def test_a_deleted_run_comes_back_with_its_id_notes_and_artifacts(own):
 
 
 def test_a_renamed_experiment_is_still_the_sweeps_and_leads_to_its_report(bench):
+    bench.ask(seeds=1)
     bench.train()
     bench.sweep.folder.write("report.html", "<p>")
     report = bench.check()["report"].info
     assert report.run_id in bench.client.get_experiment(report.experiment_id).tags[NOTE]
     bench.client.rename_experiment(report.experiment_id, renamed := f"{bench.name}, for the paper")
     bench.client.set_experiment_tag(report.experiment_id, NOTE, "Mine")
-    bench.ask(seeds=4)
-    bench.train(seeds=[3])
+    bench.ask(seeds=2)
+    bench.train(seeds=[1])
     with mirroring(bench.workspace, bench.name, pytest.fail):
         pass
-    assert "a · seed 3" in runs_by_name(bench.client, renamed)
+    assert "a · seed 1" in runs_by_name(bench.client, renamed)
     assert bench.client.get_experiment_by_name(bench.name) is None
     assert bench.client.get_experiment(report.experiment_id).tags[NOTE] == "Mine"
 
 
 def test_what_people_log_to_a_run_joins_its_files_and_changes_none(own):
+    own.ask(seeds=1)
     own.train()
     seed, results = ids(own.check())["a · seed 0"], files(own.sweep.path / "runs")
     own.client.log_text(seed, "mine", "notes/todo.txt")
@@ -224,6 +232,7 @@ def test_what_people_log_to_a_run_joins_its_files_and_changes_none(own):
 
 
 def test_a_link_in_a_runs_folder_leads_mlflow_to_no_file_of_the_users(own, tmp_path):
+    own.ask(seeds=1)
     own.train()
     seed = own.check()["a · seed 0"].data.tags["run"], ids(own.check())["a · seed 0"]
     (tmp_path / "private.txt").write_text("private")
@@ -251,11 +260,14 @@ def test_nothing_done_in_a_copy_reaches_the_original(own, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_copy_gets_an_experiment_of_its_own_in_a_shared_database(own, tmp_path, monkeypatch):
+def test_with_a_shared_database_each_copy_has_its_own_experiment_and_artifacts(own, tmp_path, monkeypatch):
+    own.ask(seeds=1)
     own.store = f"sqlite:///{tmp_path}/shared.db"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", own.store)
     own.train()
     before, original = ids(own.check()), files(own.workspace.local)
+    assert own.sweep.path / "mlflow" / before["a · seed 0"] / "artifacts/checkpoint.npz" in original
+    assert not (own.workspace.local / "mlflow.db").exists()
     copy = Bench(shutil.copytree(own.workspace.local, tmp_path / "copy"), own.store, own.name)
     copy.ask(seeds=2)
     copy.sweep.write_results()
@@ -264,26 +276,17 @@ def test_a_copy_gets_an_experiment_of_its_own_in_a_shared_database(own, tmp_path
 
 
 def test_on_a_server_a_moved_workspace_keeps_its_experiment_and_a_copy_leaves_it_alone(served, tmp_path):
+    served.ask(seeds=1)
     served.train()
     before = ids(served.check())
     moved = Bench(shutil.move(served.workspace.local, tmp_path / "moved"), served.store, served.name)
-    moved.ask(seeds=4)
-    moved.train(seeds=[3])
+    moved.ask(seeds=2)
+    moved.train(seeds=[1])
     after = ids(moved.check())
     assert after["a · seed 0"] == before["a · seed 0"]
     copy = Bench(shutil.copytree(tmp_path / "moved", tmp_path / "copy"), served.store, served.name)
+    copy.ask(seeds=1)
     assert ids(copy.mirror()) == after
-
-
-@pytest.mark.slow
-def test_deleting_a_sweep_leaves_the_rest_of_mlflows_bin(own):
-    own.train()
-    own.check()
-    theirs = own.client.create_run("0").info.run_id
-    own.client.delete_run(theirs)
-    delete(own.workspace, own.name)
-    assert [each.name for each in own.client.search_experiments(view_type=3)] == ["Default"]
-    own.client.restore_run(theirs)
 
 
 @pytest.mark.slow

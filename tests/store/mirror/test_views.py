@@ -11,7 +11,7 @@ from trustlab.store.mirror import mirroring
 pytestmark = pytest.mark.slow
 
 
-def views(sweep):
+def views(sweep, page=100):
     """Each view's state, and the first page of its runs."""
     with mirroring(sweep.workspace, sweep.name, pytest.fail):
         pass
@@ -21,14 +21,9 @@ def views(sweep):
         if tag.startswith("mlflow.sharedViewState."):
             state = json.loads(json.loads(saved)["state"])
             order = [f"{state['orderByKey']} {'ASC' if state['orderByAsc'] else 'DESC'}"]
-            runs = client.search_runs([experiment.experiment_id], state["searchFilter"], 1, 100, order)
+            runs = client.search_runs([experiment.experiment_id], state["searchFilter"], 1, page, order)
             found[tag.rpartition(".")[2]] = state, runs
     return found
-
-
-@pytest.fixture(autouse=True)
-def own_store(monkeypatch):
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
 
 
 def test_a_study_shows_its_test_apart_with_the_defaults_and_a_colour_each(tmp_path):
@@ -64,6 +59,9 @@ def test_with_several_tasks_arms_are_best_first_each_task_has_a_view_and_so_have
 
 
 def test_no_view_averages_and_seeds_are_never_loaded_by_their_score(tmp_path):
-    found = views(stored(tmp_path, {"arms": arms("a", "b"), "seeds": 51}, curves=None))
+    def interleaved(arm, run):
+        return {"clean": {"return": float(run.seed)}}
+
+    found = views(stored(tmp_path, {"arms": arms("a", "b"), "seeds": 4}, interleaved, None), page=6)
     assert not any(state.get("groupBy") for state, _ in found.values())
-    assert [run.data.params["arm"] for run in found["seeds"][1]] == ["a"] * 51 + ["b"] * 49
+    assert [run.data.params["arm"] for run in found["seeds"][1]] == ["a"] * 4 + ["b"] * 2

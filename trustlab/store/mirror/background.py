@@ -37,7 +37,7 @@ class Mirroring:
         self._warn = warn
         self._store = without_credentials(tracking_uri(workspace) or f"{workspace}/{MLFLOW}")
         self._changed: set[str] | None = None if idle else set()
-        """None while there is no news."""
+        """None while nothing has changed."""
         self._lock = threading.Lock()
         self._ended = threading.Event()
         self._deadline = math.inf
@@ -94,9 +94,9 @@ class Mirroring:
             self._ended.wait(PAUSE if self._failures else POLL_SECONDS)
         give_up, written = time.monotonic() + PATIENCE, self._connection.written
         while not self.abandoned and not self._attempt(self._catch_up):
-            if got_on := self._connection.written > written:
+            if progressed := self._connection.written > written:
                 give_up, written = time.monotonic() + PATIENCE, self._connection.written
-            if time.monotonic() + PAUSE > min(math.inf if got_on else give_up, self._deadline):
+            if time.monotonic() + PAUSE > min(math.inf if progressed else give_up, self._deadline):
                 self._warn(f"MLflow at {self._store} is behind: run the sweep again and it catches up")
                 break
             time.sleep(PAUSE)

@@ -37,7 +37,7 @@ class Sync:
         self.experiment, self._writers = experiment, writers
         self.written = 0
         self.progress = 0, 0
-        """How many seeds the latest pass has come by, and how many there are."""
+        """How many seeds the latest pass has done, and how many there are."""
         self._shown: dict[str, Stored] = {}
         self._others: dict[str, dict[str, Stored]] = defaultdict(dict)
         """The earlier and the deleted runs, by key and id."""
@@ -56,7 +56,7 @@ class Sync:
             self._shelve(run)
 
     def steps(self, sweep: Sweep, changed: Collection[str] | None, live: bool) -> Iterator[None]:
-        """Mirrors new arms and the `changed` runs, or everything, yielding wherever it may be left off."""
+        """Mirrors new arms and the `changed` runs, or everything, yielding wherever it can stop."""
         signatures = {arm.name: signature(sweep, arm) for arm in sweep.arms}
         if signatures != self._signatures:
             yield from self._prune(sweep)

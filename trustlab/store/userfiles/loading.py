@@ -60,7 +60,7 @@ def localise(sweep: Folder, run: Run, folders: Sequence[str], reads: Mapping[str
     """
     homes = [Path(each) for each in folders] or [Path.cwd()]
     kept = set((sweep / "sources").names()) if reads and run.settings.loads_code else set()
-    near = {
+    relative = {
         name: content for name, content in reads.items() if content in kept and not Path(name).is_absolute()
     }
     code = {
@@ -69,9 +69,9 @@ def localise(sweep: Folder, run: Run, folders: Sequence[str], reads: Mapping[str
         if name.endswith(".py") and not Path(name).is_absolute()
     }
     tree = None
-    if not all(any(_matches(home / name, content) for home in homes) for name, content in near.items()):
-        tree = cache() / "sources" / digest(near)
-        for name, content in near.items():
+    if not all(any(_matches(home / name, content) for home in homes) for name, content in relative.items()):
+        tree = cache() / "sources" / digest(relative)
+        for name, content in relative.items():
             _fetch(sweep, content, Path(f"{tree}{os.path.normpath(homes[0] / name)}"))
 
     def place(path: Path, content: str) -> Path:
