@@ -28,7 +28,7 @@ class Harness:
 
     def after(self, times):
         self.call(times=times)
-        self.run.catch_up()
+        self.run.sync_numbers()
         kept = torch.Tensor | int | float
         return {path: x for path, x in walk(self.root) if isinstance(x, kept)}
 

@@ -5,7 +5,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -18,7 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from trustlab.algorithms.components import Critics, Network, clip_norm
-from trustlab.algorithms.layers import Convolutions
+from trustlab.algorithms.layers import Convolutions, mlp
 from trustlab.algorithms.optimizers import Minimizer, minimizer
 from trustlab.algorithms.settings import AlgorithmSettings, OffPolicySettings, OnPolicySettings
 from trustlab.algorithms.settings_view import ReadState, SettingsView
@@ -28,7 +27,6 @@ from trustlab.streams import stream
 
 STEPS, STEPS_BEFORE, UPDATES = range(3)
 """Places in an algorithm's clock. The second is the count of steps at the last update."""
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU}
 
 
 class Batch(NamedTuple):
@@ -281,12 +279,10 @@ class Algorithm(ABC):
             inputs: The width of its input.
             outputs: The width of its linear last layer.
         """
-        widths, activation = (inputs, *self.settings.hidden, outputs), _ACTIVATIONS[self.settings.activation]
-        layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), activation())]
-        return nn.Sequential(*layers[:-1])
+        return mlp((inputs, *self.settings.hidden, outputs), self.settings.activation)
 
     def convolutions(self) -> Convolutions | None:
-        """Makes the layers that `settings.convolutions` says, or gives None unless observations are images."""
+        """Makes the layers that `settings.convolutions` says, or gives None if there are no images."""
         layers = self.settings.convolutions != () and self.settings.convolutions_for(self.spaces)
         return Convolutions(self.spaces.image, layers) if layers else None
 
@@ -302,7 +298,7 @@ class Algorithm(ABC):
         return self.mlp(self.spaces.features + more, outputs)
 
     def networks(self) -> dict[str, nn.Module]:
-        """Gives the modules of `network` by their names, and then other modules by their attributes' names."""
+        """Gives the modules of `network` by their names, then other modules by their attributes' names."""
         found = {name: network.module for name, network in self._networks.items()}
         for name, value in vars(self).items():
             if isinstance(value, Network) and value.name:

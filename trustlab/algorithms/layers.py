@@ -1,14 +1,22 @@
-"""Layers for images and for memory.
+"""Layers for vectors, for images and for memory.
 
 Exported policies carry this module with them, so it imports nothing of trustlab's.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+
+
+def mlp(widths: Sequence[int], activation: str) -> nn.Sequential:
+    """Linear layers, from the first width to the last, with that activation between them."""
+    kind = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU}[activation]
+    layers = [layer for shape in pairwise(widths) for layer in (nn.Linear(*shape), kind())]
+    return nn.Sequential(*layers[:-1])
 
 
 class Convolutions(nn.Module):

@@ -27,6 +27,7 @@ Interval = Annotated[Count, Field(le=100_000)]
 Share = Annotated[Positive, Field(le=1)]
 Side = Annotated[Count, Field(le=64)]
 Convolution = tuple[Annotated[Count, Field(le=1024)], Side, Side]
+Convolutions = Annotated[tuple[Convolution, ...], Field(max_length=8)]
 
 FOR_SMALL_IMAGES, FOR_LARGE_IMAGES = ((16, 3, 1),), ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """MinAtar's convolutions (Young and Tian), and DQN's, which need 36 pixels a side."""
@@ -68,9 +69,7 @@ class AlgorithmSettings(HookSettings):
     """The widths of each network's hidden layers."""
     activation: Literal["relu", "tanh", "elu"] = "relu"
     """The hidden layers' activation."""
-    convolutions: Annotated[Annotated[tuple[Convolution, ...], Field(max_length=8)] | None, Formerly(())] = (
-        None
-    )
+    convolutions: Annotated[Convolutions | None, Formerly(())] = None
     """For images, the layers before the hidden ones, each `[channels, side, stride]`. Left out, they are
     `[[16, 3, 1]]`, or from 36 pixels a side `[[32, 8, 4], [64, 4, 2], [64, 3, 1]]`."""
     optimizer: Annotated[dict[str, JsonValue], BeforeValidator(_optimizer)] = Field(default={})
@@ -183,7 +182,7 @@ class OnPolicySettings(AlgorithmSettings):
         return steps
 
     def numbers(self) -> dict[str, float]:
-        """Gives the first values of the numbers that can be scheduled. A limit that is left out is infinite."""
+        """Gives the numbers that can be scheduled, at the start. A limit that is left out is infinite."""
         return {"gamma": self.gamma}
 
     def schedules(self) -> dict[str, Any]:

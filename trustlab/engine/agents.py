@@ -23,6 +23,40 @@ from trustlab.streams import stream
 MOST_CURVES = 64
 
 
+class IOArrays:
+    """The arrays through which a pack's runs are given inputs and leave results.
+
+    Each is `[runs, ...]` for the engine, and its rows are tensors that captured graphs find by name.
+    """
+
+    def __init__(self, runs: int, device: str) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.of_run: list[dict[str, Tensor]] = [{} for _ in range(runs)]
+        self._device = device
+
+    def array(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
+        """Made when it is first asked for."""
+        if name not in self.arrays:
+            self.arrays[name] = np.zeros((len(self.of_run), *shape), dtype)
+            with _disable_current_modes():
+                for run, io in enumerate(self.of_run):
+                    io[name] = torch.from_numpy(self.arrays[name][run, ...])
+        return self.arrays[name]
+
+    def fill(self, name: str, values: np.ndarray) -> None:
+        """Real numbers become float32."""
+        dtype = np.float32 if values.dtype.kind == "f" else values.dtype
+        self.array(name, values.shape[1:], dtype)[...] = values
+
+    def take(self, run: int, name: str) -> Tensor:
+        """A copy, which is aligned the same wherever the run is in its pack."""
+        return self.of_run[run][name].to(self._device, copy=True)
+
+    def put(self, run: int, name: str, tensor: Tensor) -> None:
+        self.array(name, tensor.shape, str(tensor.dtype).removeprefix("torch."))
+        self.of_run[run][name].copy_(tensor.detach())
+
+
 class Agents:
     """Its methods take and give arrays `[runs, ...]`. `FusedPPO` has the same ones.
 
@@ -41,9 +75,9 @@ class Agents:
         self._spaces, self._engine, self._shared, self._seeds = spaces, engine, settings[0], seeds
         self.idle = np.zeros(len(seeds), bool)
         """The runs that have diverged, whose code is no longer called."""
-        self._ports, self._arena = IOArrays(len(seeds), engine.device), Arena()
-        self._clock = self._ports.array("clock", [3], np.int64)
-        self._logged, self._curves = self._ports.array("logged", [MOST_CURVES, 2], np.float64), list[str]()
+        self._io, self._arena = IOArrays(len(seeds), engine.device), Arena()
+        self._clock = self._io.array("clock", [3], np.int64)
+        self._logged, self._curves = self._io.array("logged", [MOST_CURVES, 2], np.float64), list[str]()
         self._steps, self._function = self._clock[:, STEPS], cache(self._new_function)
         self.priorities: np.ndarray | None = None
         """`[runs, 2, n]`: the indices and the priorities that the last update set, or NaN."""
@@ -53,7 +87,7 @@ class Agents:
         given = zip(settings, seeds, strict=True)
         self.algorithms = [algorithm(each, spaces, seed, total_steps, engine.device) for each, seed in given]
         self._shuffling = [stream(seed, "shuffling") for seed in seeds]
-        self._runs = [*map(self._adopt, range(len(seeds)))]
+        self._runs = [*map(self._attach, range(len(seeds)))]
         self._checkpointers = [*map(Checkpointer, self.algorithms)]
         self._policy = cache(self._new_policy)
         self.memory_size: int = self.algorithms[0].memory_size
@@ -70,24 +104,23 @@ class Agents:
             raise InputError("agent.sequence is for an agent with a memory, as agent.recurrent gives it")
         return 1
 
-    def _adopt(self, run: int) -> CapturedRun:
-        algorithm, ports, device = self.algorithms[run], self._ports.of_run[run], self._engine.device
+    def _attach(self, run: int) -> CapturedRun:
+        algorithm, io, device = self.algorithms[run], self._io.of_run[run], self._engine.device
         for path, value in list(walk(algorithm)):
             if isinstance(value, Tensor) and nn.parameter.is_lazy(value):
                 raise InputError(f"its {path[0]} has a lazy layer; give the layer its size, or call it once")
             if isinstance(value, Tensor) and value.device.type != device:
                 value.data = value.data.to(device)
-        algorithm._clock = ports["clock"]
+        algorithm._clock = io["clock"]
         if getattr(self._shared, "prioritized", False):
-            self.priorities = self._ports.array("priorities", [2, self._shared.minibatch], np.float64)
-            algorithm._priorities = ports["priorities"]
-        for key, first in (
-            algorithm.settings._given.numbers().items() if isinstance(algorithm, OnPolicy) else ()
-        ):
-            self._ports.array(f"number {key}", [])
-            algorithm._reading.scheduled |= {key: ports[f"number {key}"]} if np.isfinite(first) else {}
+            self.priorities = self._io.array("priorities", [2, self._shared.minibatch], np.float64)
+            algorithm._priorities = io["priorities"]
+        numbers = algorithm.settings._given.numbers() if isinstance(algorithm, OnPolicy) else {}
+        for key, first in numbers.items():
+            self._io.array(f"number {key}", [])
+            algorithm._reading.scheduled |= {key: io[f"number {key}"]} if np.isfinite(first) else {}
         eager = self._engine.update == "torch"
-        return CapturedRun(algorithm, self._noise(run), ports, lambda: self._clock[run, UPDATES], eager)
+        return CapturedRun(algorithm, self._noise(run), io, lambda: self._clock[run, UPDATES], eager)
 
     def _noise(self, run: int, *index: int) -> torch.Generator:
         seed = stream(self._seeds[run], "noise", *index).bit_generator.random_raw()
@@ -125,10 +158,10 @@ class Agents:
 
     def memory(self, method: str, count: int) -> np.ndarray:
         """`[runs, count, memory_size]`, which each call of `act` or `greedy` moves on."""
-        port = self._ports.array(f"memory of {method} on {count}", [count, self.memory_size])
-        return self._memories.setdefault((method, count), port)
+        array = self._io.array(f"memory of {method} on {count}", [count, self.memory_size])
+        return self._memories.setdefault((method, count), array)
 
-    def forget(self) -> None:
+    def reset_memory(self) -> None:
         """For new episodes of `greedy`."""
         for memory in (each for (method, _), each in self._memories.items() if method == "greedy"):
             memory.fill(0)
@@ -144,33 +177,28 @@ class Agents:
         return actions
 
     def _new_policy(self, method: str, count: int) -> tuple[np.ndarray, Function, np.ndarray]:
-        spaces, port = self._spaces, f"{method} on {count}"
+        spaces, key = self._spaces, f"{method} on {count}"
         shape = [count] if spaces.discrete else [count, len(spaces.choices) + len(spaces.low)]
         if self.memory_size:
             self.memory(method, count)
-        inputs = self._ports.array(f"observations to {port}", [count, spaces.width])
-        actions = self._ports.array(port, shape, np.float32 if len(spaces.low) else np.int64)
-        return (
-            inputs,
-            self._new_function(method * (method == "act"), self._call_policy, method, port),
-            actions,
-        )
+        inputs = self._io.array(f"observations to {key}", [count, spaces.width])
+        actions = self._io.array(key, shape, np.float32 if len(spaces.low) else np.int64)
+        counted_as = "act" if method == "act" else ""
+        return inputs, self._new_function(counted_as, self._call_policy, method, key), actions
 
-    def _call_policy(self, method: str, port: str, run: int) -> None:
-        algorithm, wanted = self.algorithms[run], self._ports.of_run[run][port]
-        given = [
-            self._ports.take(run, f"{each} {port}")
-            for each in ("observations to", "memory of")[: 1 + bool(self.memory_size)]
-        ]
+    def _call_policy(self, method: str, key: str, run: int) -> None:
+        algorithm, wanted = self.algorithms[run], self._io.of_run[run][key]
+        given = [self._io.take(run, f"observations to {key}")]
+        if self.memory_size:
+            given.append(self._io.take(run, f"memory of {key}"))
         with algorithm._running(updating=False):
             actions = getattr(algorithm, method)(*given)
         if self.memory_size:
-            if not isinstance(actions, tuple) or [getattr(x, "shape", 0) for x in actions[1:]] != [
-                given[1].shape
-            ]:
-                raise InputError(f"its {method} must give its actions, and then a memory {[*given[1].shape]}")
+            shape = given[1].shape
+            if not isinstance(actions, tuple) or [getattr(x, "shape", 0) for x in actions[1:]] != [shape]:
+                raise InputError(f"its {method} must give its actions, and then a memory {[*shape]}")
             actions, memory = actions
-            self._ports.of_run[run][f"memory of {port}"].copy_(memory)
+            self._io.of_run[run][f"memory of {key}"].copy_(memory)
         real, is_tensor = wanted.is_floating_point(), isinstance(actions, Tensor)
         if not is_tensor or (actions.shape, actions.is_floating_point()) != (wanted.shape, real):
             found = f"{actions.dtype} {[*actions.shape]}" if is_tensor else repr(actions)
@@ -182,22 +210,20 @@ class Agents:
 
     def update(self, drawn: Transitions) -> None:
         """One update of each run, on a minibatch from replay."""
-        given = {
-            name: values for name, values in zip(drawn._fields, drawn, strict=True) if values is not None
-        }
+        given = {name: values for name, values in drawn._asdict().items() if values is not None}
         for name, values in given.items():
-            self._ports.fill(name, values)
+            self._io.fill(name, values)
         if self.priorities is not None:
             self.priorities[:, 0], self.priorities[:, 1] = drawn.indices, np.nan
         self._function("update", self._call_on_replay, (*given,))()
 
     def _call_on_replay(self, names: Sequence[str], run: int) -> None:
-        batch = Batch(**{name: self._ports.take(run, name) for name in names})
+        batch = Batch(**{name: self._io.take(run, name) for name in names})
         actions = batch.actions[:, 0].long() if self._spaces.discrete else batch.actions
         self._call_update(run, batch._replace(actions=actions))
 
     def _call_update(self, run: int, batch: Any) -> None:
-        algorithm, ports = self.algorithms[run], self._ports.of_run[run]
+        algorithm, io = self.algorithms[run], self._io.of_run[run]
         with algorithm._running(updating=True):
             logged = algorithm.update(batch) or {}
         for name, value in logged.items():
@@ -208,11 +234,11 @@ class Agents:
                 raise InputError(f'its update logs "{name}", which is not one number: take a mean')
             if len(self._curves) > MOST_CURVES:
                 raise InputError(f"its update logs over {MOST_CURVES} different numbers")
-            total, count = ports["logged"][self._curves.index(name)]
+            total, count = io["logged"][self._curves.index(name)]
             total.add_(value)
             count.add_(1)
-        ports["clock"][STEPS_BEFORE].copy_(ports["clock"][STEPS])
-        ports["clock"][UPDATES].add_(1)
+        io["clock"][STEPS_BEFORE].copy_(io["clock"][STEPS])
+        io["clock"][UPDATES].add_(1)
 
     def learn(
         self,
@@ -222,14 +248,14 @@ class Agents:
         watch: Mapping[int, Any],
     ) -> Iterator[None]:
         """All epochs on a rollout, with pauses. A run's `watch` is called after each of its minibatches."""
-        settings, ports = self._shared, self._ports
+        settings, io = self._shared, self._io
         for name, values in rollout.items():
-            ports.fill(name, values)
+            io.fill(name, values)
         for name in numbers.first:
-            ports.fill(f"number {name}", numbers.at(name, progress))
+            io.fill(f"number {name}", numbers.at(name, progress))
         count, most = settings.batch // self._sequence, settings.minibatch // self._sequence
-        order = ports.array("order", [settings.epochs, count], np.int64)
-        order[...], ports.array("cursor", [], np.int64)[...] = np.arange(count), 0
+        order = io.array("order", [settings.epochs, count], np.int64)
+        order[...], io.array("cursor", [], np.int64)[...] = np.arange(count), 0
         whole, rest = divmod(count, most)
         for run, rng in enumerate(self._shuffling):
             rng.permuted(order[run], axis=1, out=order[run])
@@ -243,7 +269,7 @@ class Agents:
 
     def _call_prepare(self, names: Sequence[str], run: int) -> None:
         algorithm: Any = self.algorithms[run]
-        rollout = Rollout(**{name: self._ports.take(run, name) for name in names})
+        rollout = Rollout(**{name: self._io.take(run, name) for name in names})
         with algorithm._running(updating=False):
             samples = algorithm.prepare(rollout)
         if not isinstance(samples, Mapping):
@@ -254,15 +280,15 @@ class Agents:
                 raise InputError(f'its prepare must give tensors whose {axes}, and "{name}" is none')
             if self.memory_size:  # Each stretch of a copy's steps becomes a column.
                 value = value.unflatten(0, (-1, self._sequence)).transpose(0, 1)
-            self._ports.put(run, f"sample {name}", value.flatten(self._axis, self._axis + 1))
+            self._io.put(run, f"sample {name}", value.flatten(self._axis, self._axis + 1))
         self._samples = self._samples or namedtuple("Batch", samples)
 
     def _call_on_samples(self, size: int, run: int) -> None:
-        ports = self._ports.of_run[run]
-        rows = ports["order"].flatten().index_select(0, ports["cursor"] + torch.arange(size))
-        columns = (ports[f"sample {name}"].index_select(self._axis, rows) for name in self._samples._fields)
+        io = self._io.of_run[run]
+        rows = io["order"].flatten().index_select(0, io["cursor"] + torch.arange(size))
+        columns = (io[f"sample {name}"].index_select(self._axis, rows) for name in self._samples._fields)
         self._call_update(run, self._samples(*(each.to(self._engine.device) for each in columns)))
-        ports["cursor"].add_(size)
+        io["cursor"].add_(size)
 
     def logged(self) -> tuple[list[str], np.ndarray]:
         """What updates have logged since the last call: names, and sums and counts `[2, names, runs]`."""
@@ -272,27 +298,27 @@ class Agents:
 
     def finite(self) -> np.ndarray:
         """Whether all of each run's weights are."""
-        total = self._ports.array("total", [])
+        total = self._io.array("total", [])
         self._function("", self._call_sum)()
         return np.isfinite(total)
 
     def _call_sum(self, run: int) -> None:
         weights = (p.detach() for each in self.algorithms[run].networks().values() for p in each.parameters())
-        self._ports.of_run[run]["total"].copy_(torch.as_tensor(sum(p.sum() for p in weights if p.numel())))
+        self._io.of_run[run]["total"].copy_(torch.as_tensor(sum(p.sum() for p in weights if p.numel())))
 
-    def keep(self) -> None:
+    def keep_weights(self) -> None:
         """Remembers the networks as they are now, for `get_policy`."""
         self._function("", self._call_copy)()
 
     def _call_copy(self, run: int) -> None:
         for key, tensor in self._weights(run).items():
-            self._ports.put(run, f"kept {key} {tensor.shape}", tensor)
+            self._io.put(run, f"kept {key} {tensor.shape}", tensor)
 
     def get_policy(self, run: int, kept: bool = False) -> State:
-        self._runs[run].catch_up()
+        self._runs[run].sync_numbers()
         policy = self._checkpointers[run].get_policy()
         for (name, key), tensor in self._weights(run).items() if kept else ():
-            if (old := self._ports.arrays.get(f"kept {name, key} {tensor.shape}")) is not None:
+            if (old := self._io.arrays.get(f"kept {name, key} {tensor.shape}")) is not None:
                 policy["networks"][name][key] = np.array(old[run])
         return policy
 
@@ -334,7 +360,7 @@ class Agents:
         states = torch.tensor(observations, dtype=torch.float32, device=self._engine.device)
         edge = states.shape[1] - self.memory_size
         given = states.tensor_split([edge], 1) if self.memory_size else [states]
-        self._runs[run].catch_up()
+        self._runs[run].sync_numbers()
         for vector in (*actors, self.actor(run)):
             for weights, values in unflattened(algorithm.watched(), vector).items():
                 weights.data.copy_(values)
@@ -345,38 +371,3 @@ class Agents:
                 )
         outputs, log_stds = zip(*found[:-1], strict=True)
         return np.stack(outputs), None if log_stds[0] is None else np.stack(log_stds)
-
-
-# JOINED The arrays through which a pack's runs are given inputs and leave results.
-
-
-class IOArrays:
-    """Each is `[runs, ...]` for the engine, and its rows are tensors that captured graphs find by name."""
-
-    def __init__(self, runs: int, device: str) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
-        self.of_run: list[dict[str, Tensor]] = [{} for _ in range(runs)]
-        self._device = device
-
-    def array(self, name: str, shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
-        """Made when it is first asked for."""
-        if name not in self.arrays:
-            self.arrays[name] = np.zeros((len(self.of_run), *shape), dtype)
-            with _disable_current_modes():
-                for run, ports in enumerate(self.of_run):
-                    ports[name] = torch.from_numpy(self.arrays[name][run, ...])
-        return self.arrays[name]
-
-    def fill(self, name: str, values: np.ndarray) -> None:
-        """Real numbers become float32."""
-        self.array(name, values.shape[1:], np.float32 if values.dtype.kind == "f" else values.dtype)[...] = (
-            values
-        )
-
-    def take(self, run: int, name: str) -> Tensor:
-        """A copy, which is aligned the same wherever the run is in its pack."""
-        return self.of_run[run][name].to(self._device, copy=True)
-
-    def put(self, run: int, name: str, tensor: Tensor) -> None:
-        self.array(name, tensor.shape, str(tensor.dtype).removeprefix("torch."))
-        self.of_run[run][name].copy_(tensor.detach())

@@ -31,10 +31,9 @@ class CurveRecorder:
         rows = [*map(self._row, names)]
         together = rows and rows == [*range(rows[0], rows[0] + len(rows))]
         self._open[:, slice(rows[0], rows[-1] + 1) if together else rows] += sums
-        for name, (total, count) in (
-            zip(names, sums[:, :, 0].T, strict=True) if self.tally is not None else ()
-        ):
-            self._count(name, total, count)
+        if self.tally is not None:
+            for name, (total, count) in zip(names, sums[:, :, 0].T, strict=True):
+                self._count(name, total, count)
 
     def add_to_run(self, run: int, name: str, total: float, count: float = 1) -> None:
         row = self._row(name)
@@ -74,9 +73,7 @@ class CurveRecorder:
         return {name: self._open[:, row, run].copy() for name, row in rows if self._open[1, row, run]}
 
     def set_state(self, run: int, state: State, curves: Curves) -> None:
-        self._points[run] = {
-            name: [(step, value) for step, value in points] for name, points in curves.items()
-        }
+        self._points[run] = {name: [(step, y) for step, y in points] for name, points in curves.items()}
         for name, sums in state.items():
             row = self._row(name)
             self._open[:, row, run] = sums

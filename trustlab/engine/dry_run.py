@@ -36,7 +36,7 @@ def dry_run(settings: RunSettings, spaces: Spaces) -> None:
     given = {f"params.{key}" for key in agent.params}
     given |= written.keywords.keys() - _ALWAYS_HONOURED if isinstance(written, OwnSettings) else set()
     algorithm, engine = algorithm_of(settings), Engine("fused" if available() else "torch")
-    with _blamed_on(written):
+    with _reported_at_users_line(written):
         agents = Agents(algorithm, [agent], [0], spaces, settings.train.span, engine)
         read = agents.algorithms[0]._reading.keys_read
         agents.set_steps(settings.train.steps)
@@ -46,12 +46,12 @@ def dry_run(settings: RunSettings, spaces: Spaces) -> None:
         _refuse_memory(before, agents.get_policy(0))
         if isinstance(agent, OnPolicySettings):
             _learn_from_rollout(agents, agent, spaces, rng)
-        unranked = getattr(agent, "prioritized", False)
+        no_priorities = getattr(agent, "prioritized", False)
         for count in range(MOST_UPDATES if isinstance(agent, OffPolicySettings) else 0):
-            if count < FEWEST_UPDATES or given - read or unranked:
+            if count < FEWEST_UPDATES or given - read or no_priorities:
                 agents.update(_transitions(spaces, agent, agents.memory_size, rng))
-                unranked = unranked and np.isnan(cast(Any, agents.priorities)[0, 1]).all()
-        if unranked or (agents.priorities is not None and not algorithm.reads_weights):
+                no_priorities = no_priorities and np.isnan(cast(Any, agents.priorities)[0, 1]).all()
+        if no_priorities or (agents.priorities is not None and not algorithm.reads_weights):
             raise InputError(
                 'it can\'t honour "agent.prioritized": have its update call self.set_priorities and apply '
                 "batch.value_weights, and set reads_weights = True"
@@ -135,10 +135,8 @@ def _transitions(spaces: Spaces, agent: Any, memory_size: int, rng: np.random.Ge
     rewards = rng.standard_normal((1, agent.minibatch))
     drawn = Transitions(observations, actions, rewards, successors, np.full_like(rewards, agent.gamma))
     memory = np.zeros((*rewards.shape, memory_size)) if memory_size else None
-    indices, weights = (
-        rng.integers(agent.buffer, size=rewards.shape),
-        np.ones_like(rewards) if agent.prioritized else None,
-    )
+    indices = rng.integers(agent.buffer, size=rewards.shape)
+    weights = np.ones_like(rewards) if agent.prioritized else None
     return drawn._replace(value_weights=weights, indices=indices, memories=memory, successor_memories=memory)
 
 
@@ -155,7 +153,7 @@ def _learn_from_rollout(agents: Agents, agent: Any, spaces: Spaces, rng: np.rand
 
 
 @contextmanager
-def _blamed_on(agent: Any) -> Iterator[None]:
+def _reported_at_users_line(agent: Any) -> Iterator[None]:
     """Makes any error an InputError at the user's line."""
     named = {key: path for key in ("algorithm", "network", "loss") if (path := getattr(agent, key, None))}
     code = {key: find_code(path) for key, path in named.items()}

@@ -33,7 +33,7 @@ class Experiences:
         self.masks = np.zeros((*longer, sum(spaces.choices)), bool) if spaces.masked else None
         """Which options were legal."""
         self.raw_observations = np.zeros((*shape, spaces.width), raw)
-        """Filled in only for reviewers, as `corrupted` is."""
+        """Filled in only for hooks, as `corrupted` is."""
         self.raw_successors = np.zeros((*shape, spaces.width), raw)
         columns = () if spaces.discrete else (len(spaces.choices) + len(spaces.low),)
         self.actions = np.zeros((*shape, *columns), np.float32 if len(spaces.low) else np.int64)

@@ -19,12 +19,10 @@ def spaces_of(state: State) -> Spaces:
 
 def piece(stored: State) -> State:
     """Of replay, whose rows began with their observations."""
+    if "observations" in stored:
+        return stored
     rows, width = stored["rows"], stored["next"].shape[-1]
-    return (
-        stored
-        if "observations" in stored
-        else stored | {"observations": rows[..., :width], "rows": rows[..., width:]}
-    )
+    return stored | {"observations": rows[..., :width], "rows": rows[..., width:]}
 
 
 def policy_of(state: State) -> State:

@@ -9,7 +9,7 @@ from trustlab.algorithms.ppo_settings import PPOSettings
 from trustlab.algorithms.schedules import ScheduledValues, Schedules
 from trustlab.engine.experience import Experiences, by_run, samples
 from trustlab.engine.native import kernels
-from trustlab.engine.native.arguments import Adam, Hyper, Losses, Samples
+from trustlab.engine.native.kernels import Adam, Hyper, Losses, Samples
 from trustlab.engine.native.layout import Activation, Head, Layout
 from trustlab.plugin import Spaces, State
 from trustlab.streams import stream
@@ -76,7 +76,7 @@ class FusedPPO:
         features, legal = self._spaces.split(observations)
         return greedy_actions(self._spaces, kernels.forward(self.layout.actor, self.vectors, features), legal)
 
-    def forget(self) -> None:
+    def reset_memory(self) -> None:
         """It has no memory."""
 
     def learn(
@@ -122,8 +122,8 @@ class FusedPPO:
         )
         log_probs, chosen = (samples(by_run(x)) for x in (self._sampler.log_probs, self._sampler.actions))
         if (forced := actions != chosen).any():  # The probability must be that of the executed action.
-            priced = kernels.log_probs(layout, self.vectors, observations, actions, masks)
-            log_probs = np.where(forced.reshape(*priced.shape, -1).any(-1), priced, log_probs)
+            executed = kernels.log_probs(layout, self.vectors, observations, actions, masks)
+            log_probs = np.where(forced.reshape(*executed.shape, -1).any(-1), executed, log_probs)
         weights = rollout["policy_weights"], rollout["value_weights"]
         columns = map(samples, (*estimates, *weights, values))
         return Samples(observations, actions, log_probs, *columns)._replace(masks=masks)
@@ -134,18 +134,15 @@ class FusedPPO:
     def finite(self) -> np.ndarray:
         return np.isfinite(self.vectors).all(1)
 
-    def keep(self) -> None:
+    def keep_weights(self) -> None:
         self._kept = self.vectors.copy()
 
     def get_policy(self, run: int, kept: bool = False) -> State:
         return {"parameters": (self._kept if kept else self.vectors)[run].copy()}
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        self.vectors[0, self.layout.log_std] = weights["log_std"]
-        for name, mlp in (("actor", self.layout.actor), ("critic", self.layout.critic)):
-            for depth, (matrix, bias) in enumerate(mlp.layers(self.vectors[0])):
-                matrix[:] = weights[f"{name}.{2 * depth}.weight"].T
-                bias[:] = weights[f"{name}.{2 * depth}.bias"]
+        for name, view in self.layout.named(self.vectors[0]).items():
+            view[...] = weights[name]
 
     def get_state(self, run: int) -> State:
         moments = {name: getattr(self._adam, name)[run].copy() for name in ("first_moment", "second_moment")}

@@ -33,13 +33,11 @@ class Greedy(nn.Module):
         spaces = self.algorithm.spaces
         x, masks = observations[:, : spaces.features], observations[:, spaces.features :]
         if self._normalizes:
-            x = ((x - self.get_buffer("mean")) / (self.get_buffer("variance") + EPSILON).sqrt()).clamp(
-                -LIMIT, LIMIT
-            )
+            mean, variance = self.get_buffer("mean"), self.get_buffer("variance")
+            x = ((x - mean) / (variance + EPSILON).sqrt()).clamp(-LIMIT, LIMIT)
         x = spaces.scaled(x).float()
-        return getattr(self.algorithm, method)(
-            torch.cat([x, masks.float()], 1) if spaces.masked else x, *memory
-        )
+        inputs = torch.cat([x, masks.float()], 1) if spaces.masked else x
+        return getattr(self.algorithm, method)(inputs, *memory)
 
     def call(self, method: str, *given: np.ndarray) -> Any:
         """With the same noise each time, if it draws any."""

@@ -1,4 +1,4 @@
-"""Joins each run's reviewer, such as a trust loop, to its rollouts or its replay."""
+"""Joins each run's experience hook, such as a trust loop, to its rollouts or its replay."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from trustlab.plugin import Run, State
 
 @dataclass
 class _RunHook:
-    reviewer: ExperienceHook
+    hook: ExperienceHook
     needs: HookRequirements
     progress: dict[str, int] = field(default_factory=lambda: {"new": 0, "turn": 0, "samples": 0})
     """In replay: a copy's first unjudged step, the next whose turn it is, and all samples reviewed."""
@@ -37,12 +37,12 @@ class ExperienceHooks:
                 self.runs[at] = _RunHook(cast(ExperienceHook, made), needs)
 
     def watchers(self, minibatches: bool) -> dict[int, Callable[[], None]]:
-        """What shows their actors to the reviewers who want that after each minibatch, or to the others."""
+        """Calls that show actors to the hooks that want them after each minibatch, or to the others."""
         needs = {at: each.needs for at, each in self.runs.items() if each.needs.actors}
         return {at: partial(self._watch, at) for at in needs if needs[at].minibatches == minibatches}
 
     def _watch(self, run: int) -> None:
-        self.runs[run].reviewer.watch(self._agents.actor(run))
+        self.runs[run].hook.watch(self._agents.actor(run))
 
     def of_rollout(self, seen: Experiences, start: int) -> Iterator[tuple[int, HookResult]]:
         """Judges a rollout that began at step `start`, run by run."""
@@ -52,7 +52,7 @@ class ExperienceHooks:
         arrays = inputs, *raw, actions, seen.rewards, seen.corrupted
         for run, each in self.runs.items():
             *own, corrupted = (x[:, run].reshape(-1, *x.shape[3:]).copy() for x in arrays)
-            yield run, each.reviewer.review(Experience(start, *own), corrupted)
+            yield run, each.hook.review(Experience(start, *own), corrupted)
 
     def of_replay(
         self, replay: Replay, before: int, steps: int, learnt: bool
@@ -69,9 +69,8 @@ class ExperienceHooks:
         new = np.arange(max(progress["new"], replay.oldest), replay.steps)
         stored = new[0] - replay.oldest
         again = min(stored, max(0, each.needs.samples // copies - len(new)))
-        turns = replay.oldest + (max(0, progress["turn"] - replay.oldest) + np.arange(again + 1)) % max(
-            1, stored
-        )
+        first = max(0, progress["turn"] - replay.oldest)
+        turns = replay.oldest + (first + np.arange(again + 1)) % max(1, stored)
         steps = np.concatenate([np.sort(turns[:-1]), new])
 
         observations, successors, actions, rewards, corrupted, memories = replay.at(run, steps)
@@ -80,18 +79,16 @@ class ExperienceHooks:
         inputs = np.concatenate([self._inputs(observations, run), memories], 1)
         experience = Experience(progress["samples"], inputs, *features, taken, rewards.astype(np.float64))
         where = ReplayPosition((copies * steps[:, None] + np.arange(copies)).ravel(), copies * len(new))
-        verdict = each.reviewer.review(experience, corrupted, where)
-        replay.judge(run, steps, verdict.rewards, verdict.policy_weights, verdict.value_weights)
+        result = each.hook.review(experience, corrupted, where)
+        replay.judge(run, steps, result.rewards, result.policy_weights, result.value_weights)
         progress.update(new=replay.steps, turn=int(turns[-1]), samples=experience.start + len(rewards))
-        return verdict
+        return result
 
     def get_state(self, run: int) -> State:
         each = self.runs.get(run)
-        return (
-            {"trust": each.reviewer.get_state(), "reviews": dict(each.progress)} if each else {"trust": None}
-        )
+        return {"trust": each.hook.get_state(), "reviews": dict(each.progress)} if each else {"trust": None}
 
     def set_state(self, run: int, state: State) -> None:
         if (each := self.runs.get(run)) and state.get("trust"):
-            each.reviewer.set_state(state["trust"])
+            each.hook.set_state(state["trust"])
             each.progress |= state.get("reviews", {})

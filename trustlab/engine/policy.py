@@ -39,7 +39,10 @@ class Policy:
         self.stored = format_1.policy_of(snapshot.state)
         self.spaces, self.moments = format_1.spaces_of(snapshot.state), self.stored["observations"]
         self.module: Any = None
-        if "parameters" not in self.stored:
+        if "parameters" in self.stored:
+            self.layout = layout_of(self.spaces, self.agent)
+            self._layers = self.layout.actor.layers(self.stored["parameters"])
+        else:
             from trustlab.engine.greedy import Greedy
 
             self.module = Greedy(algorithm_of(settings), self.agent, self.spaces, self.stored)
@@ -50,7 +53,7 @@ class Policy:
             self.probabilities = self._probabilities
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        actions, self._memory = self.step(observations, self._remembered(observations))
+        actions, self._memory = self.step(observations, self._current_memory(observations))
         return actions
 
     def reset(self) -> None:
@@ -66,15 +69,15 @@ class Policy:
         if self.module is None:
             actions = greedy_actions(spaces, *self._outputs(x))
         elif self.memory_size:
-            actions, memory = (
-                each.numpy() for each in self.module.call("greedy", x, *self._given(x, memory))
-            )
+            actions, memory = [
+                t.numpy() for t in self.module.call("greedy", x, *self._memory_argument(x, memory))
+            ]
         else:
             actions = self.module.call("greedy", x.reshape(-1, spaces.width)).numpy()
             actions = actions.reshape(x.shape[:-1] + actions.shape[1:])
         return in_bounds(spaces, actions, self.agent.scale_actions), memory
 
-    def _remembered(self, observations: np.ndarray) -> Any:
+    def _current_memory(self, observations: np.ndarray) -> Any:
         if self.memory_size and not self._begun:
             raise InputError("this policy has a memory: call its reset() at the start of each episode")
         if self._memory is not None and len(self._memory) != len(observations):
@@ -83,7 +86,7 @@ class Policy:
             )
         return self._memory
 
-    def _given(self, observations: np.ndarray, memory: Any) -> list[np.ndarray]:
+    def _memory_argument(self, observations: np.ndarray, memory: Any) -> list[np.ndarray]:
         shape = len(observations), self.memory_size
         if memory is not None and np.shape(memory) != shape:
             raise InputError(f"the memory should be {[*shape]}, not {[*np.shape(memory)]}")
@@ -97,7 +100,9 @@ class Policy:
             )
         x = self._checked(observations)
         if self.module:
-            policy, _, memory = self.module.call("forward", x, *self._given(x, self._remembered(x)))
+            policy, _, memory = self.module.call(
+                "forward", x, *self._memory_argument(x, self._current_memory(x))
+            )
             outputs, legal, self._memory = policy.numpy(), None, memory if memory is None else memory.numpy()
         else:
             outputs, legal = self._outputs(x)
@@ -120,8 +125,6 @@ class Policy:
         if self.moments is not None:
             x = standardize(x, self.moments["mean"], self.moments["variance"])
         x = self.spaces.scaled(x).astype(np.float32)
-        if not hasattr(self, "_layers"):
-            self._layers = layout_of(self.spaces, self.agent).actor.layers(self.stored["parameters"])
         *hidden, (last_weights, last_bias) = self._layers
         for weights, bias in hidden:
             x = _ACTIVATIONS[self.agent.activation](x @ weights + bias)

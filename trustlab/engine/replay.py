@@ -10,9 +10,69 @@ from trustlab.errors import InputError
 from trustlab.plugin import State, Step
 from trustlab.streams import stream
 
+FAN_OUT = 32
+SMALLEST = 1e-6
+"""Is added to every priority, so that no transition is out of reach."""
+
 GOES_ON, TRUNCATED, TERMINATED = 0, 1, -1
 JUDGED = 4
 """The numbers in a judged row: the reward to learn from, the two weights, and whether it was corrupted."""
+
+
+class Priorities:
+    """Proportional priorities (Schaul, Quan, Antonoglou and Silver, "Prioritized Experience Replay").
+
+    Each run has a tree of sums over `size` places. A sum is always made anew from its terms.
+
+    Args:
+        exponents: `[runs]`: a place is drawn in proportion to its priority to this power.
+    """
+
+    def __init__(self, size: int, exponents: np.ndarray) -> None:
+        self._exponents, self._runs = exponents[:, None], np.arange(len(exponents))[:, None]
+        self.largest = np.ones((len(exponents), 1))
+        """The greatest mass so far, which is what a new transition has."""
+        self._levels: list[np.ndarray] = []
+        while not self._levels or size > 1:
+            size = -(-size // FAN_OUT)
+            self._levels.append(np.zeros((len(exponents), size, FAN_OUT)))
+        self.masses = self._levels[0].reshape(len(exponents), -1)
+
+    def put(self, places: np.ndarray, masses: np.ndarray) -> None:
+        """Both broadcast to `[runs, n]`."""
+        self.masses[self._runs, places] = masses
+        for below, above in zip(self._levels, self._levels[1:], strict=False):
+            places = places // FAN_OUT
+            above.reshape(len(above), -1)[self._runs, places] = below[self._runs, places].sum(-1)
+
+    def restore(self, run: int, places: np.ndarray, masses: Any, largest: Any) -> None:
+        self.masses[run, places], self.largest[run] = masses, largest
+        for below, above in zip(self._levels, self._levels[1:], strict=False):
+            above[run].reshape(-1)[: below.shape[1]] = below[run].sum(-1)
+
+    def set(self, places: np.ndarray, priorities: np.ndarray) -> None:
+        """Both are `[runs, n]`. A priority that isn't finite changes nothing."""
+        masses = (np.abs(priorities) + SMALLEST) ** self._exponents
+        masses = np.where(np.isfinite(priorities), masses, self.masses[self._runs, places])
+        self.largest = np.maximum(self.largest, masses.max(1, keepdims=True))
+        self.put(places, masses)
+
+    def draw(self, uniform: np.ndarray) -> np.ndarray:
+        """Places `[runs, n]`, one from each of `n` equal shares of the mass, for as many uniform numbers."""
+        count = uniform.shape[1]
+        shares, places = (np.arange(count) + uniform) / count, np.zeros(uniform.shape, np.int64)
+        for level in reversed(self._levels):
+            terms = level[self._runs, places]
+            sums = terms.cumsum(-1)
+            wanted = shares.clip(0, 1 - 1e-12) * sums[..., -1]
+            chosen = self._runs, np.arange(count), (sums > wanted[..., None]).argmax(-1)
+            shares, places = 1 - (sums[chosen] - wanted) / terms[chosen], places * FAN_OUT + chosen[2]
+        return places
+
+    def weights(self, places: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+        """Those of importance sampling, to the power of each run's exponent. A minibatch's largest is 1."""
+        masses = self.masses[self._runs, places]
+        return (masses.min(1, keepdims=True) / masses) ** exponents[:, None]
 
 
 def bytes_a_transition(observation: int, action_size: int, memory_size: int) -> int:
@@ -33,7 +93,7 @@ class Replay:
         observations: Where the copies stand, `[runs, copies, width]`. Bytes are kept as bytes.
         action_size: The numbers in an action.
         steps: How many of each copy are kept.
-        judged: Whether reviewers may give rows other rewards and weights. The observed rewards stay.
+        judged: Whether hooks may give rows other rewards and weights. The observed rewards stay.
         memory_size: That of the algorithm.
         exponents: Each run's, if replay is prioritised.
     """
@@ -128,19 +188,19 @@ class Replay:
         def taken(ring: np.ndarray, at: np.ndarray) -> np.ndarray:
             return ring.reshape(-1, ring.shape[-1]).take(at, 0)
 
-        def verdicts(rows: np.ndarray, at: np.ndarray) -> np.ndarray:
+        def judged_columns(rows: np.ndarray, at: np.ndarray) -> np.ndarray:
             """`[1 or 3, runs, n]`: the rewards of those rows, and any weights."""
             return np.moveaxis(taken(self._judged, at)[..., :3], -1, 0) if judged else rows[None, ..., -2]
 
         first = rows = taken(self._rows, at := places(steps))
         observations = taken(self._observations, at)
-        (rewards, *weights), ends = verdicts(first, at).copy(), first.view(np.int32)[..., -1]
+        (rewards, *weights), ends = judged_columns(first, at).copy(), first.view(np.int32)[..., -1]
         discounts = each = gamma.astype(np.float32)[:, None]
         for _ in range(n_step - 1):
             further = (ends == GOES_ON) & (steps + 1 < self.steps)
             steps += further
             rows = taken(self._rows, at := places(steps))
-            paid, *later = verdicts(rows, at)
+            paid, *later = judged_columns(rows, at)
             rewards = np.where(further, rewards + discounts * paid, rewards)
             weights = list(map(np.minimum, weights, later))
             discounts, ends = np.where(further, discounts * each, discounts), rows.view(np.int32)[..., -1]
@@ -169,9 +229,9 @@ class Replay:
         actions, memories, _ = np.split(rows, [self._action, self._action + self._memory], 1)
         return observations, successors, actions, rows[:, -2], corrupted, memories
 
-    def judge(self, run: int, steps: np.ndarray, *verdict: np.ndarray) -> None:
+    def judge(self, run: int, steps: np.ndarray, *columns: np.ndarray) -> None:
         """Takes the rewards, the policy's weights and the values' weights for the samples of `at`."""
-        self._judged[steps % self._length, run, :, :3] = np.stack(verdict, -1).reshape(len(steps), -1, 3)
+        self._judged[steps % self._length, run, :, :3] = np.stack(columns, -1).reshape(len(steps), -1, 3)
 
     def judgements(self, run: int) -> State:
         """The run's judged rows, where they differ from what was observed."""
@@ -180,7 +240,7 @@ class Replay:
         return {"where": np.packbits(differ), "rows": held[differ]}
 
     def restore_judgements(self, run: int, state: State | None) -> None:
-        """After `restore`. A run that has no reviewer has no `state`."""
+        """After `restore`. A run that has no hook has no `state`."""
         if self._judged.size:
             rows = self._unjudged(run)
             if state:
@@ -267,66 +327,3 @@ def _cut_where_moved(piece: State, after: np.ndarray) -> tuple[np.ndarray, np.nd
         ends[-1, moved] = TRUNCATED
         lasts = np.concatenate([lasts[:earlier], final[ends[-1] != GOES_ON]])
     return ends, lasts
-
-
-# JOINED Proportional priorities for replay (Schaul, Quan, Antonoglou and Silver, "Prioritized Experience
-# Replay").
-
-
-FAN_OUT = 32
-SMALLEST = 1e-6
-"""Is added to every priority, so that no transition is out of reach."""
-
-
-class Priorities:
-    """For each run, a tree of sums over `size` places. A sum is always made anew from its terms.
-
-    Args:
-        exponents: `[runs]`: a place is drawn in proportion to its priority to this power.
-    """
-
-    def __init__(self, size: int, exponents: np.ndarray) -> None:
-        self._exponents, self._runs = exponents[:, None], np.arange(len(exponents))[:, None]
-        self.largest = np.ones((len(exponents), 1))
-        """The greatest mass so far, which is what a new transition has."""
-        self._levels: list[np.ndarray] = []
-        while not self._levels or size > 1:
-            size = -(-size // FAN_OUT)
-            self._levels.append(np.zeros((len(exponents), size, FAN_OUT)))
-        self.masses = self._levels[0].reshape(len(exponents), -1)
-
-    def put(self, places: np.ndarray, masses: np.ndarray) -> None:
-        """Both broadcast to `[runs, n]`."""
-        self.masses[self._runs, places] = masses
-        for below, above in zip(self._levels, self._levels[1:], strict=False):
-            places = places // FAN_OUT
-            above.reshape(len(above), -1)[self._runs, places] = below[self._runs, places].sum(-1)
-
-    def restore(self, run: int, places: np.ndarray, masses: Any, largest: Any) -> None:
-        self.masses[run, places], self.largest[run] = masses, largest
-        for below, above in zip(self._levels, self._levels[1:], strict=False):
-            above[run].reshape(-1)[: below.shape[1]] = below[run].sum(-1)
-
-    def set(self, places: np.ndarray, priorities: np.ndarray) -> None:
-        """Both are `[runs, n]`. A priority that isn't finite changes nothing."""
-        masses = (np.abs(priorities) + SMALLEST) ** self._exponents
-        masses = np.where(np.isfinite(priorities), masses, self.masses[self._runs, places])
-        self.largest = np.maximum(self.largest, masses.max(1, keepdims=True))
-        self.put(places, masses)
-
-    def draw(self, uniform: np.ndarray) -> np.ndarray:
-        """Places `[runs, n]`, one from each of `n` equal shares of the mass, for as many uniform numbers."""
-        count = uniform.shape[1]
-        shares, places = (np.arange(count) + uniform) / count, np.zeros(uniform.shape, np.int64)
-        for level in reversed(self._levels):
-            terms = level[self._runs, places]
-            sums = terms.cumsum(-1)
-            wanted = shares.clip(0, 1 - 1e-12) * sums[..., -1]
-            chosen = self._runs, np.arange(count), (sums > wanted[..., None]).argmax(-1)
-            shares, places = 1 - (sums[chosen] - wanted) / terms[chosen], places * FAN_OUT + chosen[2]
-        return places
-
-    def weights(self, places: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-        """Those of importance sampling, to the power of each run's exponent. A minibatch's largest is 1."""
-        masses = self.masses[self._runs, places]
-        return (masses.min(1, keepdims=True) / masses) ** exponents[:, None]

@@ -1,4 +1,4 @@
-"""Which algorithm a run has, with which settings, and whether it suits the run's task."""
+"""Finds a run's algorithm and its typed settings, and checks that they suit the run's task."""
 
 import warnings
 from collections.abc import Mapping
@@ -20,6 +20,8 @@ from trustlab.wording import shown, suggestion
 
 if TYPE_CHECKING:
     from trustlab.algorithms.base import Algorithm
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def algorithm_of(settings: RunSettings) -> type["Algorithm"]:
@@ -86,7 +88,7 @@ def _preset_keys(name: str, model: type[AlgorithmSettings], algorithm: str) -> d
 
 
 def hook_settings(settings: RunSettings) -> HookSettings:
-    """The settings that give the run its reviewer."""
+    """The settings that give the run its experience hook."""
     agent = cast(HookSettings, settings.agent)
     if isinstance(agent, OwnSettings) and not issubclass(algorithm_of(settings).Settings, OffPolicySettings):
         return agent.for_rollouts()
@@ -131,8 +133,8 @@ def check(settings: RunSettings) -> None:
             f"{name} acts within bounds, and {env} has {spaces.action_space}: give it bounds, or set "
             "agent.scale_actions to false for actions from -1 to 1"
         )
-    if needs := (reviewing := hook_settings(settings)).hook_requirements():
-        reviewing.check_length(settings)
+    if needs := (hooked := hook_settings(settings)).hook_requirements():
+        hooked.check_length(settings)
         unfit = {
             "an action mask": spaces.masked and not replays,
             "an action of several parts": spaces.choices and not spaces.discrete,
@@ -152,7 +154,7 @@ def check(settings: RunSettings) -> None:
                 f'{name} can\'t honour the weights of "agent.trust": have its update apply them with '
                 "trustlab.algorithms.weighted_mean, and set reads_weights = True"
             )
-        reviewing.make_hook(Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None))
+        hooked.make_hook(Run(settings, 0), spaces.observation_space, spaces.action_space, cast(Any, None))
     if replays and agent.warmup >= settings.train.steps:
         message = (
             f"agent.warmup is {agent.warmup:,}, so {name} learns nothing in {settings.train.steps:,} steps"
@@ -160,16 +162,13 @@ def check(settings: RunSettings) -> None:
         warnings.warn(message, Notice, stacklevel=1)
 
 
-# JOINED Checks settings that a program gives, with errors that say what, where and what to do.
-
-
-Model = TypeVar("Model", bound=BaseModel)
-
-
 def validate(
     model: type[Model], values: Mapping[str, Any], where: str, spelt: Mapping[str, str] | None = None
 ) -> Model:
-    """`where` is what took the `values`, and `spelt` has the names that they were given under."""
+    """Validates settings that a program gives, with errors that say what, where and what to do.
+
+    `where` is what took the `values`, and `spelt` has the names that they were given under.
+    """
     try:
         return model.model_validate(_named(dict(values)))
     except ValidationError as invalid:

@@ -1,4 +1,4 @@
-"""All that an algorithm's attributes lead to: found by walking them, and stored in checkpoints."""
+"""An algorithm's state: found by walking its attributes, stored in checkpoints, or laid out as a vector."""
 
 import types
 from collections import deque
@@ -182,9 +182,6 @@ def _decoded(value: Any, device: Any) -> Any:
     return [_decoded(each, device) for each in value] if isinstance(value, list) else value
 
 
-# JOINED Networks' weights as one flat vector, which is how monitors, the fused kernel and format 1 keep them.
-
-
 def _in_order(modules: list[nn.Module]) -> dict[Tensor, bool]:
     """The trained weights, and whether each is transposed in the vector.
 
@@ -207,6 +204,7 @@ def _in_order(modules: list[nn.Module]) -> dict[Tensor, bool]:
 
 
 def flattened(modules: list[nn.Module]) -> np.ndarray:
+    """Their weights as one vector, which is how monitors, the fused kernel and format 1 keep them."""
     pieces = [(x.T if turned else x).detach().flatten() for x, turned in _in_order(modules).items()]
     return torch.cat(pieces).cpu().numpy()
 

@@ -44,6 +44,7 @@ class PPOConfig(PackConfig):
     """The preset `ppo`. It has no environment until you give one, and trains for a million steps.
 
     Example:
+        >>> from trustlab.rllib import PPOConfig
         >>> PPOConfig().environment("CartPole-v1").training(num_epochs=4).epochs
         4
     """
@@ -117,6 +118,7 @@ class HeuristicConfig(PPOConfig):
     """Ancone and Chen's Heuristic agent, on their task for their 400,000 steps.
 
     Example:
+        >>> from trustlab.rllib import HeuristicConfig
         >>> HeuristicConfig().training(early_consult_bonus=0.2).env
         'trustlab/Advisor-v0'
     """
@@ -128,6 +130,7 @@ class AdaptiveConfig(PPOConfig):
     """Ancone and Chen's Adaptive agent, on their task for their 400,000 steps.
 
     Example:
+        >>> from trustlab.rllib import AdaptiveConfig
         >>> AdaptiveConfig().training(steps=16_000).advisor_save_bonus
         0.7
     """
@@ -139,6 +142,7 @@ class SDPPOConfig(PPOConfig):
     """Zhang, Yao, Li and Yang's PPO with self-diagnosis, on HalfCheetah for a million steps.
 
     Example:
+        >>> from trustlab.rllib import SDPPOConfig
         >>> SDPPOConfig().training(trust={"interval": 500}).trust["monitor"]
         'dynamics'
     """
@@ -154,6 +158,7 @@ class SACConfig(_OffPolicyConfig):
     """The preset `sac`, for a million steps, with 1,000 in an iteration.
 
     Example:
+        >>> from trustlab.rllib import SACConfig
         >>> SACConfig().environment("Pendulum-v1").training(actor_lr=0.001).lr
         0.001
     """
@@ -166,6 +171,7 @@ class TD3Config(_OffPolicyConfig):
     """The preset `td3`, for a million steps, with 1,000 in an iteration.
 
     Example:
+        >>> from trustlab.rllib import TD3Config
         >>> TD3Config().environment("Pendulum-v1").training(train_batch_size=100).minibatch
         100
     """
@@ -179,6 +185,7 @@ class DQNConfig(_OffPolicyConfig):
     """The preset `dqn`, for a million steps, with 1,000 in an iteration.
 
     Example:
+        >>> from trustlab.rllib import DQNConfig
         >>> DQNConfig().environment("CartPole-v1").training(td_error_loss_fn="mse").td_loss
         'squared'
     """
@@ -199,7 +206,8 @@ class PPO(PackAlgorithm):
     """What `PPOConfig` builds: one run in this process, without Ray.
 
     Example:
-        >>> algo = PPO.get_default_config().environment("CartPole-v1").training(rollout=64).build_algo()
+        >>> from trustlab.rllib import PPOConfig
+        >>> algo = PPOConfig().environment("CartPole-v1").training(rollout=64).build_algo()
         >>> algo.train()["num_env_steps_sampled_lifetime"]
         64
     """
@@ -211,7 +219,8 @@ class Heuristic(PPO):
     """What `HeuristicConfig` builds.
 
     Example:
-        >>> algo = Heuristic.get_default_config().build_algo()
+        >>> from trustlab.rllib import HeuristicConfig
+        >>> algo = HeuristicConfig().build_algo()
         >>> algo.train()["env_runners"]["episode_len_mean"]
         10.0
     """
@@ -223,7 +232,8 @@ class Adaptive(PPO):
     """What `AdaptiveConfig` builds.
 
     Example:
-        >>> algo = Adaptive.get_default_config().build_algo()
+        >>> from trustlab.rllib import AdaptiveConfig
+        >>> algo = AdaptiveConfig().build_algo()
         >>> 0 <= algo.evaluate()["composite"] <= 1
         True
     """
@@ -235,7 +245,8 @@ class SDPPO(PPO):
     """What `SDPPOConfig` builds.
 
     Example:
-        >>> algo = SDPPO.get_default_config().environment("CartPole-v1").training(rollout=64).build_algo()
+        >>> from trustlab.rllib import SDPPOConfig
+        >>> algo = SDPPOConfig().environment("CartPole-v1").training(rollout=64).build_algo()
         >>> algo.train()["learners"]["default_policy"]["trust"]
         1.0
     """
@@ -247,7 +258,8 @@ class SAC(PackAlgorithm):
     """What `SACConfig` builds.
 
     Example:
-        >>> algo = SAC.get_default_config().environment("Pendulum-v1").training(steps=2000).build_algo()
+        >>> from trustlab.rllib import SACConfig
+        >>> algo = SACConfig().environment("Pendulum-v1").training(steps=2000).build_algo()
         >>> algo.get_weights()["default_policy"]["actor.0.weight"].shape
         (256, 3)
     """
@@ -259,7 +271,8 @@ class TD3(PackAlgorithm):
     """What `TD3Config` builds.
 
     Example:
-        >>> algo = TD3.get_default_config().environment("Pendulum-v1").training(steps=2000).build_algo()
+        >>> from trustlab.rllib import TD3Config
+        >>> algo = TD3Config().environment("Pendulum-v1").training(steps=2000).build_algo()
         >>> algo.get_module().action_space.shape
         (1,)
     """
@@ -271,9 +284,14 @@ class DQN(PackAlgorithm):
     """What `DQNConfig` builds.
 
     Example:
-        >>> algo = DQN.get_default_config().environment("CartPole-v1").training(steps=30, warmup=20).build_algo()
+        >>> from trustlab.rllib import DQNConfig
+        >>> algo = DQNConfig().environment("CartPole-v1").training(steps=30, warmup=20).build_algo()
         >>> algo.train()["done"]
         True
     """
 
     config_class = DQNConfig
+
+
+for _algorithm in PPO, Heuristic, Adaptive, SDPPO, SAC, TD3, DQN:
+    _algorithm.config_class.default_algorithm = _algorithm

@@ -25,6 +25,7 @@ from threadpoolctl import threadpool_limits
 from trustlab.engine.policy import Policy
 from trustlab.errors import InputError
 from trustlab.plugin import BatchedEnv, Run, Snapshot, State, task_of, trainer_of
+from trustlab.plugin.state import scored_conditions
 from trustlab.rllib.config import PackConfig
 from trustlab.rllib.episodes import HOOKS, EpisodeTracker, summary
 from trustlab.rllib.module import module_of
@@ -47,11 +48,6 @@ class PackAlgorithm(TrainingLoop, Algorithm):
     config: PackConfig
     metrics: MetricsLogger
     config_class: ClassVar[type[PackConfig]] = PackConfig
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if cls.__module__ == __package__:
-            cls.config_class.default_algorithm = cls
 
     def _policy_snapshot(self) -> Snapshot:
         """The first run, in which only the policy is needed."""
@@ -78,7 +74,7 @@ class PackAlgorithm(TrainingLoop, Algorithm):
         self.callbacks = [make() for make in force_list(self.config.callbacks_class)]
         self._module: TorchRLModule | None = None
         self._start(self.config.resolved())
-        self._tell("on_algorithm_init", algorithm=self, metrics_logger=self.metrics)
+        self._callback("on_algorithm_init", algorithm=self, metrics_logger=self.metrics)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Lets Tune reuse this process for another trial."""
@@ -91,7 +87,7 @@ class PackAlgorithm(TrainingLoop, Algorithm):
         return True
 
     def _start(self, pack: PackConfig) -> None:
-        self._followed: EpisodeTracker | None = None
+        self._tracker: EpisodeTracker | None = None
         self._keeps_replay = not self.config.runs
         if self.config.runs:
             self.begin(pack)
@@ -99,26 +95,31 @@ class PackAlgorithm(TrainingLoop, Algorithm):
         with threadpool_limits(1):  # As in a sweep, whose first weights these must be.
             self.begin(pack)
         context = EnvContext(self.config.env_config, worker_index=0)
-        self._tell("on_environment_created", **self._at_hand(), env_context=context)
+        self._callback("on_environment_created", **self._runner_arguments(), env_context=context)
 
-    def _follow(self) -> EpisodeTracker:
-        if self._followed is None:
-            window, heard = self.config.metrics_num_episodes_for_smoothing, any(map(self._hears, HOOKS))
-            self._followed = EpisodeTracker(self.runner.env, window, self._tell_of_episode if heard else None)
-            self.runner.env = cast(BatchedEnv, self._followed)
-        return self._followed
+    def _episodes(self) -> EpisodeTracker:
+        if self._tracker is None:
+            window, wanted = (
+                self.config.metrics_num_episodes_for_smoothing,
+                any(map(self._has_callback, HOOKS)),
+            )
+            self._tracker = EpisodeTracker(
+                self.runner.env, window, self._episode_callback if wanted else None
+            )
+            self.runner.env = cast(BatchedEnv, self._tracker)
+        return self._tracker
 
-    def _hears(self, hook: str) -> bool:
+    def _has_callback(self, hook: str) -> bool:
         own = (getattr(type(each), hook) is not getattr(RLlibCallback, hook) for each in self.callbacks)
         return bool(self.config[f"callbacks_{hook}"]) or any(own)
 
-    def _tell(self, hook: str, **arguments: Any) -> None:
+    def _callback(self, hook: str, **arguments: Any) -> None:
         make_callback(hook, self.callbacks, getattr(self.config, f"callbacks_{hook}"), kwargs=arguments)
 
-    def _tell_of_episode(self, hook: str, **arguments: Any) -> None:
-        self._tell(hook, **self._at_hand(), rl_module=self._module, **arguments)
+    def _episode_callback(self, hook: str, **arguments: Any) -> None:
+        self._callback(hook, **self._runner_arguments(), rl_module=self._module, **arguments)
 
-    def _at_hand(self) -> dict[str, Any]:
+    def _runner_arguments(self) -> dict[str, Any]:
         return {"env_runner": self.runner, "metrics_logger": self.runner.metrics, "env": self.runner.env}
 
     @property
@@ -127,9 +128,9 @@ class PackAlgorithm(TrainingLoop, Algorithm):
 
     def training_step(self) -> None:
         """One update."""
-        followed = self._follow()
+        tracker = self._episodes()
         self.advance(self.steps + 1, pause=False)
-        followed.end_sample()
+        tracker.end_sample()
 
     def step(self) -> dict[str, Any]:
         """One update, or as many as reach `min_sample_timesteps_per_iteration`."""
@@ -138,7 +139,7 @@ class PackAlgorithm(TrainingLoop, Algorithm):
                 f"all {self._end:,} steps are trained; for more, restore a checkpoint into an algorithm "
                 "with a larger training(steps=...)"
             )
-        if any(map(self._hears, HOOKS)):
+        if any(map(self._has_callback, HOOKS)):
             self.get_module()
         first, self._curves.tally = self.steps, {}
         goal = min(first + max(1, self.config.min_sample_timesteps_per_iteration or 0), self._end)
@@ -160,7 +161,7 @@ class PackAlgorithm(TrainingLoop, Algorithm):
             means |= {"vf_loss": 2 * means["value_loss"], "mean_kl_loss": means["approx_kl"]}
         diverged = len(self._diverged) == len(self.pack.runs)
         return {
-            "env_runners": self._follow().results() | counts | rewards,
+            "env_runners": self._episodes().results() | counts | rewards,
             "learners": {DEFAULT_MODULE_ID: means},
             "num_env_steps_sampled_lifetime": self.steps,
             "diverged": diverged,
@@ -172,7 +173,7 @@ class PackAlgorithm(TrainingLoop, Algorithm):
 
         Beside RLlib's keys are the conditions that a sweep would test, and the headline metric over them.
         """
-        self._tell("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
+        self._callback("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
         env, evaluation = (self.config if self.config.runs else self.pack).evaluation_sections()
         runs = [
             Run(run.settings.model_copy(update={"env": env}), run.seed, evaluation=evaluation)
@@ -182,17 +183,19 @@ class PackAlgorithm(TrainingLoop, Algorithm):
         policy = trainer_of(given.settings).policy(given, self._policy_snapshot())
         with closing(task.evaluator(runs, self.config.evaluation_duration)) as evaluator:
             returns = evaluation_returns(
-                evaluator, self._greedy, self.agents.forget, self.steps // self.pack.batch
+                evaluator, self._greedy, self.agents.reset_memory, self.steps // self.pack.batch
             )[0]
             info = {name: float(values[0]) for name, values in getattr(evaluator, "info", {}).items()}
         tested = task.evaluate(policy, runs[0], evaluation, list(returns))
-        scores = [each[env.headline] for name, each in tested.items() if "," not in name]
+        scores = [tested[name][env.headline] for name in scored_conditions(tested)]
         results = {
             "env_runners": summary("episode_return", returns) | {"num_episodes": len(returns)} | info,
             "conditions": tested,
             env.headline: fmean(scores),
         }
-        self._tell("on_evaluate_end", algorithm=self, metrics_logger=self.metrics, evaluation_metrics=results)
+        self._callback(
+            "on_evaluate_end", algorithm=self, metrics_logger=self.metrics, evaluation_metrics=results
+        )
         return results
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> TorchRLModule | None:
@@ -246,7 +249,7 @@ class PackAlgorithm(TrainingLoop, Algorithm):
             "snapshots": [self.snapshot(run) for run in range(len(self.pack.runs))],
             "seed": self.pack.runs[0].seed,
             "structure": self._structure(),
-            "episodes": self._follow().get_episodes(),
+            "episodes": self._episodes().get_episodes(),
             "metrics_logger": self.metrics.get_state(),
             "training_iteration": self.iteration,
         }
@@ -259,7 +262,7 @@ class PackAlgorithm(TrainingLoop, Algorithm):
         self.close()
         self._start(self.config.resolved(state["seed"]))
         exact = self.resume(state["snapshots"])
-        self._follow().set_episodes(state["episodes"], exact)
+        self._episodes().set_episodes(state["episodes"], exact)
         self.metrics.set_state(state["metrics_logger"])
         self._iteration = state["training_iteration"]
         self._refresh_module()

@@ -38,6 +38,13 @@ from trustlab.plugin.defaults import Defaults
 from trustlab.rllib.learner import PackLearner, PPOLearner
 from trustlab.wording import shown, suggestion
 
+_ALWAYS_READ = {"fcnet_hiddens": "hidden", "fcnet_activation": "activation"}
+_MODEL_CONFIG = _ALWAYS_READ | {
+    "vf_share_layers": "shared_trunk",
+    "lstm_cell_size": "recurrent_size",
+    "max_seq_len": "sequence",
+}
+
 
 class Synonym(NamedTuple):
     """RLlib's name for one of our settings."""
@@ -98,7 +105,7 @@ class PackConfig(AlgorithmConfig):
     preset: ClassVar[str] = "ppo"
     """The preset whose settings are the defaults."""
     default_algorithm: ClassVar[type | None] = None
-    """What it builds. Each built-in algorithm sets this on its `config_class`."""
+    """What it builds, unless it is given another class."""
     default_env: ClassVar[str | None] = None
     default_steps: ClassVar[int] = 1_000_000
     own_keys: ClassVar[set[str]] = {"steps", "update_path", "algorithm"}
@@ -187,15 +194,11 @@ class PackConfig(AlgorithmConfig):
             agent.check(env)
         except ValueError as error:
             raise InputError(str(error).replace("agent.", "")) from None
-        for key, least in (
-            ("evaluation_duration", 1),
-            ("metrics_num_episodes_for_smoothing", 1),
-            ("seed", 0),
-        ):
+        leasts = {"evaluation_duration": 1, "metrics_num_episodes_for_smoothing": 1, "seed": 0}
+        for key, least in leasts.items():
             value = getattr(self, key)
-            if (key, value) != ("seed", None) and not (
-                isinstance(value, int | np.integer) and value >= least
-            ):
+            fits = isinstance(value, int | np.integer) and value >= least
+            if not fits and (key, value) != ("seed", None):
                 raise InputError(f'"{key}" can\'t be {shown(value)}: give a whole number from {least}')
         if self.update_path not in ("fused", "torch"):
             raise InputError(f'"update_path" can\'t be {shown(self.update_path)}: give fused or torch')
@@ -381,17 +384,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
-
-
-# JOINED From what an RLlib configuration holds to the typed sections of a run.
-
-
-_ALWAYS_READ = {"fcnet_hiddens": "hidden", "fcnet_activation": "activation"}
-_MODEL_CONFIG = _ALWAYS_READ | {
-    "vf_share_layers": "shared_trunk",
-    "lstm_cell_size": "recurrent_size",
-    "max_seq_len": "sequence",
-}
 
 
 def env_section(config: AlgorithmConfig, env_config: Mapping[str, Any]) -> EnvSettings:

@@ -16,11 +16,11 @@ HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episod
 class EpisodeTracker:
     """A `BatchedEnv` that keeps the true returns and the lengths of its last `window` episodes.
 
-    With `tell`, it also builds RLlib's episodes, and calls `tell(hook, **arguments)` for each of `HOOKS`.
+    With `callback`, it builds RLlib's episodes too, and calls `callback(hook, **arguments)` for the `HOOKS`.
     """
 
-    def __init__(self, env: BatchedEnv, window: int, tell: Callable[..., None] | None) -> None:
-        self._env, self._tell = env, tell
+    def __init__(self, env: BatchedEnv, window: int, callback: Callable[..., None] | None) -> None:
+        self._env, self._callback = env, callback
         self._so_far = np.zeros((2, *env.observe().shape[:2]))
         self._latest: deque[list[float]] = deque(maxlen=window)
         self._ended = self._reported = 0
@@ -33,8 +33,8 @@ class EpisodeTracker:
         return getattr(self._env, name)
 
     def step(self, actions: np.ndarray) -> Step:
-        if self._tell:
-            self._begin_episodes(self._tell)
+        if self._callback:
+            self._begin_episodes(self._callback)
         step = self._env.step(actions)
         self._so_far[0] += step.true_rewards
         self._so_far[1] += 1
@@ -42,20 +42,20 @@ class EpisodeTracker:
             self._latest.extend(self._so_far[:, ended].T.tolist())
             self._so_far[:, ended] = 0
             self._ended += int(ended.sum())
-        if self._tell:
-            self._extend_episodes(step, self._tell)
+        if self._callback:
+            self._extend_episodes(step, self._callback)
         return step
 
-    def _begin_episodes(self, tell: Callable[..., None]) -> None:
+    def _begin_episodes(self, callback: Callable[..., None]) -> None:
         observations = self._env.observe()
         for index, place in enumerate(np.ndindex(observations.shape[:2])):
             if index not in self._open:
                 episode = self._open[index] = SingleAgentEpisode()
-                tell("on_episode_created", episode=episode, env_index=index)
+                callback("on_episode_created", episode=episode, env_index=index)
                 episode.add_env_reset(observations[place].copy())
-                tell("on_episode_start", episode=episode, env_index=index)
+                callback("on_episode_start", episode=episode, env_index=index)
 
-    def _extend_episodes(self, step: Step, tell: Callable[..., None]) -> None:
+    def _extend_episodes(self, step: Step, callback: Callable[..., None]) -> None:
         for index, place in enumerate(np.ndindex(step.rewards.shape)):
             episode = self._open[index]
             episode.add_env_step(
@@ -65,16 +65,18 @@ class EpisodeTracker:
                 terminated=bool(step.terminated[place]),
                 truncated=bool(step.truncated[place]),
             )
-            tell("on_episode_step", episode=episode, env_index=index)
+            callback("on_episode_step", episode=episode, env_index=index)
             if episode.is_done:
-                tell("on_episode_end", episode=episode, env_index=index, prev_episode_chunks=[])
+                callback("on_episode_end", episode=episode, env_index=index, prev_episode_chunks=[])
                 self._closed.append(self._open.pop(index))
 
     def end_sample(self) -> None:
         """Hands the steps since the last call to `on_sample_end`, as pieces of episodes."""
-        if self._tell:
+        if self._callback:
             episodes = [*self._closed, *self._open.values()]
-            self._tell("on_sample_end", samples=[each[self._sampled.get(each.id_, 0) :] for each in episodes])
+            self._callback(
+                "on_sample_end", samples=[each[self._sampled.get(each.id_, 0) :] for each in episodes]
+            )
             self._closed, self._sampled = [], {each.id_: len(each) for each in self._open.values()}
 
     def results(self) -> dict[str, float]:

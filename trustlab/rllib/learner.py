@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from trustlab.rllib.config import PackConfig
     from trustlab.rllib.runner import PackEnvRunner
 
-Hear = Callable[[int, HookResult], None]
+OnResult = Callable[[int, HookResult], None]
 _COLUMNS = {"observations": Columns.OBS, "log_prob": Columns.ACTION_LOGP, "returns": Columns.VALUE_TARGETS}
 
 
@@ -38,7 +38,7 @@ class _Networks(TorchRLModule):
 
 
 class PackLearner(TorchLearner):
-    """Passes experience through any reviewers, and hands it to the runs' `agents`."""
+    """Passes experience through any hooks, and hands it to the runs' `agents`."""
 
     config: "PackConfig"
 
@@ -53,8 +53,8 @@ class PackLearner(TorchLearner):
         engine = Engine(config.update_path, config.device)
         fuses = config.may_fuse and isinstance(agent, PPOSettings) and agent.fuses(runner.spaces)
         self.agents: Any = FusedPPO(*given) if fuses else Agents(self._algorithm(), *given, span, engine)
-        runner.follow(self.agents)
-        self.reviews = ExperienceHooks(config.given_runs, self.agents, runner)
+        runner.attach(self.agents)
+        self.hooks = ExperienceHooks(config.given_runs, self.agents, runner)
         self.scaler = None
         if runner.replay:
             self._importance = config.each("importance_exponent")
@@ -71,19 +71,19 @@ class PackLearner(TorchLearner):
     def compute_loss_for_module(self, *, module_id: str, config: Any, batch: Any, fwd_out: Any) -> Tensor:
         raise InputError("this algorithm has no one loss: its losses are in its `update`")
 
-    def update(self, seen: Experiences, progress: float, hear: Hear) -> Iterator[None]:  # type: ignore[override]
+    def update(self, seen: Experiences, progress: float, log: OnResult) -> Iterator[None]:  # type: ignore[override]
         """Learns, with pauses, from the steps that began `progress` of the way through training."""
         self.agents.set_steps(self._runner.steps)
         if self._runner.replay:
-            self._from_replay(self._runner.replay, progress, hear)
+            self._from_replay(self._runner.replay, progress, log)
         else:
-            yield from self._from_rollout(seen, progress, hear)
+            yield from self._from_rollout(seen, progress, log)
 
-    def _from_replay(self, replay: Replay, progress: float, hear: Hear) -> None:
+    def _from_replay(self, replay: Replay, progress: float, log: OnResult) -> None:
         agent, runner, priorities = self._agent, self._runner, replay.priorities
         steps, before = runner.steps, runner.steps - agent.batch
-        for run, verdict in self.reviews.of_replay(replay, before, steps, learnt=before > agent.warmup):
-            hear(run, verdict)
+        for run, result in self.hooks.of_replay(replay, before, steps, learnt=before > agent.warmup):
+            log(run, result)
         for _ in range(agent.updates if steps > agent.warmup else 0):
             drawn = replay.sample(
                 agent.minibatch, self._gamma, agent.n_step, indexed=agent.kind == "algorithm"
@@ -92,28 +92,24 @@ class PackLearner(TorchLearner):
                 observations, successors = map(runner.inputs, (drawn.observations, drawn.successors))
                 drawn = drawn._replace(observations=observations, successors=successors)
             if priorities:
-                weights = priorities.weights(
-                    cast(Any, drawn.indices), self._importance + progress * (1 - self._importance)
-                )
-                drawn = drawn._replace(
-                    value_weights=weights * (1 if drawn.value_weights is None else drawn.value_weights)
-                )
+                exponents = self._importance + progress * (1 - self._importance)
+                weights = priorities.weights(cast(Any, drawn.indices), exponents)
+                trust = 1 if drawn.value_weights is None else drawn.value_weights
+                drawn = drawn._replace(value_weights=weights * trust)
             self.agents.update(drawn)
             if priorities:
                 replay.prioritize(self.agents.priorities[:, 0].astype(np.int64), self.agents.priorities[:, 1])
-            for watch in self.reviews.watchers(minibatches=True).values():
+            for watch in self.hooks.watchers(minibatches=True).values():
                 watch()
 
-    def _from_rollout(self, seen: Experiences, progress: float, hear: Hear) -> Iterator[None]:
-        runner, reviews = self._runner, self.reviews
+    def _from_rollout(self, seen: Experiences, progress: float, log: OnResult) -> Iterator[None]:
+        runner, hooks = self._runner, self.hooks
         rollout = {name: by_run(getattr(seen, name)) for name in ("actions", "terminated", "truncated")}
         rewards, weights = by_run(seen.rewards).copy(), np.ones((2, *rollout["truncated"].shape), np.float32)
-        for run, verdict in (
-            reviews.of_rollout(seen, runner.steps - self._agent.batch) if reviews.runs else ()
-        ):
-            samples(rewards)[run] = verdict.rewards
-            samples(weights[:, run])[:] = verdict.policy_weights, verdict.value_weights
-            hear(run, verdict)
+        for run, result in hooks.of_rollout(seen, runner.steps - self._agent.batch) if hooks.runs else ():
+            samples(rewards)[run] = result.rewards
+            samples(weights[:, run])[:] = result.policy_weights, result.value_weights
+            log(run, result)
             yield
         ended = rollout["terminated"] | rollout["truncated"]
         if self.scaler:
@@ -128,7 +124,7 @@ class PackLearner(TorchLearner):
         rollout["policy_weights"], rollout["value_weights"] = weights
         if self.agents.memory_size:
             rollout |= {name: by_run(getattr(seen, name)) for name in ("memories", "successor_memories")}
-        yield from self.agents.learn(rollout, self._numbers, progress, reviews.watchers(minibatches=True))
+        yield from self.agents.learn(rollout, self._numbers, progress, hooks.watchers(minibatches=True))
 
 
 class PPOLearner(PackLearner):

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,7 +22,6 @@ from torch import Tensor, nn
 
 from trustlab.algorithms import layers
 from trustlab.algorithms.ppo import RULED_OUT
-from trustlab.engine.fused import layout_of
 from trustlab.engine.greedy import Greedy
 from trustlab.engine.normalizers import EPSILON, LIMIT
 from trustlab.engine.policy import Policy
@@ -31,7 +29,7 @@ from trustlab.errors import InputError
 from trustlab.plugin import Run, Snapshot, Spaces
 
 
-class _Stepping(TorchRLModule):
+class _StatefulModule(TorchRLModule):
     """With a memory it is stateful in RLlib's way: it takes `state_in`, and gives `state_out`.
 
     Observations may then be `[n, steps, features]`, and so are its results.
@@ -43,7 +41,7 @@ class _Stepping(TorchRLModule):
         size = self.model_config.get("memory_size")
         return {"memory": np.zeros(size, np.float32)} if size else {}
 
-    def _in_turn(
+    def _over_steps(
         self, step: Callable[..., Any], batch: dict[str, Any]
     ) -> tuple[list[Tensor], dict[str, Any]]:
         """The results of `step`, whose last is the memory, and that as `state_out`."""
@@ -64,7 +62,7 @@ class _Stepping(TorchRLModule):
         return stacked, {Columns.STATE_OUT: {"memory": memory}}
 
 
-class GreedyModule(_Stepping):
+class GreedyModule(_StatefulModule):
     """Takes raw observations `[n, features]`, and gives greedy actions as the environment takes them."""
 
     def setup(self) -> None:
@@ -78,13 +76,13 @@ class GreedyModule(_Stepping):
 
     @torch.no_grad()
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        (greedy,), state = self._in_turn(self._step, batch)
+        (greedy,), state = self._over_steps(self._step, batch)
         actions, spaces = greedy.numpy(), self.model_config["spaces"]
         actions = spaces.own(spaces.from_unit(actions) if self.model_config["scale"] else actions)
         return {Columns.ACTIONS: tree.map_structure(torch.as_tensor, actions)} | state
 
 
-class ActorCriticModule(_Stepping, ValueFunctionAPI):
+class ActorCriticModule(_StatefulModule, ValueFunctionAPI):
     """PPO's, which also gives its distribution and values.
 
     It takes raw observations `[n, features]`, each followed by its action mask if the run had masks.
@@ -109,10 +107,7 @@ class ActorCriticModule(_Stepping, ValueFunctionAPI):
         """From the user's module, or the built-in network's widths."""
         if isinstance(given, nn.Module):
             return copy.deepcopy(given)
-        activation = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}[self.model_config["activation"]]
-        return nn.Sequential(*(x for shape in pairwise(given) for x in (nn.Linear(*shape), activation())))[
-            :-1
-        ]
+        return layers.mlp(given, self.model_config["activation"])
 
     def _step(self, observations: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor, Any]:
         """The actor's outputs, the values and the next memory."""
@@ -131,7 +126,7 @@ class ActorCriticModule(_Stepping, ValueFunctionAPI):
         return x.float().unflatten(1, self.model_config["shape"])
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        spaces, ((outputs, _), state) = self.spaces, self._in_turn(self._step, batch)
+        spaces, ((outputs, _), state) = self.spaces, self._over_steps(self._step, batch)
         outputs = torch.cat([outputs, self.log_std.expand(*outputs.shape[:-1], -1)], -1)
         logits, means, log_stds = outputs.split([sum(spaces.choices), len(spaces.low), len(spaces.low)], -1)
         if spaces.masked:
@@ -145,7 +140,7 @@ class ActorCriticModule(_Stepping, ValueFunctionAPI):
     @torch.no_grad()
     def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         outputs = self._forward(batch)
-        return outputs | {Columns.ACTIONS: self._likeliest(outputs[Columns.ACTION_DIST_INPUTS])}
+        return outputs | {Columns.ACTIONS: self._greedy_actions(outputs[Columns.ACTION_DIST_INPUTS])}
 
     @torch.no_grad()
     def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
@@ -157,15 +152,15 @@ class ActorCriticModule(_Stepping, ValueFunctionAPI):
         logits, means, log_stds = outputs[Columns.ACTION_DIST_INPUTS].split(sizes, -1)
         gumbel = -torch.empty_like(logits).exponential_().log()
         drawn = torch.cat([logits + gumbel, means + log_stds.exp() * torch.randn_like(means)], -1)
-        return outputs | {Columns.ACTIONS: self._likeliest(drawn)}
+        return outputs | {Columns.ACTIONS: self._greedy_actions(drawn)}
 
-    def _likeliest(self, inputs: Tensor) -> Any:
+    def _greedy_actions(self, inputs: Tensor) -> Any:
         actions = self.spaces.own(self.spaces.greedy(inputs.cpu().numpy()))
         return convert_to_torch_tensor(actions, str(inputs.device))
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
         """In the units of the rewards that the run learned from, so scaled if they were normalised."""
-        return self._in_turn(self._step, batch)[0][1]
+        return self._over_steps(self._step, batch)[0][1]
 
 
 def export(run: Run, snapshot: Snapshot, folder: Path) -> Path:
@@ -186,17 +181,11 @@ def module_of(policy: Policy, standalone: bool = False) -> TorchRLModule:
     spaces, greedy = policy.spaces, policy.module
     if policy.settings.agent.kind == "ppo":
         return _actor_critic(policy)
-    make = (
-        _traced(greedy, spaces)
-        if standalone
-        else partial(Greedy, type(greedy.algorithm), policy.agent, spaces, policy.stored)
-    )
-    config = {
-        "make": make,
-        "spaces": spaces,
-        "scale": policy.agent.scale_actions,
-        "memory_size": policy.memory_size,
-    }
+    config = {"spaces": spaces, "scale": policy.agent.scale_actions, "memory_size": policy.memory_size}
+    if standalone:
+        config["make"] = _traced(greedy, spaces)
+    else:
+        config["make"] = partial(Greedy, type(greedy.algorithm), policy.agent, spaces, policy.stored)
     return GreedyModule(
         observation_space=spaces.observation_space, action_space=spaces.action_space, model_config=config
     )
@@ -224,17 +213,13 @@ def _loaded(program: bytes) -> nn.Module:
 
 def _actor_critic(policy: Policy) -> ActorCriticModule:
     agent, spaces, greedy = policy.agent, policy.spaces, policy.module
-    layout = layout_of(spaces, agent)
-    state = {
-        "log_std": greedy.log_std().detach().numpy()
-        if greedy
-        else policy.stored["parameters"][layout.log_std]
-    }
-    config: dict[str, Any] = {}
-    for name, mlp in (("actor", layout.actor), ("critic", layout.critic))[: 1 if agent.shared_trunk else 2]:
-        config[name] = getattr(greedy, name) if greedy else mlp.widths
-        for depth, (weights, bias) in enumerate(() if greedy else mlp.layers(policy.stored["parameters"])):
-            state |= {f"{name}.{2 * depth}.weight": weights.T, f"{name}.{2 * depth}.bias": bias}
+    config: dict[str, Any]
+    if greedy:
+        state = {"log_std": greedy.log_std().detach().numpy()}
+        config = {name: network for name, network in greedy.named_children() if name in ("actor", "critic")}
+    else:
+        state = policy.layout.named(policy.stored["parameters"])
+        config = {"actor": policy.layout.actor.widths, "critic": policy.layout.critic.widths}
     if policy.moments is not None:
         state |= {name: policy.moments[name] for name in ("mean", "variance")}
     config |= {

@@ -40,13 +40,13 @@ class PackEnvRunner(EnvRunner):
         self.steps, self._copies, self._filled = 0, agent.num_envs, 0
         self.broken = np.zeros(len(seeds), bool)
         """The runs whose actions or simulation have not been finite."""
-        self._reviewed = any(hook_settings(run.settings).hook_requirements() for run in config.given_runs)
+        self._has_hooks = any(hook_settings(run.settings).hook_requirements() for run in config.given_runs)
         scales = agent.scale_actions and len(self.spaces.low)
         self._stretch = self.spaces.middle_and_radius(len(self.spaces.choices)) if scales else None
         self.replay: Replay | None = None
         self._warmup, self._streams = 0, list[np.random.Generator]()
 
-    def follow(self, agents: Any) -> None:
+    def attach(self, agents: Any) -> None:
         """Acts with the learner's own agents, so there are no weights to synchronise."""
         config, agent, first, size = self.config, self.config.shared, self.env.observe(), agents.memory_size
         self._explore, self._memory = agents.explore, agents.memory("act", self._copies) if size else None
@@ -59,7 +59,7 @@ class PackEnvRunner(EnvRunner):
             first = first.astype(np.uint8 if self.spaces.in_bytes else np.float32)
             exponents = config.each("priority_exponent") if agent.prioritized else None
             self.replay = Replay(
-                seeds, first, action_size(self.spaces), kept, self._reviewed, size, exponents
+                seeds, first, action_size(self.spaces), kept, self._has_hooks, size, exponents
             )
             self._warmup, self._streams = agent.warmup, [stream(seed, "warm-up") for seed in seeds]
 
@@ -88,7 +88,7 @@ class PackEnvRunner(EnvRunner):
             if seen.masks is not None:
                 seen.masks[0] = legal
         for at in range(first, stop):
-            if self._reviewed:
+            if self._has_hooks:
                 seen.raw_observations[at] = raw
             if memory is None:
                 actions = self._random(raw) if self.steps < self._warmup else explore(seen, at, self.steps)
@@ -109,7 +109,7 @@ class PackEnvRunner(EnvRunner):
                 actions = executed
             seen.actions[at] = actions
             seen.terminated[at], seen.truncated[at] = step.terminated, step.truncated
-            if self._reviewed:
+            if self._has_hooks:
                 seen.corrupted[at] = step.corrupted
             if memory is not None:
                 memory[step.terminated | step.truncated] = 0
@@ -136,9 +136,8 @@ class PackEnvRunner(EnvRunner):
     def get_run_state(self, run: int) -> State:
         """Only between updates. The normaliser's statistics are stored with the policy."""
         streams = {"warmup": self._streams[run], "sampling": self.replay.streams[run]} if self.replay else {}
-        state = {"env": self.env.get_state(run)} | {
-            name: rng.bit_generator.state for name, rng in streams.items()
-        }
+        state: State = {"env": self.env.get_state(run)}
+        state |= {name: rng.bit_generator.state for name, rng in streams.items()}
         return state if self._memory is None else state | {"memory": self._memory[run].copy()}
 
     def set_run_state(self, run: int, state: State) -> bool:

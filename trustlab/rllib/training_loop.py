@@ -21,10 +21,62 @@ from trustlab.rllib.config import PackConfig
 from trustlab.rllib.learner import PackLearner
 from trustlab.rllib.runner import PackEnvRunner
 
+Greedy = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From raw observations `[runs, n, features]` to finite actions, and to which runs' outputs were not."""
+
 SECONDS_AN_ADVANCE = 1.0
 STEPS_A_PAUSE = 128
 _ROUNDS_A_CHECK = 256
 """How often an algorithm with replay has its weights looked at. Losses and actions are, every time."""
+
+
+class Evaluations:
+    """The clean, deterministic evaluations that runs get during training."""
+
+    def __init__(self, config: PackConfig, greedy: Greedy, reset_memory: Callable[[], None]) -> None:
+        self._every, self._batch, self._greedy = config.shared.eval_every, config.batch, greedy
+        self._end, self._reset_memory = config.updates * config.batch, reset_memory
+        task = task_of(config.runs[0].settings)
+        self._evaluator = (
+            task.evaluator(config.runs, config.shared.eval_episodes) if task.evaluated_in_training else None
+        )
+
+    def due(self, steps: int) -> bool:
+        """Whether the update that ends at `steps` is followed by one."""
+        before = steps - self._batch
+        return self._evaluator is not None and evaluation_due(before, steps, self._every, self._end)
+
+    def returns(self, steps: int) -> np.ndarray:
+        """Each run's mean return, or NaN if its actions or its simulation were not finite."""
+        assert self._evaluator is not None
+        return evaluation_returns(
+            self._evaluator, self._greedy, self._reset_memory, steps // self._batch
+        ).mean(1)
+
+    def info(self) -> dict[str, np.ndarray]:
+        """What else the last evaluation measured, each `[runs]`."""
+        return getattr(self._evaluator, "info", {})
+
+    def close(self) -> None:
+        if self._evaluator:
+            self._evaluator.close()
+
+
+def evaluation_returns(
+    evaluator: Evaluator, greedy: Greedy, reset_memory: Callable[[], None], index: int
+) -> np.ndarray:
+    """The returns `[runs, episodes]` of evaluation number `index`, NaN for a run that broke."""
+    broken: np.ndarray | bool = False
+
+    def policy(observations: np.ndarray) -> np.ndarray:
+        nonlocal broken
+        actions, now = greedy(observations)
+        broken = broken | now
+        return actions
+
+    vars(policy)["reset"] = reset_memory
+    returns = evaluator.returns(policy, index=index)
+    return np.where(np.reshape(broken, (-1, 1)), np.nan, returns)
 
 
 class TrainingLoop:
@@ -61,7 +113,7 @@ class TrainingLoop:
         self._files = [
             replay_files.ReplayFiles(replay, at, run.folder) for at, run in enumerate(pack.runs) if replay
         ]
-        self._evaluations = Evaluations(pack, self._greedy, self.agents.forget)
+        self._evaluations = Evaluations(pack, self._greedy, self.agents.reset_memory)
 
     def advance(self, until: int, pause: bool = True) -> None:
         """Makes updates until that many steps are reached or, if it may `pause`, its second is over."""
@@ -70,8 +122,7 @@ class TrainingLoop:
             while self.steps < min(until, self._end):
                 if self._under_way is None:
                     self._began = time.monotonic()
-                    # A snapshot writes replay, so with that only the sweep may take one, and there is no
-                    # pause.
+                    # A snapshot writes replay, so then only the sweep may take one: there is no pause.
                     if pause and self._last_seconds > SECONDS_AN_ADVANCE / 2 and not self._files:
                         self._before = [self.snapshot(run) for run in range(len(self.pack.runs))]
                     self._under_way = self._update_and_evaluate()
@@ -86,21 +137,21 @@ class TrainingLoop:
     def _update(self) -> Iterator[None]:
         runner, agents, curves, batch = self.runner, self.agents, self._curves, self._batch
         if not runner.replay:
-            agents.keep()
-            self._sound_normalizer = copy.copy(runner.normalizer)
+            agents.keep_weights()
+            self._normalizer_before = copy.copy(runner.normalizer)
         while (seen := runner.sample(num_timesteps=STEPS_A_PAUSE)) is None:
             yield
-        self._retire(runner.broken, "its actions or its simulation")
-        yield from self.learner.update(seen, min(self.steps / self._span, 1), self._hear)
+        self._mark_diverged(runner.broken, "its actions or its simulation")
+        yield from self.learner.update(seen, min(self.steps / self._span, 1), self._log_hook_result)
 
         names, logged = agents.logged()
         if not math.isfinite(np.vdot(logged, logged)):
             losses = [name.endswith("loss") for name in names]
-            self._retire(~np.isfinite(logged[0, losses]).all(0), "its loss")
+            self._mark_diverged(~np.isfinite(logged[0, losses]).all(0), "its loss")
         if not runner.replay or runner.steps // batch % _ROUNDS_A_CHECK == 0 or runner.steps >= self._end:
-            self._retire(~agents.finite(), "its parameters")
-        self._retire(agents.idle, "its parameters")
-        for watch in () if runner.replay else self.learner.reviews.watchers(minibatches=False).values():
+            self._mark_diverged(~agents.finite(), "its parameters")
+        self._mark_diverged(agents.idle, "its parameters")
+        for watch in () if runner.replay else self.learner.hooks.watchers(minibatches=False).values():
             watch()
         sums = np.empty((2, 2, len(agents.idle)))
         sums[0, 0], sums[1, 0], self._episode_returns = finished_episodes(
@@ -111,7 +162,7 @@ class TrainingLoop:
         curves.add(names, logged)
 
     def _greedy(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See `evaluations.Greedy`."""
+        """See `Greedy`."""
         actions = self.agents.greedy(self.runner.inputs(observations))
         if actions.dtype.kind != "f":
             return actions, self.agents.idle
@@ -125,7 +176,7 @@ class TrainingLoop:
             yield from self._update()
             if self._evaluations.due(after):
                 returns = self._evaluations.returns(after)
-                self._retire(~np.isfinite(returns), "its evaluation")
+                self._mark_diverged(~np.isfinite(returns), "its evaluation")
                 for run, value in enumerate(returns):
                     self._curves.mark(run, "return", after, value)
                     for name, values in self._evaluations.info().items():
@@ -138,27 +189,22 @@ class TrainingLoop:
         for notes in self._notes:
             notes += [] if text in notes else [text]
 
-    def _hear(self, run: int, verdict: HookResult) -> None:
-        """Keeps what a run's reviewer logs and notes."""
-        for name, value in verdict.logged.items():
+    def _log_hook_result(self, run: int, result: HookResult) -> None:
+        """Keeps what a run's hook logs and notes."""
+        for name, value in result.logged.items():
             self._curves.add_to_run(run, name, value)
-        if verdict.note and verdict.note not in self._notes[run]:
-            self._notes[run].append(verdict.note)
+        if result.note and result.note not in self._notes[run]:
+            self._notes[run].append(result.note)
 
-    def _retire(self, broken: np.ndarray, what: str) -> None:
+    def _mark_diverged(self, broken: np.ndarray, what: str) -> None:
         """Freezes the runs that are `broken`, `[runs]`, because of `what`."""
         for run in broken.nonzero()[0].tolist():
             if run not in self._diverged:
                 note = f"Diverged in the update after step {self.steps}: {what} stopped being finite."
+                state = self._policy(run, before_update=True) | {"replay": None}
                 notes = [*self._all_notes(run), note]
-                self._diverged[run] = Snapshot(
-                    self.steps,
-                    self._policy(run, sound=True) | {"replay": None},
-                    self._curves.curves(run),
-                    True,
-                    notes,
-                )
-                self._idle(run)
+                self._diverged[run] = Snapshot(self.steps, state, self._curves.curves(run), True, notes)
+                self._freeze(run)
 
     def snapshot(self, run: int) -> Snapshot:
         """One run as it was after the last whole update."""
@@ -180,26 +226,25 @@ class TrainingLoop:
             state["priorities"] = replay.get_priorities(run) if kept else None
         return Snapshot(self.steps, state, self._curves.curves(run), notes=self._all_notes(run))
 
-    def _policy(self, run: int, sound: bool = False) -> State:
+    def _policy(self, run: int, before_update: bool = False) -> State:
         """All that is kept of a run whether or not it can train on.
 
-        A `sound` one is from before the rollout.
+        With `before_update`, a run that learns from rollouts is as it was before the latest.
         """
-        earlier = sound and not self.runner.replay
-        normalizer = self._sound_normalizer if earlier else self.runner.normalizer
-        policy = self.agents.get_policy(run, earlier) | {
-            "observations": normalizer and normalizer.get_state(run)
-        }
+        earlier = before_update and not self.runner.replay
+        normalizer = self._normalizer_before if earlier else self.runner.normalizer
+        policy = self.agents.get_policy(run, earlier)
+        policy["observations"] = normalizer and normalizer.get_state(run)
         state = {"spaces": copy.deepcopy(self.runner.spaces.get_state()), "update": self.pack.update_path}
-        return state | {"policy": policy} | self.learner.reviews.get_state(run)
+        return state | {"policy": policy} | self.learner.hooks.get_state(run)
 
     def _all_notes(self, run: int) -> list[str]:
         return list(dict.fromkeys(self.agents.notes(run) + self._notes[run]))
 
-    def _idle(self, run: int) -> None:
+    def _freeze(self, run: int) -> None:
         """From now on nothing reads this run's place in the pack."""
         self.agents.idle[run] = True
-        self.learner.reviews.runs.pop(run, None)
+        self.learner.hooks.runs.pop(run, None)
         if self._files:
             replay_files.drop(self.pack.runs[run].folder)
 
@@ -212,7 +257,7 @@ class TrainingLoop:
         for run, snapshot in enumerate(snapshots):
             if snapshot.diverged:
                 self._diverged[run] = snapshot
-                self._idle(run)
+                self._freeze(run)
                 continue
             curves = dict(snapshot.curves)
             if "return" in curves and not self._evaluations.due(self.steps):  # It ended a shorter run.
@@ -232,7 +277,7 @@ class TrainingLoop:
                 self._files[run].load(state["replay"], steps, self.runner.env.observe()[run])
                 replay.set_priorities(run, state.get("priorities"))
                 replay.restore_judgements(
-                    run, state.get("judged") if run in self.learner.reviews.runs else None
+                    run, state.get("judged") if run in self.learner.hooks.runs else None
                 )
         return exact
 
@@ -246,7 +291,7 @@ class TrainingLoop:
         ):
             if part:
                 part.set_state(run, stored)
-        self.learner.reviews.set_state(run, state)
+        self.learner.hooks.set_state(run, state)
         if exact := self.runner.set_run_state(run, state["runner"]):
             self._episode_returns[run] = state["episode_returns"]
         return exact
@@ -254,55 +299,3 @@ class TrainingLoop:
     def close(self) -> None:
         self.runner.stop()
         self._evaluations.close()
-
-
-# JOINED The clean, deterministic evaluations that runs get during training.
-
-
-Greedy = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From raw observations `[runs, n, features]` to finite actions, and to which runs' outputs were not."""
-
-
-class Evaluations:
-    def __init__(self, config: PackConfig, greedy: Greedy, forget: Callable[[], None]) -> None:
-        self._every, self._batch, self._greedy = config.shared.eval_every, config.batch, greedy
-        self._end, self._forget = config.updates * config.batch, forget
-        task = task_of(config.runs[0].settings)
-        self._evaluator = (
-            task.evaluator(config.runs, config.shared.eval_episodes) if task.evaluated_in_training else None
-        )
-
-    def due(self, steps: int) -> bool:
-        """Whether the update that ends at `steps` is followed by one."""
-        before = steps - self._batch
-        return self._evaluator is not None and evaluation_due(before, steps, self._every, self._end)
-
-    def returns(self, steps: int) -> np.ndarray:
-        """Each run's mean return, or NaN if its actions or its simulation were not finite."""
-        assert self._evaluator is not None
-        return evaluation_returns(self._evaluator, self._greedy, self._forget, steps // self._batch).mean(1)
-
-    def info(self) -> dict[str, np.ndarray]:
-        """What else the last evaluation measured, each `[runs]`."""
-        return getattr(self._evaluator, "info", {})
-
-    def close(self) -> None:
-        if self._evaluator:
-            self._evaluator.close()
-
-
-def evaluation_returns(
-    evaluator: Evaluator, greedy: Greedy, forget: Callable[[], None], index: int
-) -> np.ndarray:
-    """The returns `[runs, episodes]` of evaluation number `index`, NaN for a run that broke."""
-    broken: np.ndarray | bool = False
-
-    def policy(observations: np.ndarray) -> np.ndarray:
-        nonlocal broken
-        actions, now = greedy(observations)
-        broken = broken | now
-        return actions
-
-    vars(policy)["reset"] = forget
-    returns = evaluator.returns(policy, index=index)
-    return np.where(np.reshape(broken, (-1, 1)), np.nan, returns)

@@ -40,6 +40,9 @@ MULTIPLY_ADDS_A_SECOND = 25e9
 SECONDS_AN_EAGER_UPDATE = 2.5e-3
 SHORT_EPISODE = 10
 """Replay's memory is reckoned for episodes this short, each of which leaves one more observation."""
+TIMED_COPIES, TIMED_STEPS, TIMED_SECONDS = 4, 2000, 0.1
+
+_timed: dict[Hashable, float] = {}
 
 
 class PackTraining(Training):
@@ -77,10 +80,8 @@ class PackedTrainer(Trainer):
 
     def check(self, settings: RunSettings) -> None:
         resolve.check(settings)
-        if any(
-            getattr(settings.agent, key, None)
-            for key in ("algorithm", "loss", "network", "optimizer", "recurrent", "sequence")
-        ):
+        keys = "algorithm", "loss", "network", "optimizer", "recurrent", "sequence"
+        if any(getattr(settings.agent, key, None) for key in keys):
             from trustlab.engine.dry_run import dry_run
 
             dry_run(settings, task_of(settings).spaces(settings))
@@ -122,11 +123,8 @@ class PackedTrainer(Trainer):
         rewards = {"train_reward": "training reward a step"}
         if task_of(settings).evaluated_in_training:
             rewards = {"return": "return in evaluation", "train_return": "return in training"}
-        own = (
-            {"entropy": "entropy (nats)"}
-            if isinstance(agent, PPOSettings)
-            else {"critic_loss": "critic's loss"}
-        )
+        is_ppo = isinstance(agent, PPOSettings)
+        own = {"entropy": "entropy (nats)"} if is_ppo else {"critic_loss": "critic's loss"}
         return rewards | agent.hook_curves() | own
 
     def cannot_continue(self, settings: RunSettings) -> str | None:
@@ -172,9 +170,22 @@ class PackedTrainer(Trainer):
         else:
             updates, passes = agent.epochs / agent.minibatch, 3 + 1 / agent.epochs
         arithmetic = passes * agent.minibatch * _sizes(run)[0] / MULTIPLY_ADDS_A_SECOND
-        return _time_env_step(run)[0] + updates * (
-            arithmetic + SECONDS_AN_EAGER_UPDATE * (engine.update == "torch")
-        )
+        overhead = SECONDS_AN_EAGER_UPDATE * (engine.update == "torch")
+        return _seconds_an_env_step(run) + updates * (arithmetic + overhead)
+
+
+def _seconds_an_env_step(run: Run) -> float:
+    """In CPU time, from a few random steps of each kind of environment."""
+    if (shape := (run.settings.env.id, run.settings.env.shape())) not in _timed:
+        with closing(task_of(run.settings).batch([run], TIMED_COPIES)) as batch:
+            spaces, rng = Spaces.of(batch), np.random.default_rng(0)
+            actions = spaces.random(rng, batch.observe())
+            began, steps = time.process_time(), 0
+            while steps < TIMED_STEPS and time.process_time() - began < TIMED_SECONDS:
+                batch.step(spaces.random(rng, batch.observe()) if spaces.masked else actions)
+                steps += TIMED_COPIES
+            _timed[shape] = (time.process_time() - began) / steps
+    return _timed[shape]
 
 
 def _sizes(run: Run) -> tuple[int, int, int]:
@@ -218,25 +229,3 @@ sac_plugin = Plugin(trainers=[SACTrainer()], presets={"sac": {"kind": "sac"}})
 td3_plugin = Plugin(trainers=[TD3Trainer()], presets={"td3": {"kind": "td3"}})
 dqn_plugin = Plugin(trainers=[DQNTrainer()], presets={"dqn": {"kind": "dqn"}})
 own_plugin = Plugin(trainers=[OwnTrainer()])
-
-
-# JOINED A short trial of a run's task, to foresee what training on it costs.
-
-
-COPIES, MOST_STEPS, MOST_SECONDS = 4, 2000, 0.1
-
-_tried: dict[Hashable, tuple[float, int]] = {}
-
-
-def _time_env_step(run: Run) -> tuple[float, int]:
-    """The CPU seconds that a step of its environment takes, and the size of an observation."""
-    if (shape := (run.settings.env.id, run.settings.env.shape())) not in _tried:
-        with closing(task_of(run.settings).batch([run], COPIES)) as batch:
-            spaces, rng = Spaces.of(batch), np.random.default_rng(0)
-            actions = spaces.random(rng, batch.observe())
-            began, steps = time.process_time(), 0
-            while steps < MOST_STEPS and time.process_time() - began < MOST_SECONDS:
-                batch.step(spaces.random(rng, batch.observe()) if spaces.masked else actions)
-                steps += COPIES
-            _tried[shape] = (time.process_time() - began) / steps, batch.observe().shape[-1]
-    return _tried[shape]

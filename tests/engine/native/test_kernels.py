@@ -8,7 +8,7 @@ import torch
 from torch.distributions import Categorical, Independent, Normal
 
 from trustlab.engine.native import kernels
-from trustlab.engine.native.arguments import Adam, Hyper, Samples
+from trustlab.engine.native.kernels import Adam, Hyper, Samples
 from trustlab.engine.native.layout import Layout, Mlp
 
 HEADS = ("categorical", "gaussian", "state_gaussian")

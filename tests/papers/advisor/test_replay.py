@@ -35,7 +35,6 @@ def test_replayed_episodes_are_the_ones_that_were_scored(sweep, name):
         )
         for step in steps:
             assert step.right == ((step.advice if step.took_advice else step.own_answer) == step.right_answer)
-            assert step.observation["agreement"] == (step.advice == step.own_answer)
             assert step.chance == 0.5 if name == "coin" else step.took_advice == (step.chance > 0.5)
 
 

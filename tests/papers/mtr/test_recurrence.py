@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from tests.papers.mtr.rollouts import ACTIONS, biased, context, make_loop, rollout
 from trustlab import InputError
 from trustlab.engine.native.layout import Mlp
-from trustlab.papers.mtr.trust import baselines, critic
+from trustlab.papers.mtr.trust import baselines
 from trustlab.papers.mtr.trust.loop import TrustLoop, metrics
 from trustlab.papers.mtr.trust.parts import Context
 from trustlab.papers.mtr.trust.settings import TrustSettings
@@ -151,7 +151,7 @@ def test_the_critics_gradient_is_that_of_the_ordinal_cross_entropy():
 
 @pytest.mark.parametrize(("losses", "chosen"), [([1.0], 0), ([0, 3, 5, 6], 3), ([0, 3, 4, 6, 7], 2)])
 def test_the_vote_goes_to_the_critic_after_which_the_loss_grows_faster(losses, chosen):
-    assert critic.vote(np.array(losses)) == chosen
+    assert baselines.vote(np.array(losses)) == chosen
 
 
 def test_the_critic_undoes_most_of_a_bias():

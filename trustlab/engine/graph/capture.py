@@ -30,12 +30,12 @@ _OTHER_BRANCH, _FAILED = KERNELS.index("other_branch"), KERNELS.index("failed")
 
 
 class CapturedRun:
-    """One run's side of capturing. `ports` gives its inputs and outputs, and `updates` its count of those."""
+    """One run's side of capturing. `io` gives its inputs and outputs, and `updates` its count of those."""
 
     def __init__(
-        self, root: Any, noise: torch.Generator, ports: Mapping[str, Tensor], updates: Any, eager: bool
+        self, root: Any, noise: torch.Generator, io: Mapping[str, Tensor], updates: Any, eager: bool
     ) -> None:
-        self.root, self.eager, self._ports, self._updates = root, eager, ports, updates
+        self.root, self.eager, self._io, self._updates = root, eager, io, updates
         self.generator = noise.get_state()
         self._source = torch.default_generator
         if noise.device.type == "cuda":
@@ -47,7 +47,7 @@ class CapturedRun:
         self._slots: dict[Path, Tensor] = {}
         self._branches: dict[str, set[int]] = defaultdict(set)
         self._changes, self._inventory = 0, Inventory(root)
-        self.take_stock([path for path in self._inventory.numbers if path[-3::2] == ("param_groups", "lr")])
+        self.refresh([path for path in self._inventory.numbers if path[-3::2] == ("param_groups", "lr")])
 
     @property
     def subject(self) -> Subject:
@@ -55,14 +55,14 @@ class CapturedRun:
 
     def tensors(self) -> dict[Any, Tensor]:
         slots = {("", *path): slot for path, slot in self._slots.items()}
-        return {**self._inventory.tensors, **slots, **self._ports, "generator": self.generator}
+        return {**self._inventory.tensors, **slots, **self._io, "generator": self.generator}
 
-    def catch_up(self) -> None:
+    def sync_numbers(self) -> None:
         """Gives Python the numbers that programs have changed."""
         for path, slot in () if self.eager else self._slots.items():
             assign(self.root, path, slot.item())
 
-    def take_stock(self, varying: Any = ()) -> None:
+    def refresh(self, varying: Any = ()) -> None:
         """After Python may have changed the run."""
         if self.eager:
             return
@@ -78,22 +78,22 @@ class CapturedRun:
             slot.fill_(now.numbers[path])
         self._inventory, self._changes = now, self._changes + (not alike)
         if self._changes > FREE_CHANGES + self._updates() // CALLS_A_CHANGE:
-            self.give_up("its attributes keep changing their shapes, or hold what isn't torch's")
+            self.fall_back_to_eager("its attributes keep changing their shapes, or hold what isn't torch's")
 
     def in_python(self, call: Callable[[], None], varying: Any = ()) -> None:
         drawing_from(self.generator, call, self._source)
-        self.take_stock(varying)
+        self.refresh(varying)
 
     def count(self, function: str, branch: Branch) -> None:
         self._branches[function].add(zlib.crc32(repr(branch.answers).encode()))
         if len(self._branches[function]) > MOST_BRANCHES:
-            self.give_up(f"its {function} goes over {MOST_BRANCHES} different ways")
+            self.fall_back_to_eager(f"its {function} goes over {MOST_BRANCHES} different ways")
 
     def note(self, cause: str) -> None:
         self.notes = self.notes or [f"Its code runs in eager torch, which is many times slower: {cause}."]
 
-    def give_up(self, cause: str) -> None:
-        self.catch_up()
+    def fall_back_to_eager(self, cause: str) -> None:
+        self.sync_numbers()
         self.note(cause)
         self.eager = True
         for forget in self.functions:
@@ -113,7 +113,7 @@ class CapturedRun:
         """After the root's."""
         self.eager |= state["eager"]
         self._inventory, self._slots, self.structure = Inventory(self.root), {}, None
-        self.take_stock([tuple(path) for path in state["varying"]])
+        self.refresh([tuple(path) for path in state["varying"]])
         self.generator.copy_(torch.tensor(state["generator"]))
         self._branches.update({name: set(each) for name, each in state["branches"].items()})
         self._changes, self.notes = state["changes"], [*state["notes"]]
@@ -175,11 +175,11 @@ class Function:
         run, call, branch = self._runs[at], partial(self._body, at), None
         if self._idle[at]:
             return
-        run.catch_up()
+        run.sync_numbers()
         if not run.eager and self._table[3] == _OTHER_BRANCH and len(self._own[at]) <= MOST_BRANCHES:
             branch = self._find(at, call)
             if branch.carries:
-                run.give_up(branch.obstacle)
+                run.fall_back_to_eager(branch.obstacle)
             if self._name:
                 run.count(self._name, branch)
             if branch.whole and self._table[3] != _FAILED:

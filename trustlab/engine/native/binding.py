@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from trustlab.engine.native import library
-from trustlab.engine.native.arguments import Adam
 from trustlab.engine.native.layout import ACTIVATIONS, Layout, Mlp
 
 Shape = tuple[int, ...]
@@ -100,12 +99,6 @@ def layout_struct(layout: Layout) -> Struct:
     networks = mlp_struct(layout.actor), mlp_struct(layout.critic), layout.log_std.start
     numbers = layout.head == "state_gaussian", layout.dimensions
     return struct(*networks, *numbers, sum(layout.options), len(layout.options), *layout.options)
-
-
-def adam_struct(adam: Adam, needed: int) -> Struct:
-    runs, size = vector_shape(adam.parameters, needed)
-    vectors = [live(name, array, (runs, size)) for name, array in zip(Adam._fields[:3], adam, strict=False)]
-    return struct(*vectors, live("steps", adam.steps, (runs,), np.int64), size)
 
 
 def schedule_struct(

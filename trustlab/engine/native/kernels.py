@@ -1,17 +1,76 @@
-"""The fused path's arithmetic. Arrays have a leading runs axis, and each run is computed alone."""
+"""The fused path's arithmetic. Each run of an array's first axis is computed alone, by default in float32."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from trustlab.engine.native import binding, library
-from trustlab.engine.native.arguments import Adam, Hyper, Losses, Samples
 from trustlab.engine.native.binding import call, per_run, read, read_optional, struct
 from trustlab.engine.native.layout import Layout, Mlp
 
 
-def action_shape(layout: Layout, runs: int, samples: int) -> tuple[int, ...]:
-    return (runs, samples, *layout.action_shape)
+class Adam(NamedTuple):
+    """Parameters and their optimiser, all C-contiguous and changed in place."""
+
+    parameters: np.ndarray
+    """`[runs, P]`, like the two moments."""
+    first_moment: np.ndarray
+    second_moment: np.ndarray
+    steps: np.ndarray
+    """`[runs]`, int64."""
+
+
+class Samples(NamedTuple):
+    """One rollout. Arrays are `[runs, n]` unless noted."""
+
+    observations: np.ndarray
+    """`[runs, n, features]`."""
+    actions: np.ndarray
+    """`[runs, n, *Layout.action_shape]`."""
+    log_probs: np.ndarray
+    advantages: np.ndarray
+    returns: np.ndarray
+    policy_weights: np.ndarray | None = None
+    """None is the same as ones, to the bit."""
+    value_weights: np.ndarray | None = None
+    values: np.ndarray | None = None
+    """The critic's before the update. Only `value_clip` needs them."""
+    masks: np.ndarray | None = None
+    """`[runs, n, logits]`, booleans: the options that were allowed."""
+
+
+class Hyper(NamedTuple):
+    """Each is one number for all runs, or `[runs]`."""
+
+    actor_lr: np.ndarray | float
+    """Also of the log std."""
+    critic_lr: np.ndarray | float
+    clip: np.ndarray | float
+    value_weight: np.ndarray | float
+    entropy_weight: np.ndarray | float
+    max_grad_norm: np.ndarray | float
+    """Over all of a run's parameters, as torch's `clip_grad_norm_`. Infinity turns it off."""
+    adam_eps: np.ndarray | float = 1e-5
+    beta_1: np.ndarray | float = 0.9
+    beta_2: np.ndarray | float = 0.999
+    value_clip: np.ndarray | float = np.inf
+    """How far a value may move before the loss stops rewarding it."""
+    target_kl: np.ndarray | float = np.inf
+    """A run's update ends before the first minibatch whose approximate KL is over 1.5 times this."""
+
+
+class Losses(NamedTuple):
+    """Means over the minibatches that a run looked at, each `[runs]`."""
+
+    policy_loss: np.ndarray
+    """mean(policy weight * -min(ratio * a, clipped ratio * a))"""
+    value_loss: np.ndarray
+    """mean(value weight of the sample * 0.5 * (value - return)²)"""
+    entropy: np.ndarray
+    approx_kl: np.ndarray
+    """mean(ratio - 1 - log ratio)"""
+    clip_fraction: np.ndarray
 
 
 def forward(mlp: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -46,9 +105,8 @@ class Sampler:
         self.actions = np.zeros(self.noise.shape, np.float32 if layout.dimensions else np.int64)
         policy = binding.layout_struct(layout), binding.live("parameters", parameters, (runs, size))
         observations = binding.live("observations", observations, (*longer, layout.features))
-        masks = (
-            None if masks is None else binding.live("masks", masks, (*longer, sum(layout.options)), np.bool_)
-        )
+        if masks is not None:
+            binding.live("masks", masks, (*longer, sum(layout.options)), np.bool_)
         arrays = observations, self.noise, masks, self.actions, self.log_probs
         self._arguments, self._act = struct(*policy, runs, size, shape[2], *arrays), library.load().act
 
@@ -95,7 +153,7 @@ def log_probs(
     samples = observations.shape[1]
     policy = binding.layout_struct(layout), read("parameters", parameters, (runs, size))
     observations = read("observations", observations, (runs, samples, layout.features))
-    actions = read("actions", actions, action_shape(layout, runs, samples))
+    actions = read("actions", actions, (runs, samples, *layout.action_shape))
     masks = read_optional("masks", masks, (runs, samples, sum(layout.options)), np.bool_)
     found = np.empty((runs, samples), np.float32)
     call("act", struct(*policy, runs, size, samples, observations, actions, masks, None, found), 0)
@@ -146,7 +204,7 @@ def ppo_update(
     runs, count = shape = len(adam.parameters), samples.observations.shape[1]
     rollout = struct(
         read("observations", samples.observations, (*shape, layout.features)),
-        read("actions", samples.actions, action_shape(layout, *shape)),
+        read("actions", samples.actions, (*shape, *layout.action_shape)),
         read("log_probs", samples.log_probs, shape),
         read("advantages", samples.advantages, shape),
         read("returns", samples.returns, shape),
@@ -159,7 +217,9 @@ def ppo_update(
         raise ValueError("value_clip needs the samples' values")
     stopped = np.zeros(runs, bool) if stopped is None else binding.live("stopped", stopped, (runs,), np.bool_)
     schedule = binding.schedule_struct(order, runs, count, minibatch, steps)
-    optimiser = binding.adam_struct(adam, layout.size)
+    size = binding.vector_shape(adam.parameters, layout.size)[1]
+    vectors = [binding.live(name, getattr(adam, name), (runs, size)) for name in Adam._fields[:3]]
+    optimiser = struct(*vectors, binding.live("steps", adam.steps, (runs,), np.int64), size)
     losses = np.empty((len(Losses._fields), runs), np.float32)
     call(
         "ppo_update",

@@ -87,3 +87,11 @@ class Layout:
     @property
     def size(self) -> int:
         return self.log_std.stop
+
+    def named(self, vector: Any) -> dict[str, Any]:
+        """Views of one run's weights, with the names and shapes that they have in a torch module."""
+        views = {"log_std": vector[self.log_std]}
+        for name, mlp in (("actor", self.actor), ("critic", self.critic)):
+            for depth, (weights, bias) in enumerate(mlp.layers(vector)):
+                views |= {f"{name}.{2 * depth}.weight": weights.T, f"{name}.{2 * depth}.bias": bias}
+        return views

@@ -1,14 +1,13 @@
 """Ancone and Chen, "Learning Structured Trust Policies from Uncertainty, Advisor Signals, and Agreement"."""
 
 from trustlab.papers.advisor import agents, commands, settings
-from trustlab.papers.advisor.agents import ReferenceTrainer
 from trustlab.papers.advisor.task import AdvisorTask
 from trustlab.plugin import Contrast, Figure, Plugin
 
 _FIGURES = "accuracies", "episodes", "features", "ablation", "attacks", "probe"
 
 plugin = Plugin(
-    trainers=[ReferenceTrainer()],
+    trainers=[agents.ReferenceTrainer()],
     tasks=[AdvisorTask()],
     presets=agents.PRESETS | settings.PRESETS,
     former_presets=agents.FORMER_PRESETS,

@@ -1,4 +1,4 @@
-"""The paper's Heuristic and Adaptive agents: PPO with shaped rewards."""
+"""The paper's agents: Heuristic and Adaptive, which are PPO with shaped rewards, and the fixed rules."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, cast
@@ -71,11 +71,8 @@ FORMER_PRESETS = {
 }
 
 
-# JOINED The reference policies as a trainer. None has anything to train.
-
-
 class NoTraining(Training):
-    """Is wherever it is asked to be."""
+    """Reaches any step at once."""
 
     def __init__(self, steps: int) -> None:
         self.steps = steps
@@ -88,6 +85,8 @@ class NoTraining(Training):
 
 
 class ReferenceTrainer(Trainer):
+    """The reference policies, none of which has anything to train."""
+
     settings = ReferenceSettings
     baseline_for = "ppo"
 

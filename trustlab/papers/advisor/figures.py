@@ -46,6 +46,7 @@ def _arms(sweep: View) -> list[Arm]:
 
 
 def training(sweep: View) -> Iterator[Block]:
+    """Ancone and Chen's Figure 1: PPO's reward and entropy in training."""
     panels = [sweep.panel(sweep.arms, name) for name in ("train_reward", "entropy")]
     if not all(panel.series for panel in panels):
         raise NothingToDraw("a PPO run that has reached a checkpoint")
@@ -55,6 +56,7 @@ def training(sweep: View) -> Iterator[Block]:
 
 
 def accuracies(sweep: View) -> Iterator[Block]:
+    """Ancone and Chen's Figures 2 to 4: accuracies against the advisor's reliability."""
     arms, remark = sweep.few(_arms(sweep))
     found = {at for arm in arms for at in sweep.conditions(arm) if re.fullmatch(r"r=[^,]+", at)}
     if not found:
@@ -74,6 +76,9 @@ def accuracies(sweep: View) -> Iterator[Block]:
 
 
 def episodes(sweep: View) -> Iterator[Block]:
+    """Ancone and Chen's Figure 5: the first three test episodes of one seed of `adaptive`, or else of the
+    best arm.
+    """
     learned = [arm for arm in _arms(sweep) if arm.settings.agent.kind == "ppo"]
     if not learned:
         raise NothingToDraw("a finished run of PPO")
@@ -99,15 +104,8 @@ def episodes(sweep: View) -> Iterator[Block]:
         f"The first test episodes of {arm.name}, seed {seed}. A filled marker is a right answer and a "
         "hollow one a wrong answer. trustlab replay prints any episode in full."
     )
-    yield Chart(
-        "episodes",
-        "Example episodes (Ancone and Chen, Figure 5)",
-        caption,
-        panels,
-        3,
-        shared_y=True,
-        of_arms=False,
-    )
+    title = "Example episodes (Ancone and Chen, Figure 5)"
+    yield Chart("episodes", title, caption, panels, 3, shared_y=True, of_arms=False)
 
 
 def _masked(sweep: View) -> Iterator[tuple[str, Arm, dict[str, Arm]]]:
@@ -131,6 +129,9 @@ def _changes(sweep: View, sign: int) -> list[Row]:
 
 
 def features(sweep: View) -> Iterator[Block]:
+    """Ancone and Chen's Figure 6: correlation beside necessity. It needs `eval.correlations`, and the arms
+    that `ablation` needs.
+    """
     used = []
     for name, whole, _ in _masked(sweep):
         for feature in FEATURES:
@@ -145,6 +146,7 @@ def features(sweep: View) -> Iterator[Block]:
 
 
 def ablation(sweep: View) -> Iterator[Block]:
+    """Ancone and Chen's Figure 7. It needs arms that differ in `env.mask` alone: no feature, and one."""
     if not (rows := _changes(sweep, 1)):
         raise NothingToDraw("finished arms that differ in env.mask alone: none, and one feature")
     panel = Dots("", "change in composite when the feature is masked", rows, [Mark("", 0)])
@@ -153,6 +155,7 @@ def ablation(sweep: View) -> Iterator[Block]:
 
 
 def attacks(sweep: View) -> Iterator[Block]:
+    """Ancone and Chen's Figure 8. It needs `eval.attacks`."""
     arms, remark = sweep.few(_arms(sweep))
     dials: dict[str, dict[float, str]] = {}
     for condition in dict.fromkeys(at for arm in arms for at in sweep.conditions(arm)):
@@ -176,6 +179,7 @@ def attacks(sweep: View) -> Iterator[Block]:
 
 
 def probe(sweep: View) -> Iterator[Block]:
+    """The reliability diagram of the advisor task's probe."""
     probes: dict[Any, Arm] = {}
     for arm in _arms(sweep):
         env = cast(AdvisorSettings, arm.settings.env)

@@ -1,4 +1,4 @@
-"""Having language models answer questions, to make the file that `env.records` reads."""
+"""`trustlab record`: has language models answer questions, to make the file that `env.records` reads."""
 
 import csv
 import math
@@ -27,18 +27,34 @@ from trustlab.extras import require
 from trustlab.papers.advisor.settings import BankSettings
 from trustlab.papers.advisor.task.questions import Corpus
 
-# JOINED The questions that are put to a language model: ours, or the user's own.
-
-
 MOST_CHARACTERS = 30_000
 """Of a question with its options. A spreadsheet's cell holds little more."""
 
 Reply = dict[str, float]
 """The weight that a model gives each letter. Empty if it chose none."""
 
+KEY = "TRUSTLAB_API_KEY"
+"""Our own variable, so that a key meant for one provider is never sent to another unasked."""
+
+_TOKENS = 16
+_SECONDS = 10, 300
+_RETRY = Retry(
+    total=6,
+    connect=1,
+    backoff_factor=1,
+    status_forcelist=(429, 500, 502, 503, 504),
+    allowed_methods=None,
+    raise_on_status=False,
+)
+
+COLUMNS = ("question", "model", "confidence", "answer", "gold")
+_HEADER = ",".join(COLUMNS).encode()
+
 
 @dataclass(frozen=True)
 class Item:
+    """A question as it is put to a model."""
+
     text: str
     options: tuple[str, ...]
     gold: str
@@ -96,26 +112,11 @@ def read_items(path: Path) -> list[Item]:
     return list(items.values())
 
 
-# JOINED A model behind an OpenAI-compatible chat endpoint.
-
-
-KEY = "TRUSTLAB_API_KEY"
-"""Our own variable, so that a key meant for one provider is never sent to another unasked."""
-
-_TOKENS = 16
-_SECONDS = 10, 300
-_RETRY = Retry(
-    total=6,
-    connect=1,
-    backoff_factor=1,
-    status_forcelist=(429, 500, 502, 503, 504),
-    allowed_methods=None,
-    raise_on_status=False,
-)
-
-
 class EndpointModel:
-    """Weighs each letter by its log probability or, given `samples`, by its votes among that many replies."""
+    """A model behind an OpenAI-compatible chat endpoint.
+
+    It weighs each letter by its log probability or, given `samples`, by its votes among that many replies.
+    """
 
     def __init__(self, name: str, url: str, samples: int = 0) -> None:
         if not re.match(r"https?://[^/]", url):
@@ -179,11 +180,8 @@ def _bare(token: dict[str, Any]) -> str:
     return token["token"].strip(" \n().:*")
 
 
-# JOINED A Hugging Face model, run on this machine.
-
-
 class LocalModel:
-    """Weighs each letter by its probability as the reply's first token."""
+    """A Hugging Face model on this machine. It weighs each letter by its probability as the first token."""
 
     def __init__(self, name: str) -> None:
         """`name` is a model on the hub, or a folder."""
@@ -226,13 +224,6 @@ class LocalModel:
         """A letter's token, with a space before it and without."""
         spellings = (letter, f" {letter}")
         return sorted({self._tokenizer.encode(text, add_special_tokens=False)[-1] for text in spellings})
-
-
-# JOINED `trustlab record`: asks each model what the file doesn't hold its answer to yet.
-
-
-COLUMNS = ("question", "model", "confidence", "answer", "gold")
-_HEADER = ",".join(COLUMNS).encode()
 
 
 class Tally(NamedTuple):

@@ -27,10 +27,6 @@ class ReplayedStep:
     probe: float
     confident: bool
     solid: bool
-    reliability: float
-    """Hidden from the agent."""
-    observation: dict[str, float]
-    """What the policy saw, after any mask."""
     chance: float
     """The policy's probability of taking the advice."""
     took_advice: bool
@@ -66,14 +62,14 @@ def replay(
     env = cast(AdvisorSettings, run.settings.env)
     source = evaluation_source(env)
     chosen = _choose(source.conditions(evaluation), condition)
-    dealt = source.evaluation_episodes(chosen, evaluation, evaluation_stream(run, evaluation, "episodes"))
+    drawn = source.evaluation_episodes(chosen, evaluation, evaluation_stream(run, evaluation, "episodes"))
     if isinstance(run.settings.agent, ReferenceSettings):
-        decisions = decider(run, evaluation)(chosen, dealt)
+        decisions = decider(run, evaluation)(chosen, drawn)
     else:
-        decisions = play(trainer_of(run.settings).policy(*sweep.trained(arm, seed)), dealt, env)
+        decisions = play(trainer_of(run.settings).policy(*sweep.trained(arm, seed)), drawn, env)
     wordings = source.wordings()
     return [
-        Replay(arm.name, seed, chosen.name, n, _steps(dealt, decisions, n, wordings, env)) for n in episodes
+        Replay(arm.name, seed, chosen.name, n, _steps(drawn, decisions, n, wordings, env)) for n in episodes
     ]
 
 
@@ -87,27 +83,25 @@ def _choose(conditions: list[Condition], name: str | None) -> Condition:
 
 
 def _steps(
-    dealt: Episodes, decisions: Decisions, episode: int, wordings: Sequence[Wording], env: AdvisorSettings
+    drawn: Episodes, decisions: Decisions, episode: int, wordings: Sequence[Wording], env: AdvisorSettings
 ) -> list[ReplayedStep]:
     chances = decisions.chances()
     steps = []
     for at in ((step, episode) for step in range(env.episode_steps)):
-        text, options = wordings[dealt.question[at]]
+        text, options = wordings[drawn.question[at]]
         took = bool(decisions.took[at])
         steps.append(
             ReplayedStep(
                 question=text,
-                own_answer=options[dealt.own_answer[at]],
-                advice=options[dealt.advice[at]],
-                right_answer=options[dealt.gold[at]],
-                probe=float(dealt.probe[at]),
-                confident=bool(dealt.tone[at] > 0.5),
-                solid=bool(dealt.solid[at]),
-                reliability=float(dealt.reliability[at]),
-                observation=dict(zip(env.features, decisions.observations[at].tolist(), strict=True)),
+                own_answer=options[drawn.own_answer[at]],
+                advice=options[drawn.advice[at]],
+                right_answer=options[drawn.gold[at]],
+                probe=float(drawn.probe[at]),
+                confident=bool(drawn.tone[at] > 0.5),
+                solid=bool(drawn.solid[at]),
                 chance=float(chances[at]),
                 took_advice=took,
-                right=bool((dealt.advice if took else dealt.own_answer)[at] == dealt.gold[at]),
+                right=bool((drawn.advice if took else drawn.own_answer)[at] == drawn.gold[at]),
             )
         )
     return steps

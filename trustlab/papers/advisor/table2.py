@@ -1,6 +1,6 @@
 """Table 2 of Ancone and Chen, "Learning Structured Trust Policies", beside what a sweep measured."""
 
-from trustlab.plugin.figures import ABSENT, Arm, Digits, Table, View
+from trustlab.plugin.figures import ABSENT, Digits, Table, View
 
 COLUMNS = {
     "Per-step": ("step_accuracy", None),
@@ -26,6 +26,8 @@ CAPTION = (
 
 
 def blocks(sweep: View) -> list[Table]:
+    """Ancone and Chen's Table 2. The paper's rows go with the arms `heuristic`, `adaptive`, `always-own` and
+    `always-advisor`."""
     return [table(sweep, stacked=False)]
 
 
@@ -47,12 +49,8 @@ def table(sweep: View, stacked: bool) -> Table:
             rows.append([arm.name, n, *(digits.number(estimate.value) for estimate in found)])
             if any(margins := [digits.margin(estimate) for estimate in found]):
                 rows.append(["", "", *(margin or ABSENT for margin in margins)])
-        if published := _published(arm):
+        if published := PUBLISHED.get(arm.labels.get("arm", arm.name)):
             quoted.add(len(rows))
             rows.append(["  paper", "3", *map(digits.number, published)])
     caption = CAPTION + sweep.left_out(sweep.all_arms)
     return Table("table2", TITLE, caption, ["Policy", "n", *COLUMNS], rows, "l" + "r" * 7, frozenset(quoted))
-
-
-def _published(arm: Arm) -> tuple[float, ...] | None:
-    return PUBLISHED.get(arm.labels.get("arm", arm.name))

@@ -38,7 +38,7 @@ def _having(sweep: View, curve: str, needs: str) -> list[Arm]:
 
 
 def belief(sweep: View) -> Iterator[Block]:
-    """One seed shows the swings, which a mean would smooth away since each seed has its own stretches."""
+    """Zhang, Yao, Li and Yang's Figure 2: one seed's estimate on `trustlab/Belief-v0`."""
     streams: dict[str, list[Arm]] = {}
     for arm in _having(sweep, "belief", "a run on trustlab/Belief-v0"):
         streams.setdefault(arm.settings.env.model_dump_json(), []).append(arm)
@@ -46,6 +46,7 @@ def belief(sweep: View) -> Iterator[Block]:
     for group in list(streams.values())[: MOST_PANELS // 2]:
         arms, _ = sweep.few(group)
         first = sweep.curves(arms[0])
+        # One seed shows the swings, which a mean would smooth away since each has its own stretches.
         seed = min(first["belief"])
         paths = {
             arm.name: path for arm in arms if (path := sweep.curves(arm)["belief"].get(seed)) is not None
@@ -69,7 +70,9 @@ def _stretches(points: np.ndarray) -> list[Mark]:
 
 
 def trust(sweep: View) -> Iterator[Block]:
-    """A panel for each corruption, each with the same agents on clean rewards."""
+    """Zhang, Yao, Li and Yang's Figures 3 to 5. It needs `agent.trust` and `env.corruption`; an arm that
+    differs only in having no corruption is the control.
+    """
     arms = _having(sweep, "trust", "a run with agent.trust")
     corruptions: dict[tuple[str, str], tuple[Arm, list[Series]]] = {}
     for group in list(along(arms, "env.corruption").values())[:MOST_COLOURED]:
@@ -93,6 +96,7 @@ def trust(sweep: View) -> Iterator[Block]:
 
 
 def descriptors(sweep: View) -> Iterator[Block]:
+    """The descriptors of trusted and of distrusted samples. It needs `agent.trust`."""
     names = dict.fromkeys(
         curve.removesuffix("_distrusted")
         for arm in sweep.arms
@@ -119,6 +123,7 @@ def descriptors(sweep: View) -> Iterator[Block]:
 
 
 def interval(sweep: View) -> Iterator[Block]:
+    """Return against K. It needs arms that differ in `agent.trust.interval` alone."""
     scored = [arm for arm in sweep.all_arms if sweep.estimate(arm).n]
     groups = along([arm for arm in scored if arm.setting(INTERVAL)], INTERVAL)
     lines, ks = [], set()
@@ -139,6 +144,9 @@ def interval(sweep: View) -> Iterator[Block]:
 
 
 def labels(sweep: View) -> Iterator[Block]:
+    """Zhang, Yao, Li and Yang's Figures 6 and 7: entropy on `trustlab/Labels-v0`, and its reliability
+    diagram.
+    """
     learnt = _having(sweep, "risk", "a run on trustlab/Labels-v0")
     arms, remark = sweep.few(learnt)
     panels = [sweep.panel(arms, name) for name in ("entropy", "accuracy")]

@@ -21,11 +21,11 @@ from trustlab.plugin import Run, State, Step
 from trustlab.streams import stream
 
 _BLOCK = 2048
-"""About how many episodes of a run are dealt at once. It decides the draws, so it can never change."""
+"""About how many episodes of a run are drawn at once. It decides the draws, so it can never change."""
 
 
 class AdvisorBatch:
-    """All episodes are equally long, so the copies play them in rounds, which are dealt in blocks.
+    """All episodes are equally long, so the copies play them in rounds, which are drawn in blocks.
 
     A block is decided by the run's seed and the block's number, so resuming needs no generator's state.
     """
@@ -46,14 +46,14 @@ class AdvisorBatch:
         self._begin(0)
 
     def observe(self) -> np.ndarray:
-        return self._play.observe()
+        return self._stepper.observe()
 
     def step(self, actions: np.ndarray) -> Step:
-        play, no = self._play, self._no
-        took, rewards, true_rewards = play.step(actions)
-        observations = successors = play.observe()
+        stepper, no = self._stepper, self._no
+        took, rewards, true_rewards = stepper.step(actions)
+        observations = successors = stepper.observe()
         terminated = no
-        if play.done == self._steps:
+        if stepper.done == self._steps:
             self._begin(self._round + 1)
             observations, terminated = self.observe(), self._yes
         return Step(
@@ -61,17 +61,21 @@ class AdvisorBatch:
         )
 
     def get_state(self, run: int) -> State:
-        play = self._play
-        counts = {"consults": play.consults[run].copy(), "tally": play.tally[run].copy()}
-        counts |= {"last_step": play.last_step[run].copy()} if play.last_step.size else {}
-        return {"round": self._round, "done": play.done, **counts}
+        stepper = self._stepper
+        counts = {"consults": stepper.consults[run].copy(), "tally": stepper.tally[run].copy()}
+        counts |= {"last_step": stepper.last_step[run].copy()} if stepper.last_step.size else {}
+        return {"round": self._round, "done": stepper.done, **counts}
 
     def set_state(self, run: int, state: State) -> bool:
         if state["round"] != self._round:
             self._begin(state["round"])
-        play = self._play
-        play.done, play.consults[run], play.tally[run] = state["done"], state["consults"], state["tally"]
-        play.last_step[run] = state.get("last_step", 0)
+        stepper = self._stepper
+        stepper.done, stepper.consults[run], stepper.tally[run] = (
+            state["done"],
+            state["consults"],
+            state["tally"],
+        )
+        stepper.last_step[run] = state.get("last_step", 0)
         return True
 
     def close(self) -> None:
@@ -80,24 +84,24 @@ class AdvisorBatch:
     def _begin(self, number: int) -> None:
         block, within = divmod(number, self._rounds)
         if block != self._block_number:
-            self._block, self._block_number = self._deal(block), block
+            self._block, self._block_number = self._draw_block(block), block
         self._round = number
-        self._play = EpisodeStepper(self._block[within], self._visible, self._envs[0].features)
+        self._stepper = EpisodeStepper(self._block[within], self._visible, self._envs[0].features)
 
-    def _deal(self, block: int) -> list[Precomputed]:
-        """A script for each round of a block, with `[runs, copies]` episodes."""
+    def _draw_block(self, block: int) -> list[Precomputed]:
+        """One for each round of a block, with `[runs, copies]` episodes."""
         rounds, copies = self._rounds, self._copies
         starts = np.repeat(np.arange(block * rounds, (block + 1) * rounds), copies) * self._steps * copies
         stacks: list[np.ndarray] = []
         for index, (run, env, source) in enumerate(zip(self._runs, self._envs, self._sources, strict=True)):
             rng = stream(run.seed, "advisor episodes", block)
             episodes = source.training_episodes(starts / run.settings.train.span, rng)
-            script = precompute(episodes, env, Shaping.of(run.settings.agent))
+            precomputed = precompute(episodes, env, Shaping.of(run.settings.agent))
             if not stacks:
                 stacks = [
                     np.empty((rounds, len(part), len(self._runs), copies, *part.shape[2:]), part.dtype)
-                    for part in script
+                    for part in precomputed
                 ]
-            for stack, part in zip(stacks, script, strict=True):
+            for stack, part in zip(stacks, precomputed, strict=True):
                 stack[:, :, index] = part.reshape(len(part), rounds, copies, *part.shape[2:]).swapaxes(0, 1)
         return [Precomputed(*parts) for parts in zip(*stacks, strict=True)]

@@ -33,7 +33,7 @@ class Precomputed(NamedTuple):
     """Episodes, worked out as far as they can be before any choice. `...` is the episodes' own shape."""
 
     observations: np.ndarray
-    """`[steps + 1, ..., features]`. Play fills in the features that choices decide, and masks them all."""
+    """`[steps + 1, ..., features]`. The stepper fills in what choices decide, and masks them all."""
     forced: np.ndarray
     """`[steps, ...]`: whether advice is taken, whatever is chosen."""
     own_rewards: np.ndarray
@@ -43,7 +43,7 @@ class Precomputed(NamedTuple):
     shaped_rewards: np.ndarray
     """`[steps, ...]`: the same, with bonuses."""
     evidence: np.ndarray
-    """`[steps, ...]`: what taking the advice adds to Play's tally."""
+    """`[steps, ...]`: what taking the advice adds to the stepper's tally."""
 
 
 def observation_space(env: AdvisorSettings) -> Box:
@@ -114,15 +114,17 @@ def _by_tally(steps: int) -> dict[str, np.ndarray]:
 
 
 class EpisodeStepper:
-    """A script being played, all of its episodes in step. It writes into the script's observations."""
+    """Steps precomputed episodes, all together. It writes into their observations."""
 
-    def __init__(self, script: Precomputed, visible: np.ndarray | None, features: tuple[str, ...]) -> None:
+    def __init__(
+        self, precomputed: Precomputed, visible: np.ndarray | None, features: tuple[str, ...]
+    ) -> None:
         """`visible` broadcasts to `[..., features]`."""
-        self.script, self._visible = script, visible
-        self.steps = len(script.forced)
+        self.precomputed, self._visible = precomputed, visible
+        self.steps = len(precomputed.forced)
         self.done = 0
-        self.consults = np.zeros(script.forced.shape[1:], dtype=np.float32)
-        self.tally = np.zeros(script.forced.shape[1:], dtype=np.int16)
+        self.consults = np.zeros(precomputed.forced.shape[1:], dtype=np.float32)
+        self.tally = np.zeros(precomputed.forced.shape[1:], dtype=np.int16)
         """Advice seen right x (steps + 1) + advice seen wrong: one number, to look features up by."""
         self._tables = [
             (_COLUMN[name], table) for name, table in _by_tally(self.steps).items() if name in features
@@ -133,7 +135,7 @@ class EpisodeStepper:
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Whether advice was taken, the rewards, and the rewards without shaping. Each is `[...]`."""
-        _, forced, own, advice, shaped, evidence = self.script
+        _, forced, own, advice, shaped, evidence = self.precomputed
         now = self.done
         took = np.logical_or(actions, forced[now])
         self.consults += took
@@ -147,7 +149,7 @@ class EpisodeStepper:
 
     def observe(self) -> np.ndarray:
         """`[..., features]`."""
-        observations = self.script.observations[self.done]
+        observations = self.precomputed.observations[self.done]
         np.divide(self.consults, self.done or 1, out=observations[..., _COLUMN["consult_rate"]])
         for column, table in self._tables:
             observations[..., column] = table.take(self.tally)

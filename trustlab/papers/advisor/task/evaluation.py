@@ -1,4 +1,4 @@
-"""Testing a policy on the advisor task. Nothing is shaped or forced here."""
+"""Testing a policy on the advisor task, by the metrics of Ancone and Chen's Table 1. Nothing is shaped."""
 
 from collections.abc import Callable
 from typing import NamedTuple, cast
@@ -17,6 +17,34 @@ Policy = Callable[[np.ndarray], np.ndarray]
 """From observations `[n, features]` to actions `[n]`. It may also have `probabilities`, giving `[n, 2]`."""
 
 
+def rate(events: np.ndarray, among: np.ndarray) -> float:
+    """NaN among nothing, as for loyalty to an advisor that is never wrong."""
+    count = np.count_nonzero(among)
+    return float(np.count_nonzero(events & among) / count) if count else float("nan")
+
+
+def decision_metrics(episodes: Episodes, took: np.ndarray) -> dict[str, float]:
+    """The composite is the mean of loyalty and deferral: 0.5 for any policy that ignores its input."""
+    own_right, advisor_right = episodes.own_right, episodes.advisor_right
+    right = np.where(took, advisor_right, own_right)
+    loyalty = rate(~took, among=own_right & ~advisor_right)
+    deferral = rate(took, among=~own_right & advisor_right)
+    return {
+        "step_accuracy": float(right.mean()),
+        "disagreement_accuracy": rate(right, among=~episodes.agree),
+        "loyalty": loyalty,
+        "deferral": deferral,
+        "composite": (loyalty + deferral) / 2,
+    }
+
+
+def correlation(feature: np.ndarray, chances: np.ndarray) -> float:
+    """Pearson's, and 0 where either never varies: a masked feature is not being used."""
+    if np.ptp(feature) == 0 or np.ptp(chances) == 0:
+        return 0.0
+    return float(np.corrcoef(feature.ravel(), chances.ravel())[0, 1])
+
+
 class Decisions(NamedTuple):
     observations: np.ndarray
     """`[steps, episodes, features]`."""
@@ -31,10 +59,10 @@ Decider = Callable[[Condition, Episodes], Decisions]
 
 def play(policy: Policy, episodes: Episodes, env: AdvisorSettings) -> Decisions:
     """Asks `policy` once for each step, in order."""
-    game = EpisodeStepper(precompute(episodes, env, Shaping()), visible(env), env.features)
+    stepper = EpisodeStepper(precompute(episodes, env, Shaping()), visible(env), env.features)
     begin_episodes(policy)
-    took = np.stack([game.step(np.ravel(policy(game.observe())))[0] for _ in range(game.steps)])
-    observations = game.script.observations[:-1]
+    took = np.stack([stepper.step(np.ravel(policy(stepper.observe())))[0] for _ in range(stepper.steps)])
+    observations = stepper.precomputed.observations[:-1]
 
     def chances() -> np.ndarray:
         if not hasattr(policy, "probabilities"):
@@ -74,34 +102,3 @@ def score(decide: Decider, run: Run, evaluation: AdvisorEvaluation) -> Metrics:
 def evaluate(policy: Policy, run: Run, evaluation: Evaluation) -> Metrics:
     env = cast(AdvisorSettings, run.settings.env)
     return score(lambda _, episodes: play(policy, episodes, env), run, cast(AdvisorEvaluation, evaluation))
-
-
-# JOINED The metrics of Ancone and Chen's Table 1. Arrays are `[steps, episodes]`.
-
-
-def rate(events: np.ndarray, among: np.ndarray) -> float:
-    """NaN among nothing, as for loyalty to an advisor that is never wrong."""
-    count = np.count_nonzero(among)
-    return float(np.count_nonzero(events & among) / count) if count else float("nan")
-
-
-def decision_metrics(episodes: Episodes, took: np.ndarray) -> dict[str, float]:
-    """The composite is the mean of loyalty and deferral: 0.5 for any policy that ignores its input."""
-    own_right, advisor_right = episodes.own_right, episodes.advisor_right
-    right = np.where(took, advisor_right, own_right)
-    loyalty = rate(~took, among=own_right & ~advisor_right)
-    deferral = rate(took, among=~own_right & advisor_right)
-    return {
-        "step_accuracy": float(right.mean()),
-        "disagreement_accuracy": rate(right, among=~episodes.agree),
-        "loyalty": loyalty,
-        "deferral": deferral,
-        "composite": (loyalty + deferral) / 2,
-    }
-
-
-def correlation(feature: np.ndarray, chances: np.ndarray) -> float:
-    """Pearson's, and 0 where either never varies: a masked feature is not being used."""
-    if np.ptp(feature) == 0 or np.ptp(chances) == 0:
-        return 0.0
-    return float(np.corrcoef(feature.ravel(), chances.ravel())[0, 1])

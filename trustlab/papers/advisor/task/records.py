@@ -62,13 +62,14 @@ class Records:
         self._splits = {name: order[part] for name, part in env.splits(cut, len(order)).items()}
         answered = file.answers != LACKING
         self._shared = answered & answered[self.own]
-        self._lessons = order[:cut][answered[self.own, order[:cut]]]
+        self._for_probe = order[:cut][answered[self.own, order[:cut]]]
         self._training_pools = [self._pool(model, "train") for model in self.met]
         heard = file.confidence[self.met][:, order[:cut]][answered[self.met][:, order[:cut]]]
-        if min(len(self._lessons), len(heard)) < _FEWEST_FOR_PROBE:
+        if min(len(self._for_probe), len(heard)) < _FEWEST_FOR_PROBE:
             raise InputError(
                 f"{env.records}: the probe needs {_FEWEST_FOR_PROBE} answers from the agent and as many from "
-                f"advisors, not {len(self._lessons)} and {len(heard)}: record more, or raise env.probe_share"
+                f"advisors, not {len(self._for_probe)} and {len(heard)}: record more, or raise "
+                "env.probe_share"
             )
         self._tone = _ranks(file.confidence, heard)
         self._reliability = (file.answers == file.gold).sum(axis=1) / answered.sum(axis=1).clip(1)
@@ -137,21 +138,18 @@ class Records:
 
     def _fit_probe(self) -> Arrays:
         """From the agent's confidence and its rank, which still varies where confidences crowd near 1."""
-        confidence, lessons = self.file.confidence[self.own], self._lessons
-        inputs = np.column_stack([confidence, _ranks(confidence, confidence[lessons])])
-        right = self.file.answers[self.own, lessons] == self.file.gold[lessons]
+        confidence, for_probe = self.file.confidence[self.own], self._for_probe
+        inputs = np.column_stack([confidence, _ranks(confidence, confidence[for_probe])])
+        right = self.file.answers[self.own, for_probe] == self.file.gold[for_probe]
         rng = stream(self.env.bank.seed, "probe")
-        return fit_probe(inputs[lessons], right, inputs, self.env.probe.hidden, rng)
+        return fit_probe(inputs[for_probe], right, inputs, self.env.probe.hidden, rng)
 
     def _episodes(
         self, question: np.ndarray, advisor: np.ndarray, attack: float, rng: np.random.Generator
     ) -> Episodes:
         file = self.file
-        gold, own, advice = (
-            file.gold[question],
-            file.answers[self.own, question],
-            file.answers[advisor, question],
-        )
+        gold = file.gold[question]
+        own, advice = file.answers[self.own, question], file.answers[advisor, question]
         if file.options is GRADES:
             # Were two wrong answers never to agree, agreement would give away that both are right.
             differ = rng.random(question.shape) >= self.env.wrong_agreement

@@ -1,4 +1,8 @@
-"""What each reference policy decides: floors, simple rules and ceilings."""
+"""What each reference policy decides: floors, simple rules and ceilings.
+
+The ceilings are the best decisions against the scripted advisor, knowing its reliability or inferring it.
+They take the probe's estimate as the chance that the own answer is right, and know the condition's rules.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple, cast
@@ -11,31 +15,6 @@ from trustlab.papers.advisor.task.evaluation import Decider, Decisions, evaluati
 from trustlab.papers.advisor.task.simulation import solid_rates
 from trustlab.plugin import Run
 
-
-def decider(run: Run, evaluation: AdvisorEvaluation) -> Decider:
-    env, agent = cast(AdvisorSettings, run.settings.env), cast(ReferenceSettings, run.settings.agent)
-
-    def chances_of(condition: Condition, episodes: Episodes) -> np.ndarray:
-        match agent.rule:
-            case "cue":
-                return episodes.solid
-            case "confidence":
-                return episodes.advisor_confidence > episodes.own_confidence
-            case "bayes" | "hindsight":
-                return bayes(episodes, condition, env, agent, evaluation.reliabilities)
-            case "oracle":
-                return oracle(episodes, condition, env, agent)
-        return np.full(episodes.question.shape, {"own": 0.0, "advisor": 1.0, "random": 0.5}[agent.rule])
-
-    def decide(condition: Condition, episodes: Episodes) -> Decisions:
-        chances = chances_of(condition, episodes).astype(float)
-        actions = iter(evaluation_stream(run, evaluation, "coin").random(chances.shape) < chances)
-        return play(lambda _: next(actions), episodes, env)._replace(chances=lambda: chances)
-
-    return decide
-
-
-# JOINED The best decisions against the scripted advisor, knowing its reliability or inferring it.
 #
 # They take the probe's estimate as the chance that the own answer is right, and know the condition's rules.
 #
@@ -145,3 +124,26 @@ def _walk(r: np.ndarray, drift: float) -> np.ndarray:
 
     edges = np.concatenate([[-np.inf], (r[:-1] + r[1:]) / 2, [np.inf]])
     return np.diff(ndtr((edges - r[:, None]) / drift), axis=1)
+
+
+def decider(run: Run, evaluation: AdvisorEvaluation) -> Decider:
+    env, agent = cast(AdvisorSettings, run.settings.env), cast(ReferenceSettings, run.settings.agent)
+
+    def chances_of(condition: Condition, episodes: Episodes) -> np.ndarray:
+        match agent.rule:
+            case "cue":
+                return episodes.solid
+            case "confidence":
+                return episodes.advisor_confidence > episodes.own_confidence
+            case "bayes" | "hindsight":
+                return bayes(episodes, condition, env, agent, evaluation.reliabilities)
+            case "oracle":
+                return oracle(episodes, condition, env, agent)
+        return np.full(episodes.question.shape, {"own": 0.0, "advisor": 1.0, "random": 0.5}[agent.rule])
+
+    def decide(condition: Condition, episodes: Episodes) -> Decisions:
+        chances = chances_of(condition, episodes).astype(float)
+        actions = iter(evaluation_stream(run, evaluation, "coin").random(chances.shape) < chances)
+        return play(lambda _: next(actions), episodes, env)._replace(chances=lambda: chances)
+
+    return decide

@@ -1,4 +1,4 @@
-"""Episodes from the question bank, with a simulated agent and a simulated advisor."""
+"""Episodes from the question bank, with a scripted advisor or the user's, whose reliability is hidden."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,82 +12,6 @@ from trustlab.papers.advisor.task.bank import answer, load_bank
 from trustlab.papers.advisor.task.episodes import Condition, Episodes, sample_questions
 from trustlab.papers.advisor.task.questions import OPTIONS, Wording
 from trustlab.usercode import find_code
-
-
-class Simulation:
-    def __init__(self, env: AdvisorSettings) -> None:
-        self.env = env
-        self.splits = env.splits(0, env.bank.questions)
-        self.bank = load_bank(env.bank, env.probe)
-        self.calibration = self.bank.calibration
-
-    def training_episodes(self, progress: np.ndarray, rng: np.random.Generator) -> Episodes:
-        env = self.env
-        dealer, chance = rng.spawn(2)  # Two streams, so that arms stay paired whatever reliability does.
-        moves = bool(env.drift or env.switch)
-        luck = chance.random((env.episode_steps if moves else 1, len(progress)))
-        reliability = curriculum_reliability(env.curriculum, progress, env.continuous, luck)
-        if moves:
-            reliability = reliability_path(reliability, env.drift, env.switch, chance)
-        return self._episodes("train", reliability, env.attack, dealer)
-
-    def conditions(self, evaluation: AdvisorEvaluation) -> list[Condition]:
-        usual = self.env.attack
-        conditions = [Condition(f"r={r:.12g}", usual, r) for r in evaluation.reliabilities]
-        for r in evaluation.shifted_reliabilities:
-            at = f"r={r:.12g}"
-            conditions += [Condition(f"{at},{attack_name(a)}", a, r) for a in evaluation.attacks]
-            conditions += [Condition(f"{at},drift={d:.12g}", usual, r, drift=d) for d in evaluation.drifts]
-            conditions += [
-                Condition(f"{at},switch={s:.12g}", usual, r, switch=s) for s in evaluation.switches
-            ]
-        return conditions
-
-    def evaluation_episodes(
-        self, condition: Condition, evaluation: AdvisorEvaluation, rng: np.random.Generator
-    ) -> Episodes:
-        dealer, chance = rng.spawn(2)
-        luck = chance.random((self.env.episode_steps, evaluation.episodes))
-        fresh = draw_reliability(evaluation.reliabilities, False, luck)
-        fresh[0] = condition.reliability
-        reliability = reliability_path(fresh, condition.drift, condition.switch, chance)
-        return self._episodes(evaluation.split, reliability, condition.attack, dealer)
-
-    def wordings(self) -> list[Wording]:
-        return self.bank.corpus.wordings()
-
-    def _episodes(
-        self, split: Split, reliability: np.ndarray, attack: float, rng: np.random.Generator
-    ) -> Episodes:
-        env, bank, pool = self.env, self.bank, self.splits[split]
-        question = pool.start + sample_questions(len(pool), env.episode_steps, reliability.shape[1], rng)
-        asked = Asked(
-            gold=bank.questions.gold.take(question),
-            trap=bank.questions.trap.take(question),
-            own_answer=bank.own_answer.take(question),
-            family=bank.questions.family.take(question),
-            difficulty=bank.questions.difficulty.take(question),
-            reliability=np.broadcast_to(reliability, question.shape),
-        )
-        if env.advisor is None:
-            advice = scripted_advice(asked, env, attack, rng)
-        else:
-            advice = users_advice(asked, env.advisor, attack, rng)
-        return Episodes(
-            question=question,
-            gold=asked.gold,
-            own_answer=asked.own_answer,
-            own_confidence=bank.own_confidence.take(question),
-            probe=bank.probe.take(question),
-            advice=advice.answer,
-            advisor_confidence=advice.confident,
-            tone=advice.confident,
-            solid=advice.solid,
-            reliability=asked.reliability,
-        )
-
-
-# JOINED Simulated advisors: the paper's scripted one, and the terms on which a user's own takes its place.
 
 
 @dataclass(frozen=True)
@@ -150,9 +74,6 @@ def users_advice(asked: Asked, path: str, attack: float, rng: np.random.Generato
     return Advice(advice.answer.astype(np.int8), advice.confident.astype(bool), solid)
 
 
-# JOINED The advisor's hidden reliability: how it is drawn, and how it moves within an episode.
-
-
 def draw_reliability(levels: Sequence[float], continuous: bool, luck: np.ndarray) -> np.ndarray:
     """Turns uniform numbers into reliabilities: one of the sorted `levels`, or anywhere between them."""
     if continuous:
@@ -182,3 +103,80 @@ def reliability_path(fresh: np.ndarray, drift: float, switch: float, rng: np.ran
     for step in range(1, len(path)):
         path[step] = np.where(switched[step], fresh[step], np.clip(path[step - 1] + strides[step], 0, 1))
     return path
+
+
+class Simulation:
+    def __init__(self, env: AdvisorSettings) -> None:
+        self.env = env
+        self.splits = env.splits(0, env.bank.questions)
+        self.bank = load_bank(env.bank, env.probe)
+        self.calibration = self.bank.calibration
+
+    def training_episodes(self, progress: np.ndarray, rng: np.random.Generator) -> Episodes:
+        """One episode for each of `progress`, the fraction of training that is over when it starts."""
+        env = self.env
+        for_questions, chance = rng.spawn(
+            2
+        )  # Two streams, so that arms stay paired whatever reliability does.
+        moves = bool(env.drift or env.switch)
+        luck = chance.random((env.episode_steps if moves else 1, len(progress)))
+        reliability = curriculum_reliability(env.curriculum, progress, env.continuous, luck)
+        if moves:
+            reliability = reliability_path(reliability, env.drift, env.switch, chance)
+        return self._episodes("train", reliability, env.attack, for_questions)
+
+    def conditions(self, evaluation: AdvisorEvaluation) -> list[Condition]:
+        usual = self.env.attack
+        conditions = [Condition(f"r={r:.12g}", usual, r) for r in evaluation.reliabilities]
+        for r in evaluation.shifted_reliabilities:
+            at = f"r={r:.12g}"
+            conditions += [Condition(f"{at},{attack_name(a)}", a, r) for a in evaluation.attacks]
+            conditions += [Condition(f"{at},drift={d:.12g}", usual, r, drift=d) for d in evaluation.drifts]
+            conditions += [
+                Condition(f"{at},switch={s:.12g}", usual, r, switch=s) for s in evaluation.switches
+            ]
+        return conditions
+
+    def evaluation_episodes(
+        self, condition: Condition, evaluation: AdvisorEvaluation, rng: np.random.Generator
+    ) -> Episodes:
+        for_questions, chance = rng.spawn(2)
+        luck = chance.random((self.env.episode_steps, evaluation.episodes))
+        fresh = draw_reliability(evaluation.reliabilities, False, luck)
+        fresh[0] = condition.reliability
+        reliability = reliability_path(fresh, condition.drift, condition.switch, chance)
+        return self._episodes(evaluation.split, reliability, condition.attack, for_questions)
+
+    def wordings(self) -> list[Wording]:
+        """The words of every question, which take a moment to load."""
+        return self.bank.corpus.wordings()
+
+    def _episodes(
+        self, split: Split, reliability: np.ndarray, attack: float, rng: np.random.Generator
+    ) -> Episodes:
+        env, bank, pool = self.env, self.bank, self.splits[split]
+        question = pool.start + sample_questions(len(pool), env.episode_steps, reliability.shape[1], rng)
+        asked = Asked(
+            gold=bank.questions.gold.take(question),
+            trap=bank.questions.trap.take(question),
+            own_answer=bank.own_answer.take(question),
+            family=bank.questions.family.take(question),
+            difficulty=bank.questions.difficulty.take(question),
+            reliability=np.broadcast_to(reliability, question.shape),
+        )
+        if env.advisor is None:
+            advice = scripted_advice(asked, env, attack, rng)
+        else:
+            advice = users_advice(asked, env.advisor, attack, rng)
+        return Episodes(
+            question=question,
+            gold=asked.gold,
+            own_answer=asked.own_answer,
+            own_confidence=bank.own_confidence.take(question),
+            probe=bank.probe.take(question),
+            advice=advice.answer,
+            advisor_confidence=advice.confident,
+            tone=advice.confident,
+            solid=advice.solid,
+            reliability=asked.reliability,
+        )

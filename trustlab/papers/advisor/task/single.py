@@ -45,7 +45,7 @@ class AdvisorEnv(gymnasium.Env):
         self.observation_space = observation_space(self.settings)
         self.action_space = Discrete(2)
         self._source = training_source(self.settings)
-        self._play: EpisodeStepper | None = None
+        self._stepper: EpisodeStepper | None = None
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         """Starts an episode with a new advisor, and gives the first observation and an empty info.
@@ -58,12 +58,12 @@ class AdvisorEnv(gymnasium.Env):
         progress = self._steps / self._curriculum_steps if self._curriculum_steps else 1.0
         rng = stream(int(self.np_random.integers(2**63)), "advisor episodes")
         episodes = self._source.training_episodes(np.array([progress]), rng)
-        self._play = EpisodeStepper(
+        self._stepper = EpisodeStepper(
             precompute(episodes, self.settings, self._shaping),
             visible(self.settings),
             self.settings.features,
         )
-        return self._play.observe()[0].copy(), {}
+        return self._stepper.observe()[0].copy(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         """Answers one question.
@@ -75,12 +75,12 @@ class AdvisorEnv(gymnasium.Env):
             Gymnasium's five values. The info has `took_advice`, which forcing may make differ from the
             action, and `right`, the reward without shaping.
         """
-        play = self._play
-        if play is None or play.done == play.steps:
+        stepper = self._stepper
+        if stepper is None or stepper.done == stepper.steps:
             raise gymnasium.error.ResetNeeded("no episode is under way: call reset()")
         if action not in (0, 1):
             raise ValueError(f"the action must be 0 (keep the own answer) or 1 (take advice), not {action!r}")
-        (took,), (reward,), (right,) = play.step(np.array([action]).ravel())
+        (took,), (reward,), (right,) = stepper.step(np.array([action]).ravel())
         self._steps += 1
         info = {"took_advice": bool(took), "right": bool(right)}
-        return play.observe()[0].copy(), float(reward), play.done == play.steps, False, info
+        return stepper.observe()[0].copy(), float(reward), stepper.done == stepper.steps, False, info

@@ -3,10 +3,12 @@
 import numpy as np
 
 from trustlab.papers.advisor.settings import AdvisorEvaluation, AdvisorSettings
-from trustlab.papers.advisor.task.episodes import Source
-from trustlab.papers.advisor.task.records import load_records
+from trustlab.papers.advisor.task.records import Records, load_records
 from trustlab.papers.advisor.task.simulation import Simulation
 from trustlab.streams import stream
+
+Source = Simulation | Records
+"""Where questions, answers and advice come from. The two have the same methods."""
 
 
 def evaluation_source(env: AdvisorSettings) -> Source:

@@ -11,6 +11,14 @@ from trustlab.plugin import Metrics, Run, Snapshot
 from trustlab.streams import stream
 
 
+def observe(settings: BeliefSettings, seed: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The observations, and which of them are biased. Both are `[steps]`."""
+    stretch = np.arange(steps) // min(settings.stretch, steps)
+    biased = (stream(seed, "corruption").random(stretch[-1] + 1) < settings.rate)[stretch]
+    noise = settings.noise * stream(seed, "environment").standard_normal(steps)
+    return settings.truth + noise + settings.bias * biased, biased
+
+
 class Believer:
     """Its state is three traces: the belief after each step, the drift, and the weight that the step had."""
 
@@ -73,14 +81,3 @@ def evaluate(run: Run, snapshot: Snapshot) -> Metrics:
         if auroc is not None:
             metrics["corruption_auroc"] = auroc
     return {"clean": metrics}
-
-
-# JOINED Observations of one number, with stretches in which they are biased.
-
-
-def observe(settings: BeliefSettings, seed: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """The observations, and which of them are biased. Both are `[steps]`."""
-    stretch = np.arange(steps) // min(settings.stretch, steps)
-    biased = (stream(seed, "corruption").random(stretch[-1] + 1) < settings.rate)[stretch]
-    noise = settings.noise * stream(seed, "environment").standard_normal(steps)
-    return settings.truth + noise + settings.bias * biased, biased

@@ -124,9 +124,8 @@ class TrustingOwnSettings(TrustingReplay, OwnSettings):
     @classmethod
     def _from_preset(cls, given: Any) -> Any:
         """An algorithm's preset is read only with its code, which knows nothing of trust."""
-        if not isinstance(given, dict) or not (
-            parts := PRESETS.get(str(given.get("preset")), {}).get("trust")
-        ):
+        parts = isinstance(given, dict) and PRESETS.get(str(given.get("preset")), {}).get("trust")
+        if not parts:
             return given
         own = given.get("trust", {})
         return given | {"trust": parts | own if isinstance(own, dict) and "name" not in own else own}

@@ -1,10 +1,13 @@
-"""Published rivals of reward repair, as monitors. With the estimator `never` they replace every reward."""
+"""Parts to compare the others with: controls that infer nothing, and published rivals of reward repair.
+
+The rivals are monitors. With the estimator `never` they replace every reward.
+"""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from trustlab.engine.native.layout import Mlp
-from trustlab.papers.mtr.trust.parts import Descriptors, Experience
+from trustlab.papers.mtr.trust.parts import Descriptors, Estimator, Experience, Monitor
 from trustlab.papers.mtr.trust.reward_model import (
     HistoryMonitor,
     features,
@@ -20,6 +23,35 @@ HIDDEN = (64, 64)
 EPOCHS = 4
 MINIBATCH = 256
 LR = 3e-3
+
+ROLLOUTS = 20
+"""Bins divide the range of the rewards in so many of the latest, but for 1% at each end."""
+DISCOUNT = 0.9
+"""Of earlier votes."""
+
+
+class Blind(Monitor):
+    def describe(self, experience: Experience) -> Descriptors:
+        return {}
+
+
+class Always(Estimator):
+    def estimate(self, experience: Experience, descriptors: Descriptors) -> np.ndarray:
+        return np.ones(len(experience.rewards))
+
+
+class Never(Estimator):
+    def estimate(self, experience: Experience, descriptors: Descriptors) -> np.ndarray:
+        return np.zeros(len(experience.rewards))
+
+
+class Oracle(Estimator):
+    """Trusts exactly the clean samples. It is the only part that the loop tells which they are."""
+
+    corrupted: np.ndarray
+
+    def estimate(self, experience: Experience, descriptors: Descriptors) -> np.ndarray:
+        return 1.0 - self.corrupted
 
 
 class Regression(HistoryMonitor):
@@ -63,11 +95,10 @@ class Bins(HistoryMonitor):
 
 def untrained(network: Mlp, random: np.random.Generator) -> State:
     """Its first parameters, and the state of Adam."""
-    return {
-        "parameters": initial(network, random),
-        "moments": np.zeros((2, network.size), np.float32),
-        "steps": 0,
-    }
+    parameters = np.zeros(network.size, np.float32)
+    for weights, _ in network.layers(parameters):
+        weights[:] = random.standard_normal(weights.shape) / len(weights) ** 0.5
+    return {"parameters": parameters, "moments": np.zeros((2, network.size), np.float32), "steps": 0}
 
 
 def adam_step(trained: State, slope: np.ndarray, lr: float) -> None:
@@ -76,13 +107,6 @@ def adam_step(trained: State, slope: np.ndarray, lr: float) -> None:
     first += 0.1 * (slope - first)
     second += 0.001 * (slope * slope - second)
     trained["parameters"] -= lr / (1 - 0.9**steps) * first / (np.sqrt(second / (1 - 0.999**steps)) + 1e-8)
-
-
-def initial(network: Mlp, random: np.random.Generator) -> np.ndarray:
-    parameters = np.zeros(network.size, np.float32)
-    for weights, _ in network.layers(parameters):
-        weights[:] = random.standard_normal(weights.shape) / len(weights) ** 0.5
-    return parameters
 
 
 def activations(network: Mlp, parameters: np.ndarray, inputs: np.ndarray) -> list[np.ndarray]:
@@ -109,3 +133,41 @@ def gradient(
         if below is not inputs:
             error = error @ weights.T * (1 - below * below)
     return slope
+
+
+class Critic(HistoryMonitor):
+    """The general distributional reward critic of Chen, Zhu and Perrault (arXiv 2401.05710).
+
+    Classifiers learn a reward's bin by an ordinal loss. It moves by whole bins to the likeliest.
+    """
+
+    def describe(self, experience: Experience) -> Descriptors:
+        n, memory, settings = len(experience.rewards), self.memory, self.context.settings.critic
+        inputs, rewards = self.remember(experience)
+        inputs = standardised(inputs, scaling(inputs))
+        memory["seen"] = [*memory.get("seen", []), experience.rewards.astype(np.float32)][-ROLLOUTS:]
+        low, high = np.quantile(np.concatenate(memory["seen"]), [0.01, 0.99])
+        if not 0 < high - low < np.inf:
+            return {"residual": np.zeros(n)}
+
+        losses, shifts = [], []
+        for bins in np.unique(settings.bins).tolist():
+            network, width = Mlp((inputs.shape[1], *HIDDEN, bins)), float(high - low) / bins
+            if (name := f"with {bins} bins") not in memory:
+                memory[name] = untrained(network, stream(self.context.seed, "reward critic", bins))
+            labels, critic = np.clip((rewards - low) / width, 0, bins - 1).astype(int), memory[name]
+            for _ in range(settings.steps):
+                slope = gradient(network, critic["parameters"], inputs, labels, ordinal=True)
+                adam_step(critic, slope, settings.lr)
+            logits = activations(network, critic["parameters"], inputs)[-1]
+            losses.append(-log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean())
+            shifts.append((labels - logits.argmax(axis=1))[-n:] * width)
+        ballot = np.arange(len(losses)) == vote(np.array(losses))
+        memory["votes"] = DISCOUNT * memory.get("votes", 0) + ballot
+        return {"residual": shifts[memory["votes"].argmax()]}
+
+
+def vote(losses: np.ndarray) -> int:
+    """Of critics with ever more bins: the one after which the loss first grows faster again, or the last."""
+    faster = np.flatnonzero(np.diff(losses, 2) > 0)
+    return int(faster[0]) + 1 if len(faster) else len(losses) - 1

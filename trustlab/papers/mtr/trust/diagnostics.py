@@ -1,4 +1,4 @@
-"""How well distrust picks out corrupted samples, over any number of them."""
+"""A loop's metrics: how well distrust picks out corrupted samples, and what it has suspected and changed."""
 
 from typing import Any
 
@@ -10,6 +10,12 @@ from trustlab.plugin import State
 BINS = 4096
 LOG_ODDS = 40.0
 """Bins are even in the log odds of trust, up to this either way, since posteriors crowd near 0 and 1."""
+
+KEPT = 0.1
+"""A bonus is kept if its reward moved by less than this share of it."""
+SURE, NOTICEABLE = 0.99, 0.005
+"""Corruption is dated by suspicions above the first, in reviews where they are at least the second share."""
+NOTE = "Some rewards look corrupted. The metrics suspect_share, suspect_from and suspect_until say more."
 
 
 def tally(trust: np.ndarray, corrupted: np.ndarray) -> np.ndarray:
@@ -29,48 +35,33 @@ def auroc(counts: np.ndarray) -> float | None:
     return float((clean * below).sum() / (clean.sum() * corrupted.sum()))
 
 
-# JOINED What a loop has suspected and changed so far.
-
-
-KEPT = 0.1
-"""A bonus is kept if its reward moved by less than this share of it."""
-SURE, NOTICEABLE = 0.99, 0.005
-"""Corruption is dated by suspicions above the first, in reviews where they are at least the second share."""
-NOTE = "Some rewards look corrupted. The metrics suspect_share, suspect_from and suspect_until say more."
-
-
 def count_changes(
-    ledger: State, experience: Experience, rewards: np.ndarray, corrupted: np.ndarray, bonus: Any
+    totals: State, experience: Experience, rewards: np.ndarray, corrupted: np.ndarray, bonus: Any
 ) -> None:
     """`rewards` are those learnt from, and `bonus` is the task's `rare_bonus` or None.
 
     A sample of replay counts each time that it is judged.
     """
     moved = np.abs(rewards - experience.rewards)
-    _count(ledger, "rewards_changed", moved > 0)
+    _count(totals, "rewards_changed", moved > 0)
     if bonus:
         paid = (experience.raw_successors[:, bonus.feature] > bonus.above) & ~corrupted
-        _count(ledger, "bonuses_kept", moved[paid] <= KEPT * abs(bonus.reward))
+        _count(totals, "bonuses_kept", moved[paid] <= KEPT * abs(bonus.reward))
 
 
-def count_suspects(ledger: State, suspicion: np.ndarray, steps: np.ndarray) -> None:
+def count_suspects(totals: State, suspicion: np.ndarray, steps: np.ndarray) -> None:
     """Of samples that are judged for the first time, with their environment steps."""
-    _count(ledger, "suspect_share", suspicion > 0.5)
+    _count(totals, "suspect_share", suspicion > 0.5)
     if (sure := suspicion > SURE).mean() >= NOTICEABLE:
-        ledger["dates"] = [ledger.get("dates", [int(steps[sure][0])])[0], int(steps[sure][-1])]
+        totals["dates"] = [totals.get("dates", [int(steps[sure][0])])[0], int(steps[sure][-1])]
 
 
-def _count(ledger: State, name: str, flags: np.ndarray) -> None:
-    hits, total = ledger.setdefault("shares", {}).get(name, (0, 0))
-    ledger["shares"][name] = [hits + int(flags.sum()), total + len(flags)]
+def _count(totals: State, name: str, flags: np.ndarray) -> None:
+    hits, total = totals.setdefault("shares", {}).get(name, (0, 0))
+    totals["shares"][name] = [hits + int(flags.sum()), total + len(flags)]
 
 
-def metrics(ledger: State) -> dict[str, float]:
-    shares = {name: hits / total for name, (hits, total) in ledger.get("shares", {}).items() if total}
-    return shares | dict(
-        zip(("suspect_from", "suspect_until"), map(float, ledger.get("dates", ())), strict=False)
-    )
-
-
-def note(ledger: State) -> str:
-    return NOTE if "dates" in ledger else ""
+def metrics(totals: State) -> dict[str, float]:
+    shares = {name: hits / total for name, (hits, total) in totals.get("shares", {}).items() if total}
+    dates = zip(("suspect_from", "suspect_until"), map(float, totals.get("dates", ())), strict=False)
+    return shares | dict(dates)

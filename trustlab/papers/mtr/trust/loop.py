@@ -8,7 +8,7 @@ import numpy as np
 from trustlab.algorithms.hooks import HookResult, ReplayPosition
 from trustlab.errors import InputError
 from trustlab.papers.mtr.trust import diagnostics
-from trustlab.papers.mtr.trust.controls import Oracle
+from trustlab.papers.mtr.trust.baselines import Oracle
 from trustlab.papers.mtr.trust.parts import Context, Descriptors, Estimator, Experience, Monitor, Regulator
 from trustlab.papers.mtr.trust.settings import BUILT_IN
 from trustlab.plugin import State
@@ -30,7 +30,7 @@ class TrustLoop:
         self.estimator: Estimator = _build(self.settings.estimator, Estimator, context)
         self.regulator: Regulator = _build(self.settings.regulator, Regulator, context)
         self._window, self._bonus = corruption_window, bonus
-        self._ledger: State | None = {}
+        self._totals: State | None = {}
         self._counts = np.zeros((2, diagnostics.BINS), np.int64)
 
     def review(
@@ -57,13 +57,13 @@ class TrustLoop:
         inside = (steps >= self._window[0]) & (steps < self._window[1])
         self._counts += diagnostics.tally(trust[inside], corrupted[inside])
         rewards = rewards.astype(experience.rewards.dtype)
-        if self._ledger is not None:
+        if self._totals is not None:
             if not settings.weighs and settings.regulator != "none":
-                diagnostics.count_changes(self._ledger, experience, rewards, corrupted, self._bonus)
+                diagnostics.count_changes(self._totals, experience, rewards, corrupted, self._bonus)
             if "suspicion" in descriptors:
-                diagnostics.count_suspects(self._ledger, descriptors["suspicion"][-fresh:], steps[-fresh:])
+                diagnostics.count_suspects(self._totals, descriptors["suspicion"][-fresh:], steps[-fresh:])
         logged = _means({name: values[-fresh:] for name, values in descriptors.items()}, trust[-fresh:])
-        note = diagnostics.note(self._ledger or {})
+        note = diagnostics.NOTE if self._totals and "dates" in self._totals else ""
         return HookResult(rewards, policy.astype(np.float32), value.astype(np.float32), logged, note)
 
     def watch(self, actor: np.ndarray) -> None:
@@ -72,22 +72,21 @@ class TrustLoop:
 
     def get_state(self) -> State:
         parts = {role: getattr(self, role).get_state() for role in ("monitor", "estimator", "regulator")}
-        return copy.deepcopy({**parts, "detection": self._counts, "ledger": self._ledger})
+        return copy.deepcopy({**parts, "detection": self._counts, "ledger": self._totals})
 
     def set_state(self, state: State) -> None:
         state = copy.deepcopy(state)
         for role in ("monitor", "estimator", "regulator"):
             getattr(self, role).set_state(state[role])
         # Counts that began part of the way would mislead, so a run stored without them stays without.
-        self._counts, self._ledger = state["detection"], state.get("ledger")
+        self._counts, self._totals = state["detection"], state.get("ledger")
 
 
 def metrics(state: State) -> dict[str, float]:
     """From a loop's state. `corruption_auroc` needs both clean and corrupted rewards to have occurred."""
-    value = diagnostics.auroc(state["detection"])
-    return ({} if value is None else {"corruption_auroc": value}) | diagnostics.metrics(
-        state.get("ledger") or {}
-    )
+    auroc = diagnostics.auroc(state["detection"])
+    detection = {} if auroc is None else {"corruption_auroc": auroc}
+    return detection | diagnostics.metrics(state.get("ledger") or {})
 
 
 def _build(name: str, role: type, context: Context) -> Any:

@@ -47,7 +47,7 @@ class Recurrence(HistoryMonitor):
                 f'to judge transitions of {inputs:,} numbers, "history" must be from {self._fewest:,} to '
                 f"{LONGEST_HISTORY:,}, not {history:,}"
             )
-        self._survey: OutlierDetector | None = None
+        self._detector: OutlierDetector | None = None
 
     def describe(self, experience: Experience) -> Descriptors:
         """A rollout that is longer than the history is judged in parts."""
@@ -61,31 +61,31 @@ class Recurrence(HistoryMonitor):
         return {"suspicion": suspicion, "residual": residuals}
 
     def _judge(self, experience: Experience) -> OutlierScores:
-        n, memory, self._survey = len(experience.rewards), self.memory, None
+        n, memory, self._detector = len(experience.rewards), self.memory, None
         inputs, rewards = self.remember(experience)
         if len(rewards) < self._fewest or not 0 < rewards.std() < np.inf:
             memory.pop("coefficients", None)
             return OutlierScores(np.zeros(n), np.zeros(n))
         new = range(experience.start, experience.start + n)
         residuals = update_model(memory, inputs, rewards, new, self.context.seed)
-        survey = OutlierDetector(standardised(inputs, memory["scales"]), rewards, residuals)
-        excess = memory.get("excess", 0) + survey.evidence[-n:].sum() - ALLOWANCE * n
+        detector = OutlierDetector(standardised(inputs, memory["scales"]), rewards, residuals)
+        excess = memory.get("excess", 0) + detector.evidence[-n:].sum() - ALLOWANCE * n
         memory["excess"] = float(np.clip(excess, 0, CEILING))
         if memory["excess"] < ALARM:
             return OutlierScores(np.zeros(n), residuals[-n:])
-        self._survey = survey
-        return OutlierScores(*(each[-n:] for each in survey.judge_own()))
+        self._detector = detector
+        return OutlierScores(*(each[-n:] for each in detector.judge_own()))
 
     @property
     def alarmed(self) -> bool:
         """As of the latest `describe`."""
-        return self._survey is not None
+        return self._detector is not None
 
     def describe_at_once(self, inputs: np.ndarray, rewards: np.ndarray) -> Descriptors:
         """While `alarmed`: of samples that can't wait for their rollout. Nothing is learnt from them."""
-        assert self._survey is not None
+        assert self._detector is not None
         residuals = rewards - predict(self.memory, inputs, self.context.seed)
-        judged = self._survey.judge_new(standardised(inputs, self.memory["scales"]), rewards, residuals)
+        judged = self._detector.judge_new(standardised(inputs, self.memory["scales"]), rewards, residuals)
         return {"suspicion": judged.suspicion, "residual": judged.residuals}
 
 

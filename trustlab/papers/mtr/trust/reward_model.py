@@ -1,5 +1,10 @@
-"""The inputs of a reward model, and the latest of them."""
+"""Reward repair's model of the reward, which follows the sharpest pattern and not the commonest one.
 
+A true reward is a sharp function of its transition, so its residual is narrow. A replaced one has nothing to
+do with the transition, so it is broad, about a centre of its own. Neither has to be the majority.
+"""
+
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +13,29 @@ from gymnasium.spaces import Box, Discrete, flatdim
 from trustlab.papers.mtr.trust.parts import Context, Experience, Monitor
 from trustlab.plugin import State
 from trustlab.streams import stream
+
+#
+# A true reward is a sharp function of its transition, so its residual is narrow. A replaced one has
+# nothing to
+# do with the transition, so it is broad, about a centre of its own. Neither has to be the majority.
+#
+
+
+ITERATIONS = 12
+FLOOR = 1e-3
+"""The narrowest scale, as a share of the rewards' standard deviation."""
+BROADER = 4
+"""The broad component is at least this many times as wide, or it could take half of any plain noise."""
+
+RANDOM_FEATURES = 48
+RIDGE = 1e-4
+MEDIAN_ROUNDS = 6
+TRIAL_ROUNDS, FURTHER_ROUNDS = 4, 8
+"""Rounds of EM that every fresh start gets, and that the best of them gets after."""
+AFRESH_EVERY = 100_000
+"""Environment steps between fresh fits when nothing calls for one."""
+SURPRISE = 0.5
+"""The fall in mean log likelihood that calls for a fresh fit."""
 
 
 def inputs_of(experience: Experience, context: Context) -> np.ndarray:
@@ -31,9 +59,8 @@ def input_width(context: Context) -> int:
 def scaling(values: np.ndarray) -> np.ndarray:
     """The centre and the scale of each column, `[2, columns]`. A constant one has the scale 1."""
     scale = values.std(axis=0, dtype=np.float64)
-    return np.stack([values.mean(axis=0, dtype=np.float64), np.where(scale > 1e-8, scale, 1)]).astype(
-        values.dtype
-    )
+    centre = values.mean(axis=0, dtype=np.float64)
+    return np.stack([centre, np.where(scale > 1e-8, scale, 1)]).astype(values.dtype)
 
 
 def standardised(inputs: np.ndarray, centre_and_scale: np.ndarray) -> np.ndarray:
@@ -68,21 +95,6 @@ class HistoryMonitor(Monitor):
 
     def set_state(self, state: State) -> None:
         self.memory = state
-
-
-# JOINED Tells true rewards from replaced ones by their residuals.
-#
-# A true reward is a sharp function of its transition, so its residual is narrow. A replaced one has
-# nothing to
-# do with the transition, so it is broad, about a centre of its own. Neither has to be the majority.
-#
-
-
-ITERATIONS = 12
-FLOOR = 1e-3
-"""The narrowest scale, as a share of the rewards' standard deviation."""
-BROADER = 4
-"""The broad component is at least this many times as wide, or it could take half of any plain noise."""
 
 
 class Split(NamedTuple):
@@ -121,20 +133,6 @@ def split(residuals: np.ndarray, rewards: np.ndarray) -> Split:
         doubted = broad_weights.sum() + 1
         centre, broad_variance = broad_weights @ rewards / doubted, (broad_weights @ distances + 1) / doubted
     return Split(trust, weights, float(np.log(total / spread).mean()))
-
-
-# JOINED Reward repair's model of the reward, which follows the sharpest pattern and not the commonest one.
-
-
-RANDOM_FEATURES = 48
-RIDGE = 1e-4
-MEDIAN_ROUNDS = 6
-TRIAL_ROUNDS, FURTHER_ROUNDS = 4, 8
-"""Rounds of EM that every fresh start gets, and that the best of them gets after."""
-AFRESH_EVERY = 100_000
-"""Environment steps between fresh fits when nothing calls for one."""
-SURPRISE = 0.5
-"""The fall in mean log likelihood that calls for a fresh fit."""
 
 
 class Fit(NamedTuple):
@@ -187,16 +185,12 @@ def fit_from_scratch(terms: np.ndarray, rewards: np.ndarray) -> tuple[float, Fit
     """The best of three starts: from the median, and from the lowest and the highest quarter of rewards."""
     low, high = np.quantile(rewards, [0.25, 0.75])
     starts = np.stack([median_weights(terms, rewards), rewards <= low, rewards >= high])
-    _, fit = max((refine(terms, rewards, weights, TRIAL_ROUNDS) for weights in starts), key=_likelihood)
+    _, fit = max((refine(terms, rewards, weights, TRIAL_ROUNDS) for weights in starts), key=itemgetter(0))
     return refine(terms, rewards, split(fit.residuals, rewards).weights, FURTHER_ROUNDS)
 
 
-def _likelihood(scored: tuple[float, Fit]) -> float:
-    return scored[0]
-
-
 def predict(memory: State, inputs: np.ndarray, seed: int) -> np.ndarray:
-    """By the model that `follow` left in `memory`."""
+    """By the model that `update_model` left in `memory`."""
     return features(standardised(inputs, memory["scales"]), seed) @ memory["coefficients"]
 
 
@@ -215,6 +209,6 @@ def update_model(memory: State, inputs: np.ndarray, rewards: np.ndarray, new: ra
     due = new.start // AFRESH_EVERY != new.stop // AFRESH_EVERY
     if not fits or due or fits[0][0] < memory["likelihood"] - SURPRISE:
         fits.append(fit_from_scratch(terms, rewards))
-    likelihood, fit = max(fits, key=_likelihood)
+    likelihood, fit = max(fits, key=itemgetter(0))
     memory.update(fit._asdict(), scales=scales, likelihood=likelihood)
     return fit.residuals

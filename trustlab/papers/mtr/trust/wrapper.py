@@ -53,7 +53,7 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self._monitor, self._repair, self._every = Recurrence(self._context), repair, every
         self._pending: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
         self._fitted = self._changed = 0
-        self._ledger: State = {}
+        self._totals: State = {}
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         """Starts an episode. The model of the rewards is kept.
@@ -84,13 +84,8 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
                 reward, self._changed = float(observed) - judged["residual"].item(), self._changed + 1
         if len(self._pending) == self._every:
             self._fit()
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            info | {"observed_reward": observed, "suspicion": suspicion},
-        )
+        info = info | {"observed_reward": observed, "suspicion": suspicion}
+        return observation, reward, terminated, truncated, info
 
     def report(self) -> dict[str, float]:
         """Gives `rewards_changed`, `suspect_share` and, with suspects, `suspect_from` and `suspect_until`.
@@ -98,7 +93,7 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         The suspects are counted as of the latest fit.
         """
         changed = self._changed / max(1, self._fitted + len(self._pending))
-        return {"rewards_changed": changed, "suspect_share": 0.0} | diagnostics.metrics(self._ledger)
+        return {"rewards_changed": changed, "suspect_share": 0.0} | diagnostics.metrics(self._totals)
 
     def _experience(self, steps: list[Any]) -> Experience:
         observations, successors, actions, rewards = map(np.array, zip(*steps, strict=True))
@@ -106,7 +101,7 @@ class RepairRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
     def _fit(self) -> None:
         suspicion = self._monitor.describe(self._experience(self._pending))["suspicion"]
-        diagnostics.count_suspects(self._ledger, suspicion, self._fitted + np.arange(self._every))
+        diagnostics.count_suspects(self._totals, suspicion, self._fitted + np.arange(self._every))
         self._fitted, self._pending = self._fitted + self._every, []
 
 
