@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 from trustlab.errors import InputError
 from trustlab.plugin import Run
 from trustlab.plugin.trainer import in_format_1
-from trustlab.trainers.command.hooks.trustlab_hooks.parsers.values import hydra_text, like, python_text, text
+from trustlab.trainers.command.hooks.trustlab_hooks.parsers import values
 from trustlab.trainers.command.settings import PLACEHOLDER, CommandSettings, ScriptSettings
 from trustlab.wording import suggestion
 
@@ -62,10 +62,10 @@ class CommandLine:
     def __init__(self, run: Run) -> None:
         self._agent = agent = cast(CommandSettings, run.settings.agent)
         folder, env = run.folder or Path(NO_FOLDER), run.settings.env
-        self._values = {f"env.{key}": value for key, value in env.model_dump(mode="json").items()}
-        self._values |= {"env": env.id, "steps": run.settings.train.steps, "horizon": run.settings.train.span}
-        self._values |= {"run_dir": str(folder), "json": str(folder / SETTINGS_FILE)}
-        self._values |= dict(agent.leaves()) | {"seed": run.seed}
+        self._known = {f"env.{key}": value for key, value in env.model_dump(mode="json").items()}
+        self._known |= {"env": env.id, "steps": run.settings.train.steps, "horizon": run.settings.train.span}
+        self._known |= {"run_dir": str(folder), "json": str(folder / SETTINGS_FILE)}
+        self._known |= dict(agent.leaves()) | {"seed": run.seed}
         self.used: set[str] = set()
         """The names of the placeholders that it has."""
         self.config = {
@@ -113,10 +113,10 @@ class CommandLine:
         for before, word in zip(["", *written], written, strict=False):
             together = _PLACED.fullmatch(word)
             found = together or _PLACED.fullmatch(f"{before}={word}")
-            if found and (key := found["key"]) in self._values:
+            if found and (key := found["key"]) in self._known:
                 words = [filled[word]] if together else [before, filled[word]]
                 spec_key = _KEYS.get(key, key if key.startswith("env.") else f"agent.{key}")
-                yield Flag(spec_key, found["flag"], self._values[key], words, True, self._is_checked(key))
+                yield Flag(spec_key, found["flag"], self._known[key], words, True, self._is_checked(key))
 
     def _is_checked(self, *names: str) -> bool:
         patterns = [each.removeprefix("agent.") for each in self._agent.script.unchecked]
@@ -137,13 +137,13 @@ class CommandLine:
         """Replaces placeholders. Unless `strict`, as in a setting's value, other braces stay as they are."""
 
         def replacement(found: re.Match[str]) -> str:
-            if found[1] in self._values:
+            if found[1] in self._known:
                 self.used.add(found[1])
-                return text(self._values[found[1]])
+                return values.text(self._known[found[1]])
             if strict and found[1]:
                 raise InputError(
                     f'agent.command has the unknown placeholder "{found[0]}" (for braces, write them twice)'
-                    f"{suggestion(found[1], [name for name in self._values if not name.startswith('env.')])}"
+                    f"{suggestion(found[1], [name for name in self._known if not name.startswith('env.')])}"
                 )
             return found[0][0] if strict else found[0]
 
@@ -154,8 +154,8 @@ class CommandLine:
         if not isinstance(value, str):
             return value
         filled = PLACEHOLDER.sub(replacement, value)
-        whole = not strict and value[1:-1] in self._values and PLACEHOLDER.fullmatch(value)
-        return self._values[value[1:-1]] if whole else filled
+        whole = not strict and value[1:-1] in self._known and PLACEHOLDER.fullmatch(value)
+        return self._known[value[1:-1]] if whole else filled
 
 
 def search_path() -> str:
@@ -166,7 +166,9 @@ def search_path() -> str:
 def argparse_words(name: str, value: Any) -> list[str]:
     if value is None or isinstance(value, bool):
         return [f"--{name}"] if value else []
-    return [f"--{name}", *map(text, value)] if isinstance(value, list) else [f"--{name}={text(value)}"]
+    if isinstance(value, list):
+        return [f"--{name}", *map(values.text, value)]
+    return [f"--{name}={values.text(value)}"]
 
 
 def tyro_words(name: str, value: Any) -> list[str]:
@@ -174,12 +176,12 @@ def tyro_words(name: str, value: Any) -> list[str]:
         group, dot, last = name.rpartition(".")
         return [f"--{group}{dot}{'' if value else 'no-'}{last}"]
     if isinstance(value, list):
-        return [f"--{name}", *map(python_text, value)]
-    return [f"--{name}={python_text(value)}"]
+        return [f"--{name}", *map(values.python_text, value)]
+    return [f"--{name}={values.python_text(value)}"]
 
 
 def hydra_words(name: str, value: Any) -> list[str]:
-    return [f"{name}={hydra_text(like(value))}"]
+    return [f"{name}={values.hydra_text(values.coerce(value))}"]
 
 
 def _first_guess(script: ScriptSettings, name: str, value: Any) -> list[str] | None:

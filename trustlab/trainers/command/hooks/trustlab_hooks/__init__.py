@@ -20,12 +20,12 @@ def after(owner: Any, name: str, listener: Callable[..., None]) -> None:
     method = getattr(owner, name)
 
     @functools.wraps(method)
-    def heard(*arguments: Any, **keywords: Any) -> Any:
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
         result = method(*arguments, **keywords)
         listener(*arguments, **keywords)
         return result
 
-    setattr(owner, name, heard)
+    setattr(owner, name, wrapper)
 
 
 def after_import(name: str, hook: Callable[[Any], None]) -> None:
@@ -39,7 +39,7 @@ def after_import(name: str, hook: Callable[[Any], None]) -> None:
 
 
 class _Finder:
-    """Finds nothing itself."""
+    """An import hook that leaves the finding to the others, and only adds our hooks to what they load."""
 
     def __init__(self) -> None:
         self.hooks: dict[str, list[Callable[[Any], None]]] = {}

@@ -20,7 +20,7 @@ _path = os.environ.get("TRUSTLAB_LOGGED", "")
 
 
 def note(event: str, *details: Any) -> None:
-    """In one write, so that the notes of several processes don't mix."""
+    """Appends an event in one write, so that the notes of several processes don't mix."""
     import json
 
     line = json.dumps([event, _identity()[0] or 0, *details]) + "\n"
@@ -47,11 +47,11 @@ def _identity() -> tuple[int | None, str]:
     return None, name
 
 
-def _claim_lines(stream: Any) -> None:
+def _attribute_lines(stream: Any) -> None:
     """Processes share one pipe, so each of several says which lines are its own, and writes them whole."""
     write, begun, whole = stream.write, "", False
 
-    def claiming(text: str) -> int:
+    def attributing(text: str) -> int:
         nonlocal begun, whole
         if not isinstance(text, str):
             return write(text)
@@ -66,13 +66,13 @@ def _claim_lines(stream: Any) -> None:
                 note("prints", _identity()[1], line)
         return write(text)
 
-    stream.write = claiming
+    stream.write = attributing
 
 
 def _hook_signal(signal: Any) -> None:
     install, current = signal.signal, signal.getsignal
 
-    class Noting:
+    class RecordingHandler:
         def __init__(self, handler: Any) -> None:
             self.handler = handler
 
@@ -84,13 +84,13 @@ def _hook_signal(signal: Any) -> None:
             return self.handler(*arguments)
 
     def unwrapped(handler: Any) -> Any:
-        return handler.handler if isinstance(handler, Noting) else handler
+        return handler.handler if isinstance(handler, RecordingHandler) else handler
 
-    def noting(signalnum: int, handler: Any) -> Any:
+    def recording(signalnum: int, handler: Any) -> Any:
         caught = signalnum == signal.SIGTERM and callable(handler)
-        return unwrapped(install(signalnum, Noting(handler) if caught else handler))
+        return unwrapped(install(signalnum, RecordingHandler(handler) if caught else handler))
 
-    signal.signal, signal.getsignal = noting, lambda signalnum: unwrapped(current(signalnum))
+    signal.signal, signal.getsignal = recording, lambda signalnum: unwrapped(current(signalnum))
 
 
 def _in_background() -> bool:
@@ -105,5 +105,5 @@ _is_program = os.environ.setdefault("TRUSTLAB_FIRST_PYTHON", str(_own)) == str(_
 
 def install() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
-        _claim_lines(stream)
+        _attribute_lines(stream)
     after_import("signal", _hook_signal)

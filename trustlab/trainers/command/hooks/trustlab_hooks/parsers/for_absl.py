@@ -1,11 +1,11 @@
-"""absl's flags, and those of ml_collections."""
+"""The adapter to absl's flags, and to those of ml_collections."""
 
 from __future__ import annotations
 
 import sys
 
 from .reading import Option, Parser, Reading, holds_settings, parsing, plain, spellings
-from .values import UNKNOWN, inside, like, python_text
+from .values import UNKNOWN, coerce, python_text, value_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ class Absl(Parser):
         assert config is not None
         if not path or (path == ["name"] and ".py" in str(value)):
             return Option(value, [[f"--{config.name}={value}"]], lambda _: UNKNOWN)
-        word = python_text(like(value, [0] if isinstance(value, list) else 0))
+        word = python_text(coerce(value, [0] if isinstance(value, list) else 0))
         return Option(
-            value, [[f"--{config.name}.{'.'.join(path)}={word}"]], lambda _: inside(config.value, path)
+            value, [[f"--{config.name}.{'.'.join(path)}={word}"]], lambda _: value_at(config.value, path)
         )
 
 

@@ -1,4 +1,4 @@
-"""argparse, and all that is built on it."""
+"""The adapter to argparse, and so to all that is built on it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from .for_absl import absl_option
 from .line import Setting, State
 from .reading import Option, Parser, Reading, holds_settings, parsing, plain, spellings
-from .values import UNKNOWN, hydra_text, like
+from .values import UNKNOWN, coerce, hydra_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,10 +55,10 @@ class Argparse(Parser):
         return [max(action.option_strings, key=len) for action in self._actions]
 
     def passed_on(self, setting: Setting) -> list[str] | None:
-        return [f"{setting.name}={hydra_text(like(setting.value))}"] if self._collects else None
+        return [f"{setting.name}={hydra_text(coerce(setting.value))}"] if self._collects else None
 
     def option(self, name: str, value: Any) -> Option | None:
-        """By the name of a flag, or of what it sets, or of a flag that says the opposite."""
+        """Finds it by the name of a flag, or of what that sets, or of a flag that says the opposite."""
         key, meant = plain(name), value
         named = self._called(key)
         if named and hasattr(named[0], "_flag_instance"):  # absl keeps the value itself.
@@ -154,7 +154,7 @@ def hook_argparse(argparse: Any) -> None:
         blank = type(namespace) if type(namespace).__name__ == "Namespace" else argparse.Namespace
         asked = Argparse(parser, parse, blank, strict[-1], args)
         if _launches(asked, parser, args):
-            with parsing(deaf=True):
+            with parsing(muted=True):
                 return parse(args, namespace)
         with parsing():
             reading = Reading(asked, args)
@@ -172,7 +172,7 @@ def hook_argparse(argparse: Any) -> None:
 def _launches(asked: Argparse, parser: Any, args: list[str]) -> bool:
     """Whether the parser hands all settings on as they are, as torchrun's does."""
     for action in (action for action in parser._actions if action.nargs == "..."):
-        with suppress(Exception, SystemExit), parsing(deaf=True):
+        with suppress(Exception, SystemExit), parsing(muted=True):
             rest = getattr(asked.trial(list(args), {}), action.dest)
             present = [each for each in State.line.settings if each.find(args) and not each.placed]
             return any(each.find(rest) for each in present or State.line.settings)

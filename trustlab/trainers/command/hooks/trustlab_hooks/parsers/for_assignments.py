@@ -1,18 +1,15 @@
-"""Parsers of `key=value`: Hydra, OmegaConf and Sacred."""
+"""The adapters to parsers of `key=value`: Hydra, OmegaConf and Sacred."""
 
 from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from .line import State
 from .reading import Option, Parser, Reading, holds_settings, parsing
-from .values import UNKNOWN, hydra_text, inside, is_whole, like
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from .values import UNKNOWN, coerce, hydra_text, is_whole, value_at
 
 
 class Hydra(Parser):
@@ -31,7 +28,7 @@ class Hydra(Parser):
         if choices and (value in choices or self._default(path) in choices):
             name, path = name[: -len(".name")], path[:-1]
         elif any(map(is_whole, value if isinstance(value, list) else [value])):
-            value = like(value, self._default(path))
+            value = coerce(value, self._default(path))
         checked = not name.startswith(("~", "hydra")) and "@" not in name
         return Option(
             meant,
@@ -53,7 +50,7 @@ class Hydra(Parser):
                 self._defaults = _plain_config(self._compose(args + groups))
             except Exception:
                 self._defaults = {}
-        return inside(self._defaults, path)
+        return value_at(self._defaults, path)
 
 
 def _plain_config(config: Any) -> Any:
@@ -62,7 +59,7 @@ def _plain_config(config: Any) -> Any:
 
 def _value_in(config: Any, path: list[str], value: Any) -> Any:
     """Where a group was chosen, its content lies in place of its name."""
-    found = inside(config, path)
+    found = value_at(config, path)
     return UNKNOWN if isinstance(found, dict) and not isinstance(value, dict) else found
 
 
@@ -78,7 +75,7 @@ def hook_hydra(module: Any) -> None:
         with parsing():
             asked = Hydra(loader, compose, overrides)
             reading = Reading(asked, overrides)
-            with parsing(deaf=True):
+            with parsing(muted=True):
                 config = compose(reading.args)
             reading.confirm(_plain_config(config))
         return config
@@ -95,8 +92,8 @@ class Assignments(Parser):
         self._write = write
 
     def option(self, name: str, value: Any) -> Option | None:
-        word = f"{name}={self._write(like(value))}"
-        return Option(value, [[word]], lambda config: inside(config, name.split(".")))
+        word = f"{name}={self._write(coerce(value))}"
+        return Option(value, [[word]], lambda config: value_at(config, name.split(".")))
 
 
 def hook_omegaconf(module: Any) -> None:

@@ -1,14 +1,12 @@
-"""click, and typer's copy of it."""
+"""The adapter to click, and to typer's copy of it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from .reading import Option, Parser, Reading, holds_settings, parsing, plain, spellings
 from .values import UNKNOWN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
 
 
 class Click(Parser):

@@ -1,24 +1,22 @@
-"""Python Fire."""
+"""The adapter to Python Fire."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 from .line import State
 from .reading import Option, Parser, Reading, holds_settings, parsing, plain
-from .values import UNKNOWN, like
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any
+from .values import UNKNOWN, coerce
 
 
 def _literal(value: Any, default: Any, read: Callable[[str], Any]) -> str:
-    """For a parser of Python's literals. Text stays text, unless the default is something else."""
+    """The value as a Python literal. Text stays text, unless the default is something else."""
     if isinstance(value, str) and (
         read(value) == value or not isinstance(default, (str, type(None), type(UNKNOWN)))
     ):
         return value
-    return repr(like(value, default))
+    return repr(coerce(value, default))
 
 
 class Fire(Parser):

@@ -1,16 +1,13 @@
-"""tyro."""
+"""The adapter to tyro."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
+from typing import Any
 
 from .reading import Option, Parser, Reading, holds_settings, parsing, plain
-from .values import UNKNOWN, inside, like, python_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
+from .values import UNKNOWN, coerce, python_text, value_at
 
 
 class Tyro(Parser):
@@ -36,7 +33,7 @@ class Tyro(Parser):
             return None
         flag, action = self._actions[plain(name)]
         group, dot, last = plain(name).rpartition(".")
-        value = like(value, 0)  # It makes a float of a whole number where it wants one.
+        value = coerce(value, 0)  # It makes a float of a whole number where it wants one.
         if action.nargs == 0 and isinstance(value, bool):
             opposite = self._actions.get(f"{group}{dot}no_{last}")
             words = [flag] if value else [opposite[0]] if opposite else []
@@ -46,7 +43,7 @@ class Tyro(Parser):
             words = [flag, *_flat(value)]
         else:
             words = [f"{flag}={python_text(value)}"]
-        return Option(value, [words], lambda parsed: inside(parsed, name.split(".")))
+        return Option(value, [words], lambda parsed: value_at(parsed, name.split(".")))
 
 
 def _flat(value: Any) -> list[str]:
@@ -65,12 +62,12 @@ def hook_tyro(module: Any) -> None:
         if keywords.get("return_parser") or not holds_settings(args):
             return implementation(function, **keywords)
         with parsing():
-            with parsing(deaf=True):
+            with parsing(muted=True):
                 described = implementation(function, **{**keywords, "args": [], "return_parser": True})
             asked = Tyro(described, args)
             asked.withholds = bool(keywords.get("return_unknown_args"))
             reading = Reading(asked, args)
-            with parsing(deaf=True):
+            with parsing(muted=True):
                 parsed = implementation(function, **{**keywords, "args": reading.args})
             leftovers = parsed[1] if asked.withholds else []
             reading.confirm(getattr(calls[-1], "keywords", UNKNOWN) if calls else UNKNOWN, leftovers)

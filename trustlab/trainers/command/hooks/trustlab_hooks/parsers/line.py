@@ -30,7 +30,7 @@ class Setting:
         self.forms = [words]
         """All its spellings so far, the latest first: a program may have kept a copy of `sys.argv`."""
         self.state = "unseen"
-        """Then `left` over by a parser, `given` to one, or `understood`."""
+        """It goes on to `left` over by a parser, `given` to one, or `understood`."""
         self.excused = False
         """Whether the program has it by another way than a parser."""
         self.default: list[str] = []
@@ -55,7 +55,7 @@ class Line:
         self._noted = ""
 
     def respell(self, setting: Setting, words: list[str], args: list[str], first: bool = False) -> None:
-        """In a parser's `args`, and wherever else the line is kept. They go `first` in those if need be."""
+        """Replaces its words in a parser's `args` and wherever else the line is kept, perhaps `first`."""
         for each in (self.words, sys.argv, args):
             place, start = setting.find(each), len(each) - len(args)
             ends_so = start >= 0 and each[start:] == args
@@ -74,7 +74,7 @@ class Line:
         self.note()
 
     def note(self, **more: Any) -> None:
-        """In one write, so that the notes of several processes don't mix."""
+        """Appends the line's state in one write, so that the notes of several processes don't mix."""
         for setting in self.settings if self.for_wandb and "wandb" in sys.modules else ():
             setting.excused = True
         states = {each.name: [each.state, each.excused, each.default] for each in self.settings}
@@ -87,19 +87,19 @@ class Line:
 
 
 class State:
-    """Of this process."""
+    """What the hooks of this process share."""
 
     folder: str
     line: Line
     probe: Probe | None = None
     depth = 0
-    """Of parsers' calls."""
-    deaf = False
-    """While a parser works through another, or is being tried."""
+    """How many calls of parsers are under way."""
+    muted = False
+    """Set while a parser works through another, or is being tried. The hooks then leave it alone."""
 
 
 def refuse(message: str) -> NoReturn:
-    """Not by an exception, which a parser or the program might catch."""
+    """Exits at once, since a parser or the program might catch an exception."""
     if State.probe:
         State.probe.end(refusal=message)
     with suppress(OSError, ValueError):

@@ -34,7 +34,7 @@ _CHANGES = {
     "os.rename": 2,
     "shutil.rmtree": 1,
 }
-"""And how many of theirs are paths."""
+"""Audit events that change files, and how many of their arguments are paths."""
 
 
 class Probe:
@@ -72,11 +72,11 @@ class Probe:
             return args
         self._branched, self._arguments = True, sys.argv[1:]
         kept = len(args) - len(self._arguments)
-        alike = self._alike() if kept >= 0 and args[kept:] == self._arguments else {}
-        if len(alike) < 2:
+        same_program = self._same_program() if kept >= 0 and args[kept:] == self._arguments else {}
+        if len(same_program) < 2:
             return args
         excused = {each.key for each in State.line.settings if each.excused}
-        for index, arguments in alike.items():
+        for index, arguments in same_program.items():
             Path(State.folder, OUTPUT).write_text("")
             if not (child := os.fork()):
                 self._process, self._copy, State.line = os.getpid(), True, Line(index, **self._lines[index])
@@ -90,7 +90,7 @@ class Probe:
         os._exit(0)
 
     def parsed(self, failed: bool) -> None:
-        """After a parser's call."""
+        """Called after each call of a parser."""
         self._spent = self._waited = 0.0
         self._failed = failed and self._branched
         if self._branched and not failed and self._settled():
@@ -98,7 +98,7 @@ class Probe:
 
     def end(self, **more: Any) -> NoReturn:
         self._ending = True
-        lines = [State.line.index] if self._branched else list(self._alike()) or [0]
+        lines = [State.line.index] if self._branched else list(self._same_program()) or [0]
         State.line.note(lines=lines, ended=True, over=not self._copy, **more)
         os._exit(int(self._copy and (any(more.values()) or not self._settled())))
 
@@ -106,7 +106,7 @@ class Probe:
         awaited = (each for each in State.line.settings if not each.placed or each.find(self._arguments))
         return all(each.state == "understood" or each.excused for each in awaited)
 
-    def _alike(self) -> dict[int, list[str]]:
+    def _same_program(self) -> dict[int, list[str]]:
         """The arguments of each line that would have started this very program."""
         words = self._lines[0]["words"]
         start = len(words) - len(sys.argv[1:])
@@ -153,30 +153,30 @@ class Probe:
             self._stop()
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Whatever would reach beyond the probe's folder is training, but for starting the real program."""
+        """Whatever would act outside the probe's folder is training, but for starting the real program."""
         if event == "open":
-            beyond = bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)) and self._is_beyond(arguments[0])
+            outside = bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)) and self._is_outside(arguments[0])
         elif event in _CHANGES:
-            paths = [path for path in arguments[: _CHANGES[event]] if self._is_beyond(path)]
-            beyond = any(event != "os.mkdir" or not os.path.lexists(path) for path in paths)
+            paths = [path for path in arguments[: _CHANGES[event]] if self._is_outside(path)]
+            outside = any(event != "os.mkdir" or not os.path.lexists(path) for path in paths)
         elif event in _STARTS:
-            beyond = self._starts_other(arguments[_STARTS[event]])
+            outside = self._starts_other(arguments[_STARTS[event]])
         else:
-            beyond = event in ("socket.connect", "sqlite3.connect")
-        if beyond and not self._is_preparing(sys._getframe(1)):
+            outside = event in ("socket.connect", "sqlite3.connect")
+        if outside and not self._is_preparing(sys._getframe(1)):
             self._stop()
 
     def _starts_other(self, command: Any) -> bool:
         words = os.fsdecode(command).split() if isinstance(command, (str, bytes)) else [*map(str, command)]
         words = words[2].split() if words[1:2] == ["-c"] and words[0].endswith("sh") else words
         program = Path(words[0]).name if words else ""
-        heard = program.startswith("python") and not {"-I", "-E", "-S"} & {*words}
-        if heard and holds_settings(words):  # It is a probe too.
+        hooked = program.startswith("python") and not {"-I", "-E", "-S"} & {*words}
+        if hooked and holds_settings(words):  # It is a probe too.
             self._launched = True
             return False
         return program not in _HARMLESS or bool({"commit", "push", "tag"} & {*words})
 
-    def _is_beyond(self, path: Any) -> bool:
+    def _is_outside(self, path: Any) -> bool:
         with suppress(TypeError):  # A descriptor.
             real = os.path.realpath(os.fsdecode(path))
             return "__pycache__" not in real and not any(

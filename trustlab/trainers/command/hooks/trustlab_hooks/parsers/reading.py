@@ -75,7 +75,7 @@ def plain(name: str) -> str:
 
 
 class Parser:
-    """What is asked of each library's parser."""
+    """The base class of the adapters to each library's parser."""
 
     dashes = True
     """Whether it reads `--key`. It then has no claim on words that the spec has written as `key=value`."""
@@ -96,23 +96,24 @@ class Parser:
 
 
 @contextmanager
-def parsing(deaf: bool = False) -> Iterator[None]:
-    """Around a parser's call. A probe ends after the outermost one that leaves nothing to learn."""
-    before, State.deaf, failed = State.deaf, State.deaf or deaf, True
+def parsing(muted: bool = False) -> Iterator[None]:
+    """Goes around a parser's call. A probe ends after the outermost one that leaves nothing to learn."""
+    before, State.muted, failed = State.muted, State.muted or muted, True
     State.depth += 1
     try:
         yield
         failed = False
     finally:
         State.depth -= 1
-        State.deaf = before
+        State.muted = before
         if State.probe and not State.depth:
             State.probe.parsed(failed)
 
 
 def holds_settings(args: Sequence[str]) -> bool:
+    """Whether a parser that is given `args` is reading the sweep's command line."""
     line = State.line
-    if State.deaf or not all(isinstance(word, str) for word in args):
+    if State.muted or not all(isinstance(word, str) for word in args):
         return False
     whole = list(args) == sys.argv[1:] == line.words[len(line.words) - len(args) :]
     return any(each.find(args) or (whole and not each.forms[0]) for each in line.settings)
@@ -132,7 +133,7 @@ class Reading:
         complete = all(
             s.placed or s.state != "unseen" or not s.forms[0] or s.find(self.args) for s in settings
         )
-        with parsing(deaf=True):
+        with parsing(muted=True):
             for setting in settings:
                 place = setting.find(self.args)
                 if not place and (
@@ -150,7 +151,7 @@ class Reading:
     def confirm(self, result: Any, leftovers: Sequence[str] = ()) -> None:
         for setting, option in self._given:
             if not option.accepts(got := option.result(result)):
-                _cannot(setting, got)
+                _refuse_value(setting, got)
             setting.state = "understood"
         for setting in self._kept:
             if setting.state != "understood" and setting.forms[0][0] in leftovers:
@@ -165,7 +166,7 @@ class Reading:
             return False
         words, got = option.choose()
         if words is None:
-            _cannot(setting, got)
+            _refuse_value(setting, got)
         self._line.respell(setting, words, self.args, self._parser.first)
         setting.state = "given"
         if isinstance(option.default, (int, float, str)) and not option.accepts(option.default):
@@ -221,7 +222,7 @@ class Reading:
             del self.args[place]
 
 
-def _cannot(setting: Setting, got: Any) -> NoReturn:
+def _refuse_value(setting: Setting, got: Any) -> NoReturn:
     outcome = "takes no spelling of it" if got is UNKNOWN else f"makes {got!r} of it"
     refuse(
         f"\"{setting.key}\" can't be {json.dumps(setting.value)}: the script's parser {outcome}. Change the "

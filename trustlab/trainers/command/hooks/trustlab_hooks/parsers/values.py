@@ -22,23 +22,23 @@ def is_whole(value: Any) -> bool:
     return isinstance(value, float) and value.is_integer() and abs(value) < 1e15
 
 
-def like(value: Any, default: Any = UNKNOWN) -> Any:
+def coerce(value: Any, default: Any = UNKNOWN) -> Any:
     """YAML reads 5e2 as a float. It is a whole number if the `default` is, or without one from 100 up."""
     if isinstance(value, list):
         first = default[0] if isinstance(default, (list, tuple)) and default else UNKNOWN
-        return [like(each, first) for each in value]
+        return [coerce(each, first) for each in value]
     if isinstance(value, dict):
-        return {key: like(each, inside(default, [key])) for key, each in value.items()}
+        return {key: coerce(each, value_at(default, [key])) for key, each in value.items()}
     whole = is_whole(value) and (type(default) is int or (abs(value) >= 100 and type(default) is not float))
     return int(value) if whole else value
 
 
 def text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(like(value))
+    return value if isinstance(value, str) else json.dumps(coerce(value))
 
 
 def python_text(value: Any) -> str:
-    return value if isinstance(value, str) else repr(like(value))
+    return value if isinstance(value, str) else repr(coerce(value))
 
 
 def hydra_text(value: Any) -> str:
@@ -66,7 +66,7 @@ def texts(value: Any, default: Any) -> list[str]:
     if isinstance(value, dict):
         return [text(value), python_text(value)]
     if is_whole(value):
-        return list(dict.fromkeys([json.dumps(like(value, default)), str(int(value)), str(value)]))
+        return list(dict.fromkeys([json.dumps(coerce(value, default)), str(int(value)), str(value)]))
     return [text(value)]
 
 
@@ -89,7 +89,7 @@ def same(meant: Any, got: Any, default: Any = UNKNOWN, exactly: bool = False) ->
         return not exactly and not isinstance(got, (int, float))
     if isinstance(meant, dict):
         return not isinstance(got, (int, float, list, tuple)) and all(
-            same(each, inside(got, [key]), exactly=exactly) for key, each in meant.items()
+            same(each, value_at(got, [key]), exactly=exactly) for key, each in meant.items()
         )
     if isinstance(meant, str):
         if isinstance(got, bool):
@@ -115,7 +115,7 @@ def _as_text(value: Any, default: Any) -> str | None:
     return text(value)
 
 
-def inside(value: Any, path: list[str]) -> Any:
+def value_at(value: Any, path: list[str]) -> Any:
     """What lies at that `path` of keys, attributes or places."""
     for part in path:
         if isinstance(value, (list, tuple)) and part.isdigit() and int(part) < len(value):
