@@ -1,4 +1,5 @@
 import itertools
+import shutil
 from pathlib import Path
 
 import pytest
@@ -112,8 +113,10 @@ def test_a_preset_beside_a_function_is_refused(spec_of):
 @pytest.mark.slow
 def test_the_stable_baselines_example_runs(tmp_path):
     pytest.importorskip("stable_baselines3")
-    example = Path(__file__).parents[2] / "examples/stable_baselines/sweep.yaml"
-    sweep = trained(example, tmp_path, ["seeds=1", "train.steps=2048"])
+    folder = shutil.copytree(Path(__file__).parents[2] / "examples/stable_baselines", tmp_path / "example")
+    spec = folder / "sweep.yaml"
+    spec.write_text(spec.read_text().replace("agent.learning_rate", "agent.n_steps: 64, agent.learning_rate"))
+    sweep = trained(spec, tmp_path / "runs", ["seeds=1", "train.steps=128"])
     assert all(8 <= sweep.scores(arm, "return", "clean")[0] <= 500 for arm in sweep.arms)
     assert len(sweep.arms) == 3
 
@@ -167,24 +170,19 @@ for step in range(first + 100, 1001, 100):
     assert [value for _, value in curves["from"]] == [0] * 3 + [300] * 7
 
 
-@pytest.mark.parametrize(
-    ("score", "expected"),
-    [
+def test_the_spec_chooses_the_score_and_nothing_trains_again(spec_of, tmp_path):
+    spec = spec_of("print('called')\nfor i, x in enumerate([1, 9, 6, 4, 2], 1): yield {'return': x, 'i': i}")
+    trained(spec, tmp_path / "runs")
+    for score, expected in (
         ("last", (2, 5)),
         ("best", (9, 2)),
         ("{last: 2}", (3, 4.5)),
         ("{share: 0.6}", (4, 4)),
         ("{min: return}", (1, 1)),
-    ],
-)
-def test_the_spec_chooses_the_score_and_nothing_trains_again(spec_of, tmp_path, score, expected):
-    spec = spec_of("print('called')\nfor i, x in enumerate([1, 9, 6, 4, 2], 1): yield {'return': x, 'i': i}")
-    trained(spec, tmp_path / "runs")
-    sweep = trained(spec, tmp_path / "runs", [f"eval.score={score}"])
-    assert (
-        tuple(results(sweep).values()) == expected
-        and sweep.runs.log(sweep.arms[0].runs[0].id).text == b"called\n"
-    )
+    ):
+        sweep = trained(spec, tmp_path / "runs", [f"eval.score={score}"])
+        assert tuple(results(sweep).values()) == expected, score
+        assert sweep.runs.log(sweep.arms[0].runs[0].id).text == b"called\n"
 
 
 def test_a_functions_own_keys_may_be_named_like_other_trainers(spec_of):

@@ -37,12 +37,14 @@ UNUSUAL_FALLS = UNUSUAL | {
     ],
 )
 def test_direct_loop_equals_gymnasium_step_for_step(gym_run, play, id, keywords):
+    """Without keywords, it goes past the task's own time limit."""
+    keywords, length = ({"max_episode_steps": 150} | keywords, 320) if keywords else ({}, 1020)
     run = gym_run(id, seed=3, **keywords)
     assert direct.DirectCopies.applies(run.settings.env)
-    steps = play(make_batch([run], 2), 1020)
+    steps = play(make_batch([run], 2), length)
     env, episodes = gymnasium.make(id, **keywords), 0
     env.reset(seed=episode_seed(3, "environment", 1, episodes))
-    for at in range(1020):
+    for at in range(length):
         step = type(steps)(*(part[at, 0, 1] for part in steps))
         observation, *outcome, _ = env.step(step.actions.clip(-1, 1))
         assert [step.rewards, step.terminated, step.truncated] == outcome

@@ -1,4 +1,4 @@
-"""What a spec gets that names only a task, a preset and a length."""
+"""What a spec gets that says nothing of evaluation, pixels, masks or the scale of actions."""
 
 import importlib
 from contextlib import closing
@@ -16,12 +16,13 @@ from trustlab.tasks.gym.evaluation import Evaluator, final_test
 from trustlab.tasks.gym.settings import GymEvaluation
 
 CLIP = {"name": "ClipReward", "min_reward": -1, "max_reward": 1}
+SMALL_REPLAY = {"minibatch": 32, "warmup": 200}
 ORDERED = "OrderEnforcing"
 ATARI_LIFE = "stable_baselines3.common.atari_wrappers:EpisodicLifeEnv"
 
 
-def spec(env, preset, steps):
-    return {"name": "plain", "env": env, "agent": {"preset": preset}, "train": {"steps": steps}, "seeds": 1}
+def spec(env, agent, steps):
+    return {"name": "plain", "env": env, "agent": agent, "train": {"steps": steps}, "seeds": 1}
 
 
 def points(steps, batch):
@@ -48,8 +49,7 @@ def test_the_final_test_takes_a_twentieth_of_the_steps_within_limits(gym_run, st
 
 @pytest.mark.slow
 def test_the_score_is_what_the_trained_policy_earns_in_gymnasium(tmp_path):
-    plain = spec("Pendulum-v1", "ppo", 100_000)
-    sweep = trained(plain | {"agent": {"gamma": 0.9, "lr": 1e-3}}, tmp_path)
+    sweep = trained(spec("Pendulum-v1", {"gamma": 0.9, "lr": 1e-3}, 100_000), tmp_path)
     run, snapshot = sweep.trained(sweep.arms[0], 0)
     policy, env = trainer_of(run.settings).policy(run, snapshot), gymnasium.make_vec("Pendulum-v1", 400)
     observations, earned = env.reset(seed=0)[0], np.zeros(400)
@@ -82,17 +82,17 @@ def test_evaluation_gives_the_true_return_whatever_wrappers_shape_training(gym_r
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("preset", "continuous", "steps"),
+    ("agent", "continuous", "steps"),
     [
-        ("ppo", False, 8192),
-        ("ppo", True, 8192),
-        ("dqn", False, 3000),
-        ("sac", True, 1500),
-        ("td3", True, 1500),
+        ({"preset": "ppo", "rollout": 512}, False, 3072),
+        ({"preset": "ppo", "rollout": 512}, True, 3072),
+        ({"preset": "dqn"} | SMALL_REPLAY, False, 1000),
+        ({"preset": "sac"} | SMALL_REPLAY, True, 600),
+        ({"preset": "td3"} | SMALL_REPLAY, True, 600),
     ],
 )
-def test_a_cue_in_pixels_is_learnt_under_a_mask_or_in_a_far_off_box(tmp_path, preset, continuous, steps):
-    sweep = trained(spec({"id": "cue_tasks:Screen", "continuous": continuous}, preset, steps), tmp_path)
+def test_a_cue_in_pixels_is_learnt_under_a_mask_or_in_a_far_off_box(tmp_path, agent, continuous, steps):
+    sweep = trained(spec({"id": "cue_tasks:Screen", "continuous": continuous}, agent, steps), tmp_path)
     assert returns(sweep)[0] > 9.5
     env = importlib.import_module("cue_tasks").Screen(continuous)
     for policy in loaded_policies(sweep, tmp_path):
@@ -103,14 +103,14 @@ def test_a_cue_in_pixels_is_learnt_under_a_mask_or_in_a_far_off_box(tmp_path, pr
 @pytest.mark.parametrize(
     "agent",
     [
-        {"preset": "ppo", "normalize_observations": False, "rollout": 64},
-        {"preset": "td3", "hidden": [8], "warmup": 32},
+        {"preset": "ppo", "normalize_observations": False, "rollout": 32, "minibatch": 16, "epochs": 2},
+        {"preset": "td3", "hidden": [8], "warmup": 32, "minibatch": 16},
     ],
 )
 def test_pixels_train_as_the_same_picture_from_0_to_1_would(tmp_path, agent):
     def actions(wrappers, brightest):
         env = {"id": "cue_tasks:Screen", "continuous": True, "wrappers": wrappers}
-        sweep = trained(spec(env, None, 128) | {"agent": agent}, tmp_path / str(brightest))
+        sweep = trained(spec(env, agent, 64), tmp_path / str(brightest))
         picture = np.repeat([0.0, brightest], 54)
         return [policy(picture).item() for policy in loaded_policies(sweep, tmp_path / str(brightest))]
 

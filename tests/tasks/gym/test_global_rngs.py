@@ -61,7 +61,7 @@ def write(tmp_path, monkeypatch):
         ("import statistics", "statistics.NormalDist().samples(1)[0]", RngUse.BOTH),
     ],
 )
-def test_draws_follow_the_seed_however_they_are_reached(write, gym_run, play, imports, draw, expected):
+def test_draws_follow_the_seed_however_they_are_imported(write, gym_run, play, imports, draw, expected):
     write(drawing=TASK.format(imports=imports, draw=draw))
     importlib.import_module("drawing")
     assert find_rng_use(frozenset({"drawing"})) == expected

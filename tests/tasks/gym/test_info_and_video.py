@@ -95,7 +95,7 @@ def test_mask_for_a_policy_without_one_is_refused(gym_run):
         flatten((3, 1, 0), [1, 1])
 
 
-def test_film_shows_the_start_and_every_step(gym_run):
+def test_a_video_shows_the_start_and_every_step(gym_run):
     frames, rate = GymTask().film(perfect, gym_run(TELLING), 0)
     assert ([frame[0, 0, 0] for frame in frames], rate) == (list(range(11)), 30)
 

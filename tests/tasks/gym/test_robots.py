@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
+from trustlab.tasks.gym.batched import make_batch
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.tasks.gym.stepping import direct, simulator_for
 from trustlab.tasks.gym.stepping.direct import TASKS, DirectCopies
@@ -38,9 +39,9 @@ def bits(steps):
         ("Hopper-v5", {"hide_features": [0, 7]}),
     ],
 )
-def test_direct_loop_equals_gymnasium_and_resumes_from_its_state(both_ways, play, id, keywords):
+def test_direct_loop_equals_gymnasium_and_resumes_from_its_state(gym_run, both_ways, play, id, keywords):
     ours, theirs = both_ways(id, max_episode_steps=25, **keywords)
-    resumed, _ = both_ways(id, max_episode_steps=25, **keywords)
+    resumed = make_batch([gym_run(id, seed, max_episode_steps=25, **keywords) for seed in (3, 2**62)], 2)
     assert isinstance(ours._simulator, DirectCopies)
     assert bits(play(ours, 32)) == bits(play(theirs, 32))
     assert resumed.set_state(0, theirs.get_state(0)) and resumed.set_state(1, ours.get_state(1))

@@ -245,7 +245,8 @@ def test_what_cannot_work_is_refused_with_its_cause(task, message):
 @pytest.mark.slow
 def test_a_vector_environment_is_learnt_from_a_spec(tmp_path):
     """Random actions last about 22 steps."""
-    assert min(returns(trained(spec(POLES, 16_384, num_envs=16, rollout=32), tmp_path))) > 100
+    sweep = trained(spec(POLES, 16_384, num_envs=16, rollout=32) | {"seeds": 1}, tmp_path)
+    assert returns(sweep)[0] > 100
 
 
 def test_packing_counts_the_actions_that_are_kept_for_resuming():

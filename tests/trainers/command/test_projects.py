@@ -27,8 +27,9 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-def scores(spec):
-    confirmed(spec)
+def scores(spec, confirm=True):
+    if confirm:
+        confirmed(spec)
     sweep = trained(spec, spec.parent / "runs")
     return [sweep.metrics(arm, run)["clean"]["return"] for arm in sweep.arms for run in arm.runs]
 
@@ -97,9 +98,9 @@ def test_a_hydra_project_installed_as_editable_in_its_own_environment(tmp_path, 
 
     edit(project / "src/walker/conf/opt/sgd.yaml", "200", "300")
     capsys.readouterr()
-    assert scores(spec) == [100.5, 300.5] and "sgd.yaml" in capsys.readouterr().err
+    assert scores(spec, confirm=False) == [100.5, 300.5] and "sgd.yaml" in capsys.readouterr().err
     edit(project / "src/walker/model.py", "+ c.seed", "+ 1")
-    assert scores(spec) == [101.5, 301.5] and "model.py" in capsys.readouterr().err
+    assert scores(spec, confirm=False) == [101.5, 301.5] and "model.py" in capsys.readouterr().err
 
 
 ABSL_PROJECT = {

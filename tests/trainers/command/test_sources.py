@@ -175,11 +175,12 @@ def test_tensorboard_folders_and_writers_that_overlap_are_kept_apart(tmp_path):
 def test_a_retrys_folder_replaces_the_old(tmp_path):
     source = """
         import os, sys
-        from tensorboardX import SummaryWriter
+        from tensorboard.summary import Writer
         retry = os.path.exists("tb/PPO_1")
-        with SummaryWriter(f"tb/PPO_{1 + retry}") as writer:
-            for step in (1, 2, 3)[: 2 + retry]:
-                writer.add_scalar("return", step + 10 * retry, step)
+        writer = Writer(f"tb/PPO_{1 + retry}")
+        for step in (1, 2, 3)[: 2 + retry]:
+            writer.add_scalar("return", step + 10 * retry, step)
+        writer.close()
         sys.exit(not retry)
     """
     assert swept(tmp_path, source).counts["failed"] == 1

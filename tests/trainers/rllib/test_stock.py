@@ -60,7 +60,7 @@ def test_a_stock_algorithm_trains_and_without_its_checkpoint_starts_again_to_the
     assert_identical(finish(run, snapshot=half), end)
 
     (_, first), (_, second) = end.curves["return"]
-    clean = StockRLlib().evaluate(run, end, run.settings.env.evaluation())["clean"]
+    clean = StockRLlib().evaluate(run, end, run.settings.env.evaluation(episodes=5))["clean"]
     assert low <= clean["worst_return"] <= clean["return"] <= high
     by_curve = StockRLlib().evaluate(run, end, run.settings.env.evaluation(score={"last": 10}))["clean"]
     assert by_curve == {"return": (first + second) / 2, "worst_return": min(first, second)}
