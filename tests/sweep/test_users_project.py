@@ -89,14 +89,13 @@ def test_a_sweep_that_is_killed_resumed_cleaned_and_deleted_changes_nothing_and_
     assert {path.name for path in leaks(workspace)} <= {"settings.json", "config.yaml"}
     assert not [path for path in sweep.rglob(".env") if not path.is_symlink()]
 
-    check(command("run", "sweep.yaml", "--set", "seeds=2", cwd=project))
+    check(command("run", "sweep.yaml", "--set", "seeds=[1]", cwd=project))
     assert {"sweep.json", "report.html"} <= {path.name for path in sweep.iterdir()}
     assert (workspace / "mlflow.db").exists() and "1,clean,return,14.0" in (sweep / "results.csv").read_text()
     states = [json.loads(path.read_text()) for path in sweep.rglob("latest.json")]
     got = hashlib.md5(str([*SECRETS.values()]).encode()).hexdigest()
     assert {(each["seed"], each["began"], each["got"]) for each in states} == {(0, 0, got), (1, 2, got)}
 
-    check(command("run", "sweep.yaml", "--set", "seeds=1", cwd=project))
     assert "Kept" not in check(command("clean", "sweep", "--yes", cwd=project))
     assert len([*(sweep / "runs").iterdir()]) == 1
     assert "Kept" not in check(command("delete", "sweep", "--yes", cwd=project))

@@ -25,12 +25,13 @@ Assignments = Annotated[
 ]
 SpecName = Annotated[str, Parameter(help="A spec file, a W&B sweep file, or the name of a bundled sweep.")]
 Verbose = Annotated[bool, Parameter(help="Show Ray's own messages and what workers print.")]
+Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Don't ask first.")]
+Sweeps = Annotated[str | None, Parameter(help="A sweep in the workspace. By default all.")]
+NewSpec = Annotated[Path, Parameter(help="The spec to write. Its name names the sweep.")]
 
 
 def init(
-    file: Annotated[Path, Parameter(help="The spec to write. Its name names the sweep.")] = Path(
-        "sweep.yaml"
-    ),
+    file: NewSpec = Path("sweep.yaml"),
     /,
     *,
     source: Annotated[
@@ -59,8 +60,8 @@ def run(
     detach: Annotated[bool, Parameter(help="Go on in the background, even if the terminal closes.")] = False,
     verbose: Verbose = False,
 ) -> int:
-    """Train the runs that a spec asks for and the workspace lacks, and show the results."""
-    from trustlab.cli import detach as detaching
+    """Train the runs that a spec asks for and the workspace lacks, and _show the results."""
+    from trustlab.sweep.driver import detach as detaching
 
     pipe = os.environ.pop(detaching.PIPE, None)
     if detach and not (pipe or dry_run):
@@ -71,25 +72,28 @@ def run(
         from trustlab.sweep.cluster import job_secrets
 
         job_secrets.receive()
-    checked = find_spec(spec, assignments or (), _folder(workspace))
+    folder = _folder(workspace)
+    checked = find_spec(spec, assignments or (), folder)
     if dry_run:
         from trustlab.sweep.commands.dry_run import show_dry_run
 
-        show_dry_run(checked, _folder(workspace), console(), keep_runs)
+        show_dry_run(checked, folder, console(), keep_runs)
         return 0
-    from trustlab.sweep.driver import loop
+    from trustlab.sweep.driver.loop import run_sweep
 
     shown = [scrub(each) for each in assignments or () if not (each.startswith("search") and "://" in each)]
     command = shlex.join(["trustlab", "run", spec, *(word for each in shown for word in ("--set", each))])
-    folder = _folder(workspace)
     words = [checked.name, *_elsewhere(folder)]
     detached = detaching.Detached(int(pipe), folder / checked.name, words) if pipe else None
-    sweep = loop.run_sweep(checked, folder, command, verbose, show, keep_runs, detached, wait=False)
+    sweep = run_sweep(checked, folder, command, verbose, _show, keep_runs, detached, wait=False)
     return 1 if sweep.counts["failed"] else 0
 
 
 def stop(name: Name, /, *, workspace: Workspace = None) -> None:
-    """Stop a running sweep as Ctrl-C does, wherever it was started."""
+    """Stop a running sweep as Ctrl-C does, wherever it was started.
+
+    It works from any machine that sees the workspace, and waits for the sweep's end.
+    """
     from trustlab.sweep.commands import status
 
     print(literal(status.stop(_folder(workspace), name)).plain)
@@ -102,7 +106,7 @@ def list_sweeps(*, workspace: Workspace = None) -> None:
     show_list(_folder(workspace), console())
 
 
-def status(name: str | None = None, /, *, workspace: Workspace = None) -> None:
+def status(name: Sweeps = None, /, *, workspace: Workspace = None) -> None:
     """Show the runs done, running and failed, and the time left; with a name, the scores so far."""
     from trustlab.sweep.commands.status import show_status
 
@@ -120,7 +124,10 @@ def logs(
     follow: Annotated[bool, Parameter(name=["--follow", "-f"], help="Go on until the run ends.")] = False,
     workspace: Workspace = None,
 ) -> None:
-    """Show what a run printed."""
+    """Show what a run printed.
+
+    That is its last megabyte. The runs of a pack share their output.
+    """
     from trustlab.sweep.commands.status import show_log
 
     show_log(_folder(workspace), name, arm, seed, follow)
@@ -128,17 +135,19 @@ def logs(
 
 def report(name: Name, /, *, workspace: Workspace = None) -> None:
     """Rebuild a sweep's report, figures and tables from its stored results."""
-    from trustlab.sweep import outputs
-    from trustlab.sweep.outputs import rebuild
+    from trustlab.sweep.outputs import rebuild, save_overview
 
     sweep = open_stored(name, workspace)
     rebuild(sweep)
-    outputs.save_overview(sweep)
-    show(sweep)
+    save_overview(sweep)
+    _show(sweep)
 
 
 def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Workspace = None) -> None:
-    """Test stored checkpoints under new conditions (--set eval.KEY=VALUE), and add the results."""
+    """Test stored checkpoints under new conditions (--set eval.KEY=VALUE), and add the results.
+
+    Seeds that are added later are tested under them too.
+    """
     from trustlab.sweep.commands.evaluate import evaluate as evaluate_sweep
 
     sweep = open_stored(name, workspace)
@@ -150,7 +159,7 @@ def evaluate(name: Name, /, *, assignments: Assignments = None, workspace: Works
 
 
 def ui(
-    name: Annotated[str | None, Parameter(help="A sweep in the workspace. By default all.")] = None,
+    name: Sweeps = None,
     /,
     *,
     workspace: Workspace = None,
@@ -173,7 +182,12 @@ def submit(
         list[Path] | None, Parameter(help="A further file or folder to send. May be repeated.")
     ] = None,
     env: Annotated[
-        list[str] | None, Parameter(json_list=False, help="NAME=VALUE for the job. May be repeated.")
+        list[str] | None,
+        Parameter(
+            json_list=False,
+            help="NAME=VALUE for the job. May be repeated. Credentials are refused, since Ray shows these to "
+            "all its users.",
+        ),
     ] = None,
     detach: Annotated[bool, Parameter(help="Print the job's id and return, without following it.")] = False,
 ) -> int:
@@ -206,36 +220,6 @@ def export(
     print(trainer.export(*sweep.trained(chosen, seed), folder))
 
 
-def show(sweep: "Sweep") -> None:
-    from trustlab.report import terminal
-    from trustlab.report.terminal import outcome
-    from trustlab.store.results.studies import is_study
-
-    found = outcome(sweep)
-    if not (found and is_study(sweep)):  # A study's own tables hold its test scores.
-        terminal.show(sweep, console())
-    if found:
-        console().print(found)
-    print(f"\nResults  {sweep.folder}/results.csv\nReport   {sweep.folder}/report.html")
-    print("MLflow   trustlab ui", *map(shlex.quote, _elsewhere(sweep.workspace)))
-
-
-def _elsewhere(workspace: "Folder") -> list[str]:
-    return [] if workspace.location == _folder(None).location else ["--workspace", workspace.location]
-
-
-def _folder(workspace: str | None) -> "Folder":
-    from trustlab.store.files import Folder
-
-    return Folder(workspace_or_default(workspace))
-
-
-# JOINED The commands for a sweep that has ended: importing, videos and housekeeping.
-
-
-Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Don't ask first.")]
-
-
 def import_runs(
     source: Annotated[str, Parameter(help="A folder or file of logs, or MLflow's mlruns, mlflow.db or URL.")],
     /,
@@ -260,15 +244,16 @@ def import_runs(
     dry_run: Annotated[bool, Parameter(help="Show the grouping, and write nothing.")] = False,
     workspace: Workspace = None,
 ) -> None:
-    """Make a sweep of runs that TensorBoard, CSV files, Stable-Baselines3, W&B or MLflow have logged."""
+    """Make a sweep of runs that TensorBoard, CSV files, Stable-Baselines3, W&B or MLflow have logged.
 
+    Importing under the same name again reads the logs anew.
+    """
     from trustlab.plugin.importer import Request
-    from trustlab.store.files import Folder
     from trustlab.sweep.commands import importing
 
     request = Request(source, metric, rename, pattern, by or (), skip or (), step, experiment, keep_short)
-    folder, command = Folder(workspace_or_default(workspace)), shlex.join(["trustlab", *sys.argv[1:]])
-    importing.import_runs(request, folder, name, command, goal, score, console(), None if dry_run else show)
+    folder, command = _folder(workspace), shlex.join(["trustlab", *sys.argv[1:]])
+    importing.import_runs(request, folder, name, command, goal, score, console(), None if dry_run else _show)
 
 
 def video(
@@ -280,7 +265,10 @@ def video(
     episode: Annotated[int, Parameter(help="Which episode to play.")] = 0,
     workspace: Workspace = None,
 ) -> None:
-    """Film a stored policy, and add that to the report and MLflow."""
+    """Film a stored policy, and add that to the report and MLflow.
+
+    It shows one greedy episode, of up to 3,000 frames, and is saved in the sweep's videos folder.
+    """
     from trustlab.sweep.commands.video import record_video
 
     print(*record_video(open_stored(name, workspace), arm, seed, episode), sep="\n")
@@ -295,11 +283,32 @@ def clean(name: Name, /, *, yes: Yes = False, workspace: Workspace = None) -> No
 
 def delete(name: Name, /, *, yes: Yes = False, workspace: Workspace = None) -> None:
     """Delete a sweep, with its MLflow experiment and its Optuna studies."""
-    from trustlab.store.files import Folder
     from trustlab.sweep.commands import cleanup
 
-    done = cleanup.delete(Folder(workspace_or_default(workspace)), name, partial(_ask, yes))
-    print(literal(done).plain)
+    print(literal(cleanup.delete(_folder(workspace), name, partial(_ask, yes))).plain)
+
+
+def _show(sweep: "Sweep") -> None:
+    from trustlab.report import terminal
+    from trustlab.store.results.studies import is_study
+
+    found = terminal.outcome(sweep)
+    if not (found and is_study(sweep)):  # A study's own tables hold its test scores.
+        terminal.show(sweep, console())
+    if found:
+        console().print(found)
+    print(f"\nResults  {sweep.folder}/results.csv\nReport   {sweep.folder}/report.html")
+    print("MLflow   trustlab ui", *map(shlex.quote, _elsewhere(sweep.workspace)))
+
+
+def _elsewhere(workspace: "Folder") -> list[str]:
+    return [] if workspace.location == _folder(None).location else ["--workspace", workspace.location]
+
+
+def _folder(workspace: str | None) -> "Folder":
+    from trustlab.store.files import Folder
+
+    return Folder(workspace_or_default(workspace))
 
 
 def _ask(yes: bool, plan: str) -> bool:

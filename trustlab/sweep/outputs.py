@@ -1,28 +1,27 @@
-"""What a sweep leaves for its reader: the results, the report, and word of what went wrong."""
+"""What a sweep leaves for its reader: the results, the report, and the overview that `status` shows."""
 
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from trustlab.digests import digest
 from trustlab.errors import InputError, Notice
-from trustlab.plugin import Run, trainer_of
 from trustlab.plugin.run import Arm
+from trustlab.store import mirror
 from trustlab.store.control.lock import lock_holder, lock_sweep
 from trustlab.store.control.overview import Overview, stamp
 from trustlab.store.integrity.inventory import release_outputs
 from trustlab.store.results import studies
-from trustlab.store.results.scores import ambiguous, contrasts, named
-from trustlab.store.run import provenance
-from trustlab.store.run.records import Record
 from trustlab.store.sweep import MANIFEST, Sweep
-from trustlab.sweep.driver.progress import say
-from trustlab.sweep.failures import site
+from trustlab.sweep.messages import (
+    say,
+    unmeasured,  # noqa: F401  # FORWARD
+)
 
 STAMP = ".report-of"
 """A digest of what the report was built from, which spares rebuilding it. Empty while it is being built."""
+MAX_ROWS = 100
 
 
 def write_outputs(sweep: Sweep, force: bool = False) -> None:
@@ -45,7 +44,7 @@ def write_outputs(sweep: Sweep, force: bool = False) -> None:
             sweep.take_inventory(())
 
 
-def written(sweep: Sweep) -> bool:
+def _written(sweep: Sweep) -> bool:
     """False if a driver was killed before it had written the results and the report."""
     return (
         sweep.folder.read(STAMP) != b"" and sweep.folder.read("results.csv") == sweep.results_text().encode()
@@ -54,8 +53,6 @@ def written(sweep: Sweep) -> bool:
 
 def rebuild(sweep: Sweep) -> None:
     """`trustlab report`. MLflow follows, unless a driver is at work and will see to that."""
-    from trustlab.store import mirror
-
     with ExitStack() as stack:
         with suppress(InputError):
             mirror.check(sweep.workspace)
@@ -64,26 +61,10 @@ def rebuild(sweep: Sweep) -> None:
         write_outputs(sweep, force=True)
 
 
-def failures(sweep: Sweep, errors: dict[str, str]) -> Iterator[str]:
-    """Each cause once, with the runs that it struck. `errors` are by run id."""
-    alike = defaultdict(list)
-    for run, error in errors.items():
-        alike[site(error)].append(run)
-    for runs in alike.values():
-        others = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
-        yield f"\n{sweep.run_name(runs[0])}{others} failed:\n{errors[runs[0]].rstrip()}\n"
-
-
-# JOINED Working out a sweep's overview.
-
-
-MOST_ROWS = 100
-
-
 def make_overview(sweep: Sweep, driven: bool = False, scores: bool = True) -> Overview:
     """`driven` says that this process is its driver."""
     counts = sweep.counts
-    if driven or counts["pending"] or counts["training"] or not (sweep.manifest.complete and written(sweep)):
+    if driven or counts["pending"] or counts["training"] or not (sweep.manifest.complete and _written(sweep)):
         state = "stopped: run it again to go on"
     elif sweep.manifest.imported:
         state = "imported"
@@ -108,9 +89,8 @@ def save_overview(sweep: Sweep) -> None:
         if lock_holder(sweep.folder):
             return
         before = stamp(sweep.folder)
-        make_overview(Sweep.open(sweep.workspace.location, sweep.name, checked=False)).write(
-            sweep.folder, before
-        )
+        stored = Sweep.open(sweep.workspace.location, sweep.name, checked=False)
+        make_overview(stored).write(sweep.folder, before)
 
 
 def _scores(sweep: Sweep) -> tuple[str, list[list[str]], list[str]]:
@@ -118,17 +98,15 @@ def _scores(sweep: Sweep) -> tuple[str, list[list[str]], list[str]]:
 
     arms = {arm.name: arm for arm in studies.comparable_arms(sweep)}
     table = headline(sweep, list(arms.values()))
-    rows = [list(table.header)]
-    rows += [
+    rows = [
         [name, *(each.replace("unfinished", "to go") for each in rest)]
-        for name, *rest in table.rows[:MOST_ROWS]
+        for name, *rest in table.rows[:MAX_ROWS]
     ]
+    rows.insert(0, list(table.header))
     if any(latest := [_under_way(sweep, arms[row[0]]) if row[0] in arms else "" for row in rows[1:]]):
-        rows = [
-            [*row, cell]
-            for row, cell in zip(rows, ["Latest values of those under way", *latest], strict=True)
-        ]
-    more = f"These are the first {MOST_ROWS} of {len(table.rows):,} arms." * (len(table.rows) > MOST_ROWS)
+        for row, cell in zip(rows, ["Latest values of those under way", *latest], strict=True):
+            row.append(cell)
+    more = f"These are the first {MAX_ROWS} of {len(table.rows):,} arms." * (len(table.rows) > MAX_ROWS)
     return table.title, rows, [table.caption, more]
 
 
@@ -153,54 +131,3 @@ def _lost(sweep: Sweep) -> Iterator[str]:
             if record and outcome in ("failed", "diverged"):
                 cause = [*record.notes[-1:], *(record.error or "").strip().splitlines()[-1:]][-1:]
                 yield ": ".join([f"{arm.name} seed {run.seed} {outcome}", *cause])
-
-
-# JOINED What a sweep's results show to be amiss, though no run failed.
-
-
-MOST_NAMES = 40
-SEEDS_COMPARED = 3
-
-
-def unmeasured(sweep: Sweep, run: Run, record: Record) -> Iterator[str]:
-    """For the first run that finishes, so that a misnamed metric doesn't wait for the sweep's end."""
-    wanted = sweep.manifest.metric
-    metrics = named(next(iter(record.tests.values())), wanted)
-    names = list(dict.fromkeys(name for values in metrics.values() for name in values))
-    if problem := ambiguous([metrics], wanted):
-        yield f"In {sweep.run_name(run.id)}, {problem}. The sweep goes on."
-    elif wanted not in (*names, *contrasts(metrics)):
-        listed = ", ".join(names[:MOST_NAMES]) + " and more" * (len(names) > MOST_NAMES)
-        yield (
-            f'{sweep.run_name(run.id)} has finished without the metric "{wanted}". It gave: {listed}. '
-            'The sweep goes on, and naming one of these as "metric" later trains nothing again.'
-        )
-
-
-def ignored_seeds(sweep: Sweep) -> Iterator[str]:
-    """Of code that seeds itself. An arm whose curve is flat shows nothing, since any seed may fail alike."""
-    metric, alike, compared = sweep.manifest.metric, [], 0
-    for arm in (arm for arm in sweep.arms if not trainer_of(arm.settings).needs_task):
-        done = [run for run in arm.runs if sweep.outcome(arm, run) == "done"][:SEEDS_COMPARED]
-        if len(done) < 2:
-            continue
-        compared += 1
-        scores = sweep.scores(arm)
-        if all(scores[run.seed] == scores[done[0].seed] for run in done):
-            curves = [sweep.runs.curves(run.id).get(metric, []) for run in done]
-            if len(set(map(digest, curves))) == 1:
-                alike.append((arm.name, len({value for _, value in curves[0]}) > 1))
-    if any(moves for _, moves in alike) or len(alike) == compared > 0:
-        others = f" and {len(alike) - 1} more" if len(alike) > 1 else ""
-        yield (
-            f'Different seeds gave identical "{metric}" in {alike[0][0]}{others}: the code seems to '
-            "ignore its seed. Then they are one run repeated, and their intervals mean nothing."
-        )
-
-
-def mixed_versions(sweep: Sweep) -> Iterator[str]:
-    records = filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs))
-    if changes := provenance.differences_among(
-        [each.provenance for each in sorted(records, key=lambda r: r.started)]
-    ):
-        yield f"Not all runs were trained alike ({', '.join(changes)}), so their last bits differ."

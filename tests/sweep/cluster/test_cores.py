@@ -1,4 +1,4 @@
-"""A sweep keeps to the cores and the priority that it was given."""
+"""A sweep keeps to the cores, the GPUs and the priority that it was given."""
 
 import os
 import shutil
@@ -64,18 +64,25 @@ def test_the_variable_overrides_them_and_must_be_a_number_of_cores(machine, monk
 CONFINED = """
 import ray, trustlab
 from trustlab.sweep.cluster.connection import connected
+start = ray.init
+ray.init = lambda **keys: start(**keys | {"num_gpus": 2})  # Ray only counts them.
 with connected(verbose=False):
-    print(ray.cluster_resources()["CPU"], *trustlab.run("script.yaml").results.value)
+    values = trustlab.run("script.yaml").results.set_index("metric").value
+    print(ray.cluster_resources()["CPU"], values["return"], values["gpus"])
+"""
+REPORTING = """
+import os
+print(f"return={os.nice(0)} gpus={len([*map(int, os.environ['CUDA_VISIBLE_DEVICES'].split(','))])}")
 """
 
 
 @pytest.mark.slow
-def test_under_taskset_and_nice_there_is_one_worker_and_a_script_has_the_commands_priority(tmp_path):
+def test_a_script_keeps_to_the_commands_cores_and_priority_and_half_a_gpu_shows_it_one(tmp_path):
     require(shutil.which("taskset") and len(os.sched_getaffinity(0)) > 1, "taskset and two cores")
-    write(tmp_path, "import os\nprint(f'return={os.nice(0)}')", seeds=1)
+    write(tmp_path, REPORTING, seeds=1, resources={"gpus": 0.5})
     confined = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), "nice", "-n", "1"]
     stock = {k: v for k, v in os.environ.items() if k not in ("RAY_worker_niceness", "TRUSTLAB_CPUS")}
     done = subprocess.run(
         [*confined, sys.executable, "-c", CONFINED], cwd=tmp_path, env=stock, capture_output=True, text=True
     )
-    assert done.stdout.split() == ["1.0", f"{min(os.nice(0) + 1, 19)}.0"], done.stderr
+    assert done.stdout.split() == ["1.0", f"{min(os.nice(0) + 1, 19)}.0", "1.0"], done.stderr

@@ -57,7 +57,7 @@ def tunes_garbage_is_collected():
 
     Progress.close = close_and_wait_for_the_shutdown
     gc.disable()  # So that no earlier collection takes Tune's garbage by chance.
-    trustlab.run(ADVISOR | {"seeds": 1}, workspace=os.environ["WORKSPACE"])
+    trustlab.run(ADVISOR | {"agent": "random", "seeds": 1}, workspace=os.environ["WORKSPACE"])
     assert not gc.isenabled()
 
 
@@ -107,7 +107,7 @@ def survives(scenario, **variables):
             "-c",
             f"from tests.sweep.cluster.test_shutdown import {scenario.__name__} as go; go()",
         ],
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         env=os.environ | variables,
         capture_output=True,
         text=True,

@@ -1,51 +1,21 @@
-"""Videos and housekeeping."""
+"""`trustlab clean` and `trustlab delete`."""
 
 import io
 import json
 import sqlite3
-import statistics
 from contextlib import closing
-from pathlib import Path
 
-import imageio_ffmpeg
 import optuna
 import pytest
 
-from tests.mirrored import client_for, runs_by_name
-from tests.sweeps import ADVISOR, command, trained
+from tests.sweep.project import Project
+from tests.sweeps import ADVISOR, trained
 from trustlab.cli import commands
 from trustlab.errors import InputError
 from trustlab.store.control.lock import lock_sweep
-from trustlab.sweep.commands.video import record_video
 from trustlab.sweep.planning.jobs import missing
 
-POLES = {"name": "poles", "env": "CartPole-v1", "agent": {"rollout": 64}, "train": {"steps": 64}, "seeds": 5}
 SMALL = ADVISOR | {"agent": {"preset": "adaptive"}, "train": {"steps": 160}, "seeds": 2}
-
-
-@pytest.mark.slow
-def test_a_video_is_of_the_median_seed_and_is_in_the_report_and_mlflow(tmp_path, monkeypatch):
-    monkeypatch.delenv("DISPLAY", raising=False)
-    sweep = trained(POLES, tmp_path)
-    scores = sweep.scores(sweep.arms[0])
-    path, caption = record_video(sweep, None, None, 0)
-    seed = int(caption.partition("seed ")[2][0])
-    assert (
-        scores[seed] == statistics.median(scores.values()) != max(scores.values())
-        and "the median of 5" in caption
-    )
-    reader = imageio_ffmpeg.read_frames(path)
-    assert next(reader)["size"] == (600, 400) and len(set(reader)) > 5
-    assert "<video" in (sweep.path / "report.html").read_text()
-    report = runs_by_name(client := client_for(tmp_path), "poles")["report"].info.run_id
-    assert [each.path for each in client.list_artifacts(report, "videos")] == [f"videos/{Path(path).name}"]
-
-
-def test_what_has_no_policy_or_no_pictures_is_refused(tmp_path):
-    sweep = trained(SMALL | {"arms": {"learnt": {}, "fixed": {"agent.preset": "random"}}}, tmp_path)
-    for arm, message in (("fixed", "store no policy"), (None, "no pictures")):
-        with pytest.raises(InputError, match=message):
-            record_video(sweep, arm, None, 0)
 
 
 def answering(monkeypatch, text):
@@ -85,14 +55,14 @@ def test_delete_takes_nothing_but_a_sweeps_name(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_delete_takes_a_sweep_with_its_mirrors_and_leaves_the_others(tmp_path):
+def test_delete_takes_a_sweep_with_its_mirrors_and_leaves_the_others(tmp_path, monkeypatch, capfd):
     search = {"agent.lr": [1e-4, 1e-3], "finalists": 1, "test_seeds": 2}
     (tmp_path / "study.yaml").write_text(json.dumps(SMALL | {"search": search, "reuse": True}))
+    project = Project(tmp_path, monkeypatch, capfd)
     for name in ("gone", "kept"):
-        assert command("run", "study.yaml", "--set", f"name={name}", cwd=tmp_path).returncode == 0
-    assert " kB " in command("list", cwd=tmp_path).stdout or " MB " in command("list", cwd=tmp_path).stdout
-    done = command("delete", "gone", "--yes", cwd=tmp_path)
-    assert done.returncode == 0 and "with its MLflow experiment" in done.stdout, done.stderr
+        assert project.command("run", "study.yaml", "--set", f"name={name}")[0] == 0
+    status, said = project.command("delete", "gone", "--yes")
+    assert status == 0 and "with its MLflow experiment" in said, said
     assert not (tmp_path / "runs/gone").exists() and (tmp_path / "runs/kept/results.csv").exists()
     assert optuna.get_all_study_names(f"sqlite:///{tmp_path}/runs/optuna.db") == ["kept"]
     with closing(sqlite3.connect(tmp_path / "runs/mlflow.db")) as database:

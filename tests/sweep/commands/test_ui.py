@@ -20,6 +20,7 @@ from tests.browser import resize
 from tests.mirrored import assert_mirrored, client_for
 from tests.report.made_up import driven
 from tests.servers import kill_tree, wait_for
+from tests.sweep.project import Project
 from trustlab.engine.policy import Policy
 from trustlab.errors import InputError
 from trustlab.store.files import Folder
@@ -37,11 +38,12 @@ arms: {adaptive: {agent.preset: adaptive}, heuristic: {agent.preset: heuristic}}
 LOAD = """
 import json, sys, mlflow
 mlflow.set_tracking_uri(sys.argv[1])
-model = mlflow.pyfunc.load_model(sys.argv[2])
-import numpy
-observations = numpy.array(json.loads(sys.argv[3]))
-chances = model.get_raw_model().probabilities(observations)
-print(json.dumps([model.predict(observations).tolist(), chances.tolist(), "ray" in sys.modules]))
+for uri in sys.argv[3:]:
+    model = mlflow.pyfunc.load_model(uri)
+    import numpy
+    observations = numpy.array(json.loads(sys.argv[2]))
+    chances = model.get_raw_model().probabilities(observations)
+    print(json.dumps([model.predict(observations).tolist(), chances.tolist(), "ray" in sys.modules]))
 """
 
 
@@ -49,7 +51,8 @@ print(json.dumps([model.predict(observations).tolist(), chances.tolist(), "ray" 
 def ui(tmp_path_factory):
     folder, trustlab = tmp_path_factory.mktemp("ui"), [sys.executable, "-m", "trustlab"]
     (folder / "demo.yaml").write_text(SPEC)
-    subprocess.run([*trustlab, "run", "demo.yaml"], cwd=folder, check=True)
+    with pytest.MonkeyPatch.context() as monkeypatch, patch.dict(os.environ):
+        assert Project(folder, monkeypatch, None).command("run", "demo.yaml")[0] == 0
     workspace = shutil.move(folder / "runs", folder / "copied off a cluster, é 100%")
     driven(workspace, {"search": {"agent.lr": [1e-4, 1e-3], "finalists": 1, "test_seeds": 2}, "seeds": 2})
     (opener := folder / "browser").write_text('#!/bin/sh\necho "$1" > opened.part && mv opened.part opened\n')
@@ -163,8 +166,7 @@ def test_the_cookie_serves_its_own_pages_and_none_from_another_port(ui):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["runs", "models"])
-def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui, scheme):
+def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui):
     sweep = Sweep.open(ui.workspace, "demo")
     run = sweep.arm("adaptive").runs[1]
     policy, observations = (
@@ -173,10 +175,11 @@ def test_policy_loads_as_an_mlflow_model_in_a_fresh_process(ui, scheme):
     )
     seed = ui.runs["adaptive · seed 1"].info
     [logged] = client_for(ui.server).search_logged_models([seed.experiment_id], "name = 'adaptive · seed 1'")
-    model = f"runs:/{seed.run_id}/" if scheme == "runs" else logged.model_uri
-    command = [sys.executable, "-c", LOAD, ui.server, model, json.dumps(observations.tolist())]
-    loaded = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    assert loaded == [policy(observations).tolist(), policy.probabilities(observations).tolist(), False]
+    models = f"runs:/{seed.run_id}/", logged.model_uri
+    command = [sys.executable, "-c", LOAD, ui.server, json.dumps(observations.tolist()), *models]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    expected = [policy(observations).tolist(), policy.probabilities(observations).tolist(), False]
+    assert [*map(json.loads, lines)] == [expected] * 2
 
 
 @pytest.mark.slow

@@ -6,21 +6,20 @@ import re
 import shutil
 import sqlite3
 import threading
-import warnings
 from contextlib import closing
 
 import pytest
 
 import trustlab
+from tests.sweep.project import Project
 from tests.sweeps import ADVISOR
-from trustlab import cli
 from trustlab.spec.load import load
 from trustlab.store import files
 from trustlab.store.files import Folder
+from trustlab.store.mirror.connection import Connection
 from trustlab.store.run.records import Runs
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.driver import loop
-from trustlab.sweep.worker.pack import train_here
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +32,7 @@ def train(settings, seed):
         yield {"return": seed + step * settings["x"]}
 """
 SPECS = {
-    "function": {"agent": {"function": "damaged_writer:train", "x": 1}, "seeds": 2},
+    "function": {"agent": {"function": "damaged_writer:train", "x": 1}, "seeds": 3},
     "policy": {
         "env": {"id": "damaged_world:make"},
         "agent": {"rollout": 32, "minibatch": 32, "epochs": 1, "eval_episodes": 1},
@@ -62,52 +61,21 @@ def alter(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-# The sweep, a file of each kind, and the runs that losing it costs.
-KINDS = [
-    ("function", "sweep.json", 0),
-    ("function", "results.csv", 0),
-    ("function", "report.html", 0),
-    ("function", "report.json", 0),
-    ("function", "figures/*.csv", 0),
-    ("function", "tables/*.tex", 0),
-    ("function", "sources/*", 0),
-    ("function", "runs/*/record.json", 0),
-    ("function", "runs/*/curves.json", 0),
-    ("function", "runs/*/checkpoint.npz", 1),
-    ("function", "runs/*/files/weights.txt", 1),
-    ("function", "runs/*/files/.reports.jsonl", 1),
-    ("policy", "runs/*/MLmodel", 0),
-    ("policy", "runs/*/code/*.py", 0),
-    ("study", "study.json", 0),
-    ("study", "proposals.json", 0),
-    ("study", "winner.yaml", 0),
-]
-
-
-class Project:
-    """Runs the real driver, but trains in this process."""
-
-    def __init__(self, folder, monkeypatch, capfd):
-        self.folder, self.workspace, self.trained = folder, folder / "runs", 0
-        self.monkeypatch, self.capfd = monkeypatch, capfd
-        monkeypatch.chdir(folder)
-        monkeypatch.setattr(loop, "_train", self._train)
-
-    def _train(self, sweep, capacity, waves, failed, stored, verbose):
-        for jobs in waves:
-            self.trained += sum(job.effort > 0 for job in jobs)
-            failed |= train_here(sweep, jobs)
-
-    def command(self, *arguments):
-        """Its exit status, and all that it said."""
-        self.monkeypatch.setattr("sys.argv", ["trustlab", *arguments])
-        with warnings.catch_warnings(), pytest.raises(SystemExit) as exit:
-            warnings.simplefilter("always")
-            cli.main()
-        return exit.value.code or 0, "".join(self.capfd.readouterr()) if self.capfd else ""
-
-    def first(self, name, pattern):
-        return min((self.workspace / name).glob(pattern))
+# The sweep, files that are damaged together, and the runs that this costs. No two are of the same run.
+KINDS = {
+    "manifest": ("function", ["sweep.json"], 0),
+    "outputs": ("function", ["results.csv", "report.html", "figures/*.csv", "tables/*.tex", "sources/*"], 0),
+    "records": ("function", ["runs/*/record.json", "runs/*/curves.json", "report.json"], 0),
+    "states": (
+        "function",
+        ["runs/*/checkpoint.npz", "runs/*/files/weights.txt", "runs/*/files/.reports.jsonl"],
+        3,
+    ),
+    "model": ("policy", ["runs/*/MLmodel", "runs/*/code/*.py"], 0),
+    "study": ("study", ["study.json"], 0),
+    "proposals": ("study", ["proposals.json"], 0),
+    "winner": ("study", ["winner.yaml"], 0),
+}
 
 
 @pytest.fixture(scope="module")
@@ -136,35 +104,37 @@ def whole(project, path):
     return project.folder / "whole" / path.relative_to(project.workspace)
 
 
-@pytest.mark.parametrize(
-    ("name", "pattern", "cost", "way"),
-    [
-        (*kind, way)
-        for kind in KINDS
-        for way in (*WAYS, "altered")
-        if not ("files/" in kind[1] and way == "deleted")
-    ],
-)
-def test_status_names_a_damaged_file_and_run_makes_it_whole(project, name, pattern, cost, way):
-    path, results = project.first(name, pattern), project.workspace / name / "results.csv"
-    WAYS.get(way, alter)(path)
-    remains = path.read_bytes() if path.exists() else None
+def one_each(project, name, patterns):
+    """A file for each pattern, and each of another run."""
+    found = (sorted((project.workspace / name).glob(pattern)) for pattern in patterns)
+    return [paths[place if patterns[place].startswith("runs/") else 0] for place, paths in enumerate(found)]
+
+
+@pytest.mark.parametrize("way", [*WAYS, "altered"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_status_names_damaged_files_and_run_makes_them_whole(project, kind, way):
+    name, patterns, cost = KINDS[kind]
+    if (kind, way) == ("states", "deleted"):  # A run's own files may be deleted: see the next test.
+        patterns, cost = patterns[:1], 1
+    paths, results = one_each(project, name, patterns), project.workspace / name / "results.csv"
+    for path in paths:
+        WAYS.get(way, alter)(path)
+    remains = {path: path.read_bytes() for path in paths if path.exists()}
     said = project.command("status", name)[1]
-    assert str(path) in said and "again" in said and "finished" not in said
+    assert all(str(path) in said for path in paths) and "again" in said and "finished" not in said
     status, said = project.command("run", f"{name}.yaml")
-    assert (status, project.trained) == (0, cost) and f"{path} is " in said
+    assert (status, project.trained) == (0, cost) and all(f"{path} is " in said for path in paths)
     assert results.read_bytes() == whole(project, results).read_bytes()
-    if path.name not in ("record.json", "checkpoint.npz", "report.html", "report.json"):  # These hold times.
-        assert path.read_bytes() == whole(project, path).read_bytes()
-    elif path.name == "record.json":
-        mended, before = (json.loads(each.read_text()) for each in (path, whole(project, path)))
-        assert all(mended[key] == before[key] for key in ("seed", "settings", "steps", "tests", "reads"))
-    else:
-        assert path.stat().st_size > 0.9 * whole(project, path).stat().st_size
-    if remains is not None:
-        assert (
-            project.workspace / name / "damaged/1" / path.relative_to(results.parent)
-        ).read_bytes() == remains
+    for path in paths:
+        if path.name == "record.json":
+            now, before = (json.loads(each.read_text()) for each in (path, whole(project, path)))
+            assert all(now[key] == before[key] for key in ("seed", "settings", "steps", "tests", "reads"))
+        elif path.name in ("checkpoint.npz", "report.html", "report.json"):  # These hold times.
+            assert path.stat().st_size > 0.9 * whole(project, path).stat().st_size
+        else:
+            assert path.read_bytes() == whole(project, path).read_bytes()
+    for path, content in remains.items():
+        assert (results.parent / "damaged/1" / path.relative_to(results.parent)).read_bytes() == content
     assert "finished" in project.command("status", name)[1]
 
 
@@ -180,53 +150,73 @@ def test_a_file_deleted_from_a_finished_run_is_said_once_and_its_scores_stand(pr
 def test_an_altered_score_is_never_used_even_without_an_inventory(project):
     project.first("function", ".inventory.json").unlink()
     path = project.first("function", "runs/*/record.json")
+    seed = json.loads(path.read_text())["seed"]
     text, changed = re.subn(r'("clean": \{"return": )\d', r"\g<1>9", path.read_text())
     path.write_text(text)
     with pytest.warns(UserWarning, match=f"{path} is damaged"):
-        assert changed and trustlab.load("function", project.workspace).results.value.max() < 9
+        results = trustlab.load("function", project.workspace).results
+    assert changed and results[["seed", "value"]].values.tolist() == [
+        [s, s + 2] for s in range(3) if s != seed
+    ]
     assert all(str(path) in project.command(each, "function")[1] for each in ("status", "compare", "report"))
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize(("file", "cost"), [("record.json", 0), ("curves.json", 0), ("checkpoint.npz", 1)])
-def test_a_run_is_mended_without_an_inventory_too(project, file, cost, way):
-    WAYS[way](project.first("function", ".inventory.json"))
-    WAYS[way](path := project.first("function", f"runs/*/{file}"))
-    status, said = project.command("run", "function.yaml")
-    assert (status, project.trained) == (0, cost) and f"{path} is " in said
-    runs, run = Runs(Folder(project.workspace / "function")), path.parent.name
-    assert runs.record(run).steps == runs.snapshot(run).steps and runs.stored_curves(run)["return"]
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_a_damaged_log_is_named_once_and_says_so_itself_but_costs_no_training(project, way):
-    WAYS[way](path := project.first("function", "runs/*/log.txt"))
-    assert str(path) in project.command("logs", "function")[1]
-    assert f"{path} is " in project.command("run", "function.yaml")[1] and not project.trained
-    assert "was lost" in path.read_text() and str(path) not in project.command("run", "function.yaml")[1]
-
-
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize(("file", "table"), [("mlflow.db", "runs"), ("optuna.db", "trials")])
-def test_a_damaged_database_is_set_aside_and_filled_again(project, file, table, way):
-    WAYS[way](path := project.workspace / file)
-    remains = path.read_bytes() if way == "cut" else None
-    status, said = project.command("run", "study.yaml")
-    assert status == 0 and f"{path} is " in said and "behind" not in said and not project.trained
-    with closing(sqlite3.connect(path)) as database:
-        assert database.execute(f"SELECT count(*) FROM {table}").fetchone()[0] >= 3
-    assert [aside.read_bytes() for aside in project.workspace.glob(f"{file}.damaged-*")] == [remains] * bool(
-        remains
+def test_runs_are_repaired_without_an_inventory_too(project, way):
+    paths = one_each(
+        project, "function", ["runs/*/record.json", "runs/*/curves.json", "runs/*/checkpoint.npz"]
     )
+    for path in (project.first("function", ".inventory.json"), *paths):
+        WAYS[way](path)
+    status, said = project.command("run", "function.yaml")
+    assert (status, project.trained) == (0, 1) and all(f"{path} is " in said for path in paths)
+    sweep = Sweep.open(project.workspace, "function")
+    assert sweep.scores(sweep.arms[0]) == {0: 2, 1: 3, 2: 4}
+    for run in sweep.arms[0].runs:
+        assert sweep.record(run).steps == sweep.runs.snapshot(run.id).steps
+        assert sweep.runs.stored_curves(run.id) == {"return": [(n + 1, run.seed + n) for n in range(3)]}
+
+
+def test_a_damaged_log_is_named_once_and_says_so_itself_but_costs_no_training(project):
+    paths = one_each(project, "function", ["runs/*/log.txt"] * len(WAYS))
+    for path, damage in zip(paths, WAYS.values(), strict=True):
+        damage(path)
+    shown = project.command("logs", "function")[1]
+    first, second = (project.command("run", "function.yaml")[1] for _ in range(2))
+    for path in paths:
+        assert str(path) in shown and f"{path} is " in first and str(path) not in second
+        assert "was lost" in path.read_text()
+    assert not project.trained
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_report_never_draws_a_curve_from_the_other_seeds_alone(project, way):
-    WAYS[way](path := project.first("function", "runs/*/curves.json"))
-    assert str(path) in project.command("report", "function")[1]
-    for figure in (project.workspace / "function/figures").glob("*.csv"):
-        assert figure.read_bytes() == whole(project, figure).read_bytes()
-    assert str(path) in project.command("compare", "function")[1]
+def test_damaged_databases_are_set_aside_and_filled_again(project, way):
+    tables = {project.workspace / "mlflow.db": "runs", project.workspace / "optuna.db": "trials"}
+    for path in tables:
+        WAYS[way](path)
+    remains = {path: [path.read_bytes()] if way == "cut" else [] for path in tables}
+    status, said = project.command("run", "study.yaml")
+    assert status == 0 and "behind" not in said and not project.trained
+    for path, table in tables.items():
+        with closing(sqlite3.connect(path)) as database:
+            assert (
+                f"{path} is " in said and database.execute(f"SELECT count(*) FROM {table}").fetchone()[0] >= 3
+            )
+        assert [aside.read_bytes() for aside in path.parent.glob(f"{path.name}.damaged-*")] == remains[path]
+
+
+def test_a_report_never_draws_a_curve_from_the_other_seeds_alone(project):
+    paths = one_each(project, "function", ["runs/*/curves.json"] * 2)
+    WAYS["cut"](paths[0])
+    WAYS["deleted"](paths[1])
+    for command in ("report", "compare"):
+        said = project.command(command, "function")[1]
+        assert all(str(path) in said for path in paths)
+    drawn, expected = (
+        {path.name: path.read_bytes() for path in (workspace / "function/figures").glob("*.csv")}
+        for workspace in (project.workspace, project.folder / "whole")
+    )
+    assert expected and drawn == expected
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -239,53 +229,54 @@ def test_export_names_a_damaged_checkpoint(project, way):
 
 
 @pytest.mark.parametrize("last", ["trustlab.store.sweep.Sweep.results_text", "trustlab.report.build.build"])
-def test_a_sweep_that_was_killed_before_its_outputs_is_not_finished(project, monkeypatch, last):
+def test_a_sweep_that_was_killed_before_its_outputs_is_not_finished(project, monkeypatch, tmp_path, last):
     def kill(*_):
         raise KeyboardInterrupt
 
+    # The mirror may still be writing after an interrupt, so no later test has this workspace.
+    monkeypatch.setenv("TRUSTLAB_WORKSPACE", str(shutil.copytree(project.workspace, tmp_path / "runs")))
     with monkeypatch.context() as patch:
         patch.setattr(last, kill)
-        assert project.command("run", "function.yaml", "--set", "seeds=3")[0] == 130
+        assert project.command("run", "function.yaml", "--set", "seeds=4")[0] == 130
     assert "stopped" in project.command("status", "function")[1]
 
 
-def test_a_run_on_s3_is_mended(project, s3_workspace, monkeypatch):
+def test_a_run_on_s3_is_repaired(project, s3_workspace, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.workspace}/elsewhere.db")
-    monkeypatch.setattr(loop.mirror.background.Link, "steps", lambda *_, **__: ())
+    monkeypatch.setattr(Connection, "steps", lambda *_, **__: ())
     run = "run", "function.yaml", "--workspace", s3_workspace
     assert project.command(*run)[0] == 0
     runs = Folder(s3_workspace) / "function/runs"
     runs.write(name := f"{runs.names()[0]}/files/weights.txt", "the")
-    assert f"{runs}/{name} is cut short" in project.command(*run)[1] and project.trained == 3
+    assert f"{runs}/{name} is cut short" in project.command(*run)[1] and project.trained == 4
     assert runs.read(name).startswith(b"the weights")
     assert Folder(s3_workspace).read(f"function/damaged/1/runs/{name}") == b"the"
 
 
 def stale_reads(project, monkeypatch, count):
-    """Once a wave has ended, the driver's next reads of a record find none."""
-    real, train, left = Runs.record, project._train, [0]
+    """Once a stage has ended, the driver's next reads of a record find none."""
+    real, left = Runs.record, [0]
 
     def record(runs, run, quiet=False):
         left[0] -= threading.current_thread() is threading.main_thread()
         return None if left[0] >= 0 else real(runs, run, quiet)
 
-    def one_wave(sweep, capacity, waves, *rest):
-        train(sweep, capacity, [next(waves)], *rest)
+    def one_stage(driver, capacity, stages):
+        project.train(driver, [next(stages)])
         left[0] = count
-        assert list(waves) == []
+        assert list(stages) == []
 
     monkeypatch.setattr(Runs, "record", record)
-    monkeypatch.setattr(loop, "_train", one_wave)
+    monkeypatch.setattr(loop._Driver, "train", one_stage)
     return loop.run_sweep(load(ADVISOR | {"agent": "random"}), Folder(project.workspace))
 
 
-@pytest.mark.parametrize("count", [1, 7])
-def test_the_driver_catches_up_with_a_stale_folder_and_trains_nothing_twice(project, monkeypatch, count):
-    sweep = stale_reads(project, monkeypatch, count)
+def test_the_driver_catches_up_with_a_stale_folder_and_trains_nothing_twice(project, monkeypatch):
+    sweep = stale_reads(project, monkeypatch, 7)  # All three records twice, and then only one.
     assert sweep.counts["done"] == 3 and len((sweep.path / "results.csv").read_text().splitlines()) == 76
 
 
 def test_a_folder_that_stays_stale_is_named(project, monkeypatch):
     monkeypatch.setattr(files, "VISIBILITY_TIMEOUT", 0.3)
-    with pytest.raises(loop.SweepError, match=r"small/runs/\w+ does not show what a worker stored"):
+    with pytest.raises(trustlab.SweepError, match=r"small/runs/\w+ does not show what a worker stored"):
         stale_reads(project, monkeypatch, 10**9)

@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
-import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
+from tests.servers import wait_for
+from tests.sweep.project import status
 from tests.sweeps import command, stored, trained
 from tests.trainers.command.scripts import write
 from tests.trainers.test_imported import events
@@ -87,26 +88,24 @@ def test_status_list_and_logs_load_no_plugin_until_the_folder_changes(tmp_path):
 
 @pytest.mark.slow
 def test_old_logs_are_compared_with_a_detached_sweep_that_grows_until_it_is_stopped(tmp_path):
-    def trustlab(*words, status=0):
+    def trustlab(*words, code=0):
         done = command(*words, cwd=tmp_path, env={"TRUSTLAB_CPUS": "2", "TRUSTLAB_CHECKPOINT_SECONDS": "0"})
-        assert done.returncode == status, done.stderr
+        assert done.returncode == code, done.stderr
         return done.stdout + done.stderr
 
-    def wait_for(*texts):
-        deadline = time.monotonic() + 300
-        while not all(text in " ".join(trustlab("status", "script").split()) for text in texts):
-            assert time.monotonic() < deadline, trustlab("status", "script")
+    def status_shows(*texts):
+        wait_for(lambda: all(text in status(tmp_path / "runs", "script") for text in texts), texts)
 
     endless = {"waits": {"agent.x": 9}}
     path = write(tmp_path, SCRIPT, arms=endless, resources={"cpus": 3})
-    assert "no node has that" in trustlab("run", path, "--detach", status=2)
+    assert "no node has that" in trustlab("run", path, "--detach", code=2)
     assert "in the background" in trustlab("run", write(tmp_path, SCRIPT, arms=endless), "--detach")
     driver = psutil.Process(lock_holder(Folder(tmp_path / "runs/script")).pid)
     try:
         assert os.getsid(driver.pid) == driver.pid
         write(tmp_path, SCRIPT, arms=endless | {"a": {"agent.x": 1}, "b": {"agent.x": 2}})
         assert "2 runs added" in trustlab("run", path)
-        wait_for("script 3 2 1 0 0", "b 1 2", "9, at step 2")
+        status_shows("script 3 2 1 0 0", "b 1 2", "9, at step 2")
         for seed in (0, 1):
             events(tmp_path / f"tb/ppo/seed{seed}", [(1, 0), (2, 5 + seed)])
         trustlab("import", "tb", "--name", "old", "--metric", "return")
@@ -123,7 +122,7 @@ def test_old_logs_are_compared_with_a_detached_sweep_that_grows_until_it_is_stop
         )
         assert "Stopped script" in trustlab("stop", "script")
         assert not script.is_running()
-        wait_for("script 3 2 0 0 0 stopped")
+        status_shows("script 3 2 0 0 0 stopped")
         assert "not running" in trustlab("stop", "script")
     finally:
         with suppress(psutil.NoSuchProcess):

@@ -8,14 +8,13 @@ from tests.sweeps import ADVISOR, stored
 from trustlab import SweepError
 from trustlab.sweep.cluster import internals
 from trustlab.sweep.driver.dispatch import RETRIES, Dispatcher
-from trustlab.sweep.driver.progress import Progress
 from trustlab.sweep.planning.jobs import missing
 from trustlab.sweep.worker.pack import Pack
 
 
 def dispatcher_of(workspace, seeds):
     sweep = stored(ADVISOR | {"train": {"steps": 10**9}, "seeds": seeds}, workspace)
-    return Dispatcher(sweep, iter([missing(sweep)]), {}, Progress(sweep), lambda runs: None, lambda: 1)
+    return Dispatcher(sweep, iter([missing(sweep)]), workers=lambda: 1)
 
 
 def test_a_sweep_with_one_worker_could_use_one_for_each_run(tmp_path):
@@ -37,8 +36,8 @@ def test_a_run_that_gets_on_between_lost_nodes_never_fails_and_loses_no_stored_s
     for _ in range(RETRIES + 3):
         pack = Pack(replace(dispatcher.next("spot"), checkpoint_seconds=0))
         while not (status := pack.work(0)).safe:
-            dispatcher.hear("spot", status)
-        dispatcher.hear("spot", status)
+            dispatcher.report("spot", status)
+        dispatcher.report("spot", status)
         reached += status.reached.values()
         pack.close()
         dispatcher.lose("spot")

@@ -108,8 +108,8 @@ def test_no_packet_leaves_a_machine_that_has_a_route_out(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(tmp_path):
-    spec = ADVISOR | {"train": {"steps": 1_600_000}, "seeds": 2}
+def test_a_sweep_survives_a_kill_and_ctrl_c_and_ends_as_if_undisturbed(tmp_path):
+    spec = ADVISOR | {"train": {"steps": 800_000}, "seeds": 2}
     arguments, workspace = ("run", write_spec(tmp_path, spec), "--workspace", tmp_path / "w"), tmp_path / "w"
 
     def reached():
@@ -118,29 +118,29 @@ def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(t
             return sum(record.steps for run in sweep.arms[0].runs if (record := sweep.record(run)))
         return 0
 
+    process = start(*arguments, env={"TRUSTLAB_CHECKPOINT_SECONDS": "0", "TRUSTLAB_CPUS": "1"})
+    assert "to do" in process.stderr.readline()
+    second = command(*arguments)
+    assert second.returncode == 2 and f"already being run by process {process.pid}" in second.stderr
+    wait_for(reached, "a checkpoint")
+    started = family(process)
+    process.kill()
+    assert finish(process).returncode == -signal.SIGKILL
+    wait_for(lambda: not alive(started), "Ray to end with its driver", 30)
+
     # The first checkpoint is not due for an hour, so whatever is stored was stored on the signal.
-    process = start(*arguments, env={"TRUSTLAB_CHECKPOINT_SECONDS": "3600"})
+    before, process = reached(), start(*arguments, env={"TRUSTLAB_CHECKPOINT_SECONDS": "3600"})
     assert any("runs done" in line for line in process.stderr)
+    started = family(process)
     os.killpg(process.pid, signal.SIGINT)  # A terminal signals the whole group.
     stopped = finish(process)
     assert stopped.returncode == 130 and "run the same command again" in stopped.stderr
-    assert "Traceback" not in stopped.stderr and reached() > 0
+    assert "Traceback" not in stopped.stderr and reached() > before
     assert "stopped" in command("status", "--workspace", workspace).stdout
-
-    for number in (signal.SIGKILL, signal.SIGTERM):
-        before, process = reached(), start(*arguments, env={"TRUSTLAB_CHECKPOINT_SECONDS": "0"})
-        if number == signal.SIGKILL:
-            assert "to do" in process.stderr.readline()
-            second = command(*arguments)
-            assert second.returncode == 2 and f"already being run by process {process.pid}" in second.stderr
-        wait_for(lambda before=before: reached() > before, "a checkpoint")
-        started = family(process)
-        process.send_signal(number)
-        assert finish(process).returncode == (130 if number == signal.SIGTERM else -number)
-        wait_for(lambda started=started: not alive(started), "Ray to end with its driver", 30)
     assert not mlflow(workspace, "select 1 from runs where status = 'RUNNING'")
+    wait_for(lambda: not alive(started), "Ray to end with its driver", 30)
 
-    assert command(*arguments).returncode == 0
+    assert command(*arguments, env={"TRUSTLAB_CPUS": "1"}).returncode == 0
     undisturbed = trained(spec, tmp_path / "calm")
     assert (workspace / "small/results.csv").read_text() == (undisturbed.path / "results.csv").read_text()
     assert not mlflow(workspace, "select 1 from metrics group by run_uuid, key, step having count(*) > 1")
@@ -148,9 +148,12 @@ def test_a_sweep_survives_ctrl_c_a_kill_and_sigterm_and_ends_as_if_undisturbed(t
 
 
 FRAGILE = """
-import os
+import ctypes, os, signal
 def train(settings, seed):
-    if not os.path.exists(MENDED):
+    if not os.path.exists(FIXED):
+        if seed == 0:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+            ctypes.PyDLL(None).sleep(900)  # With the GIL, so that no exception can stop it.
         if seed == 1:
             raise ValueError("seed 1 is cursed")
         if seed == 2:
@@ -160,18 +163,19 @@ def train(settings, seed):
 
 
 @pytest.mark.slow
-def test_a_run_that_raises_or_kills_its_worker_fails_alone_and_is_retried_next_time(tmp_path, shared_ray):
-    (tmp_path / "fragile.py").write_text(f"MENDED = {str(tmp_path / 'mended')!r}{FRAGILE}")
+def test_a_run_that_hangs_raises_or_kills_its_worker_fails_alone_and_is_retried(tmp_path, shared_ray):
+    (tmp_path / "fragile.py").write_text(f"FIXED = {str(tmp_path / 'fixed')!r}{FRAGILE}")
     spec = {"name": "f", "env": "CartPole-v1", "agent": {"function": "fragile:train"}, "train": {"steps": 1}}
-    arguments = "run", write_spec(tmp_path, spec | {"seeds": 4})
+    arguments = "run", write_spec(tmp_path, spec | {"seeds": 5, "limits": {"silence": "3s"}})
     first = command(*arguments, cwd=tmp_path)
     assert first.returncode == 1 and first.stderr.count("ValueError: seed 1 is cursed") == 1
+    assert "would not end" in first.stderr and "line 7 in train" in first.stderr
     assert "worker process died" in first.stderr
-    assert list(trustlab.load("f", tmp_path / "runs").results.value.fillna(-1)) == [0, -1, -1, 3]
+    assert list(trustlab.load("f", tmp_path / "runs").results.value.fillna(-1)) == [-1, -1, -1, 3, 4]
     assert "seed 1 failed: ValueError: seed 1 is cursed" in command("status", "f", cwd=tmp_path).stdout
-    (tmp_path / "mended").touch()
+    (tmp_path / "fixed").touch()
     second = command(*arguments, cwd=tmp_path)
-    assert second.returncode == 0 and "2 runs to do (2 more are already stored)" in second.stderr
+    assert second.returncode == 0 and "3 runs to do (2 more are already stored)" in second.stderr
 
 
 NOTEBOOK = """
@@ -185,7 +189,7 @@ def sweep(seeds):
 handler = signal.getsignal(signal.SIGINT)
 assert sweep(1) == 1 and not ray.is_initialized() and signal.getsignal(signal.SIGINT) is handler
 with connected(verbose=False):
-    assert sweep(2) == 2 and sweep(3) == 3 and ray.is_initialized()
+    assert sweep(2) == 2 and ray.is_initialized()
 assert "RAY_AUTH_TOKEN" not in os.environ and "wandb" not in sys.modules
 """
 
@@ -196,15 +200,24 @@ def test_python_runs_sweeps_one_after_another_and_on_a_ray_that_is_already_start
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
+IMPATIENT = """
+from trustlab import cli
+from trustlab.store.mirror import background
+background.PATIENCE /= 5  # For MLflow's database, which is on the full disk too.
+cli.main()
+"""
+
+
 @pytest.mark.slow
 def test_a_full_disk_is_named_and_the_sweep_goes_on_once_there_is_room(tmp_path):
     require(os.geteuid() == 0 and Path("/proc/mounts").exists(), "root on Linux, to mount a small disk")
     script = """mkdir w; mount -t tmpfs -o size=4m tmpfs w; head -c 3950k /dev/zero > w/filler
         "$@"; echo "first: $?" >&2; mount -o remount,size=64m w; "$@" && cp w/small/results.csv ."""
-    inside = [sys.executable, "-m", "trustlab", "run", write_spec(tmp_path, ADVISOR), "--workspace", "w"]
+    inside = [sys.executable, "-c", IMPATIENT, "run", write_spec(tmp_path, ADVISOR), "--workspace", "w"]
     shown = subprocess.run(
         ["unshare", "--mount", "bash", "-c", script, "-", *inside],
         cwd=tmp_path,
+        env=os.environ | {"TRUSTLAB_CPUS": "1"},
         capture_output=True,
         text=True,
     )

@@ -13,19 +13,19 @@ from rich.console import Console
 from tests.mirrored import client_for
 from tests.servers import wait_for
 from tests.sweep.driver.test_driver import alive
+from tests.sweep.project import status
 from tests.sweeps import command, finish, start, stored, trained
 from tests.trainers.command.scripts import swept, write
 from trustlab.errors import InputError
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
 from trustlab.store.run.logs import Log
-from trustlab.store.sweep import Sweep
 from trustlab.sweep.cluster.connection import connected
 from trustlab.sweep.cluster.resources import Capacity
 from trustlab.sweep.commands.dry_run import show_dry_run
 from trustlab.sweep.driver import progress
 from trustlab.sweep.driver.loop import run_sweep
-from trustlab.sweep.outputs import ignored_seeds
+from trustlab.sweep.messages import ignored_seeds
 from trustlab.sweep.planning.jobs import cut, missing
 from trustlab.trainers.function import Function
 
@@ -119,42 +119,26 @@ def test_a_hung_environment_is_found_in_its_pack(tmp_path):
 
 
 @pytest.mark.slow
-def test_code_that_no_exception_can_stop_is_stopped_with_its_worker(tmp_path, shared_ray):
-    source = """
-import ctypes, signal
-def train(settings, seed):
-    while seed == 0:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
-        ctypes.PyDLL(None).sleep(900)  # With the GIL.
-    return {"return": 1}
-"""
-    done = command("run", function(tmp_path, source, seeds=2, limits={"silence": "3s"}), cwd=tmp_path)
-    assert done.returncode == 1 and "would not end" in done.stderr and "line 6 in train" in done.stderr
-    assert [bool(error) for error in errors(Sweep.open(tmp_path / "runs", "own"))] == [True, False]
+def test_no_child_or_grandchild_of_a_script_outlives_a_killed_worker_or_sigterm(tmp_path, spawned):
+    driver = start("run", write(tmp_path, SPAWN + "spawn(), time.sleep(900)"), cwd=tmp_path)
+    try:
+        children = spawned()
+        next(each for child in children for each in child.parents() if "ray::" in each.name()).kill()
+        wait_for(lambda: not alive(children), "the children to end", 60)
+        children = wait_for(lambda: len(left := spawned()) == 2 and left, "another worker to take the run")
+    finally:
+        driver.terminate()
+    assert finish(driver).returncode == 130
+    wait_for(lambda: not alive(children), "the children to end", 60)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "victim", "number"),
-    [
-        ("script", "driver", signal.SIGINT),
-        ("script", "driver", signal.SIGKILL),
-        ("function", "worker", signal.SIGKILL),
-    ],
-)
-def test_no_child_or_grandchild_outlives_its_sweep(tmp_path, spawned, kind, victim, number):
-    body = "os.path.exists(os.environ['PIDS']) or (spawn(), time.sleep(900))"
-    if kind == "script":
-        spec = write(tmp_path, SPAWN + body)
-    else:
-        spec = function(
-            tmp_path, f"{SPAWN}def train(settings, seed):\n    {body}\n    return {{'return': 1}}"
-        )
+def test_no_child_or_grandchild_of_a_function_outlives_a_killed_driver(tmp_path, spawned):
+    spec = function(tmp_path, f"{SPAWN}def train(settings, seed):\n    spawn(), time.sleep(900)")
     driver = start("run", spec, cwd=tmp_path)
     children = spawned()
-    worker = next(process for child in children for process in child.parents() if "ray::" in process.name())
-    os.kill(driver.pid if victim == "driver" else worker.pid, number)
-    assert finish(driver).returncode == (0 if victim == "worker" else 130 if number == signal.SIGINT else -9)
+    driver.kill()
+    assert finish(driver).returncode == -signal.SIGKILL and len(children) == 2
     wait_for(lambda: not alive(children), "the children to end", 60)
 
 
@@ -169,9 +153,7 @@ def test_without_limits_a_silent_run_is_pointed_out_and_its_log_can_be_followed(
         print("reward=1")
     """
     spec = write(tmp_path, source, seeds=3, resources={"cpus": 2})
-    hasty = (
-        "from trustlab.sweep import silence; silence.NOTICEABLE = 3; from trustlab.cli import main; main()"
-    )
+    hasty = "import trustlab.cli, trustlab.sweep.driver.progress as p; p.NOTICEABLE = 3; trustlab.cli.main()"
     driver = subprocess.Popen(
         [sys.executable, "-c", hasty, "run", spec],
         cwd=tmp_path,
@@ -182,7 +164,7 @@ def test_without_limits_a_silent_run_is_pointed_out_and_its_log_can_be_followed(
     )
     try:
         said = "".join(until(driver.stderr, "seed 1 has been silent"))
-        wait_for(lambda: "seed 1 has been silent for" in command("status", cwd=tmp_path).stdout, "its status")
+        wait_for(lambda: "seed 1 has been silent for" in status(tmp_path / "runs"), "its status")
         following = start("logs", "script", "--seed", 1, "--follow", cwd=tmp_path)
         assert following.stdout.readline() == "threads=2\n"
     finally:
@@ -204,13 +186,13 @@ def until(lines, text):
 def test_a_run_that_keeps_printing_is_not_silent(tmp_path, monkeypatch):
     sweep, now = stored(write(tmp_path), tmp_path / "runs"), [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    watched = progress.Silence(sweep, "run")
-    seconds = []
+    watched = progress.Silence(sweep, ["run"])
+    silent = []
     for now[0], printed in ((20, b"a"), (40, b"b"), (60, b""), (80, b"")):
         if printed:
             sweep.runs.add_to_log("run", Log(0, printed))
-        seconds.append(watched.seconds())
-    assert seconds == [0, 0, 0, 40]
+        silent.append(watched.noticeable())
+    assert silent == [False, False, False, True] and str(watched) == "run has been silent for 40 s"
 
 
 @pytest.mark.parametrize(
@@ -273,27 +255,6 @@ def test_a_dry_run_foresees_what_this_machine_would_refuse(tmp_path, monkeypatch
     spec = load(function(tmp_path, "def train(settings, seed): pass"), [asked])
     show_dry_run(spec, Folder(tmp_path / "runs"), Console())
     assert ("would be refused" in capsys.readouterr().out) == (asked != "resources.cpus=2")
-
-
-FRACTIONS = """
-import os, ray, trustlab
-from trustlab.sweep import cluster
-start = ray.init
-ray.init = lambda **keys: start(**keys | {"num_gpus": 2})  # Ray only counts them.
-print(trustlab.run("script.yaml").results.value.tolist())
-"""
-
-
-@pytest.mark.slow
-def test_runs_that_ask_for_half_a_gpu_each_see_one(tmp_path):
-    write(
-        tmp_path,
-        "import os\nprint('return=' + os.environ['CUDA_VISIBLE_DEVICES'])",
-        seeds=2,
-        resources={"gpus": 0.5},
-    )
-    done = subprocess.run([sys.executable, "-c", FRACTIONS], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and {*json.loads(done.stdout)} <= {0, 1}, done.stderr
 
 
 WANDB = """

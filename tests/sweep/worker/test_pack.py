@@ -12,7 +12,7 @@ from trustlab import InputError, SweepError
 from trustlab.sweep.commands.evaluate import evaluate
 from trustlab.sweep.driver.dispatch import Dispatcher
 from trustlab.sweep.driver.progress import Progress
-from trustlab.sweep.outputs import failures, mixed_versions
+from trustlab.sweep.messages import failures, mixed_versions
 from trustlab.sweep.planning.jobs import cut, missing
 from trustlab.sweep.worker.pack import Pack, PackRequest, train_here
 
@@ -176,13 +176,13 @@ def test_packs_are_even_and_keep_every_worker_busy(seeds, workers, sizes):
 
 
 def dispatch(sweep, workers=lambda: 1):
-    return Dispatcher(sweep, iter([missing(sweep)]), {}, Progress(sweep), lambda runs: None, workers)
+    return Dispatcher(sweep, iter([missing(sweep)]), workers)
 
 
 def run_one_by_one(dispatcher):
     while order := dispatcher.next("trial"):
         pack = Pack(order)
-        while not dispatcher.hear("trial", pack.work(0)) and not dispatcher.stopping:
+        while not dispatcher.report("trial", pack.work(0)) and not dispatcher.stopping:
             pass
 
 
@@ -203,9 +203,9 @@ def test_a_long_pack_is_shared_out_at_a_checkpoint_when_workers_join():
     sweep, workers = stored(ADVISOR | {"train": {"steps": 10**9}, "seeds": 4}, "a"), [1]
     dispatcher = dispatch(sweep, lambda: workers[0])
     pack = Pack(replace(dispatcher.next("first"), checkpoint_seconds=0))
-    assert not dispatcher.hear("first", pack.work(0)) and not dispatcher.hear("first", pack.work(0))
+    assert not dispatcher.report("first", pack.work(0)) and not dispatcher.report("first", pack.work(0))
     workers[0] = 2
-    assert dispatcher.hear("first", pack.work(0))
+    assert dispatcher.report("first", pack.work(0))
     pack.close()
     halves = [dispatcher.next(trial).jobs for trial in ("second", "third")]
     assert [[job.run.seed for job in half] for half in halves] == [[0, 1], [2, 3]]
@@ -218,10 +218,10 @@ def test_a_pack_that_is_restarted_after_some_runs_ended_does_only_the_rest():
     order = dispatcher.next("trial")
     lost = Pack(order)
     while not (status := lost.work(0)).ended:
-        dispatcher.hear("trial", status)
-    dispatcher.hear("trial", status)
+        dispatcher.report("trial", status)
+    dispatcher.report("trial", status)
     lost.work(0)  # A second run ends, and its worker dies before it can say so.
-    assert dispatcher.hear("trial", Pack(order).work(600)) and dispatcher.next("other") is None
+    assert dispatcher.report("trial", Pack(order).work(600)) and dispatcher.next("other") is None
     assert [record.attempts for record in records(sweep)] == [1, 1, 2] and sweep.counts["done"] == 3
 
 
@@ -251,7 +251,7 @@ def test_progress_ends_at_100_percent(capsys):
     progress.begin(jobs := missing(sweep))
     for job in jobs:
         progress.end(job, failed=False)
-        progress.show(lambda: 1, list)
+        progress.show([])
     progress.close()
     lines = capsys.readouterr().err.splitlines()
     assert lines[0].startswith(" 33% trained") and lines[-1] == "100% trained: 3 of 3 runs done"

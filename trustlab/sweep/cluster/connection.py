@@ -17,9 +17,9 @@ import psutil
 from trustlab.errors import InputError, SweepError
 from trustlab.store.files import Folder, wait_until_visible
 from trustlab.store.mirror.address import shared_storage
+from trustlab.subprocesses import end, families, watching
 from trustlab.sweep.cluster import internals
 from trustlab.sweep.cluster.resources import cores
-from trustlab.sweep.processes import end, families, outlived_by_none
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_DEDUP_LOGS": "0"}
@@ -68,7 +68,7 @@ def check(folder: Folder, device: str) -> None:
     if not others:
         return
     folder.write(".seen", token := secrets.token_hex(8))
-    look: Any = ray.remote(num_cpus=0)(unseen)
+    look: Any = ray.remote(num_cpus=0)(folder_problem)
     asked = [
         look.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
             folder.location, ".seen", token
@@ -81,7 +81,7 @@ def check(folder: Folder, device: str) -> None:
                 raise SweepError(problem)
 
 
-def unseen(location: str, name: str, expected: str = "") -> str | None:
+def folder_problem(location: str, name: str, expected: str = "") -> str | None:
     """On a node: what is wrong, if it can't read this file of the sweep's."""
     import ray
 
@@ -113,7 +113,7 @@ def _embedded(verbose: bool, runs: int) -> Iterator[None]:
             finally:
                 daemons = set(psutil.Process().children()) - before
             # Ray's agents would stay for over a minute after a SIGKILL.
-            with outlived_by_none(families(daemon.pid for daemon in daemons)):
+            with watching(families(daemon.pid for daemon in daemons)):
                 yield
         finally:
             started = families(daemon.pid for daemon in daemons)

@@ -21,12 +21,12 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from trustlab.errors import SweepError
 
 AWAITED = "TRUSTLAB_AWAITS_SECRETS"
-PATIENCE = 300.0
+TIMEOUT = 300.0
 
 _LINE = "Waiting for the spec's secrets, to be encrypted for "
 _NONCE = bytes(12)
 """Each key encrypts one message."""
-_COURIER = (
+_WRITE_FILE = (
     "import os, sys, tempfile; open(os.path.join(tempfile.gettempdir(), sys.argv[1]), 'x').write(sys.argv[2])"
 )
 
@@ -39,26 +39,25 @@ def send(client: Any, job: str, values: dict[str, str]) -> None:
         time.sleep(0.5)
     own = X25519PrivateKey.generate()
     sealed = _cipher(own, found[1]).encrypt(_NONCE, json.dumps(values).encode(), None)
-    command = ["python", "-c", _COURIER, _letter(found[1]), f"{_public(own)} {sealed.hex()}."]
-    courier = client.submit_job(entrypoint=shlex.join(command), submission_id=f"{job}-secrets")
-    while not client.get_job_status(courier).is_terminal():
+    command = ["python", "-c", _WRITE_FILE, _file_name(found[1]), f"{_public(own)} {sealed.hex()}."]
+    delivery = client.submit_job(entrypoint=shlex.join(command), submission_id=f"{job}-secrets")
+    while not client.get_job_status(delivery).is_terminal():
         time.sleep(0.5)
-    client.delete_job(courier)
+    client.delete_job(delivery)
 
 
 def receive() -> None:
     """In the job: puts them in this process's environment, where its spec's placeholders find them."""
-    own, deadline = X25519PrivateKey.generate(), time.monotonic() + PATIENCE
-    letter = Path(tempfile.gettempdir(), _letter(_public(own)))
+    own, deadline = X25519PrivateKey.generate(), time.monotonic() + TIMEOUT
+    file = Path(tempfile.gettempdir(), _file_name(_public(own)))
     print(f"{_LINE}{_public(own)}", flush=True)
     while time.monotonic() < deadline:
         with suppress(FileNotFoundError):
-            if (text := letter.read_text()).endswith("."):
-                letter.unlink()
+            if (text := file.read_text()).endswith("."):
+                file.unlink()
                 sender, sealed = text[:-1].split()
-                os.environ.update(
-                    json.loads(_cipher(own, sender).decrypt(_NONCE, bytes.fromhex(sealed), None))
-                )
+                values = _cipher(own, sender).decrypt(_NONCE, bytes.fromhex(sealed), None)
+                os.environ.update(json.loads(values))
                 return
         time.sleep(0.2)
     raise SweepError("the spec's secrets never came: submit it again, and let `submit` run until it returns")
@@ -68,8 +67,8 @@ def _public(key: X25519PrivateKey) -> str:
     return key.public_key().public_bytes_raw().hex()
 
 
-def _letter(addressee: str) -> str:
-    return f"trustlab-{addressee[:32]}"
+def _file_name(public_key: str) -> str:
+    return f"trustlab-{public_key[:32]}"
 
 
 def _cipher(own: X25519PrivateKey, other: str) -> ChaCha20Poly1305:

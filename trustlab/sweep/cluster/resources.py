@@ -1,4 +1,4 @@
-"""How many of this machine's cores a sweep may use."""
+"""The cores that a sweep may use, what a worker asks of Ray's scheduler, and how many workers fit."""
 
 import math
 import os
@@ -11,11 +11,18 @@ from trustlab.errors import InputError
 from trustlab.plugin import trainer_of
 from trustlab.spec.sections import Resources
 from trustlab.store.sweep import Sweep
-from trustlab.sweep.driver.progress import say
-from trustlab.sweep.planning.jobs import Job
+from trustlab.sweep.messages import say
+from trustlab.sweep.planning.jobs import Job, preferred_pack_size
 from trustlab.wording import duration
 
 MEMBERSHIP, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+USABLE = 0.8
+"""The share of a node's memory that packs are sized to."""
+MAX_EXTRA_WORKERS = 256
+"""A cluster that may grow is asked for at most this many more workers than it has, or as many again."""
+_ADVICE = 'Lower "resources", or the settings that make a run large'
+
+Amounts = dict[str, float]
 
 
 def cores() -> int:
@@ -42,18 +49,6 @@ def _quotas() -> Iterator[float]:
                     yield quota / period
 
 
-# JOINED What a worker asks of Ray's scheduler, and how many fit the cluster as it is just now.
-
-
-USABLE = 0.8
-"""The share of a node's memory that packs are sized to."""
-MORE = 256
-"""A cluster that may grow is asked for at most this many more workers than it has, or as many again."""
-_ADVICE = 'Lower "resources", or the settings that make a run large'
-
-Amounts = dict[str, float]
-
-
 class Capacity:
     def __init__(self, sweep: Sweep, jobs: Sequence[Job]) -> None:
         """`jobs` are the sweep's first, which stand for the rest."""
@@ -71,21 +66,21 @@ class Capacity:
         self._count()
         return self._workers
 
-    def most(self) -> int:
+    def max_workers(self) -> int:
         """How many workers to ask for, at most. What doesn't fit tells an autoscaler to add nodes."""
         if self._deadline < math.inf:
             self._count()
             self._check_deadline()
-        return self.workers() + max(MORE, self.workers()) * self._may_grow
+        return self.workers() + max(MAX_EXTRA_WORKERS, self.workers()) * self._may_grow
 
     def largest_pack(self, job: Job) -> int:
         """How many runs like this one's fit a worker's share of the memory."""
         if not (size := self._bytes(job)):
-            return job.run.settings.agent.largest_pack
+            return preferred_pack_size(job)
         self._count()
         shares = [USABLE * node["memory"] / fit for node in self._nodes if (fit := self._fitting(node))]
         room = self._sweep.manifest.resources.memory or min(shares, default=0)
-        return max(1, min(job.run.settings.agent.largest_pack, int(room / size)))
+        return max(1, min(preferred_pack_size(job), int(room / size)))
 
     def check(self) -> None:
         """Refuses a request that this machine can't meet. A cluster gets time to gain a node that does."""
@@ -109,7 +104,7 @@ class Capacity:
         if any(map(self._fitting, nodes)):
             return None
         largest = max(nodes, key=lambda node: [node.get(name, 0) for name in ("GPU", "CPU", "memory")])
-        return f"needs {_spoken(self.request)}, and no node has that: the largest has {_spoken(largest)}"
+        return f"needs {_describe(self.request)}, and no node has that: the largest has {_describe(largest)}"
 
     def _check_deadline(self) -> None:
         if not (lack := self.lack(self._nodes)):
@@ -136,6 +131,6 @@ class Capacity:
         return int(min(node.get(name, 0) / amount for name, amount in self.request.items() if amount) + 1e-9)
 
 
-def _spoken(amounts: Amounts) -> str:
+def _describe(amounts: Amounts) -> str:
     memory = f", {amounts['memory'] / 1e9:.3g} GB" if 0 < amounts.get("memory", 0) < math.inf else ""
     return f"{amounts.get('CPU', 0):g} CPUs, {amounts.get('GPU', 0):g} GPUs{memory}"

@@ -33,11 +33,12 @@ from trustlab.store.run import provenance
 from trustlab.store.userfiles import sources
 from trustlab.store.userfiles.secrets import holds_secret
 from trustlab.sweep.cluster import job_secrets
+from trustlab.wording import abridged
 
 LARGEST_UPLOAD = 100 * 2**20
 """What Ray's job server accepts."""
 
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 PATIENCE = 120.0
 """Seconds without an answer after which a head counts as gone."""
@@ -71,10 +72,10 @@ def submit(
     command = ["python", "-m", "trustlab", "run", f"./{find(source).name}", "--workspace", folder.location]
     if not _rewritten(spec, find(source), assignments):
         command += [word for each in assignments for word in ("--set", each)]
-    with tempfile.TemporaryDirectory() as parcel:
-        variables[SHIPPED] = json.dumps(stage(spec, find(source), include, Path(parcel), assignments))
+    with tempfile.TemporaryDirectory() as upload:
+        variables[SHIPPED] = json.dumps(stage(spec, find(source), include, Path(upload), assignments))
         variables[provenance.COMMIT] = json.dumps(provenance.commit(spec.folder))
-        client, job = _send(address, spec.name, shlex.join(command), parcel, variables)
+        client, job = _send(address, spec.name, shlex.join(command), upload, variables)
     print(f"{spec.name} is job {job} at {address}, and keeps its results in {folder}", file=sys.stderr)
     later = f"Follow it with `ray job logs --follow {job} --address {address}`; `ray job stop` stops it."
     try:
@@ -93,9 +94,9 @@ def submit(
 
 
 def stage(
-    spec: Spec, file: Path, include: Sequence[Path], parcel: Path, assignments: Sequence[str] = ()
+    spec: Spec, file: Path, include: Sequence[Path], upload: Path, assignments: Sequence[str] = ()
 ) -> dict[str, str]:
-    """Fills `parcel` with all that the job needs. Gives the place there of each data file, as it is written.
+    """Fills `upload` with all that the job needs. Gives the place there of each data file, as it is written.
 
     trustlab itself always goes along, so that the same code gives the same bits there as here.
     """
@@ -111,7 +112,7 @@ def stage(
     further: dict[str, Path] = {}
     if any(each.brings_code for each in settings) or spec.outline.search:
         homes = [*map(str, sources.code_folders(settings, spec.folder))]
-        project = sources.take_snapshot(Folder(parcel), settings, homes, str(Path.cwd()), str(file.resolve()))
+        project = sources.take_snapshot(Folder(upload), settings, homes, str(Path.cwd()), str(file.resolve()))
         further = sources.to_send(project, settings)
     for path in include:
         if not path.exists():
@@ -122,21 +123,21 @@ def stage(
     further = {name: path for name, path in further.items() if name not in contents}
     _refuse_too_much([*contents.values(), *further.values()])
     withheld = [name for name, path in further.items() if holds_secret(name, path.read_bytes())]
-    _explain(withheld, settings)
+    _report_withheld(withheld, settings)
     contents |= {name: path for name, path in further.items() if name not in withheld}
     contents |= _files(PACKAGE, "trustlab")
     for name in ("tuning", "dashboards"):
         contents |= _files(bundled(name), f"trustlab/{name}")
     _refuse_too_much(contents.values())
     for name, path in contents.items():
-        (parcel / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, parcel / name)
+        (upload / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, upload / name)
     if _rewritten(spec, file, assignments):
         for name in (name for name, path in contents.items() if path.samefile(file)):
-            Folder(parcel).write(name, as_yaml(secrets.hidden(spec.document.value)[0]))
+            Folder(upload).write(name, as_yaml(secrets.hidden(spec.document.value)[0]))
     own = metadata.distribution("trustlab")  # Its entry points say where that code's plugins are.
     for name in ("METADATA", "entry_points.txt"):
-        Folder(parcel).write(f"trustlab-{own.version}.dist-info/{name}", own.read_text(name) or "")
+        Folder(upload).write(f"trustlab-{own.version}.dist-info/{name}", own.read_text(name) or "")
     return places
 
 
@@ -148,7 +149,7 @@ def _refuse_too_much(files: Iterable[Path]) -> None:
         )
 
 
-def _explain(withheld: list[str], settings: list[RunSettings]) -> None:
+def _report_withheld(withheld: list[str], settings: list[RunSettings]) -> None:
     """Raises InputError if the spec itself names one of these files, since no run could then work."""
     named = {os.path.normpath(name) for each in settings for name in each.agent.local_files()}
     named |= {
@@ -160,9 +161,8 @@ def _explain(withheld: list[str], settings: list[RunSettings]) -> None:
             f"the secret in the spec instead, or send the file all the same with --include {needed[0]}"
         )
     if withheld:
-        more = f" and {len(withheld) - MOST_NAMED:,} more" * (len(withheld) > MOST_NAMED)
-        names = ", ".join(withheld[:MOST_NAMED])
-        print(f"Not sent unless --include names them, for their secrets: {names}{more}", file=sys.stderr)
+        names = abridged(withheld, MAX_NAMED)
+        print(f"Not sent unless --include names them, for their secrets: {names}", file=sys.stderr)
 
 
 def _rewritten(spec: Spec, file: Path, assignments: Sequence[str]) -> bool:
@@ -219,15 +219,14 @@ def _variables(environment: Sequence[str]) -> dict[str, str]:
     return variables
 
 
-def _send(address: str, name: str, command: str, parcel: str, variables: dict[str, str]) -> tuple[Any, str]:
+def _send(address: str, name: str, command: str, upload: str, variables: dict[str, str]) -> tuple[Any, str]:
     for overriding in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray would prefer these to the address.
         os.environ.pop(overriding, None)
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     if "RAY_AUTH_TOKEN_PATH" in os.environ and not token.is_file():
         raise InputError(f"RAY_AUTH_TOKEN_PATH names {token}, which is not a file")
-    os.environ["RAY_AUTH_MODE"] = (
-        "token" if os.environ.get("RAY_AUTH_TOKEN") or token.is_file() else "disabled"
-    )
+    has_token = bool(os.environ.get("RAY_AUTH_TOKEN")) or token.is_file()
+    os.environ["RAY_AUTH_MODE"] = "token" if has_token else "disabled"
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
@@ -242,10 +241,10 @@ def _send(address: str, name: str, command: str, parcel: str, variables: dict[st
     job = f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:40] or 'sweep'}-{token_hex(4)}"
     try:
         client = Client(address)
-        runtime = {"working_dir": parcel, "env_vars": variables}
+        runtime = {"working_dir": upload, "env_vars": variables}
         return client, client.submit_job(entrypoint=command, submission_id=job, runtime_env=runtime)
     except AuthenticationError:
-        refused = "; the one found here was refused" * (os.environ["RAY_AUTH_MODE"] == "token")
+        refused = "; the one found here was refused" * has_token
         raise InputError(_NO_TOKEN.format(address) + refused) from None
     except (OSError, RuntimeError) as error:
         raise SweepError(f"no Ray cluster at {address} took the job: {str(error)[:300]}") from None

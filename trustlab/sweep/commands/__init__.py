@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""What the commands other than `run` do. `trustlab.cli` parses their arguments."""

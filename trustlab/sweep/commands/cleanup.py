@@ -20,9 +20,9 @@ from trustlab.store.sweep import Sweep
 from trustlab.sweep.planning.jobs import needed
 from trustlab.sweep.planning.outdated import OUTDATED
 from trustlab.sweep.study import database
-from trustlab.wording import counted, shown
+from trustlab.wording import abridged, counted, shown
 
-MOST_KINDS = 20
+MAX_NAMED = 20
 
 T = TypeVar("T")
 Ask = Callable[[str], bool]
@@ -59,8 +59,8 @@ def clean(sweep: Sweep, ask: Ask) -> str:
         outdated = {name.split("/")[1] for name in going if name.startswith(f"{OUTDATED}/")}
         kinds = Counter([*(_differences(sweep, run) for run in runs), *["out of date"] * len(outdated)])
         kinds += Counter({"only in MLflow": only_mirrored})
-        lines = [f"  {counted(n, 'run')}: {kind}" for kind, n in kinds.most_common(MOST_KINDS)]
-        lines += ["  and more"] * (len(kinds) > MOST_KINDS)
+        lines = [f"  {counted(n, 'run')}: {kind}" for kind, n in kinds.most_common(MAX_NAMED)]
+        lines += ["  and more"] * (len(kinds) > MAX_NAMED)
         others = sum(not name.startswith(("runs/", f"{OUTDATED}/")) for name in going)
         what = f"{counted(kinds.total(), 'run')} and {counted(others, 'unused or damaged file')}"
         what += f" ({size(sum(going.values()))})"
@@ -102,9 +102,8 @@ def delete(workspace: Folder, name: str, ask: Ask) -> str:
             mirror.delete(workspace, name)
             database.delete(workspace, name)
         except Exception as error:
-            raise SweepError(
-                f"{name} is kept, since its mirrors could not be deleted: {cause(error)}"
-            ) from None
+            problem = f"{name} is kept, since its mirrors could not be deleted: {cause(error)}"
+            raise SweepError(problem) from None
         # The manifest goes last, so that a delete cut short can be repeated.
         SweepFiles(folder).remove("runs")
     (files := SweepFiles(folder)).remove()
@@ -128,11 +127,7 @@ def _in_mlflow(action: Callable[[Folder, str], T], sweep: Sweep) -> T:
 
 
 def _kept(folder: Folder, names: list[str]) -> str:
-    more = f" and {len(names) - MOST_KINDS:,} more" * (len(names) > MOST_KINDS)
-    return (
-        f" Kept in {folder}, since trustlab didn't make them: {', '.join(names[:MOST_KINDS])}{more}."
-        * bool(names)
-    )
+    return f" Kept in {folder}, since trustlab didn't make them: {abridged(names, MAX_NAMED)}." * bool(names)
 
 
 def _differences(sweep: Sweep, run: str) -> str:

@@ -10,11 +10,10 @@ from trustlab.store import mirror
 from trustlab.store.control.lock import lock_sweep
 from trustlab.store.run.records import REMEDY
 from trustlab.store.sweep import Sweep
-from trustlab.sweep import outputs
-from trustlab.sweep.driver.progress import say
-from trustlab.sweep.outputs import failures, write_outputs
+from trustlab.sweep.messages import failures, say
+from trustlab.sweep.outputs import save_overview, write_outputs
 from trustlab.sweep.planning.jobs import missing
-from trustlab.sweep.planning.prepare import check_runnable
+from trustlab.sweep.planning.preflight import check_runnable
 from trustlab.sweep.worker.pack import train_here
 
 
@@ -50,7 +49,7 @@ def evaluate(sweep: Sweep, assignments: Sequence[str]) -> list[str]:
                 sweep.update(extra_evaluations=earlier)
                 raise SweepError("nothing was added, because" + "".join(failures(sweep, failed)))
             write_outputs(sweep)
-    outputs.save_overview(sweep)
+    save_overview(sweep)
     return list(dict.fromkeys(c for _, _, c, metric, _ in sweep.rows() if (c, metric) not in before))
 
 

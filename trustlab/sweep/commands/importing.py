@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from rich.console import Console
-from rich.table import Table as Grid
+from rich.table import Table
 
 from trustlab import secrets
 from trustlab.errors import InputError
@@ -31,14 +31,13 @@ from trustlab.store.run import provenance
 from trustlab.store.run.logs import Log
 from trustlab.store.run.records import CHECKPOINT, CURVES, LOG, Record
 from trustlab.store.sweep import Manifest, Sweep, read_manifest
-from trustlab.sweep import outputs
-from trustlab.sweep.driver.progress import say
 from trustlab.sweep.driver.recovery import restore_documents
-from trustlab.sweep.outputs import write_outputs
+from trustlab.sweep.messages import say
+from trustlab.sweep.outputs import save_overview, write_outputs
 from trustlab.sweep.planning.prepare import refuse_others_database
 from trustlab.wording import counted
 
-MOST_SHOWN = 60
+MAX_ROWS = 60
 
 
 def import_runs(
@@ -90,7 +89,7 @@ def import_runs(
             write_outputs(sweep, force=True)
             show(sweep)
         sweep.take_inventory(run.id for arm in arms for run in arm.runs)
-    outputs.save_overview(sweep)
+    save_overview(sweep)
 
 
 def _check_place(workspace: Folder, name: str) -> None:
@@ -119,9 +118,8 @@ def _arm(found: ImportedArm, rule: Any, defaults: Defaults) -> Arm:
     sections = {"env": {"id": task or "none"}, "train": {"steps": found.steps}, "sources": {}}
     settings = restore(sections | {"agent": secrets.hidden(agent)[0] | {"kind": KIND, KIND: name}}, defaults)
     with defaults.applied():
-        evaluation = validate(
-            settings.env.evaluation, as_document({"score": rule} if rule else {}, "--score"), "eval"
-        )
+        keys = as_document({"score": rule} if rule else {}, "--score")
+        evaluation = validate(settings.env.evaluation, keys, "eval")
     return Arm(name, settings, evaluation, tuple(run.seed for run in found.runs), found.labels)
 
 
@@ -146,11 +144,11 @@ def _store(sweep: Sweep, arm: Arm, found: ImportedArm, importer: Importer) -> No
 
 def _show_grouping(arms: list[ImportedArm], said: list[str], console: Console) -> None:
     runs = [(arm, run) for arm in arms for run in arm.runs]
-    table = Grid("arm", "seed", "steps", "from", "", box=None, pad_edge=False)
-    each = max(1, MOST_SHOWN // len(arms))
+    table = Table("arm", "seed", "steps", "from", "", box=None, pad_edge=False)
+    each = max(1, MAX_ROWS // len(arms))
     for arm in arms:
         for place, run in enumerate(arm.runs):
-            if len(runs) <= MOST_SHOWN or place < each or run.failure:
+            if len(runs) <= MAX_ROWS or place < each or run.failure:
                 steps = f"{run.snapshot.reported_steps or 0:,}"
                 failure = f"Failed: {run.failure}" if run.failure else ""
                 table.add_row(*map(literal, (name_for(arm.labels), str(run.seed), steps, run.place, failure)))

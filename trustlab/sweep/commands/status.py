@@ -4,13 +4,12 @@ import re
 import sys
 import time
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Table as Grid
+from rich.table import Table
 
 from trustlab.digests import digest
 from trustlab.errors import InputError, Notice
@@ -147,15 +146,14 @@ def _status(folder: Folder) -> dict[str, Any]:
     """What its driver last wrote, if it has one."""
     status: dict[str, Any] = {"running": 0, "silent": [], "state": ""}
     if driver := lock_holder(folder):
-        with suppress(ValueError):
-            found = formats.decode(folder.read(STATUS) or b"", STATUS)
-            status |= found if found["updated"] > driver.since else {}
+        if (found := formats.peek(folder, STATUS)) and found["updated"] > driver.since:
+            status |= found
         left = status.get("seconds_left")
         status["state"] = f"about {duration(left)} left" if left else "running"
     return status
 
 
-def _table(*headings: str) -> Grid:
-    table = Grid(*headings, box=None, pad_edge=False)
+def _table(*headings: str) -> Table:
+    table = Table(*headings, box=None, pad_edge=False)
     table.columns[0].no_wrap = True
     return table

@@ -23,10 +23,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import uvicorn
+from starlette.datastructures import MutableHeaders, QueryParams
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
+from uvicorn.middleware.wsgi import WSGIMiddleware
 
 from trustlab.errors import InputError, SweepError
 from trustlab.extras import missing_extra
@@ -45,10 +48,9 @@ from trustlab.store.mirror.address import (
 )
 from trustlab.store.mirror.connection import Connection
 from trustlab.store.sweep import Sweep, sweep_names
-from trustlab.sweep.driver.progress import say
-from trustlab.sweep.processes import HOST
+from trustlab.sweep.messages import say
 
-USUAL_PORT = 5000
+HOST, USUAL_PORT = "127.0.0.1", 5000
 
 _LEAN = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
@@ -59,6 +61,16 @@ _PREFERENCES = {
     "mlflow.workflowType_v1": "machine_learning",  # Or MLflow opens experiments in its view for GenAI.
     "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": True,  # Or its assistant takes a quarter of the page.
 }
+REFUSAL = (
+    "This server needs its token. Open the link that `trustlab ui` printed, "
+    "or give MLflow's client that link's token as MLFLOW_TRACKING_TOKEN.\n"
+)
+
+LANDING = """<!doctype html><link rel="icon" href="data:,"><script>
+for (const [key, value] of Object.entries(%s)) localStorage[key] ??= JSON.stringify(value);
+location.replace("/" + location.hash);
+</script>"""
+"""Takes the token out of the address, and sets the preferences of a browser that has none of its own."""
 
 
 def serve(workspace: Folder, name: str | None = None, port: int | None = None) -> None:
@@ -153,9 +165,8 @@ def _mlflow(workspace: Folder, uri: str | None) -> Any:
     return partial(_with_reports, app)
 
 
-async def _with_reports(application: Any, scope: Any, receive: Any, send: Any) -> None:
+async def _with_reports(application: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
     """A report opens as a page, where MLflow would have it saved. Its sandbox has no right to this server."""
-    from starlette.datastructures import MutableHeaders, QueryParams
 
     async def as_page(message: Any) -> None:
         if message["type"] == "http.response.start" and message["status"] == 200:
@@ -170,7 +181,6 @@ async def _with_reports(application: Any, scope: Any, receive: Any, send: Any) -
 
 def _optuna(url: str) -> Any:
     import optuna_dashboard
-    from uvicorn.middleware.wsgi import WSGIMiddleware
 
     from trustlab.sweep.study.database import DatabaseError, open_url
 
@@ -186,10 +196,8 @@ def _optuna(url: str) -> Any:
 def _serving(
     application: Any, listener: socket.socket, token: str, answers: dict[str, bytes]
 ) -> Iterator[threading.Thread]:
-    import uvicorn
-
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL)
-    guarded = TokenGuard(application, token, answers, _PREFERENCES)
+    guarded = TokenGuard(application, token, answers)
     # Its log of requests would hold the token.
     options: dict[str, Any] = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 2}
     server = uvicorn.Server(uvicorn.Config(guarded, lifespan="off", **options))
@@ -214,37 +222,15 @@ def _opened(link: str) -> Iterator[None]:
         yield
 
 
-# JOINED Keeping a machine's other users out of a web application on loopback, with a token as in Jupyter.
-
-
-REFUSAL = (
-    "This server needs its token. Open the link that `trustlab ui` printed, "
-    "or give MLflow's client that link's token as MLFLOW_TRACKING_TOKEN.\n"
-)
-
-LANDING = """<!doctype html><link rel="icon" href="data:,"><script>
-for (const [key, value] of Object.entries(%s)) localStorage[key] ??= JSON.stringify(value);
-location.replace("/" + location.hash);
-</script>"""
-"""Takes the token out of the address."""
-
-
 class TokenGuard:
-    """Passes on the requests that have the token: in the address, as a bearer token, or in a cookie.
+    """Keeps the machine's other users out, as Jupyter does.
 
-    `answers` are paths that it answers itself, with that content. `preferences` are put in the storage of a
-    browser that has none of its own.
+    It passes on the requests that have the token: in the address, as a bearer token, or in a cookie.
+    `answers` are paths that it answers itself, with that content.
     """
 
-    def __init__(
-        self,
-        application: ASGIApp,
-        token: str,
-        answers: Mapping[str, bytes],
-        preferences: Mapping[str, object],
-    ) -> None:
+    def __init__(self, application: ASGIApp, token: str, answers: Mapping[str, bytes]) -> None:
         self._application, self._token, self._answers = application, token, answers
-        self._landing = LANDING % json.dumps(preferences)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._route(HTTPConnection(scope))(scope, receive, send)
@@ -262,7 +248,8 @@ class TokenGuard:
         if not (linked or bearer or (trusted and self._matches(request.cookies.get(cookie)))):
             return PlainTextResponse(REFUSAL, 403) if request.scope["type"] == "http" else WebSocketClose()
         if linked and request.scope["path"] == "/":
-            response = HTMLResponse(self._landing, headers={"Referrer-Policy": "no-referrer"})
+            page = LANDING % json.dumps(_PREFERENCES)
+            response = HTMLResponse(page, headers={"Referrer-Policy": "no-referrer"})
             response.set_cookie(cookie, self._token, httponly=True)
             return response
         answer = self._answers.get(request.scope["path"])

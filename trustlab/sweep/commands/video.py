@@ -22,7 +22,7 @@ from trustlab.sweep.outputs import rebuild
 from trustlab.wording import counted
 
 INDEX = "videos.json"
-MOST_FRAMES = 3000
+MAX_FRAMES = 3000
 
 
 def record_video(sweep: Sweep, arm_name: str | None, seed: int | None, episode: int) -> tuple[str, str]:
@@ -40,10 +40,10 @@ def record_video(sweep: Sweep, arm_name: str | None, seed: int | None, episode: 
     frames, rate = task_of(run.settings).film(trainer.policy(run, snapshot), run, episode)
     stem = re.sub(r"[^A-Za-z0-9.=]+", "-", arm.name)[:60].strip("-.")
     name = f"videos/{stem}-{digest(arm.name)[:4]}-{run.seed}-{episode}.mp4"
-    content, count = _encode(islice(frames, MOST_FRAMES), rate)
+    content, count = _encode(islice(frames, MAX_FRAMES), rate)
     sweep.folder.write(name, content)
 
-    caption = f"{arm.name}, seed {run.seed}, episode {episode}{', cut short' * (count == MOST_FRAMES)}."
+    caption = f"{arm.name}, seed {run.seed}, episode {episode}{', cut short' * (count == MAX_FRAMES)}."
     if run.seed in scores:
         place = "the median" if run.seed == median else f"number {order.index(run.seed) + 1}"
         caption += f" By {sweep.manifest.metric} ({scores[run.seed]:.4g})"
@@ -71,7 +71,8 @@ def _encode(frames: Iterator[np.ndarray], rate: float) -> tuple[bytes, int]:
         )
         with closing(writer):
             writer.send(None)
-            count = len(
-                [writer.send(np.ascontiguousarray(frame, np.uint8)) for frame in chain([first], frames)]
-            )
+            count = 0
+            for frame in chain([first], frames):
+                writer.send(np.ascontiguousarray(frame, np.uint8))
+                count += 1
         return path.read_bytes(), count

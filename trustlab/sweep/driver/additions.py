@@ -9,8 +9,8 @@ from trustlab.store.control.lock import Driver, already_running
 from trustlab.store.integrity.inventory import MAX_FILES_NAMED
 from trustlab.store.sweep import Manifest, Sweep, read_manifest
 from trustlab.store.userfiles import sources
-from trustlab.sweep.driver.progress import say
-from trustlab.sweep.planning.prepare import check_runnable
+from trustlab.sweep.messages import say
+from trustlab.sweep.planning.preflight import check_runnable
 from trustlab.wording import counted
 
 MAY_DIFFER = {*SECTIONS, "seeds", "arms", "grid", "description"}
@@ -37,16 +37,11 @@ def accept(sweep: Sweep, request: requests.Request, driver: Driver) -> int:
     wanted.secrets |= sweep.secrets
     if any(arm.settings.brings_code for arm in wanted.arms):
         if not request["keep_runs"] and (edited := _edited(sweep, wanted)):
-            raise already_running(
-                sweep.name,
-                driver,
-                f"{', '.join(edited[:MAX_FILES_NAMED])} changed since it began. If no result "
-                "depends on that, add "
-                "--keep-runs; or else stop it first",
-            )
-        if any(a.settings.brings_code for a in sweep.arms) and any(
-            a.settings.loads_code for a in wanted.arms
-        ):
+            problem = f"{', '.join(edited[:MAX_FILES_NAMED])} changed since it began"
+            advice = "If no result depends on that, add --keep-runs; or else stop it first"
+            raise already_running(sweep.name, driver, f"{problem}. {advice}")
+        has_snapshot = any(arm.settings.brings_code for arm in sweep.arms)
+        if has_snapshot and any(arm.settings.loads_code for arm in wanted.arms):
             wanted.project = sweep.project  # A worker that loads the user's code is confined to its first.
     check_runnable(wanted)
     vars(sweep).update({key: value for key, value in vars(wanted).items() if key in ("project", "secrets")})

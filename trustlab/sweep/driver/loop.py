@@ -5,10 +5,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import chain
-from typing import Protocol
 
 from trustlab.errors import InputError, SweepError
 from trustlab.goal import which_way
@@ -25,24 +24,19 @@ from trustlab.store.run import provenance
 from trustlab.store.run.records import CURVES
 from trustlab.store.sweep import Sweep
 from trustlab.store.userfiles import sources
-from trustlab.sweep import outputs
+from trustlab.sweep.cluster import connection
 from trustlab.sweep.cluster.resources import Capacity
 from trustlab.sweep.driver import additions
+from trustlab.sweep.driver.detach import Detached
 from trustlab.sweep.driver.dispatch import Dispatcher
-from trustlab.sweep.driver.progress import Progress, say
 from trustlab.sweep.driver.recovery import Recovery, restore_documents
-from trustlab.sweep.outputs import failures, ignored_seeds, mixed_versions, write_outputs
+from trustlab.sweep.messages import failures, ignored_seeds, mixed_versions, say
+from trustlab.sweep.outputs import make_overview, save_overview, write_outputs
 from trustlab.sweep.planning.jobs import Job, missing, needed
 from trustlab.sweep.planning.outdated import Review
-from trustlab.sweep.planning.preflight import confirm
-from trustlab.sweep.planning.prepare import check_runnable, prepare
+from trustlab.sweep.planning.preflight import check_runnable, confirm
+from trustlab.sweep.planning.prepare import prepare
 from trustlab.wording import counted, duration, suggestion
-
-
-class Detached(Protocol):
-    def leave_terminal(self) -> None: ...
-
-    def ready(self) -> None: ...
 
 
 def run_sweep(
@@ -82,33 +76,114 @@ def run_sweep(
             _keep_out_of_uploads(sweep)
             (review := Review(sweep, keep_runs)).apply()
             spec.files |= review.copies()
-            mender = Recovery(sweep, spec.files, review)
+            recovery = Recovery(sweep, spec.files, review)
+            driver = _Driver(spec, sweep, recovery, verbose, detached)
             try:
-                with requests.listening(sweep.folder, (desk := _Desk(spec, sweep, mender, detached)).hear):
-                    _drive(spec, sweep, mender, verbose, show, desk)
+                with requests.listening(sweep.folder, driver.on_request):
+                    driver.run(show)
             finally:
                 with suppress(OSError):  # It only adds checks.
-                    mender.take_inventory()
+                    recovery.take_inventory()
     except OSError as error:
         raise SweepError(f"{error}; what was stored is kept, so run it again once that is mended") from error
     finally:
-        outputs.save_overview(sweep)
+        save_overview(sweep)
     return sweep
 
 
-class _Desk:
-    """The driver's dealings with other processes: their requests, and the overview that they read."""
+class _Driver:
+    """For the process that holds the sweep's lock."""
 
-    def __init__(self, spec: Spec, sweep: Sweep, mender: Recovery, detached: Detached | None) -> None:
-        self.detached = detached
-        self._spec, self._sweep, self._mender, self._me = spec, sweep, mender, lock_holder(sweep.folder)
+    def __init__(
+        self, spec: Spec, sweep: Sweep, recovery: Recovery, verbose: bool, detached: Detached | None
+    ) -> None:
+        self.spec, self.sweep, self.recovery = spec, sweep, recovery
+        self.verbose, self.detached = verbose, detached
+        self.failed: dict[str, str] = {}
+        """The errors of the runs that have failed, by id. Each is tried once an invocation."""
+        me = lock_holder(sweep.folder)
+        assert me
+        self._me = me
         self._offers: deque[tuple[requests.Request, requests.Reply]] = deque()
         self._has_signals, self._stopped = threading.current_thread() is threading.main_thread(), False
-        self._news, self._due = False, 0.0
-        self.mirror: Callable[[Collection[str]], None] = lambda runs: None
+        self._overview_is_old, self._overview_due = False, 0.0
+        self._mirror: Callable[[Collection[str]], None] = lambda runs: None
 
-    def hear(self, request: requests.Request, reply: requests.Reply) -> None:
-        """In another thread."""
+    def run(self, show: Callable[[Sweep], None]) -> None:
+        sweep, stages = self.sweep, self._stages()
+        if first := next(stages, []):
+            _announce(sweep, first)
+            if self.detached:
+                self.detached.leave_terminal()
+        with mirror.mirroring(sweep.workspace, sweep.name, say, idle=bool(first)) as mirroring:
+            self._mirror = mirroring.changed
+            try:
+                if first:
+                    self.train(Capacity(sweep, first), chain([first], stages))
+                    self._write_overview()
+            except (KeyboardInterrupt, SweepError):
+                sweep.forget()
+                sweep.write_results()
+                raise
+            finally:
+                say(*failures(sweep, self.failed))
+            write_outputs(sweep)
+            say(*mixed_versions(sweep), *ignored_seeds(sweep))
+            show(sweep)
+
+    def _stages(self) -> Iterator[list[Job]]:
+        """The jobs of each stage of the plan that lacks any."""
+        spec, sweep = self.spec, self.sweep
+        for arms in plan(spec, sweep):
+            sweep.adopt(arms)
+            self.recovery.repair(run for arm in arms for run in arm.runs)
+            if spec.outline.reuse and (copied := reuse(sweep)):
+                say(f"{sweep.name}: {counted(copied, 'run')} copied from other sweeps")
+            while jobs := missing(sweep, self.failed):
+                sources.keep(sweep.folder, spec.files)
+                sweep.update()
+                self._mirror(())
+                yield jobs  # Runs that are added meanwhile join this list.
+                _await_records(sweep, jobs, self.failed)
+        sources.keep(sweep.folder, spec.files)
+        metric = _headline(spec, sweep)
+        sweep.update(complete=True, metric=metric, higher_is_better=spec.higher_is_better(metric))
+
+    def train(self, capacity: Capacity, stages: Iterator[list[Job]]) -> None:
+        dispatcher = Dispatcher(
+            self.sweep,
+            stages,
+            capacity.workers,
+            capacity.largest_pack,
+            self.failed,
+            self._on_stored,
+            self._on_tick,
+            self.verbose,
+        )
+
+        def interrupt() -> None:
+            if dispatcher.interrupted:
+                _stop_now()
+            dispatcher.interrupted = True
+
+        ray = connection.connected(self.verbose, capacity.jobs)
+        with _signals_call(interrupt), ray, _signals_call(interrupt):  # Ray sets its own.
+            from trustlab.sweep.driver.trials import run_packs
+
+            connection.check(self.sweep.folder, self.sweep.manifest.device)
+            capacity.check()
+            if self.detached and not dispatcher.stopping:
+                self.detached.ready()
+            with closing(dispatcher.progress):
+                if not dispatcher.stopping:
+                    run_packs(dispatcher, capacity)
+        if dispatcher.interrupted:
+            raise KeyboardInterrupt
+        if dispatcher.fatal:
+            raise SweepError(dispatcher.fatal)
+
+    def on_request(self, request: requests.Request, reply: requests.Reply) -> None:
+        """Another process asks it to stop, or offers runs. This is called in another thread."""
         if "stop" not in request:
             self._offers.append((request, reply))
             return
@@ -117,41 +192,38 @@ class _Desk:
         if self._has_signals:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
-    def stored(self, runs: Collection[str] = ()) -> None:
-        """Says that the manifest, or these runs' files, have been written."""
-        self._news |= bool(runs)
-        self.mirror(runs)
+    def _on_stored(self, runs: set[str]) -> None:
+        self._overview_is_old = True
+        self._mirror(runs)
 
-    def attend(self, dispatcher: Dispatcher) -> None:
+    def _on_tick(self, dispatcher: Dispatcher) -> None:
         dispatcher.interrupted |= self._stopped and not self._has_signals
         while self._offers:
             request, reply = self._offers.popleft()
             reply(partial(self._add, request, dispatcher))
-        if self._news and time.monotonic() > self._due:
-            self.describe()
+        if self._overview_is_old and time.monotonic() > self._overview_due:
+            self._write_overview()
 
-    def describe(self) -> None:
-        began, self._news = time.thread_time(), False
-        assert self._me
+    def _write_overview(self) -> None:
+        began, self._overview_is_old = time.thread_time(), False
         with suppress(OSError):  # A full disk is reported by whoever can't store a result.
-            outputs.make_overview(self._sweep, driven=True).write(self._sweep.folder, self._me.since)
-        took = time.thread_time() - began if self._due else 0  # The first time is mostly imports.
-        self._due = time.monotonic() + max(0.5, 20 * took)
+            make_overview(self.sweep, driven=True).write(self.sweep.folder, self._me.since)
+        took = time.thread_time() - began if self._overview_due else 0  # The first time is mostly imports.
+        self._overview_due = time.monotonic() + max(0.5, 20 * took)
 
     def _add(self, request: requests.Request, dispatcher: Dispatcher) -> requests.Request:
-        assert self._me
-        sweep, known = self._sweep, needed(self._sweep)
+        sweep, known = self.sweep, needed(self.sweep)
         try:
             added = additions.accept(sweep, request, self._me)
         except InputError as error:
             return {"refusal": scrub(str(error))}
-        self._mender.mend(run for arm in sweep.arms for run in arm.runs)
-        if self._spec.outline.reuse:
+        self.recovery.repair(run for arm in sweep.arms for run in arm.runs)
+        if self.spec.outline.reuse:
             reuse(sweep, but=known)
-        dispatcher.add([job for job in missing(sweep, dispatcher.failed) if job.run.id not in known])
+        dispatcher.add([job for job in missing(sweep, self.failed) if job.run.id not in known])
         say(f"{sweep.name}: {counted(added, 'run')} added")
-        self.stored()
-        self.describe()
+        self._mirror(())
+        self._write_overview()
         return {"added": added}
 
 
@@ -162,70 +234,17 @@ def _keep_out_of_uploads(sweep: Sweep) -> None:
             folder.write(".rayignore", patterns)
 
 
-def _drive(
-    spec: Spec,
-    sweep: Sweep,
-    mender: Recovery,
-    verbose: bool,
-    show: Callable[[Sweep], None],
-    desk: _Desk,
-) -> None:
-    failed: dict[str, str] = {}
-    waves = _waves(spec, sweep, mender, failed, desk.stored)
-    if first := next(waves, None):
-        _announce(sweep, first)
-        if desk.detached:
-            desk.detached.leave_terminal()
-    with mirror.mirroring(sweep.workspace, sweep.name, say, idle=bool(first)) as mirroring:
-        desk.mirror = mirroring.changed
-        try:
-            if first:
-                _train(sweep, Capacity(sweep, first), chain([first], waves), failed, desk, verbose)
-                desk.describe()
-        except (KeyboardInterrupt, SweepError):
-            sweep.forget()
-            sweep.write_results()
-            raise
-        finally:
-            for message in failures(sweep, failed):
-                say(message)
-        write_outputs(sweep)
-        for message in (*mixed_versions(sweep), *ignored_seeds(sweep)):
-            say(message)
-        show(sweep)
-
-
 def plan(spec: Spec, sweep: Sweep) -> Iterator[list[Arm]]:
     """Each item is all the arms so far. The next is asked for once their runs have ended."""
     if spec.outline.search:
-        from trustlab.sweep import study
+        from trustlab.sweep.study import planning
 
-        return study.plan(spec, sweep)
+        return planning.plan(spec, sweep)
     if spec.outline.until:
         from trustlab.sweep.study import sequential
 
         return sequential.plan(spec, sweep)
     return iter([spec.arms])
-
-
-def _waves(
-    spec: Spec, sweep: Sweep, mender: Recovery, failed: dict[str, str], stored: Callable[[], None]
-) -> Iterator[list[Job]]:
-    """The jobs of each stage of the plan that lacks any. A failed run is tried once an invocation."""
-    for arms in plan(spec, sweep):
-        sweep.adopt(arms)
-        mender.mend(run for arm in arms for run in arm.runs)
-        if spec.outline.reuse and (copied := reuse(sweep)):
-            say(f"{sweep.name}: {counted(copied, 'run')} copied from other sweeps")
-        while jobs := missing(sweep, failed):
-            sources.keep(sweep.folder, spec.files)
-            sweep.update()
-            stored()
-            yield jobs  # Runs that are added meanwhile join this list.
-            _await_records(sweep, jobs, failed)
-    sources.keep(sweep.folder, spec.files)
-    metric = _headline(spec, sweep)
-    sweep.update(complete=True, metric=metric, higher_is_better=spec.higher_is_better(metric))
 
 
 def _await_records(sweep: Sweep, jobs: list[Job], failed: dict[str, str]) -> None:
@@ -285,52 +304,6 @@ def _announce(sweep: Sweep, jobs: list[Job]) -> None:
     earlier = next(filter(None, (sweep.record(run) for arm in sweep.arms for run in arm.runs)), None)
     if earlier and (changes := provenance.differences(earlier.provenance, sweep.manifest.provenance)):
         say(f"Changed since this sweep began: {', '.join(changes)}.")
-
-
-def _train(
-    sweep: Sweep,
-    capacity: Capacity,
-    waves: Iterator[list[Job]],
-    failed: dict[str, str],
-    desk: _Desk,
-    verbose: bool,
-) -> None:
-    from trustlab.sweep.cluster import connection
-
-    device, progress = sweep.manifest.device, Progress(sweep)
-    dispatcher = Dispatcher(
-        sweep,
-        waves,
-        failed,
-        progress,
-        desk.stored,
-        capacity.workers,
-        capacity.largest_pack,
-        verbose,
-        desk.attend,
-    )
-
-    def interrupt() -> None:
-        if dispatcher.interrupted:
-            _stop_now()
-        dispatcher.interrupted = True
-
-    ray = connection.connected(verbose, capacity.jobs)
-    with _signals_call(interrupt), ray, _signals_call(interrupt):  # Ray sets its own.
-        from trustlab.sweep.driver.trials import run_packs
-
-        connection.check(sweep.folder, device)
-        capacity.check()
-        if desk.detached and not dispatcher.stopping:
-            desk.detached.ready()
-        try:
-            if not dispatcher.stopping:
-                run_packs(dispatcher, capacity)
-        finally:
-            progress.close()
-    if dispatcher.interrupted:
-        raise KeyboardInterrupt
-    dispatcher.raise_if_fatal()
 
 
 def _stop_now() -> None:

@@ -1,76 +1,53 @@
-"""Noticing from the driver that a pack has gone silent."""
+"""How far a sweep has come, and which runs are silent: on standard error, and in its folder for `status`."""
 
 import html
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any
 
-from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from trustlab.plugin.commands import literal
 from trustlab.store.control.overview import STATUS
 from trustlab.store.run.records import LOG
 from trustlab.store.sweep import Sweep
+from trustlab.sweep.messages import say, stderr
 from trustlab.sweep.planning.jobs import Job
 from trustlab.wording import duration
 
 NOTICEABLE = 30.0
 """Seconds without progress or output after which a run is pointed out."""
-
-
-class Silent(NamedTuple):
-    runs: list[str]
-    """The ids of a pack's runs, any of which may be the cause."""
-    seconds: float
-
-    def describe(self, sweep: Sweep) -> str:
-        others = f" (or one of the {len(self.runs) - 1} others in its pack)" if len(self.runs) > 1 else ""
-        return f"{sweep.run_name(self.runs[0])}{others} has been silent for {duration(self.seconds)}"
+MAX_POINTED_OUT = 3
+"""Silence runs get a line each, but in some sweeps every run is quiet."""
+LINE_INTERVAL = 10
+"""Seconds between lines without a terminal, as in a job's log."""
 
 
 class Silence:
     """Since a pack's last sign of life. A worker whose run prints without reporting still stores its log."""
 
-    def __init__(self, sweep: Sweep, run: str) -> None:
-        self._folder, self._since = sweep.runs.folder / run, time.monotonic()
-        self._looked = self._since
+    def __init__(self, sweep: Sweep, runs: Collection[str]) -> None:
+        """`runs` are the ids of those that haven't ended, any of which may be the cause."""
+        self.runs, self._sweep, self._folder = runs, sweep, sweep.runs.folder / next(iter(runs), "")
+        self._since = self._looked = time.monotonic()
         self._log: tuple[int, int] | None = None
 
-    def seconds(self) -> float:
-        """0 until it is noticeable."""
+    def noticeable(self) -> bool:
         if (now := time.monotonic()) - self._looked > NOTICEABLE / 6:
             self._looked, log = now, self._folder.stamp(LOG)
             if log != self._log:
                 self._since, self._log = now, log
-        return now - self._since if now - self._since > NOTICEABLE else 0
+        return now - self._since > NOTICEABLE
 
-
-# JOINED How far a sweep has come: on standard error, and in its folder for `trustlab status`.
-
-
-SECONDS_A_LINE = 10
-"""Without a terminal, as in a job's log."""
-MOST_POINTED_OUT = 3
-"""Silent runs get a line each, but in some sweeps every run is quiet."""
-
-_console = Console(
-    stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
-)
-
-
-def _in_notebook() -> bool:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return hasattr(shell, "kernel")
-
-
-def say(message: str) -> None:
-    """On standard error, above the progress bar if there is one."""
-    _console.print(literal(message.expandtabs()))
+    def __str__(self) -> str:
+        first, *rest = self.runs
+        others = f" (or one of the {len(rest)} others in its pack)" if rest else ""
+        length = duration(time.monotonic() - self._since)
+        return f"{self._sweep.run_name(first)}{others} has been silent for {length}"
 
 
 class Progress:
@@ -89,10 +66,10 @@ class Progress:
 
     def begin(self, jobs: list[Job]) -> None:
         if jobs:
-            self._jobs = {job.run.id: job for job in jobs}
-            self._stage, self._runs, self._failed = self._stage + 1, len(jobs), 0
-            self._efforts = {job.run.id: job.effort for job in jobs}
-            self._effort, self._start = self._left(), None
+            self._jobs, self._efforts, self._start = {}, {}, None
+            self._stage += 1
+            self._runs = self._failed = self._effort = 0
+            self.add(jobs)
 
     def add(self, jobs: list[Job]) -> None:
         self._jobs |= {job.run.id: job for job in jobs}
@@ -107,20 +84,23 @@ class Progress:
         if self._start is None:  # The first progress is shown at once, however short the sweep.
             self._shown = 0.0
 
-    def show(self, running: Callable[[], int], silent: Callable[[], list[Silent]]) -> None:
+    def show(self, packs: Iterable[Silence]) -> None:
+        """`packs` has an item for each pack under way."""
         now = time.monotonic()
         if now - self._shown < 1 + self._runs / 20_000:
             return
-        self._shown, left = now, self._left()
+        self._shown, left = now, sum(job.effort for job in self._jobs.values())
         if self._start is None and (left < self._effort or len(self._jobs) < self._runs):
             self._start = now, left
         since, then = self._start or (now, left)
         seconds = (now - since) * left / (then - left) if then > left else None
-        quiet, under_way = silent(), running()
-        new = [each for each in quiet if each.runs[0] not in self._pointed_out]
-        for each in new[: max(MOST_POINTED_OUT - len(self._pointed_out), 0)]:
-            self._pointed_out.add(each.runs[0])
-            say(f'{each.describe(self.sweep)}. "limits: {{silence: 10m}}" in the spec would stop such a run.')
+        packs = [pack for pack in packs if pack.runs]
+        quiet, under_way = [pack for pack in packs if pack.noticeable()], sum(len(p.runs) for p in packs)
+        for pack in quiet:
+            first = next(iter(pack.runs))
+            if first not in self._pointed_out and len(self._pointed_out) < MAX_POINTED_OUT:
+                self._pointed_out.add(first)
+                say(f'{pack}. "limits: {{silence: 10m}}" in the spec would stop such a run.')
         self._store(under_way, seconds, quiet)
         if self._start and self._jobs:
             # Each run counts by its part that is done, so this is never behind the share of whole ones.
@@ -131,8 +111,8 @@ class Progress:
             share = 1 - sum(parts) / self._runs
             self._draw(min(share, 0.99), self._describe(under_way, seconds, quiet), now)
 
-    def _store(self, running: int, seconds: float | None, quiet: list[Silent]) -> None:
-        silent = [each.describe(self.sweep) for each in quiet]
+    def _store(self, running: int, seconds: float | None, quiet: list[Silence]) -> None:
+        silent = list(map(str, quiet))
         status = {"running": running, "seconds_left": seconds, "silent": silent, "updated": time.time()}
         with suppress(OSError):  # A full disk is reported by whoever can't store a result.
             self.sweep.write(STATUS, status)
@@ -144,12 +124,8 @@ class Progress:
             self._draw(1, self._describe(0, None, []), time.monotonic())
         if self._bar:
             self._bar.stop()
-            self._bar = None
 
-    def _left(self) -> int:
-        return sum(job.effort for job in self._jobs.values())
-
-    def _describe(self, running: int, seconds: float | None, quiet: list[Silent]) -> str:
+    def _describe(self, running: int, seconds: float | None, quiet: list[Silence]) -> str:
         parts = [f"{self._runs - len(self._jobs) - self._failed} of {self._runs} runs done"]
         parts += [f"{running} under way"] if running else []
         parts += [f"{self._failed} failed"] if self._failed else []
@@ -158,7 +134,9 @@ class Progress:
         return (f"stage {self._stage}: " if self._stage > 1 else "") + ", ".join(parts)
 
     def _draw(self, share: float, text: str, now: float) -> None:
-        if _in_notebook():
+        # MLflow may be importing it on the mirror's thread, and `import_module` waits for that.
+        shell = import_module("IPython").get_ipython() if "IPython" in sys.modules else None
+        if hasattr(shell, "kernel"):  # In a notebook.
             from IPython.display import HTML, display
 
             shown = HTML(
@@ -169,14 +147,14 @@ class Progress:
             else:
                 self._display = display(shown, display_id=True)
             return
-        if not _console.is_terminal:
-            if now - self._printed >= SECONDS_A_LINE:
+        if not stderr.is_terminal:
+            if now - self._printed >= LINE_INTERVAL:
                 self._printed = now
                 say(f"{int(100 * share):3}% trained: {text}")
             return
         if self._bar is None:
             columns = BarColumn(24), TextColumn("{task.percentage:3.0f}% trained: {task.description}")
-            self._bar = Bar(*columns, console=_console, refresh_per_second=2)
+            self._bar = Bar(*columns, console=stderr, refresh_per_second=2)
             self._bar.add_task(text, total=1)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=share, description=text)

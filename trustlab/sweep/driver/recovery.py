@@ -8,8 +8,7 @@ from pathlib import Path
 from trustlab import secrets
 from trustlab.digests import file_digest
 from trustlab.errors import InputError
-from trustlab.plugin.run import Run
-from trustlab.plugin.state import Snapshot
+from trustlab.plugin import Run, Snapshot
 from trustlab.store import formats
 from trustlab.store.control.lock import lock_sweep
 from trustlab.store.files import Folder
@@ -31,14 +30,14 @@ from trustlab.store.run.records import CHECKPOINT, CURVES, FILES, LOG, RECORD, R
 from trustlab.store.sweep import Sweep
 from trustlab.store.userfiles import sources
 from trustlab.store.userfiles.secrets import mask_files
-from trustlab.sweep.driver.progress import say
+from trustlab.sweep.messages import say
 from trustlab.sweep.outputs import STAMP
 from trustlab.sweep.planning.outdated import OUTDATED, Review
 from trustlab.sweep.worker.pack import new_record
 
-ASIDE = "damaged"
+DAMAGED = "damaged"
 MODEL = "MLmodel"
-MOST_NAMED = 50
+MAX_NAMED = 50
 _REWRITTEN = ("study.json", "status.json", "videos.json")
 
 
@@ -72,10 +71,10 @@ class Recovery:
         self._now = Contents(sweep.folder)
         if not found and sweep.folder.read(INVENTORY) is not None:
             self._say(INVENTORY, "damaged", "it is written again")
-        self._mend_databases()
-        self._mend_outputs(files)
+        self._repair_databases()
+        self._repair_outputs(files)
 
-    def mend(self, runs: Iterable[Run], needed: bool = False) -> None:
+    def repair(self, runs: Iterable[Run], needed: bool = False) -> None:
         """`needed` says that another run has yet to go on from their files."""
         for run in runs:
             if run.id in self._seen and not needed:
@@ -87,10 +86,10 @@ class Recovery:
                 )
                 self._restart(run)
             elif run.id not in self._seen and (run.id in self._now.runs or run.id in self._before.runs):
-                self._mend_run(run, needed)
+                self._repair_run(run, needed)
             self._seen.add(run.id)
             if run.parent:
-                self.mend([run.parent], needed=not ((own := self._sweep.record(run)) and own.steps))
+                self.repair([run.parent], needed=not ((own := self._sweep.record(run)) and own.steps))
 
     def take_inventory(self) -> None:
         """Of the runs that it has looked at: any other might have damage that would then pass for whole."""
@@ -109,7 +108,7 @@ class Recovery:
             ):
                 mask_files(own := runs.own_folder(name), own_files(own))
 
-    def _mend_databases(self) -> None:
+    def _repair_databases(self) -> None:
         workspace = self._sweep.workspace.local
         for path in (workspace / name for name in databases.NAMES) if workspace else ():
             if message := databases.set_aside(path):
@@ -117,7 +116,7 @@ class Recovery:
             elif path.name in self._before.databases and not (path.exists() and path.stat().st_size):
                 say(f"{path} is {'empty' if path.exists() else 'missing'}: it is filled again.")
 
-    def _mend_outputs(self, originals: Mapping[str, Path]) -> None:
+    def _repair_outputs(self, originals: Mapping[str, Path]) -> None:
         copies = {f"sources/{name}": path.stat().st_size for name, path in originals.items()}
         had = {
             name: size for name, size in self._before.files.items() if name not in (*BACKED_UP, *_REWRITTEN)
@@ -139,13 +138,13 @@ class Recovery:
             self._before.write(self._folder)
         release_outputs(self._folder)
 
-    def _mend_run(self, run: Run, needed: bool) -> None:
+    def _repair_run(self, run: Run, needed: bool) -> None:
         runs, has, record = self._sweep.runs, self._now.runs[run.id], self._sweep.record(run)
         held = self._before.runs.get(run.id, FileList())
-        vouched = run.id in self._before.runs and (record is None or record.updated == held.updated)
-        if vouched and record and held.changed == self._now.changed[run.id] and held.sizes == has:
+        listed = run.id in self._before.runs and (record is None or record.updated == held.updated)
+        if listed and record and held.changed == self._now.changed[run.id] and held.sizes == has:
             return
-        lost = self._now.losses(held, run.id) if vouched else {}
+        lost = self._now.losses(held, run.id) if listed else {}
         deleted = [] if needed else deleted_files(lost, record)
         if record is None and (RECORD in has or CHECKPOINT in has):
             lost.setdefault(RECORD, "damaged" if RECORD in has else "missing")
@@ -162,9 +161,9 @@ class Recovery:
         anew = CHECKPOINT in lost or any(name.startswith(f"{FILES}/") for name in lost.keys() - deleted)
         anew |= not record and not snapshot
         for name, how in lost.items():
-            cure = "its lost lines would take training again" if name == LOG else "it is written again"
-            cure = "that run's scores stand" if name in deleted else cure
-            self._say(f"runs/{run.id}/{name}", how, "that run trains again" if anew else cure)
+            remedy = "its lost lines would take training again" if name == LOG else "it is written again"
+            remedy = "that run's scores stand" if name in deleted else remedy
+            self._say(f"runs/{run.id}/{name}", how, "that run trains again" if anew else remedy)
         if anew:
             self._restart(run)
             return
@@ -174,8 +173,8 @@ class Recovery:
         self._sweep.forget([run.id])
         self._folder.remove(STAMP)
         if not record and self._review:  # Only now is it known what the run read.
-            for message in (review := self._review.again(run.id)).messages(None):
-                say(message)
+            review = self._review.again(run.id)
+            say(*review.messages(None))
             review.apply()
 
     def _restart(self, run: Run) -> None:
@@ -205,12 +204,12 @@ class Recovery:
         record.updated = time.time()
         runs.save(run.id, record, snapshot if CURVES in lost else None)
 
-    def _say(self, name: str, how: str, cure: str) -> None:
+    def _say(self, name: str, how: str, remedy: str) -> None:
         self._named += 1
-        if self._named <= MOST_NAMED:
-            say(f"{self._folder}/{name} is {how}: {cure}.")
-        elif self._named == MOST_NAMED + 1:
-            say(f"More files are damaged, and are mended likewise: see {self._folder}/{ASIDE}.")
+        if self._named <= MAX_NAMED:
+            say(f"{self._folder}/{name} is {how}: {remedy}.")
+        elif self._named == MAX_NAMED + 1:
+            say(f"More files are damaged, and are mended likewise: see {self._folder}/{DAMAGED}.")
 
 
 def _unreadable(folder: Folder, name: str, expected: bool) -> str | None:
@@ -229,6 +228,6 @@ def _set_aside(folder: Folder, name: str) -> None:
     """A file or a folder. It keeps its path, under the first numbered folder that is free for it."""
     parent, _, last = name.rpartition("/")
     place = next(
-        f"{ASIDE}/{n}/{name}" for n in count(1) if last not in (folder / f"{ASIDE}/{n}/{parent}").names()
+        f"{DAMAGED}/{n}/{name}" for n in count(1) if last not in (folder / f"{DAMAGED}/{n}/{parent}").names()
     )
     folder.move(name, place)

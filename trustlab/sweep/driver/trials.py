@@ -1,4 +1,4 @@
-"""Ray Tune's view of a sweep: each worker is a trial, which is handed one pack after another.
+"""The driver's side of Ray Tune: keeping as many trials, one for each worker, as the dispatcher has work for.
 
 A trial of its own would cost a pack some 40 ms. Trials that wait for room hold no work, and are what an
 autoscaler sees.
@@ -15,85 +15,28 @@ from ray import tune
 from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
-from threadpoolctl import threadpool_limits
 
 from trustlab.errors import SweepError
-from trustlab.project.inprocess import confine_worker
 from trustlab.project.snapshot import Project
 from trustlab.store.control.lock import LostLock
-from trustlab.store.sweep import MANIFEST
-from trustlab.subprocesses import guard
-from trustlab.sweep.cluster.connection import ONE_THREAD, environment, unseen
+from trustlab.sweep.cluster.connection import environment
 from trustlab.sweep.cluster.internals import uncounted_callbacks
 from trustlab.sweep.cluster.resources import Capacity
 from trustlab.sweep.driver.dispatch import Dispatcher
-from trustlab.sweep.worker.pack import Pack, PackRequest, PackStatus
+from trustlab.sweep.worker.pack import PackStatus
+from trustlab.sweep.worker.trial import PackTrial
 
 LINGER = 60.0
 """Seconds that an idle worker is kept for a study's next stage."""
-STILLBORN = 10
-"""If this many more workers than fit die in a row before their first word, none can start."""
-
-
-class _Parcel:
-    """Holds values that Tune would otherwise flatten, copy and keep for as long as the sweep runs."""
-
-    def __init__(self, *content: Any) -> None:
-        self._content = content
-
-    def __deepcopy__(self, memo: Any) -> "_Parcel":
-        return self
-
-    def open(self) -> tuple[Any, ...]:
-        content, self._content = self._content, ()
-        return content
-
-
-class PackTrial(tune.Trainable):
-    """It keeps no checkpoint: whoever is handed a pack finds its runs' own in the sweep's folder."""
-
-    pack: Pack | None = None
-
-    @classmethod
-    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
-        return tune.PlacementGroupFactory([config["request"]]) if config else None
-
-    def setup(self, config: dict[str, Any]) -> None:
-        os.environ.update(dict.fromkeys(ONE_THREAD, str(config["threads"])))
-        threadpool_limits(config["threads"])
-        guard()
-        self.seconds, self.problem = 1.0, unseen(config["folder"], MANIFEST)
-
-    def take(self, request: PackRequest | None, seconds: float) -> None:
-        """Gives up its pack for this one, on which it is to report that often."""
-        given_up, self.pack, self.seconds = self.pack, Pack(request) if request else None, seconds
-        if given_up:
-            given_up.close()
-        if request and request.project and any(job.run.settings.loads_code for job in request.jobs):
-            confine_worker(request.project, request.folder)
-
-    def step(self) -> dict[str, Any]:
-        if not self.iteration:
-            return {"news": _Parcel(None, ray.get_runtime_context().current_actor)}
-        status = None
-        if self.problem:
-            status = PackStatus(fatal=self.problem, finished=True)
-        elif self.pack:
-            status = self.pack.work(self.seconds)
-        else:
-            time.sleep(self.seconds / 4)
-        return {"news": _Parcel(status, None)}
-
-    def cleanup(self) -> None:
-        if self.pack:
-            self.pack.close()
+MAX_FAILED_STARTS = 10
+"""If this many more workers than fit die in a row before their first report, none can start."""
 
 
 def _get(references: list[Any]) -> bytes:
     return bytes(ray.get(references)[0])
 
 
-class _Crew:
+class _Pool:
     """The workers that a sweep has, and those that it has asked for."""
 
     def __init__(self, dispatcher: Dispatcher, capacity: Capacity) -> None:
@@ -105,7 +48,7 @@ class _Crew:
         self.shared: Project | None = None
         """The snapshot of the user's files, once those nodes can fetch it."""
         self._idle_since: dict[str, float] = {}
-        self._wanted, self._counted, self._stillborn = 0, 0.0, 0
+        self._wanted, self._counted, self._failed_starts = 0, 0.0, 0
 
     @property
     def ended(self) -> bool:
@@ -120,28 +63,27 @@ class _Crew:
         """Between a worker's reports: the driver handles some hundred a second, however many send them."""
         return max(1.0, len(self.actors) / 100)
 
-    def review(self) -> None:
+    def refresh(self) -> None:
         self.dispatcher.tick()
         if time.monotonic() - self._counted > 0.1:
-            self._wanted, self._counted = self.dispatcher.usable(self.capacity.most()), time.monotonic()
+            self._wanted = self.dispatcher.usable(self.capacity.max_workers())
+            self._counted = time.monotonic()
 
-    def hear(self, trial: str, status: PackStatus | None, actor: Any) -> bool:
+    def report(self, trial: str, status: PackStatus | None, actor: Any) -> bool:
         """Whether the worker should go."""
         if actor:
             del self.asked[trial]
-            self.actors[trial], self._stillborn = actor, 0
+            self.actors[trial], self._failed_starts = actor, 0
             self.has_other_nodes = self.has_other_nodes or "RAY_ADDRESS" in os.environ or len(ray.nodes()) > 1
-        if status and status.fatal and not self.dispatcher.holds(trial):
+        if status and status.fatal and trial not in self.dispatcher.assigned:
             self.dispatcher.fatal = status.fatal
-        if self.dispatcher.holds(trial) and not (status and self.dispatcher.hear(trial, status)):
+        if trial in self.dispatcher.assigned and not (status and self.dispatcher.report(trial, status)):
             return False
         self.dispatcher.tick()
         request = self.dispatcher.next(trial)
         if request and request.project and not request.project.fetch and self.has_other_nodes:
-            self.shared, request.project.fetch = (
-                request.project,
-                partial(_get, [ray.put(request.project.archive())]),
-            )
+            self.shared = request.project
+            self.shared.fetch = partial(_get, [ray.put(self.shared.archive())])
         if request or status:
             self.actors[trial].take.remote(request, self.seconds)  # It arrives before Tune's next call.
         if request:
@@ -151,12 +93,12 @@ class _Crew:
         return len(self.actors) > self._wanted and (self.dispatcher.sweep.manifest.complete or idle > LINGER)
 
     def leave(self, trial: str, died: bool) -> None:
-        self._stillborn += died and trial in self.asked
+        self._failed_starts += died and trial in self.asked
         for table in (self.asked, self.actors, self._idle_since):
             table.pop(trial, None)
         if died:
             self.dispatcher.lose(trial)
-        if self._stillborn > STILLBORN + self.capacity.workers():
+        if self._failed_starts > MAX_FAILED_STARTS + self.capacity.workers():
             raise SweepError("Ray's workers die as they start: run it again with --verbose to see why")
 
     def preempt(self, trial: str) -> None:
@@ -180,65 +122,69 @@ class _Crew:
         return object, ()
 
 
-class _Hiring(Searcher):
-    def __init__(self, crew: _Crew) -> None:
+class _Searcher(Searcher):
+    """Suggests a trial for each worker that the pool lacks."""
+
+    def __init__(self, pool: _Pool) -> None:
         super().__init__()
-        self.crew = crew
+        self.pool = pool
 
     def suggest(self, trial_id: str) -> Any:
-        if self.crew.shortage <= 0:
-            self.crew.safely(self.crew.review)
-        if self.crew.ended:
+        if self.pool.shortage <= 0:
+            self.pool.safely(self.pool.refresh)
+        if self.pool.ended:
             return Searcher.FINISHED
-        if self.crew.shortage <= 0:
+        if self.pool.shortage <= 0:
             return None
-        self.crew.asked[trial_id], sweep = None, self.crew.dispatcher.sweep
+        self.pool.asked[trial_id], sweep = None, self.pool.dispatcher.sweep
         threads = sweep.manifest.resources.threads
-        return {"folder": sweep.folder.location, "threads": threads, "request": self.crew.capacity.request}
+        return {"folder": sweep.folder.location, "threads": threads, "request": self.pool.capacity.request}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self.crew.safely(self.crew.leave, trial_id, error)
+        self.pool.safely(self.pool.leave, trial_id, error)
 
 
-class _Withdrawing(FIFOScheduler):
+class _Scheduler(FIFOScheduler):
     """Takes back the waiting trials that there is no more work for, the latest first."""
 
-    def __init__(self, crew: _Crew) -> None:
+    def __init__(self, pool: _Pool) -> None:
         super().__init__()
-        self.crew = crew
+        self.pool = pool
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         trial.init_local_path()  # Or Tune fails at its end over a trial that it never got to schedule.
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        if self.crew.asked and (spare := -self.crew.shortage) > 0:
-            unwanted = set(list(self.crew.asked)[-spare:])
+        if self.pool.asked and (spare := -self.pool.shortage) > 0:
+            unwanted = set(list(self.pool.asked)[-spare:])
             for trial in [each for each in tune_controller.get_live_trials() if each.trial_id in unwanted]:
                 if trial.status == trial.PENDING:
                     tune_controller.stop_trial(trial)
 
 
-class _Listener(tune.Stopper):
-    def __init__(self, crew: _Crew) -> None:
-        self.crew = crew
+class _Stopper(tune.Stopper):
+    """Tune shows it every trial's result, which is how workers' reports reach the pool."""
+
+    def __init__(self, pool: _Pool) -> None:
+        self.pool = pool
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return bool(self.crew.safely(self.crew.hear, trial_id, *result["news"].open()))
+        return bool(self.pool.safely(self.pool.report, trial_id, *result["news"].open()))
 
     def stop_all(self) -> bool:
-        self.crew.safely(self.crew.review)
-        return self.crew.ended
+        self.pool.safely(self.pool.refresh)
+        return self.pool.ended
 
 
 class _Preemption(tune.Callback):
-    def __init__(self, crew: _Crew) -> None:
-        self.crew = crew
+    def __init__(self, pool: _Pool) -> None:
+        self.pool = pool
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self.crew.safely(self.crew.preempt, trial.trial_id)
+        self.pool.safely(self.pool.preempt, trial.trial_id)
 
 
-class _Mute(TrialProgressCallback):
+class _NoProgress(TrialProgressCallback):
     """Tune's own prints a line for each trial that is taken back, whatever its verbosity."""
 
     def on_trial_complete(self, *arguments: Any, **keywords: Any) -> None:
@@ -249,7 +195,7 @@ class _Mute(TrialProgressCallback):
 
 def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
     """Returns once the dispatcher has no more work, or has had every worker checkpoint and stop."""
-    crew = _Crew(dispatcher, capacity)
+    pool = _Pool(dispatcher, capacity)
     settings = {
         "RAY_AIR_NEW_OUTPUT": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -267,22 +213,22 @@ def run_packs(dispatcher: Dispatcher, capacity: Capacity) -> None:
         tune.Tuner(
             PackTrial,
             tune_config=tune.TuneConfig(
-                search_alg=_Hiring(crew),
-                scheduler=_Withdrawing(crew),
+                search_alg=_Searcher(pool),
+                scheduler=_Scheduler(pool),
                 num_samples=-1,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name=scratch.rpartition("/")[2],
                 storage_path=scratch,
-                stop=_Listener(crew),
-                callbacks=[_Preemption(crew), _Mute()],
+                stop=_Stopper(pool),
+                callbacks=[_Preemption(pool), _NoProgress()],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
         ).fit()
-    crew.actors.clear()
-    if crew.shared:  # No reference may outlive Ray.
-        crew.shared.fetch = None
-    if crew.error:
-        raise crew.error
+    pool.actors.clear()
+    if pool.shared:  # No reference may outlive Ray.
+        pool.shared.fetch = None
+    if pool.error:
+        raise pool.error

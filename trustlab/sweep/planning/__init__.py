@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""From a spec to the jobs that its sweep's folder lacks."""

@@ -1,4 +1,4 @@
-"""What a sweep still lacks, and how that is cut into packs."""
+"""The jobs that a sweep still lacks, the stored runs that they go on from, and their packs."""
 
 import math
 from collections import defaultdict
@@ -15,6 +15,12 @@ from trustlab.plugin.settings import Evaluation
 from trustlab.store.run import provenance
 from trustlab.store.run.records import Record
 from trustlab.store.sweep import Sweep
+
+_IGNORED = ("cpu", "trustlab", "optuna")
+"""The driver's CPU needn't be the workers', and the other two change no run."""
+
+_unnamed: WeakKeyDictionary[Sweep, dict[str, Train | None]] = WeakKeyDictionary()
+"""The length of each stored run that no arm names. Their records are read once."""
 
 
 @dataclass
@@ -40,12 +46,12 @@ def missing(sweep: Sweep, skip: Iterable[str] = ()) -> list[Job]:
 
     A run that is yet to begin waits for its parent, whose job stands in for its own.
     """
-    skipped, jobs, lengths = set(skip), dict[str, Job](), Lengths(sweep)
+    skipped, jobs, shorter_runs = set(skip), dict[str, Job](), ShorterRuns(sweep)
 
     def job_for(run: Run, steps: int) -> Job:
         if (record := sweep.record(run)) and record.steps:
             return Job(run, steps, {}, record.steps)
-        if (shorter := lengths.shorter(run, steps)) and not shorter.obstacle:
+        if (shorter := shorter_runs.find(run, steps)) and not shorter.obstacle:
             return Job(run, steps, {}, shorter.reached, shorter.run)
         if not (parent := run.parent):
             return Job(run, steps, {}, 0)
@@ -69,12 +75,14 @@ def missing(sweep: Sweep, skip: Iterable[str] = ()) -> list[Job]:
     return list(jobs.values())
 
 
-def as_pays(job: Job) -> int:
+def preferred_pack_size(job: Job) -> int:
     return job.run.settings.agent.largest_pack
 
 
-def cut(jobs: Sequence[Job], workers: int, largest: Callable[[Job], int] = as_pays) -> list[list[Job]]:
-    """Packs as large as pays, yet enough of them that all workers finish together.
+def cut(
+    jobs: Sequence[Job], workers: int, largest: Callable[[Job], int] = preferred_pack_size
+) -> list[list[Job]]:
+    """Packs as large as their trainer prefers, yet enough of them that all workers finish together.
 
     Seeds go in order and shapes take turns, so that an unfinished sweep has something of every arm.
     """
@@ -84,15 +92,12 @@ def cut(jobs: Sequence[Job], workers: int, largest: Callable[[Job], int] = as_pa
     for job in sorted(jobs, key=lambda job: job.run.seed):
         groups[shape_of[id(job.run.settings)], job.steps, job.reached].append(job)
     share = math.ceil(sum(job.effort > 0 for job in jobs) / workers) or len(jobs)
-    packs = [
-        _divide(group, min(share, *map(largest, _distinct(group))), workers) for group in groups.values()
-    ]
+    packs = []
+    for group in groups.values():
+        distinct = {job.run.settings.fingerprint: job for job in group}.values()
+        packs.append(_divide(group, min(share, *map(largest, distinct)), workers))
     in_turn = [pack for pack in chain(*zip_longest(*packs)) if pack]
     return sorted(in_turn, key=lambda pack: pack[0].effort == 0)
-
-
-def _distinct(group: list[Job]) -> Iterable[Job]:
-    return {job.run.settings.fingerprint: job for job in group}.values()
 
 
 def _divide(group: list[Job], most: int, workers: int) -> list[list[Job]]:
@@ -100,16 +105,6 @@ def _divide(group: list[Job], most: int, workers: int) -> list[list[Job]]:
     if len(group) >= 2 * workers:
         count = min(len(group), workers * math.ceil(count / workers))
     return [group[len(group) * i // count : len(group) * (i + 1) // count] for i in range(count)]
-
-
-# JOINED Which stored run another can go on from: its parent, or the same run at fewer steps.
-
-
-_NO_MATTER = ("cpu", "trustlab", "optuna")
-"""The driver's CPU needn't be the workers', and the other two change no run."""
-
-_unnamed: WeakKeyDictionary[Sweep, dict[str, Train | None]] = WeakKeyDictionary()
-"""The length of each stored run that no arm names. Their records are read once."""
 
 
 class Shorter(NamedTuple):
@@ -130,14 +125,14 @@ def ancestors(run: Run) -> Iterator[Run]:
         yield (run := parent)
 
 
-class Lengths:
+class ShorterRuns:
     """Finds the shorter runs in a sweep's folder as it is just now."""
 
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
         self._shortened: dict[tuple[str, int], list[RunSettings]] = {}
 
-    def shorter(self, run: Run, steps: int) -> Shorter | None:
+    def find(self, run: Run, steps: int) -> Shorter | None:
         """For `run` on its way to `steps`: the longest that it can go on from, or else the longest."""
         found = []
         for settings in self._candidates(run.settings, steps):
@@ -188,7 +183,7 @@ def _obstacle(shorter: RunSettings, record: Record, longer: RunSettings) -> str 
                 f"{listed} followed a length of {shorter.train.span:,} steps, which is now "
                 f'{longer.train.span:,}; one "train.horizon" for both runs fixes that length'
             )
-    libraries = {name: version for name, version in record.provenance.items() if name not in _NO_MATTER}
+    libraries = {name: version for name, version in record.provenance.items() if name not in _IGNORED}
     if changes := provenance.differences(libraries, provenance.versions()):
         return f"it was trained before these changes: {', '.join(changes)}"
     return None

@@ -8,24 +8,23 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from trustlab.digests import digest
 from trustlab.plugin import RunSettings
 from trustlab.project.reads import changed_files
 from trustlab.spec.sweep import Spec
-from trustlab.store.integrity.inventory import Inventory
+from trustlab.store.integrity.inventory import MAX_FILES_NAMED, Inventory
 from trustlab.store.integrity.ownership import note_additions
 from trustlab.store.run.records import Record, Runs
 from trustlab.store.sweep import Manifest, Sweep
 from trustlab.store.userfiles import sources
 from trustlab.sweep.outputs import STAMP
 from trustlab.sweep.planning.jobs import needed
-from trustlab.wording import counted
+from trustlab.wording import abridged, counted
 
 OUTDATED = "outdated"
-MOST_NAMED = 5
 
 
 class Review:
@@ -56,9 +55,7 @@ class Review:
         asked |= needed(Sweep(sweep.workspace, earlier)) if earlier and not sweep.manifest.complete else set()
         stale = [self.stale[run] for run in self.stale.keys() & asked - self.returning.keys()]
         if stale:
-            yield message(
-                sweep.name, Counter(name for each in stale for name in each), len(stale), self._keep
-            )
+            yield _message(sweep.name, Counter(chain(*stale)), len(stale), self._keep)
         if back := len(self.returning.keys() & asked):
             yield f"{sweep.name}: the files of {counted(back, 'earlier run')} are back: they count again."
 
@@ -66,7 +63,7 @@ class Review:
         """Of one run, whose record has been rebuilt since."""
         return Review(self._sweep, self._keep, [run])
 
-    def foresee(self) -> None:
+    def assume(self) -> None:
         """Has the sweep count its runs as it will after `apply`."""
         for run in () if self._keep else self.stale:
             self._sweep.assume(run, None)
@@ -105,9 +102,8 @@ class Review:
             f"--keep-runs accepted an edit to {name}, which it read as {record.files[name][:12]}"
             for name in changed
         ]
-        reads = record.files | {
-            name: content or "" for name, content in changed.items()
-        }  # "" is a file that has gone.
+        # "" stands for a file that has gone.
+        reads = record.files | {name: content or "" for name, content in changed.items()}
         self._sweep.runs.save(
             run, replace(record, reads=reads, notes=record.notes + notes, updated=time.time())
         )
@@ -121,25 +117,25 @@ class Review:
             inventory.write(self._sweep.folder)
 
 
-def message(sweep: str, files: Counter[str], runs: int, keep: bool) -> str:
+def _message(sweep: str, files: Counter[str], runs: int, keep: bool) -> str:
     """`files` has the number of runs that read each."""
-    named = [name + f" (read by {n:,})" * (n < runs) for name, n in files.most_common(MOST_NAMED)]
-    more = f" and {len(files) - MOST_NAMED:,} more files" * (len(files) > MOST_NAMED)
-    what = f"{sweep}: {', '.join(named)}{more} changed"
+    named = [name + f" (read by {n:,})" * (n < runs) for name, n in files.most_common()]
+    what = f"{sweep}: {abridged(named, MAX_FILES_NAMED, 'files')} changed"
+    they_are = f"{counted(runs, 'run')} {'is' if runs == 1 else 'are'}"
     if keep:
-        return f"{what}; {counted(runs, 'run')} {'is' if runs == 1 else 'are'} kept all the same."
+        return f"{what}; {they_are} kept all the same."
     return (
-        f"{what}, so {counted(runs, 'run')} {'is' if runs == 1 else 'are'} out of date and must train again. "
+        f"{what}, so {they_are} out of date and must train again. "
         "If no result depends on that, undo it or add --keep-runs."
     )
 
 
 def changed_data(spec: Spec, before: Manifest, stored: set[str], keep: bool) -> str | None:
     """A data file that a setting names is part of an id. To keep its runs, ids go on naming the old one."""
-    earlier = {_but_for_data(arm.settings): arm for arm in before.arms if arm.settings.sources}
+    earlier = {_digest_without_data(arm.settings): arm for arm in before.arms if arm.settings.sources}
     files, runs, pinned = Counter[str](), 0, {}
     for arm in (each for each in spec.arms if each.settings.sources):
-        old = earlier.get(_but_for_data(arm.settings))
+        old = earlier.get(_digest_without_data(arm.settings))
         if not old or old.settings.data == arm.settings.data or not stored.isdisjoint(r.id for r in arm.runs):
             continue
         lost = sum(run.id in stored for run in old.runs if run.seed in arm.seeds)
@@ -154,10 +150,10 @@ def changed_data(spec: Spec, before: Manifest, stored: set[str], keep: bool) -> 
         )
     if keep and pinned:
         spec.take_defaults(replace(spec.defaults, sources=spec.defaults.sources | pinned))
-    return message(spec.name, files, runs, keep) if runs else None
+    return _message(spec.name, files, runs, keep) if runs else None
 
 
-def _but_for_data(settings: RunSettings) -> str:
+def _digest_without_data(settings: RunSettings) -> str:
     names = {key: Path(path).name for key, path in settings.data_files().items()}
     return digest(
         [settings.replacing(sources={}).task_and_agent, names, settings.train.model_dump(mode="json")]

@@ -1,23 +1,62 @@
-"""Before anything trains, having each trainer confirm that the settings will arrive as they are meant."""
+"""Checks that run the user's code or a trainer's, before anything trains."""
 
+import io
+import sys
+import traceback
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 
 from trustlab.errors import InputError
-from trustlab.plugin import Run, Trainer, trainer_of
+from trustlab.plugin import Run, Trainer, task_of, trainer_of
 from trustlab.plugin.run import Arm
 from trustlab.secrets import scrub
 from trustlab.spec.checks import range_ends
 from trustlab.spec.sweep import Spec
 from trustlab.store.sweep import Sweep, read_manifest
-from trustlab.store.userfiles.secrets import with_secrets
+from trustlab.store.userfiles.secrets import require_secrets, with_secrets
+
+
+def check_runnable(sweep: Sweep) -> None:
+    """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
+    with _scrubbed() if sweep.secrets else nullcontext():
+        envs = set()
+        for arm in (each for own in sweep.arms for each in (own, *sweep.variants(own))):
+            require_secrets(arm.settings, sweep.secrets)
+            with sweep.trying(Run(arm.settings, arm.pick(None))) as run:
+                settings, trainer = run.settings, trainer_of(run.settings)
+                key = (settings.env.model_dump_json(), arm.result_key) if trainer.needs_task else None
+                if key and key not in envs:
+                    envs.add(key)
+                    task_of(settings).check(settings.env, arm.evaluation)
+                if any(sweep.outcome(arm, each) != "done" for each in arm.runs):
+                    trainer.check_run(run)
+
+
+@contextmanager
+def _scrubbed() -> Iterator[None]:
+    """The user's code runs here with its secrets, and may print them or quote them in an error."""
+    try:
+        with redirect_stdout(printed := io.StringIO()), redirect_stderr(printed):
+            yield
+    except Exception as error:
+        told = "".join(traceback.format_exception(error))
+        if scrub(told) == told:
+            raise
+        raise InputError(scrub(str(error) if isinstance(error, InputError) else told)) from None
+    finally:
+        sys.stderr.write(scrub(printed.getvalue()))
 
 
 def confirm(spec: Spec, sweep: Sweep, every_arm: bool = False) -> dict[str, str]:
-    """For the arms that have runs to train. Gives what each will do, by its name, where a trainer says."""
-    if spec.outline.search and spec.outline.search.start_from:
-        from trustlab.sweep import study
+    """Has trainers confirm that the settings of arms with runs to train will arrive as they are meant.
 
-        study.check_starts(spec, sweep)
+    Gives what each arm will do, by its name, where its trainer says.
+    """
+    if spec.outline.search and spec.outline.search.start_from:
+        from trustlab.sweep.study.planning import check_starts
+
+        check_starts(spec, sweep)
     if not any(map(_confirms, sweep.arms)):
         return {}
     if not spec.outline.search:

@@ -1,22 +1,20 @@
-"""`trustlab run NAME`: a stored sweep's own spec, with its own copies of the user's files."""
+"""From a spec to the sweep that it asks for, before anything is trained or written."""
 
-import io
 import os
 import shlex
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trustlab.errors import InputError, Notice
-from trustlab.plugin import Run, task_of, trainer_of
+from trustlab.plugin import trainer_of
 from trustlab.plugin.run import Arm
 from trustlab.plugin.settings import UpdatePath
-from trustlab.secrets import scrub
+from trustlab.spec.checks import preset_warnings
 from trustlab.spec.document import as_document, flatten
 from trustlab.spec.load import Source, bundled_sweeps, load
 from trustlab.spec.resolve import restore, with_current_defaults
@@ -29,11 +27,15 @@ from trustlab.store.run import provenance
 from trustlab.store.run.records import Runs
 from trustlab.store.sweep import Manifest, Sweep, read_manifest, sweep_names
 from trustlab.store.userfiles import sources
-from trustlab.store.userfiles.secrets import require_secrets
-from trustlab.sweep.driver.progress import say
+from trustlab.sweep.messages import say
 from trustlab.sweep.planning.jobs import ancestors
 from trustlab.sweep.planning.outdated import Review, changed_data
+from trustlab.sweep.planning.preflight import check_runnable  # noqa: F401  # FORWARD
 from trustlab.wording import shown
+
+IN_A_JOB = "/runtime_resources/working_dir_files/"
+"""In the path of any Ray job's working folder, whether that was uploaded or fetched from an address."""
+MAX_ARMS_COMPARED, MAX_NAMED = 100, 12
 
 
 def find_spec(source: Source, assignments: Sequence[str], workspace: Folder) -> Spec:
@@ -59,12 +61,6 @@ def find_spec(source: Source, assignments: Sequence[str], workspace: Folder) -> 
     return spec
 
 
-# JOINED From a spec to the sweep that it asks for, before anything is trained or written.
-
-
-IN_A_JOB = "/runtime_resources/working_dir_files/"
-
-
 def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs: bool = False) -> Sweep:
     """The sweep with the spec's arms, over those of its folder's runs that are current."""
     if workspace.local and IN_A_JOB in workspace.location:
@@ -82,15 +78,15 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs
     if before and before.imported:
         raise InputError(f'"{spec.name}" in {workspace} is a sweep of imported runs: choose another name')
     stored = (folder / "runs").names() if before else []
-    differences = keep_defaults(spec, before, Runs(folder)) if before and stored else []
+    differences = _keep_defaults(spec, before, Runs(folder)) if before and stored else []
     if before:
         _refuse_namesake(spec, before, folder, stored)
         if message := changed_data(spec, before, {*stored}, keep_runs):
             say(message)
-    for switch in spec.switches:
-        if switch.misnames and not (before and _varies_alike(before.spec, spec.written)):
-            raise InputError(switch.message)
-        warnings.warn(switch.message, Notice, stacklevel=1)
+    for warning in preset_warnings(spec):
+        if warning.misnames and not (before and _varies_alike(before.spec, spec.written)):
+            raise InputError(warning.message)
+        warnings.warn(warning.message, Notice, stacklevel=1)
     for settings in (arm.settings for arm in spec.arms if arm.settings.train.steps > arm.settings.train.span):
         for key in trainer_of(settings).schedules(settings):
             message = f'"train.steps" goes past "train.horizon", where what "{key}" changes stays as it ended'
@@ -131,44 +127,9 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs
         sweep.manifest = replace(manifest, sources=digests)
         spec.files |= {digests[name]: copy for name, copy in copies.items()}
     review = Review(sweep, keep_runs)
-    for message in review.messages(before):
-        say(message)
-    review.foresee()
+    say(*review.messages(before))
+    review.assume()
     return sweep
-
-
-def check_runnable(sweep: Sweep) -> None:
-    """Refuses what the settings alone can't show to be wrong: an unknown id, a missing extra, bad data."""
-    with _scrubbed() if sweep.secrets else nullcontext():
-        _check_arms(sweep)
-
-
-@contextmanager
-def _scrubbed() -> Iterator[None]:
-    """The user's code runs here with its secrets, and may print them or quote them in an error."""
-    try:
-        with redirect_stdout(printed := io.StringIO()), redirect_stderr(printed):
-            yield
-    except Exception as error:
-        told = "".join(traceback.format_exception(error))
-        if scrub(told) == told:
-            raise
-        raise InputError(scrub(str(error) if isinstance(error, InputError) else told)) from None
-    finally:
-        sys.stderr.write(scrub(printed.getvalue()))
-
-
-def _check_arms(sweep: Sweep) -> None:
-    envs = set()
-    for arm in (each for own in sweep.arms for each in (own, *sweep.variants(own))):
-        require_secrets(arm.settings, sweep.secrets)
-        with sweep.trying(Run(arm.settings, arm.pick(None))) as run:
-            settings, trainer = run.settings, trainer_of(run.settings)
-            if trainer.needs_task and (key := (settings.env.model_dump_json(), arm.result_key)) not in envs:
-                envs.add(key)
-                task_of(settings).check(settings.env, arm.evaluation)
-            if any(sweep.outcome(arm, each) != "done" for each in arm.runs):
-                trainer.check_run(run)
 
 
 def refuse_others_database(workspace: Folder) -> None:
@@ -198,9 +159,7 @@ def _refuse_namesake(spec: Spec, before: Manifest, folder: Folder, stored: list[
     both_here = all(Path(each).is_absolute() and Path(each).is_file() for each in (first, second))
     if Path(first).samefile(second) if both_here else Path(first).name == Path(second).name:
         return
-    if before.spec == spec.written or not {run.id for arm in spec.arms for run in arm.runs}.isdisjoint(
-        stored
-    ):
+    if before.spec == spec.written or {run.id for arm in spec.arms for run in arm.runs}.intersection(stored):
         return
     raise InputError(
         f'the sweep "{spec.name}" in {folder} is that of {first}, and {second} has the same name but none of '
@@ -235,35 +194,25 @@ def _update_path(spec: Spec, before: Manifest | None) -> UpdatePath:
     return "torch"
 
 
-# JOINED Going on with a stored sweep under the defaults that it was started with.
-
-
-MOST_COMPARED, MOST_NAMED = 100, 12
-
-
-def keep_defaults(spec: Spec, stored: Manifest, runs: Runs) -> list[str]:
+def _keep_defaults(spec: Spec, stored: Manifest, runs: Runs) -> list[str]:
     """Has the spec take the stored sweep's defaults. Gives what that changes, and says so once."""
-    today, kept = spec.arms[:MOST_COMPARED], stored.defaults
+    today, kept = spec.arms[:MAX_ARMS_COMPARED], stored.defaults
     spec.take_defaults(
         with_current_defaults(kept)
         if kept.settings
-        else replace(kept, sources=_code(stored, runs) | kept.sources)
+        else replace(kept, sources=_format_1_sources(stored, runs) | kept.sources)
     )
     pairs = zip(spec.arms, today, strict=False)
     differences = list(dict.fromkeys(each for pair in pairs for each in _differences(*pair)))
     differences += spec.former_goals(stored.metric)
     if set(differences) - set(stored.told):
-        more = ", and more" * (len(differences) > MOST_NAMED)
-        warnings.warn(
-            f"{spec.name} keeps the defaults that it was started with: {', '.join(differences[:MOST_NAMED])}"
-            f"{more}. For today's, give the sweep a new name.",
-            Notice,
-            stacklevel=1,
-        )
+        named = ", ".join(differences[:MAX_NAMED] + ["and more"] * (len(differences) > MAX_NAMED))
+        message = f"{spec.name} keeps the defaults that it was started with: {named}"
+        warnings.warn(f"{message}. For today's, give the sweep a new name.", Notice, stacklevel=1)
     return list(dict.fromkeys([*stored.told, *differences]))
 
 
-def _code(stored: Manifest, runs: Runs) -> dict[str, dict[str, str]]:
+def _format_1_sources(stored: Manifest, runs: Runs) -> dict[str, dict[str, str]]:
     """In format 1 an id covered the user's code. It goes on naming that, and records tell of later edits."""
     named = [run for arm in stored.arms for first in arm.runs for run in (first, *ancestors(first))]
     found = []

@@ -1,1 +1,1 @@
-"""JOINED: describe this package."""
+"""The process that trains packs, and writes their runs' files."""

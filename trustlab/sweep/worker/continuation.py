@@ -15,7 +15,7 @@ COPIED = ".copy-of"
 """Names the run whose files were copied in, once all of them are: what is written after that stays."""
 
 
-def inherit(runs: Runs, job: Job, warn: Callable[[str], None]) -> tuple[Run | None, Snapshot | None]:
+def starting_point(runs: Runs, job: Job, warn: Callable[[str], None]) -> tuple[Run | None, Snapshot | None]:
     """For a run without a checkpoint: the run that it goes on from and that one's snapshot, if any."""
     own, parent = runs.own_folder(job.run.id), job.run.parent
     for source in filter(None, (job.start, parent)):
@@ -32,7 +32,7 @@ def inherit(runs: Runs, job: Job, warn: Callable[[str], None]) -> tuple[Run | No
                 )
             return source, snapshot
     if parent:
-        raise _lost(runs, parent)
+        raise _lost_parent(runs, parent)
     if own.read(COPIED):
         _empty(own)
     return None, None
@@ -53,7 +53,7 @@ def _empty(folder: Folder) -> None:
         folder.remove(name)
 
 
-def _lost(runs: Runs, parent: Run) -> InputError:
+def _lost_parent(runs: Runs, parent: Run) -> InputError:
     """A parent that seemed finished is marked as not begun, so that it is asked for again."""
     which = f"the run that it goes on from ({parent.id})"
     record = runs.record(parent.id)

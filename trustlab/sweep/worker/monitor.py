@@ -1,4 +1,4 @@
-"""Standing by while a pack trains: keeping what it prints, and stopping it at its limits."""
+"""Watching a pack: keeping what it prints, stopping it at its limits, and describing its failure."""
 
 import faulthandler
 import math
@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache
@@ -15,12 +16,16 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from trustlab import secrets
+from trustlab.errors import InputError
+from trustlab.places import PACKAGE
 from trustlab.spec.sections import Limits
 from trustlab.store.run.logs import MAX_LOG_BYTES, Log
+from trustlab.sweep.messages import QUOTE
 from trustlab.wording import duration
 
 TICK = 0.25
-SECONDS_A_WRITE = 2.0
+WRITE_INTERVAL = 2.0
+LINES_QUOTED = 20
 GRACE = 10.0
 """Seconds past a limit after which code that an exception doesn't stop is stopped with its worker."""
 
@@ -53,7 +58,7 @@ class Monitor:
     def watching(self) -> Iterator[None]:
         with ExitStack() as stack:
             self._output = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
-            self._shown = stack.enter_context(_diverted(self._output.fileno()))
+            self._shown = stack.enter_context(_redirected(self._output.fileno()))
             stack.callback(self.store)
             self._limited = self._limits != Limits()
             if self._limited:
@@ -81,9 +86,24 @@ class Monitor:
     def store(self) -> None:
         """Hands on all that was printed so far."""
         _stream(1).flush()
-        self._take_output(store=True, whole=True)
+        with self._lock:
+            self._take_output(store=True, whole=True)
 
-    def heard(self) -> None:
+    def describe(self, error: BaseException) -> str:
+        """The last lines that were printed, then where the run was, and the cause on the last line."""
+        lines = [f"{QUOTE}{line[:500]}\n" for line in self.printed.last_lines(LINES_QUOTED)]
+        if isinstance(error, OverLimit):
+            frames = traceback.extract_tb(error.__traceback__)
+            outside = [frame for frame in frames if not frame.filename.startswith(str(PACKAGE))]
+            waited = bool(outside) and outside[0].filename.endswith("/threading.py")
+            lines += [*traceback.format_list([] if waited else outside[-5:]), f"{error}\n"]
+        elif isinstance(error, InputError) and not error.__cause__:
+            lines.append(f"{error}\n")
+        else:
+            lines += traceback.format_exception(error)
+        return secrets.scrub("".join(lines))
+
+    def reset_silence(self) -> None:
         self._left["silence"] = self._limits.silence or math.inf
 
     def _interrupt(self, *_: Any) -> None:
@@ -97,9 +117,10 @@ class Monitor:
             now = time.monotonic()
             for key in self._left if self._working else ():
                 self._left[key] -= now - before
-            before, due = now, now - written > SECONDS_A_WRITE
+            before, due = now, now - written > WRITE_INTERVAL
             written = now if due else written
-            self._take_output(store=due)
+            with self._lock:
+                self._take_output(store=due, whole=False)
             if self._limited and not self._over:
                 self._arm()
                 if self._left[key := min(self._left, key=self._left.__getitem__)] < 0:
@@ -111,11 +132,7 @@ class Monitor:
         seconds = min(max(min(self._left.values()), 0), 1e8) + GRACE
         faulthandler.dump_traceback_later(seconds, exit=True, file=self._stacks)
 
-    def _take_output(self, store: bool, whole: bool = False) -> None:
-        with self._lock:
-            self._take(store, whole)
-
-    def _take(self, store: bool, whole: bool) -> None:
+    def _take_output(self, store: bool, whole: bool) -> None:
         """Unless `whole`, what may be half a secret waits for the rest."""
         descriptor = self._output.fileno()
         if (size := os.fstat(descriptor).st_size) > self._read or (whole and self._waiting):
@@ -123,12 +140,9 @@ class Monitor:
             text = self._waiting + os.pread(descriptor, size - start, start).decode(errors="surrogateescape")
             text = secrets.scrub(text)
             sure = len(text) - (0 if whole else secrets.undecided(text))
-            new, self._waiting = (
-                Log(start - self._read, text[:sure].encode(errors="surrogateescape")),
-                text[sure:],
-            )
-            self.printed, self._read = self.printed.plus(new), size
-            self.heard()
+            new = Log(start - self._read, text[:sure].encode(errors="surrogateescape"))
+            self.printed, self._read, self._waiting = self.printed.plus(new), size, text[sure:]
+            self.reset_silence()
             if self._echo:
                 os.write(self._shown, new.text)
             if size > 10 * MAX_LOG_BYTES:
@@ -140,7 +154,7 @@ class Monitor:
 
 
 @contextmanager
-def _diverted(target: int) -> Iterator[int]:
+def _redirected(target: int) -> Iterator[int]:
     """All output goes there, that of C code and of child processes too. Gives where it went before."""
     with ExitStack() as stack:
         for number, stream in ((2, sys.stderr), (1, sys.stdout)):

@@ -14,7 +14,7 @@ from trustlab.store.run import provenance
 from trustlab.store.run.records import Record, Runs
 from trustlab.store.userfiles import sources
 
-SECONDS = 1.0
+INTERVAL = 1.0
 
 
 class Observer:
@@ -74,7 +74,7 @@ class Observer:
                             stored.save(run, record)
 
         def follow() -> None:
-            while not ended.wait(SECONDS):
+            while not ended.wait(INTERVAL):
                 store()
 
         if not self._project:

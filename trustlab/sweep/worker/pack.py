@@ -1,11 +1,11 @@
-"""What the driver and a worker tell each other about a pack."""
+"""Training one pack: from its runs' checkpoints to their results. Knows nothing of Tune."""
 
 import os
 import socket
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,9 +17,7 @@ from threadpoolctl import threadpool_limits
 from trustlab import secrets
 from trustlab.digests import digest
 from trustlab.errors import SweepError
-from trustlab.plugin import Engine, Training, trainer_of
-from trustlab.plugin.run import Run
-from trustlab.plugin.state import Snapshot
+from trustlab.plugin import Engine, Run, Snapshot, Training, trainer_of
 from trustlab.project.inprocess import explain_error
 from trustlab.project.snapshot import Project
 from trustlab.spec.sections import Limits
@@ -30,11 +28,10 @@ from trustlab.store.run.folder import RunFolder, own_files
 from trustlab.store.run.logs import Log
 from trustlab.store.run.records import Record, Runs
 from trustlab.store.sweep import Sweep
-from trustlab.store.userfiles import sources
+from trustlab.store.userfiles import loading
 from trustlab.store.userfiles.secrets import mask_files, with_secrets, with_values
-from trustlab.sweep.failures import describe
 from trustlab.sweep.planning.jobs import Job, cut, missing
-from trustlab.sweep.worker.continuation import inherit
+from trustlab.sweep.worker.continuation import starting_point
 from trustlab.sweep.worker.monitor import Monitor, OverLimit
 from trustlab.sweep.worker.observer import Observer
 
@@ -53,31 +50,29 @@ class PackRequest:
     commit: dict[str, str]
     checkpoint_seconds: float
     limits: Limits
-    threads: int
     echo: bool
     """Whether what runs print is shown, besides being kept."""
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    secrets: dict[str, str] = field(repr=False)
     """What the placeholders in its runs' settings stand for."""
-    token: str = field(default_factory=token_hex)
-    """The same when Tune starts the pack again."""
+    token: str
+    """The same when another worker takes the pack over."""
 
     @classmethod
-    def of(cls, sweep: Sweep, jobs: list[Job], echo: bool = False) -> "PackRequest":
+    def of(cls, sweep: Sweep, jobs: list[Job], echo: bool = False, token: str = "") -> "PackRequest":
         manifest = sweep.manifest
         seconds = float(os.environ.get("TRUSTLAB_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
-        where, threads = sweep.folder.location, manifest.resources.threads
         return cls(
             jobs,
-            where,
+            sweep.folder.location,
             manifest.engine,
             manifest.folders,
             sweep.project if any(job.run.settings.brings_code for job in jobs) else None,
             manifest.commit,
             seconds,
             manifest.limits,
-            threads,
             echo,
             sweep.secrets,
+            token or token_hex(),
         )
 
 
@@ -96,9 +91,6 @@ class PackStatus:
     """Everything so far is stored, so stopping the pack now loses nothing."""
     finished: bool = False
     fatal: str | None = None
-
-
-# JOINED Training one pack: from its runs' checkpoints to their results. Knows nothing of Tune.
 
 
 @dataclass
@@ -152,11 +144,11 @@ class Pack:
         self._work.close()
 
     def _train_all(self) -> Generator[None]:
-        jobs = self._unfinished(self.request.jobs)  # Tune may be restarting this pack.
+        jobs = self._unfinished(self.request.jobs)  # Some may have ended before a worker was lost.
         for job in jobs:
             self._begin_attempt(job)
         self.status.alive = True
-        yield  # The driver hears of it, even if it then hangs.
+        yield  # The driver learns of it, even if it then hangs.
         yield from self._train_or_isolate(jobs)
 
     def _unfinished(self, jobs: list[Job]) -> list[Job]:
@@ -165,23 +157,21 @@ class Pack:
 
     def _train_or_isolate(self, jobs: list[Job]) -> Iterator[None]:
         """If a pack raises, its halves go on apart from their checkpoints until the culprit is alone."""
-        stuck = Path(
-            tempfile.gettempdir(), f"trustlab-{digest([self.request.token, [j.run.id for j in jobs]])}"
-        )
-        shared = len(jobs) == 1
+        attempt = digest([self.request.token, [job.run.id for job in jobs]])
+        stuck, shared = Path(tempfile.gettempdir(), f"trustlab-{attempt}"), len(jobs) == 1
         if stuck.exists() and (stacks := stuck.read_text(errors="replace")):
             error = f"{stacks}Stopped with its worker: it passed one of its limits, and would not end.\n"
         else:
-            watch = Monitor(
+            monitor = Monitor(
                 self.request.limits, len(jobs), partial(self._log, jobs), stuck, self.request.echo
             )
             try:
-                with watch.watching():
+                with monitor.watching():
                     stages = defaultdict(list)
                     for member in map(self._load, jobs):
                         stages[member.snapshot.steps if member.snapshot else None].append(member)
                     for members in stages.values():  # A kill between two checkpoints leaves two stages.
-                        yield from self._train(members, watch)
+                        yield from self._train(members, monitor)
                 return
             except SweepError:
                 raise
@@ -192,7 +182,7 @@ class Pack:
                 yield from self._train_or_isolate([replace(j, start=None) for j in self._unfinished(jobs)])
                 return
             except (Exception, SystemExit, OverLimit) as raised:
-                error = explain_error(describe(raised, watch.printed))
+                error = explain_error(monitor.describe(raised))
                 shared |= isinstance(raised, OverLimit) and raised.key == "time"
         left = self._unfinished(jobs)
         for job in left if shared else ():
@@ -203,24 +193,24 @@ class Pack:
         for half in () if shared else filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
             yield from self._train_or_isolate(half)
 
-    def _train(self, members: list[_Member], watch: Monitor) -> Iterator[None]:
+    def _train(self, members: list[_Member], monitor: Monitor) -> Iterator[None]:
         first, steps = members[0], members[0].job.steps
         with ExitStack() as stack:
             runs, project = [self._local(member, stack) for member in members], self.request.project
-            runs, view = stack.enter_context(sources.running(self.folder, project, runs))
+            runs, view = stack.enter_context(loading.running(self.folder, project, runs))
             runs = [with_secrets(run, self.request.secrets) for run in runs]
             stack.callback(setattr, self, "_observer", self._observer)
             self._observer = observer = Observer(self.folder, project, view)
             stack.enter_context(observer.recording([member.job.run.id for member in members]))
             trainer, snapshots = trainer_of(runs[0].settings), [m.snapshot for m in members if m.snapshot]
             if not first.snapshot or first.snapshot.steps < steps:
-                with watch.working():
+                with monitor.working():
                     training = observer.training = trainer.start(runs, snapshots or None, self.request.engine)
                 with closing(training):
                     if not training.exact and any(m.job.start and m.source == m.job.start for m in members):
                         raise _Inexact
                     try:
-                        yield from self._advance(training, members, watch)
+                        yield from self._advance(training, members, monitor)
                     except (Exception, SystemExit, OverLimit) as raised:
                         if len(members) == 1 or isinstance(raised, OverLimit):
                             self._keep_curves(training, members)
@@ -230,8 +220,8 @@ class Pack:
                 began = time.process_time()
                 member.record.diverged = member.snapshot.diverged
                 for name, evaluation in () if member.snapshot.diverged else member.job.tests.items():
-                    watch.heard()
-                    with watch.working():
+                    monitor.reset_silence()
+                    with monitor.working():
                         metrics = trainer.evaluate(
                             run, member.snapshot, with_values(evaluation, self.request.secrets)
                         )
@@ -240,7 +230,7 @@ class Pack:
                         for condition, values in metrics.items()
                     }
                 member.record.cpu_seconds += time.process_time() - began
-                watch.store()
+                monitor.store()
                 with _storing():
                     observer.look()
                     observer.check(member.record)
@@ -263,18 +253,19 @@ class Pack:
         evaluation = next(iter(member.job.tests.values()), None)
         return replace(member.job.run, folder=member.folder.path, evaluation=evaluation)
 
-    def _advance(self, training: Training, members: list[_Member], watch: Monitor) -> Iterator[None]:
-        steps, saved_at, cpu = members[0].job.steps, time.monotonic(), _stopwatch()
+    def _advance(self, training: Training, members: list[_Member], monitor: Monitor) -> Iterator[None]:
+        steps, saved_at, cpu = members[0].job.steps, time.monotonic(), _cpu_seconds()
 
         def checkpoint() -> None:
-            share = cpu() / len(members)
+            nonlocal cpu
+            before, cpu = cpu, _cpu_seconds()
             with _storing():
                 self._observer.look()
             for index, member in enumerate(members):
                 member.snapshot = snapshot = training.snapshot(index)
                 snapshot.notes[:] = map(secrets.scrub, snapshot.notes)
                 member.source = None
-                member.record.cpu_seconds += share
+                member.record.cpu_seconds += (cpu - before) / len(members)
                 if not member.replay:
                     record = member.record
                     record.steps, record.target, record.update = training.steps, steps, training.update
@@ -287,11 +278,11 @@ class Pack:
                         member.folder.prune()
 
         while training.steps < steps:
-            with watch.working():
+            with monitor.working():
                 training.advance(steps)
             self._observer.check(members[0].record)
             if not training.waiting:
-                watch.heard()
+                monitor.reset_silence()
                 self.status.alive = True
             self.status.reached |= {member.job.run.id: training.steps for member in members}
             if training.steps >= steps:
@@ -340,7 +331,7 @@ class Pack:
         except DamagedCheckpoint as damage:
             self.status.warnings.append(f"{damage}; that run trains again from its start.")
         with _storing():
-            source, snapshot = inherit(self.runs, job, self.status.warnings.append)
+            source, snapshot = starting_point(self.runs, job, self.status.warnings.append)
         if source and (earlier := self.runs.record(source.id, quiet=True)) and earlier.files:
             record.reads = earlier.files | record.reads
             self._store(job, record)
@@ -386,17 +377,6 @@ def train_here(sweep: Sweep, jobs: list[Job] | None = None) -> dict[str, str]:
     return failed
 
 
-def _stopwatch() -> Callable[[], float]:
-    """A function that gives the CPU seconds since it was last called, with those of children that ended."""
-
-    def clock() -> float:
-        return time.process_time() + os.times().children_user + os.times().children_system
-
-    last = clock()
-
-    def lap() -> float:
-        nonlocal last
-        before, last = last, clock()
-        return last - before
-
-    return lap
+def _cpu_seconds() -> float:
+    """With those of children that have ended."""
+    return time.process_time() + os.times().children_user + os.times().children_system

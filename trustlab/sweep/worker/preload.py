@@ -5,7 +5,7 @@ from importlib import import_module
 
 gc.disable()  # Imports make little garbage, and searching for it takes a fifth of their time.
 try:
-    import_module("trustlab.sweep.driver.trials")
+    import_module("trustlab.sweep.worker.trial")
     import_module("trustlab.plugin").installed()
 finally:
     gc.freeze()
