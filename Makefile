@@ -4,7 +4,7 @@ BIN = .venv/bin
 INSTALL = $(BIN)/pip install --quiet $(PIP_OPTIONS)
 PYTEST = $(BIN)/pytest --numprocesses 2
 
-.PHONY: run test test-slow test-all check
+.PHONY: run test test-slow test-all check docs
 
 run: .venv/.installed
 	$(BIN)/trustlab run $(SWEEP)
@@ -23,6 +23,10 @@ check: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --strict
 
 # torch goes first and alone, so that an index or a wheel folder with a CPU build decides which one is used.
 define install

@@ -1,4 +1,4 @@
-"""Measures training's speed and memory, and prints the tables of docs/speed.md."""
+"""Measures training's speed and memory, and prints the tables of docs/reference/speed.md."""
 
 import argparse
 import os

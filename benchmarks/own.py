@@ -1,4 +1,4 @@
-"""The loss and the network of docs/own-loss.md."""
+"""The loss and the network of docs/guides/own-algorithms.md."""
 
 import math
 

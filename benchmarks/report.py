@@ -14,7 +14,7 @@ import time
 
 from tests import browser
 from tests.report.made_up import stored
-from trustlab.store.run.logs import Log
+from trustlab.store.run.records import Log
 
 BUILD = """
 import sys

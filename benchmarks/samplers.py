@@ -4,7 +4,7 @@
 
 TABLES has a folder for each task, with settings.csv (`point`, then the hyperparameters) and scores.csv.gz
 (`point`, `seed`, then the return at ten lengths of training). PYTHON has `smac` installed. Each search is
-added to RESULTS as it ends, so the benchmark resumes. It prints the table of docs/studies.md.
+added to RESULTS as it ends, so the benchmark resumes. It prints the table of docs/guides/studies.md.
 """
 
 import argparse

@@ -12,7 +12,7 @@ from benchmarks.packs import ADVISOR_BATCH, ADVISOR_STEPS, CHEETAH_BATCH
 from benchmarks.peers import task
 from benchmarks.timing import Slice, figure, peer, race, spread, table, timed
 from trustlab.engine.native import kernels, library
-from trustlab.engine.native.arguments import Adam, Hyper, Samples
+from trustlab.engine.native.kernels import Adam, Hyper, Samples
 from trustlab.engine.native.layout import Layout
 from trustlab.tasks.gym.environment import meta_world
 from trustlab.tasks.gym.environment.factory import make_env

@@ -12,6 +12,7 @@ import json
 import os
 import secrets
 import shlex
+import socket
 import subprocess
 import sys
 import tempfile
@@ -23,9 +24,10 @@ import psutil
 from cyclopts import App
 
 from trustlab.places import cache
+from trustlab.subprocesses import end, families
 from trustlab.sweep.cluster.resources import cores
-from trustlab.sweep.processes import HOST, end, families, free_port, listens
 
+HOST = "127.0.0.1"
 RAY_ON_LOOPBACK = f"""
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
@@ -36,6 +38,16 @@ main()
 """The setting that keeps Ray on loopback also forbids workers. This is `ray` without that refusal."""
 
 app = App(help=__doc__, help_format="plaintext")
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 @app.command

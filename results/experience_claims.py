@@ -5,7 +5,7 @@ from functools import partial
 
 from results.claims import Claim, Range, effect, mean, near, over, share_positive, under, variance_ratio
 from results.summary import Summary
-from trustlab.papers.mtr.returns import PUBLISHED
+from trustlab.papers.mtr.tables import PUBLISHED
 
 SEEDS = 5
 VISIBLE = 0.05

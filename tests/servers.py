@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from cluster.local import free_port
 from trustlab.sweep.cluster import internals
-from trustlab.sweep.processes import free_port
 
 PASSWORD = "a-password-for-tests"
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "a-secret-key-for-tests"}

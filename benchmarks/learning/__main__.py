@@ -1,5 +1,5 @@
 """Trains each preset, with no key set, and Stable-Baselines3 on 20 seeds, and prints the table of
-docs/algorithms.md. That takes three CPU-hours, and goes on from the results that FILE holds."""
+docs/guides/algorithms.md. That takes three CPU-hours, and goes on from the results that FILE holds."""
 
 import argparse
 import json

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from cluster.local import free_port
 from tests.mirrored import assert_mirrored, client_for
 from trustlab.places import PACKAGE
-from trustlab.sweep.processes import free_port
 
 JOB = "ray job submit --working-dir . -- python -m trustlab run one.yaml --workspace"
 QUIET_JOB = """

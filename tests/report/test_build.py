@@ -27,7 +27,7 @@ from trustlab.report import tables, terminal
 from trustlab.report.build import build, figure
 from trustlab.report.sections import contents
 from trustlab.stats.intervals import Estimate
-from trustlab.store.run.logs import Log
+from trustlab.store.run.records import Log
 from trustlab.store.sweep import Sweep
 from trustlab.wording import spoken
 

@@ -31,7 +31,7 @@ from trustlab.report.view import SweepView
 from trustlab.stats.digits import Digits
 from trustlab.stats.intervals import Estimate
 from trustlab.store.results.descriptions import describe_score
-from trustlab.store.run.logs import Log
+from trustlab.store.run.records import Log
 
 TWO = {"arms": arms("slow", "fast")}
 TASKS = [{"id": "CartPole-v1"}, {"id": "Acrobot-v1"}]

@@ -23,7 +23,7 @@ from trustlab.store.userfiles.secrets import holds_secret, mask_files
 from trustlab.sweep.cluster.submit import stage
 from trustlab.sweep.driver.recovery import Recovery
 from trustlab.sweep.planning.jobs import missing
-from trustlab.sweep.planning.prepare import check_runnable
+from trustlab.sweep.planning.preflight import check_runnable
 from trustlab.sweep.worker.monitor import TICK, Monitor
 from trustlab.sweep.worker.pack import new_record
 

@@ -19,7 +19,6 @@ from trustlab.spec.document import Document, as_document, chosen_by, flatten, ov
 from trustlab.spec.resolve import SECTIONS, Resolved, resolve, resolve_stages, with_current_defaults
 from trustlab.spec.search import MISSING, ArmSearch, Objective, arm_searches, fixed_keys
 from trustlab.spec.sections import MAX_RUNS, Outline
-from trustlab.spec.sections import check_name as check_name  # FORWARD
 from trustlab.wording import shown
 
 MAX_ARMS = 10_000

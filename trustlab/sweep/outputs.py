@@ -16,7 +16,6 @@ from trustlab.store.results import studies
 from trustlab.store.sweep import MANIFEST, Sweep
 from trustlab.sweep.messages import (
     say,
-    unmeasured,  # noqa: F401  # FORWARD
 )
 
 STAMP = ".report-of"

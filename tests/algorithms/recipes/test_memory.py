@@ -16,7 +16,7 @@ from tests.algorithms.ppo.packs import ADVISOR, assert_identical, make_run, star
 from tests.sweeps import trained
 from trustlab import InputError
 from trustlab.algorithms import DQN, Recurrent, unroll
-from trustlab.notebook.policy import StoredPolicy
+from trustlab.notebook.sweep import StoredPolicy
 from trustlab.plugin import trainer_of
 from trustlab.rllib import PPOConfig
 from trustlab.store.run import checkpoint

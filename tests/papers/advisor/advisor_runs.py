@@ -5,8 +5,8 @@ import numpy as np
 from trustlab.papers.advisor.agents import ShapedPPOSettings
 from trustlab.papers.advisor.settings import PRESETS, AdvisorSettings, ReferenceSettings
 from trustlab.papers.advisor.task.batched import AdvisorBatch
-from trustlab.plugin.batch import Step
 from trustlab.plugin.run import Run, RunSettings, Train
+from trustlab.plugin.task import Step
 
 
 def make_run(seed=0, agent=None, steps=400_000, **env):

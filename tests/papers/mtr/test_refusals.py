@@ -9,7 +9,7 @@ from tests.store.test_released import RELEASED
 from tests.sweeps import stored
 from trustlab.errors import InputError, Notice
 from trustlab.plugin import installed, trainer_of
-from trustlab.sweep.planning.prepare import check_runnable
+from trustlab.sweep.planning.preflight import check_runnable
 
 
 def spec(**agent):

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from cluster.local import free_port
 from tests.mirrored import assert_mirrored, history, runs_by_name
 from tests.report.made_up import driven
 from tests.servers import PASSWORD, wait_for
@@ -22,7 +23,6 @@ from tests.store.mirror.bench import Bench, ids
 from trustlab.errors import InputError
 from trustlab.store.files import Folder
 from trustlab.store.mirror import address, background, check, client, delete, mirroring, names
-from trustlab.sweep.processes import free_port
 
 
 def test_arm_has_mean_and_t_interval_and_seed_has_settings_and_checkpoint(bench, tmp_path):

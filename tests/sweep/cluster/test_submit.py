@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from cluster.local import free_port
 from tests.project_files import make
 from tests.servers import PASSWORD
 from trustlab.errors import InputError
@@ -16,7 +17,6 @@ from trustlab.store.files import Folder
 from trustlab.sweep.cluster.submit import stage, submit
 from trustlab.sweep.driver import loop
 from trustlab.sweep.planning.prepare import prepare
-from trustlab.sweep.processes import free_port
 
 IDS = """
 import trustlab

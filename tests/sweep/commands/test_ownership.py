@@ -9,7 +9,7 @@ import pytest
 from tests.sweeps import ADVISOR, trained
 from trustlab.cli import commands
 from trustlab.errors import InputError
-from trustlab.report.files import Files
+from trustlab.report.build import Files
 from trustlab.spec.load import load
 from trustlab.store.control.lock import lock_sweep
 from trustlab.store.files import Folder

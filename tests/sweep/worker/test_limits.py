@@ -19,7 +19,7 @@ from tests.trainers.command.scripts import swept, write
 from trustlab.errors import InputError
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.store.run.logs import Log
+from trustlab.store.run.records import Log
 from trustlab.sweep.cluster.connection import connected
 from trustlab.sweep.cluster.resources import Capacity
 from trustlab.sweep.commands.dry_run import show_dry_run

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 
-from trustlab.plugin.batch import Step
 from trustlab.plugin.run import Run, RunSettings, Train
 from trustlab.plugin.settings import AgentSettings
+from trustlab.plugin.task import Step
 from trustlab.tasks.gym.batched import GymBatch, make_batch
 from trustlab.tasks.gym.settings import GymSettings
 from trustlab.tasks.gym.stepping.replayed import ReplayedCopies

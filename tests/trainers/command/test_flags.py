@@ -13,8 +13,8 @@ from trustlab.errors import InputError, Notice
 from trustlab.plugin.defaults import Defaults
 from trustlab.spec.load import load
 from trustlab.store.files import Folder
-from trustlab.sweep.planning.preflight import confirm
-from trustlab.sweep.planning.prepare import check_runnable, prepare
+from trustlab.sweep.planning.preflight import check_runnable, confirm
+from trustlab.sweep.planning.prepare import prepare
 from trustlab.trainers.command import probe
 from trustlab.trainers.command.command_line import hydra_words
 

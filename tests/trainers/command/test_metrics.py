@@ -13,7 +13,7 @@ from tests.sweeps import stored, trained
 from tests.trainers.command.scripts import curves, first, received, swept, write
 from trustlab.places import PACKAGE
 from trustlab.plugin import Engine
-from trustlab.store.run import logs
+from trustlab.store.run.records import MAX_LOG_BYTES
 from trustlab.trainers.command import Command
 from trustlab.trainers.metrics import stdout
 
@@ -142,7 +142,7 @@ def test_a_script_without_a_metric_fails_with_the_remedy_and_one_that_ends_in_na
 def test_only_the_end_of_a_flood_is_kept(tmp_path):
     sweep = swept(tmp_path, "for i in range(30_000): print('x' * 99)\nprint('return=1')")
     log = sweep.runs.log(sweep.arms[0].runs[0].id)
-    assert (len(log.text), log.length, log.last_lines(1)) == (logs.MAX_LOG_BYTES, 3_000_009, ["return=1"])
+    assert (len(log.text), log.length, log.last_lines(1)) == (MAX_LOG_BYTES, 3_000_009, ["return=1"])
 
 
 RESUMING = """

@@ -17,7 +17,7 @@ from trustlab.report.sections.account import cost
 from trustlab.report.view import SweepView
 from trustlab.store.results.descriptions import describe_score
 from trustlab.sweep.commands.status import show_status
-from trustlab.sweep.outputs import unmeasured
+from trustlab.sweep.messages import unmeasured
 from trustlab.trainers.metrics.files import FilesReader
 from trustlab.trainers.metrics.history import History
 from trustlab.trainers.metrics.sources import Report, Source, labels

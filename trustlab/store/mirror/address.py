@@ -12,7 +12,6 @@ from trustlab.extras import require
 from trustlab.secrets import scrub
 from trustlab.store.files import Folder
 from trustlab.store.integrity.databases import MLFLOW
-from trustlab.store.integrity.databases import MLFLOW as DATABASE  # noqa: F401  # FORWARD
 
 LEAST_SQLITE = (3, 31)
 """MLflow's tables have generated columns."""

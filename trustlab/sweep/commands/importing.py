@@ -21,15 +21,14 @@ from trustlab.plugin.run import Arm, name_for
 from trustlab.plugin.score import short_name
 from trustlab.spec.document import as_document, parse, validate
 from trustlab.spec.resolve import restore, with_current_defaults
-from trustlab.spec.sweep import check_name
+from trustlab.spec.sections import check_name
 from trustlab.store import mirror
 from trustlab.store.control.lock import lock_sweep
 from trustlab.store.files import Folder
 from trustlab.store.integrity.inventory import INVENTORY
 from trustlab.store.integrity.ownership import is_sweep, require_own_folder
 from trustlab.store.run import provenance
-from trustlab.store.run.logs import Log
-from trustlab.store.run.records import CHECKPOINT, CURVES, LOG, Record
+from trustlab.store.run.records import CHECKPOINT, CURVES, LOG, Log, Record
 from trustlab.store.sweep import Manifest, Sweep, read_manifest
 from trustlab.sweep.driver.recovery import restore_documents
 from trustlab.sweep.messages import say

@@ -39,7 +39,6 @@ from trustlab.store.files import Folder
 from trustlab.store.integrity import databases
 from trustlab.store.mirror import view, workspace_database
 from trustlab.store.mirror.address import (
-    DATABASE,
     NO_TELEMETRY,
     cause,
     sqlite_url,
@@ -155,7 +154,7 @@ def _mlflow(workspace: Folder, uri: str | None) -> Any:
     os.environ.update(NO_TELEMETRY | _LEAN)
     from mlflow.server import constants
 
-    store = uri or sqlite_url(f"{workspace}/{DATABASE}")
+    store = uri or sqlite_url(f"{workspace}/{databases.MLFLOW}")
     os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = store
     artifacts = f"{workspace}/.mlflow" if uri else workspace_database.OTHER_EXPERIMENTS
     os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = artifacts

@@ -25,8 +25,7 @@ from trustlab.store.integrity.inventory import (
 from trustlab.store.integrity.ownership import note_additions, require_own_folder
 from trustlab.store.run.checkpoint import DamagedCheckpoint
 from trustlab.store.run.folder import own_files
-from trustlab.store.run.logs import Log
-from trustlab.store.run.records import CHECKPOINT, CURVES, FILES, LOG, RECORD, Runs
+from trustlab.store.run.records import CHECKPOINT, CURVES, FILES, LOG, RECORD, Log, Runs
 from trustlab.store.sweep import Sweep
 from trustlab.store.userfiles import sources
 from trustlab.store.userfiles.secrets import mask_files

@@ -21,8 +21,8 @@ from trustlab.spec.resolve import restore, with_current_defaults
 from trustlab.spec.sweep import Spec
 from trustlab.store import migration
 from trustlab.store.files import Folder
+from trustlab.store.integrity.databases import MLFLOW
 from trustlab.store.integrity.ownership import require_own_folder
-from trustlab.store.mirror.address import DATABASE
 from trustlab.store.run import provenance
 from trustlab.store.run.records import Runs
 from trustlab.store.sweep import Manifest, Sweep, read_manifest, sweep_names
@@ -30,7 +30,6 @@ from trustlab.store.userfiles import sources
 from trustlab.sweep.messages import say
 from trustlab.sweep.planning.jobs import ancestors
 from trustlab.sweep.planning.outdated import Review, changed_data
-from trustlab.sweep.planning.preflight import check_runnable  # noqa: F401  # FORWARD
 from trustlab.wording import shown
 
 IN_A_JOB = "/runtime_resources/working_dir_files/"
@@ -134,15 +133,15 @@ def prepare(spec: Spec, workspace: Folder, command: str | None = None, keep_runs
 
 def refuse_others_database(workspace: Folder) -> None:
     """MLflow's own default is an `mlflow.db` in the working folder, which may be given as the workspace."""
-    if os.environ.get("MLFLOW_TRACKING_URI") or not workspace.local or not workspace.stamp(DATABASE):
+    if os.environ.get("MLFLOW_TRACKING_URI") or not workspace.local or not workspace.stamp(MLFLOW):
         return
-    marked = workspace.stamp(f"{DATABASE}.lock") or f"{DATABASE}*".encode() in (
+    marked = workspace.stamp(f"{MLFLOW}.lock") or f"{MLFLOW}*".encode() in (
         workspace.read(".rayignore") or b""
     )
     if not marked and not sweep_names(workspace):
         raise InputError(
-            f"{workspace}/{DATABASE} wasn't made by trustlab, so it is left alone: choose another "
-            f"--workspace, or have sweeps added to it with MLFLOW_TRACKING_URI=sqlite:///{workspace}/{DATABASE}"
+            f"{workspace}/{MLFLOW} wasn't made by trustlab, so it is left alone: choose another "
+            f"--workspace, or have sweeps added to it with MLFLOW_TRACKING_URI=sqlite:///{workspace}/{MLFLOW}"
         )
 
 

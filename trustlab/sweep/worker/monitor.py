@@ -19,7 +19,7 @@ from trustlab import secrets
 from trustlab.errors import InputError
 from trustlab.places import PACKAGE
 from trustlab.spec.sections import Limits
-from trustlab.store.run.logs import MAX_LOG_BYTES, Log
+from trustlab.store.run.records import MAX_LOG_BYTES, Log
 from trustlab.sweep.messages import QUOTE
 from trustlab.wording import duration
 

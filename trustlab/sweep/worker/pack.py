@@ -25,8 +25,7 @@ from trustlab.store.files import Folder
 from trustlab.store.run import provenance
 from trustlab.store.run.checkpoint import DamagedCheckpoint
 from trustlab.store.run.folder import RunFolder, own_files
-from trustlab.store.run.logs import Log
-from trustlab.store.run.records import Record, Runs
+from trustlab.store.run.records import Log, Record, Runs
 from trustlab.store.sweep import Sweep
 from trustlab.store.userfiles import loading
 from trustlab.store.userfiles.secrets import mask_files, with_secrets, with_values

@@ -1,1 +1,0 @@
-from trustlab.engine.native.kernels import Adam, Hyper, Samples  # noqa: F401  # FORWARD

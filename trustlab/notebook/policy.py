@@ -1,1 +1,0 @@
-from trustlab.notebook.sweep import StoredPolicy as StoredPolicy  # FORWARD

@@ -1,1 +1,0 @@
-from trustlab.papers.mtr.tables import PUBLISHED  # noqa: F401  # FORWARD

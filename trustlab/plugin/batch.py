@@ -1,1 +1,0 @@
-from trustlab.plugin.task import Step as Step  # FORWARD

@@ -1,1 +1,0 @@
-from trustlab.report.build import Files as Files  # FORWARD
