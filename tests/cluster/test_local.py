@@ -14,7 +14,7 @@ from trustlab.places import PACKAGE
 JOB = "ray job submit --working-dir . -- python -m trustlab run one.yaml --workspace"
 QUIET_JOB = """
 import os
-from trustlab.sweep import submit
+from trustlab.sweep.cluster import submit
 client, job = submit._send(os.environ["RAY_API_SERVER_ADDRESS"], "quiet", "echo begun; sleep 60", ".", {})
 submit.PATIENCE = 8
 submit._follow(client, job)

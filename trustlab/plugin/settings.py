@@ -1,9 +1,9 @@
 """What all settings have in common."""
 
-import re
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
+import pytimeparse2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from trustlab.plugin.defaults import APPLIED, Defaults
@@ -12,18 +12,13 @@ from trustlab.usercode import import_path
 if TYPE_CHECKING:
     from trustlab.plugin.run import RunSettings
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_SPAN = re.compile(
-    r"(\d+\.?\d*|\.\d+) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) *"
-)
-
 
 def _seconds(given: Any) -> Any:
-    if not isinstance(given, str) or given.strip().isdecimal():
+    if not isinstance(given, str):
         return given
-    if _SPAN.sub("", text := given.strip().lower()) or not text:
+    if ":" in given or (seconds := pytimeparse2.parse(given)) is None:  # 1:30 could be hours or minutes.
         raise ValueError("write a time such as 90s, 10m, 2h or 1h30m")
-    return sum(float(amount) * _UNITS[unit[0]] for amount, unit in _SPAN.findall(text))
+    return seconds
 
 
 def _refuse_truth_value(value: Any) -> Any:

@@ -214,7 +214,7 @@ def test_limits_and_resources_are_no_part_of_an_id_and_read_as_people_write_them
     assert limited.arms[0].runs[0].id == plain.arms[0].runs[0].id
     assert (limited.outline.limits.time, limited.outline.limits.silence) == (5400, 90)
     assert limited.outline.resources.memory == 2**31
-    for wrong in ("limits.time=soon", "limits.time=10ms", "resources.memory=2", "resources.gpus=1.5"):
+    for wrong in ("limits.time=soon", "limits.time=1:30", "resources.memory=2", "resources.gpus=1.5"):
         with pytest.raises(InputError, match=wrong.partition("=")[0]):
             load(spec, [wrong])
 
