@@ -28,7 +28,7 @@ def train(settings, seed):
 STORE = """
 import dataclasses, random, shutil
 from trustlab.spec.load import load
-from trustlab.store import sources
+from trustlab.store.userfiles import sources
 from trustlab.store.files import Folder
 from trustlab.sweep.worker.pack import train_here
 from trustlab.sweep.planning.jobs import missing

@@ -69,7 +69,7 @@ def test_the_tutorial_works_from_an_empty_folder(tmp_path, shared_ray, monkeypat
     for written, small in smaller.items():
         assert written in text
         text = text.replace(written, small)
-    for name, content in re.findall(r"as `(\w+\.\w+)`.*?```\w+\n(.*?)```", text, flags=re.DOTALL):
+    for name, content in re.findall(r"as\s`(\w+\.\w+)`.*?```\w+\n(.*?)```", text, flags=re.DOTALL):
         (tmp_path / name).write_text(content)
     monkeypatch.chdir(tmp_path)
 

@@ -31,7 +31,7 @@ numpy.save("exported.npy", RLModule.from_checkpoint(sys.argv[1]).forward_inferen
 @pytest.mark.slow
 def test_the_pages_sweep_learns(tmp_path):
     page = (ROOT / "docs/guides/own-algorithms.md").read_text()
-    for name, text in re.findall(r"as `(\w+\.\w+)`.*?```\w+\n(.*?)```", page, flags=re.DOTALL):
+    for name, text in re.findall(r"as\s`(\w+\.\w+)`.*?```\w+\n(.*?)```", page, flags=re.DOTALL):
         (tmp_path / name).write_text(text)
     sweep = trained(tmp_path / "mine.yaml", tmp_path / "runs", ["train.steps=10000", "seeds=2"])
     assert sweep.counts["done"] == 4
