@@ -26,6 +26,8 @@ QUICK = {
     "arms": {"slow": {"agent.lr": 0.0001}, "fast": {"agent.lr": 0.001}},
 }
 """The sweep that the example of `trustlab.run` trains, and that other examples open."""
+GIVEN = {"StoredPolicy", "Sweep", "Verdicts"}
+"""Classes that a user is given, and never makes."""
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +35,10 @@ def workspace(tmp_path_factory):
     path = tmp_path_factory.mktemp("runs")
     trained(QUICK, path)
     return path
+
+
+def is_ours(function):
+    return Path(function.__code__.co_filename).is_relative_to(ROOT / "trustlab")
 
 
 def public(module):
@@ -50,18 +56,14 @@ def test_public_names_have_an_example(module):
 def test_public_functions_and_methods_describe_their_arguments(module):
     undescribed = []
     for member in public(module):
-        methods = vars(member).items() if inspect.isclass(member) else [("", member)]
+        methods = [*vars(member).items()] if inspect.isclass(member) else [("", member)]
         for name, function in methods:
-            function = getattr(function, "__func__", function)
-            written = inspect.isfunction(function) and Path(function.__code__.co_filename).is_relative_to(
-                ROOT
-            )
-            text = member.__doc__ if name == "__init__" else function.__doc__
-            if written and text and (name == "__init__" or not name.startswith("_")):
+            function, makes = getattr(function, "__func__", function), name == "__init__"
+            text = member.__doc__ if makes else function.__doc__
+            hidden = member.__name__ in GIVEN if makes else name.startswith("_")
+            if text and not hidden and inspect.isfunction(function) and is_ours(function):
                 arguments = set(inspect.signature(function).parameters) - {"self", "cls"}
-                undescribed += [
-                    f"{member.__name__}.{name}({each})" for each in arguments if f"{each}:" not in text
-                ]
+                undescribed += [(member.__name__, name, each) for each in arguments if f"{each}:" not in text]
     assert undescribed == []
 
 

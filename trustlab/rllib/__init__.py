@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from trustlab.errors import InputError
 from trustlab.rllib.algorithm import PackAlgorithm
-from trustlab.rllib.config import PackConfig, Synonym
+from trustlab.rllib.config import DEFAULT_ALGORITHMS, PackConfig, Synonym
 from trustlab.rllib.learner import PPOLearner
 
 __all__ = [
@@ -294,4 +294,4 @@ class DQN(PackAlgorithm):
 
 
 for _algorithm in PPO, Heuristic, Adaptive, SDPPO, SAC, TD3, DQN:
-    _algorithm.config_class.default_algorithm = _algorithm
+    DEFAULT_ALGORITHMS[_algorithm.config_class] = _algorithm

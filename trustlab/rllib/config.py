@@ -46,6 +46,10 @@ _MODEL_CONFIG = _ALWAYS_READ | {
 }
 
 
+DEFAULT_ALGORITHMS: dict[type, type] = {}
+"""What each config builds. As attributes they would make a cycle of classes, which Ray follows for ever."""
+
+
 class Synonym(NamedTuple):
     """RLlib's name for one of our settings."""
 
@@ -104,8 +108,6 @@ class PackConfig(AlgorithmConfig):
 
     preset: ClassVar[str] = "ppo"
     """The preset whose settings are the defaults."""
-    default_algorithm: ClassVar[type | None] = None
-    """What it builds, unless it is given another class."""
     default_env: ClassVar[str | None] = None
     default_steps: ClassVar[int] = 1_000_000
     own_keys: ClassVar[set[str]] = {"steps", "update_path", "algorithm"}
@@ -123,7 +125,8 @@ class PackConfig(AlgorithmConfig):
     """RLlib's settings that may have one value only, where that is not `AlgorithmConfig`'s default."""
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class=algo_class or self.default_algorithm)
+        defaults = filter(None, map(DEFAULT_ALGORITHMS.get, type(self).__mro__))
+        super().__init__(algo_class=algo_class or next(defaults, None))
         self.runs: Sequence[Run] = ()
         self.update_path: UpdatePath = "fused"
         self.device: Device = "cpu"

@@ -132,6 +132,8 @@ class Sweep:
         """Whether this process names damaged records as it recovers them, and so needn't warn of them."""
         self.live = False
         """Whether its runs are to see the user's files as they are now, and not its own copies."""
+        self.earlier_projects: list[Project] = []
+        """Snapshots from before runs were added, which packs may need. Each is deleted with its handle."""
 
     @classmethod
     def open(cls, workspace: str | Path, name: str, checked: bool = True) -> "Sweep":

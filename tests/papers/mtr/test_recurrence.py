@@ -136,8 +136,8 @@ def test_settings_that_would_do_nothing_are_refused(trust, message):
 
 def test_the_critics_gradient_is_that_of_the_ordinal_cross_entropy():
     random, network = np.random.default_rng(0), Mlp((3, 5, 6))
-    parameters, inputs = baselines.initial(network, random), random.standard_normal((20, 3), np.float32)
-    labels = random.integers(0, 6, 20)
+    parameters = baselines.untrained(network, random)["parameters"]
+    inputs, labels = random.standard_normal((20, 3), np.float32), random.integers(0, 6, 20)
     w, b, v, c = tensors = [
         torch.tensor(x, requires_grad=True) for pair in network.layers(parameters) for x in pair
     ]

@@ -17,6 +17,7 @@ from trustlab.spec.load import load
 from trustlab.store import files
 from trustlab.store.files import Folder
 from trustlab.store.mirror.connection import Connection
+from trustlab.store.run import checkpoint
 from trustlab.store.run.records import Runs
 from trustlab.store.sweep import Sweep
 from trustlab.sweep.driver import loop
@@ -129,7 +130,10 @@ def test_status_names_damaged_files_and_run_makes_them_whole(project, kind, way)
         if path.name == "record.json":
             now, before = (json.loads(each.read_text()) for each in (path, whole(project, path)))
             assert all(now[key] == before[key] for key in ("seed", "settings", "steps", "tests", "reads"))
-        elif path.name in ("checkpoint.npz", "report.html", "report.json"):  # These hold times.
+        elif path.name == "checkpoint.npz":  # It also lists the files that its process had read.
+            now, before = (checkpoint.decode(each.read_bytes(), "") for each in (path, whole(project, path)))
+            assert (now.steps, now.curves) == (before.steps, before.curves)
+        elif path.name in ("report.html", "report.json"):  # These hold times.
             assert path.stat().st_size > 0.9 * whole(project, path).stat().st_size
         else:
             assert path.read_bytes() == whole(project, path).read_bytes()

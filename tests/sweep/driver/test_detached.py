@@ -1,5 +1,7 @@
 """A sweep as other processes meet it: detached, added to, looked at and stopped."""
 
+import copy
+import gc
 import json
 import os
 import shutil
@@ -61,6 +63,14 @@ def test_a_running_sweep_takes_new_runs_and_refuses_any_other_change(tmp_path):
     with pytest.raises(InputError, match=r"train\.py changed since it began"):
         offered(running, path)
     assert offered(running, path, keep_runs=True) == 2
+
+
+def test_packs_that_were_handed_out_keep_their_snapshot_when_runs_are_added(tmp_path):
+    running = stored(spec(tmp_path, seeds=1), tmp_path / "runs")
+    handed_out = copy.copy(running.project)
+    offered(running, spec(tmp_path, seeds=2))
+    gc.collect()
+    assert running.project.place != handed_out.place and handed_out.copy_of("train.py").read_text() == SCRIPT
 
 
 def test_a_request_is_answered_or_outlives_its_driver_and_leaves_no_file(tmp_path):

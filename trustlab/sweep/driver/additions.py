@@ -40,9 +40,12 @@ def accept(sweep: Sweep, request: requests.Request, driver: Driver) -> int:
             problem = f"{', '.join(edited[:MAX_FILES_NAMED])} changed since it began"
             advice = "If no result depends on that, add --keep-runs; or else stop it first"
             raise already_running(sweep.name, driver, f"{problem}. {advice}")
-        has_snapshot = any(arm.settings.brings_code for arm in sweep.arms)
-        if has_snapshot and any(arm.settings.loads_code for arm in wanted.arms):
-            wanted.project = sweep.project  # A worker that loads the user's code is confined to its first.
+        if any(arm.settings.brings_code for arm in sweep.arms):
+            sweep.earlier_projects.append(sweep.project)
+            if any(arm.settings.loads_code for arm in wanted.arms):
+                wanted.project = (
+                    sweep.project
+                )  # A worker that loads the user's code is confined to its first.
     check_runnable(wanted)
     vars(sweep).update({key: value for key, value in vars(wanted).items() if key in ("project", "secrets")})
     taken = ("arms", "spec", "command", "roots", "cwd", "sources", "file")
