@@ -305,8 +305,8 @@ class TD3Settings(ActorCriticSettings):
 
     kind: Literal["td3"] = "td3"
 
-    tau: Share = 0.005
-    """The share of the way that targets move, at each update of the actor."""
+    tau: Annotated[Share, Formerly(0.005)] = 0.02
+    """The share of the way that targets move, at each update of the actor. The paper has 0.005."""
     action_noise: NonNegative = 0.1
     """The standard deviation of exploration, on actions from -1 to 1."""
     target_noise: NonNegative = 0.2
