@@ -4,6 +4,7 @@ import numpy as np
 import psutil
 import pytest
 
+from trustlab.engine import replay_files
 from trustlab.engine.replay import Replay
 from trustlab.engine.replay_files import LostReplay, ReplayFiles
 from trustlab.plugin import Step
@@ -106,3 +107,16 @@ def test_a_large_replay_takes_memory_only_as_it_fills():
     before = psutil.Process().memory_info().rss
     replay = Replay([0], np.zeros((1, 1, 100)), 1, 10**6)
     assert psutil.Process().memory_info().rss - before < replay._observations.nbytes / 20
+
+
+def test_a_checkpoint_copies_a_small_part_of_the_buffer_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_files, "SHORT_PIECE", 1)
+    world = World(copies=2, kept=48, ending=0.1)
+    world.step(70)
+    files = [ReplayFiles(world.replay, run, tmp_path / str(run)) for run in range(2)]
+    states = [each.save() for each in files]
+    assert [len(np.load(path)["rows"]) for path in tmp_path.glob("0/_replay/*")] == [3] * 16
+    world.replay = Replay([7, 8], world.now, 1, 48)
+    for run, state in enumerate(states):
+        ReplayFiles(world.replay, run, tmp_path / str(run)).load(state, 70, world.now[run])
+    world.assert_samples_what_happened(n_step=3)

@@ -111,7 +111,7 @@ def test_the_memory_that_a_run_declares_covers_its_replay():
     run = make_run("sac", {"id": "HalfCheetah-v4"}, 10**6, buffer=500_000)
     declared, replay = trainer_of(run.settings).bytes_a_run(run), start([run]).algorithm.runner.replay
     held = replay._rows.nbytes + replay._observations.nbytes
-    assert held == 500_001 * 4 * (17 + 6 + 2) < declared < 1.1 * held
+    assert held == 500_001 * 4 * (17 + 6 + 2) < declared < 1.25 * held
 
 
 @pytest.mark.parametrize(

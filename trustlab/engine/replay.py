@@ -261,8 +261,9 @@ class Replay:
         """From the oldest transition on."""
         if not self.priorities:
             return None
+        held = self.priorities.masses[run, : (self.steps - self.oldest) * self.copies]
         return {
-            "masses": self.priorities.masses[run, self._held_indices()],
+            "masses": np.roll(held, -self._indices(self.oldest, 0)),
             "largest": self.priorities.largest[run].copy(),
         }
 
@@ -284,16 +285,16 @@ class Replay:
         rows[..., 0] = self._rows[self._held(), run, :, -2]
         return rows
 
-    def piece(self, run: int, start: int) -> State:
-        """A copy of a run's steps from `start` on, which must still be held."""
-        places = np.arange(start, self.steps) % self._length
+    def piece(self, run: int, start: int, stop: int) -> State:
+        """A copy of a run's steps from `start` to `stop`, which must still be held."""
+        places = np.arange(start, stop) % self._length
         ends = self._ends[places, run]
         return {
             "observations": self._observations[places, run],
             "rows": self._rows[places, run, :, :-1],
             "ends": np.sign(ends).astype(np.int8),
             "lasts": self._lasts[run, abs(ends[ends != 0]) - 1],
-            "next": self._observations[self.steps % self._length, run].copy(),
+            "next": self._observations[stop % self._length, run].copy(),
         }
 
     def restore(self, run: int, steps: int, pieces: Sequence[State], observations: np.ndarray) -> None:

@@ -14,6 +14,8 @@ from trustlab.plugin import State
 
 FOLDER = "_replay"
 """The underscore keeps it from MLflow."""
+PIECES, SHORT_PIECE = 16, 1024
+"""A piece is copied to be written, so it has at most that part of the buffer, or that many transitions."""
 
 
 class LostReplay(Exception):
@@ -34,7 +36,7 @@ class ReplayFiles:
         """Writes what is new. A piece stays until the checkpoint before this one doesn't need it either."""
         replay = self._replay
         if self._folder is None:
-            return {"whole": [replay.piece(self._run, replay.oldest)] if replay.steps else []}
+            return {"whole": [replay.piece(self._run, replay.oldest, replay.steps)] if replay.steps else []}
         if replay.steps > self._edges[-1:].sum():
             try:
                 self._write(self._folder)
@@ -51,8 +53,12 @@ class ReplayFiles:
             path.unlink(missing_ok=True)
         expired = np.searchsorted(edges[1:], replay.oldest, side="right")
         self._stale = self._paths(edges[: expired + 1])
-        self._edges = np.append(edges[expired:] if edges[expired + 1 :].size else replay.oldest, replay.steps)
-        np.savez(self._paths(self._edges[-2:])[0], **replay.piece(self._run, int(self._edges[-2])))
+        held = edges[expired:] if edges[expired + 1 :].size else np.array([replay.oldest])
+        longest = max(replay.kept // PIECES, SHORT_PIECE // replay.copies, 1)
+        new = np.array([*range(held[-1], replay.steps, longest), replay.steps])
+        for path, (start, stop) in zip(self._paths(new), pairwise(new), strict=True):
+            np.savez(path, **replay.piece(self._run, start, stop))
+        self._edges = np.append(held, new[1:])
 
     def load(self, state: State | None, steps: int, observations: np.ndarray) -> None:
         """See `Replay.restore`. Raises LostReplay."""

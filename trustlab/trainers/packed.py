@@ -153,9 +153,10 @@ class PackedTrainer(Trainer):
         if isinstance(agent, OffPolicySettings):
             observation = spaces.width * (1 if spaces.in_bytes else 4)
             each = bytes_a_transition(observation, resolve.action_size(spaces), memory)
-            each += 3 * 8 * agent.prioritized  # In the tree, in a snapshot, and as that is written.
+            each += 5 * 8 * agent.prioritized  # In the tree, in a snapshot, and thrice as that is encoded.
             each += 4 * JUDGED if resolve.hook_settings(run.settings).hook_requirements() else 0
             experience = min(agent.buffer, run.settings.train.steps) * (each + observation / SHORT_EPISODE)
+            experience *= 1 + 2 / replay_files.PIECES  # A piece is copied, and again as it is written.
             numbers = 8 * weights + 3 * agent.minibatch * (activations + 2 * spaces.width)
         else:
             columns = agent.epochs + len(spaces.low) + len(spaces.choices)

@@ -121,7 +121,7 @@ def test_an_index_names_one_transition_while_the_buffer_wraps():
     advance(training, 70)
     replay = training.algorithm.runner.replay
     drawn = replay.sample(500, np.ones(1))
-    held = replay.piece(0, replay.oldest)["observations"].reshape(24, 4)
+    held = replay.piece(0, replay.oldest, replay.steps)["observations"].reshape(24, 4)
     np.testing.assert_equal(drawn.observations[0], np.roll(held, 2 * replay.oldest, 0)[drawn.indices[0]])
 
 
