@@ -95,6 +95,7 @@ def grow_lose_a_node_and_shrink():
     assert sweep.wait(600) == 0
 
 
+@pytest.mark.long
 def test_a_sweep_asks_for_all_that_it_can_use_survives_a_drained_node_and_lets_go_at_its_tail(tmp_path):
     (tmp_path / "cluster.json").write_text(json.dumps(CLUSTER))
     (tmp_path / "held.py").write_text(HELD)

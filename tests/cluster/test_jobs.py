@@ -123,6 +123,7 @@ def test_job_gets_its_secret_unseen_and_reads_failed_if_one_run_raises(lab, proj
     assert [path for path in kept if key.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.long
 def test_job_equals_a_local_run_though_one_node_is_killed_and_another_joins(lab, project, monkeypatch):
     for name, value in lab.s3.items():
         monkeypatch.setenv(name, value)

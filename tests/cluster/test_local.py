@@ -52,6 +52,7 @@ def alive(processes):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_local_cluster_runs_a_plain_ray_job_on_loopback(cluster, tmp_path):
     project = tmp_path / "project"
     project.mkdir()
@@ -68,6 +69,7 @@ def test_local_cluster_runs_a_plain_ray_job_on_loopback(cluster, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_following_a_job_ends_when_the_head_goes_silent(cluster, tmp_path):
     (tmp_path / "follow.py").write_text(QUIET_JOB)
     follower = start(cluster, tmp_path, "python", "follow.py", stdout=subprocess.PIPE, stderr=subprocess.PIPE)

@@ -107,6 +107,7 @@ def run_out_of_time_and_requeue():
     assert state("State") == "COMPLETED"
 
 
+@pytest.mark.long
 def test_a_job_that_runs_out_of_time_requeues_itself_and_ends_with_the_same_results(tmp_path):
     require(shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"), "Slurm (slurm-wlm)")
     (tmp_path / "slurm_walk.py").write_text(WALK)
