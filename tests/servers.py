@@ -30,10 +30,16 @@ def require(found, what):
     return found
 
 
+def _tried(condition):
+    """A running sweep may remove a file or a folder while the condition looks through it."""
+    with suppress(FileNotFoundError):
+        return condition()
+
+
 def wait_for(condition, what, seconds=240):
     """Gives the condition's first true value."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while not (value := _tried(condition)):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.1)
     return value
