@@ -60,7 +60,7 @@ def run(
     detach: Annotated[bool, Parameter(help="Go on in the background, even if the terminal closes.")] = False,
     verbose: Verbose = False,
 ) -> int:
-    """Train the runs that a spec asks for and the workspace lacks, and _show the results."""
+    """Train the runs that a spec asks for and the workspace lacks, and show the results."""
     from trustlab.sweep.driver import detach as detaching
 
     pipe = os.environ.pop(detaching.PIPE, None)

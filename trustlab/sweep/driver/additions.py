@@ -43,9 +43,8 @@ def accept(sweep: Sweep, request: requests.Request, driver: Driver) -> int:
         if any(arm.settings.brings_code for arm in sweep.arms):
             sweep.earlier_projects.append(sweep.project)
             if any(arm.settings.loads_code for arm in wanted.arms):
-                wanted.project = (
-                    sweep.project
-                )  # A worker that loads the user's code is confined to its first.
+                # A worker that loads the user's code is confined to its first.
+                wanted.project = sweep.project
     check_runnable(wanted)
     vars(sweep).update({key: value for key, value in vars(wanted).items() if key in ("project", "secrets")})
     taken = ("arms", "spec", "command", "roots", "cwd", "sources", "file")

@@ -22,7 +22,7 @@ from trustlab.wording import duration
 NOTICEABLE = 30.0
 """Seconds without progress or output after which a run is pointed out."""
 MAX_POINTED_OUT = 3
-"""Silence runs get a line each, but in some sweeps every run is quiet."""
+"""Silent runs get a line each, but in some sweeps every run is quiet."""
 LINE_INTERVAL = 10
 """Seconds between lines without a terminal, as in a job's log."""
 
